@@ -1,0 +1,133 @@
+#include "judge/verdict.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "tensor/dtype.h"
+
+/* An error counts when it passes two bars: a multiple of the floor, and a share of the tensor. */
+typedef struct bars {
+    double warn, fault;
+} bars;
+
+static const bars TIMES_FLOOR = {4.0, 10.0};
+static const bars SHARE_LOW_PRECISION = {0.01, 0.05};
+static const bars SHARE_FLOAT32 = {0.001, 0.01};
+static const bars SHARE_FLOAT64 = {1e-5, 1e-3};
+
+/* One rounding moves a tensor by about this fraction of the unit roundoff, in the L2 norm. */
+#define TYPICAL_ROUNDING 0.43
+
+/* A reference is indistinguishable from 0 once the floor is this share of it. */
+#define NOISE_SHARE 0.25
+
+/* Near-ties flip this many indices or mask bits even where the floor's one sample shows none. */
+#define CHANCE_FLIPS 1.0
+
+static const char *const NAMES[] = {"pass", "warn", "fault", "inconclusive"};
+
+const char *gradsan_verdict_name(gradsan_verdict verdict) {
+    return (unsigned)verdict < GS_COUNT(NAMES) ? NAMES[verdict] : NULL;
+}
+
+int gs_verdict_named(const char *name) {
+    for (int verdict = 0; name && verdict < (int)GS_COUNT(NAMES); verdict++) {
+        if (strcmp(NAMES[verdict], name) == 0) {
+            return verdict;
+        }
+    }
+    return -1;
+}
+
+int gs_verdict_severity(gradsan_verdict verdict) {
+    static const int SEVERITY[] = {
+        [GRADSAN_PASS] = 0, [GRADSAN_INCONCLUSIVE] = 1, [GRADSAN_WARN] = 2, [GRADSAN_FAULT] = 3};
+    return (unsigned)verdict < GS_COUNT(SEVERITY) ? SEVERITY[verdict] : 1;
+}
+
+static bars share_bars(gradsan_dtype precision) {
+    if (gs_is_low_precision(precision)) {
+        return SHARE_LOW_PRECISION;
+    }
+    bool single = gs_unit_roundoff(precision) > gs_unit_roundoff(GRADSAN_FLOAT64);
+    return single ? SHARE_FLOAT32 : SHARE_FLOAT64;
+}
+
+static gradsan_verdict grade(double error, double floor, bars share) {
+    if (error >= TIMES_FLOOR.fault * floor && error >= share.fault) {
+        return GRADSAN_FAULT;
+    }
+    return error >= TIMES_FLOOR.warn * floor && error >= share.warn ? GRADSAN_WARN : GRADSAN_PASS;
+}
+
+static gs_judgement judge_discrete(const gs_evidence *evidence) {
+    double count = fmax((double)evidence->stats.count, 1.0);
+    gs_judgement result = {.error = (double)evidence->stats.unequal / count,
+                           .floor = evidence->floor / count};
+    if (gs_unit_roundoff(evidence->precision) == 0) {
+        result.verdict = evidence->stats.unequal ? GRADSAN_FAULT : GRADSAN_PASS;
+    } else {
+        result.verdict =
+            grade(result.error, result.floor + CHANCE_FLIPS / count, SHARE_LOW_PRECISION);
+    }
+    result.note = evidence->stats.unequal ? "the error is the share of unequal elements" : NULL;
+    return result;
+}
+
+static gs_judgement judge_finite_part(const gs_evidence *evidence) {
+    const gradsan_stats *stats = &evidence->stats;
+    double size = stats->reference_norm;
+    double floor =
+        fmax(evidence->floor, TYPICAL_ROUNDING * gs_unit_roundoff(evidence->dtype) * size);
+    const char *note = NULL;
+    if (floor >= NOISE_SHARE * size && floor < INFINITY) {
+        /* Terms as large as its peers cancelled here, and left their rounding behind. */
+        double peers = evidence->peer_scale * sqrt((double)stats->count);
+        floor = fmax(floor, gs_unit_roundoff(evidence->precision) * peers);
+        note = stats->distance > 0 ? "the reference is 0 or rounding noise" : NULL;
+    }
+    size = size > 0 ? size : stats->norm;
+    gs_judgement result = {.note = note};
+    if (size > 0) {
+        result.error = stats->distance / size;
+        result.floor = floor / size;
+    }
+    result.verdict = grade(result.error, result.floor, share_bars(evidence->precision));
+    return result;
+}
+
+gs_judgement gs_judge(const gs_evidence *evidence) {
+    const gradsan_stats *stats = &evidence->stats;
+    if (gs_unit_roundoff(evidence->dtype) == 0) {
+        return judge_discrete(evidence);
+    }
+    gs_judgement result = judge_finite_part(evidence);
+    bool value_bad = stats->nan || stats->inf;
+    bool reference_bad = stats->reference_nan || stats->reference_inf;
+    if (stats->nonfinite_mismatches && evidence->floor_overflows) {
+        result.verdict = GRADSAN_INCONCLUSIVE;
+        result.note = "overflows its dtype";
+    } else if (stats->nonfinite_mismatches && !(stats->nan && stats->reference_nan)) {
+        result.verdict = GRADSAN_FAULT;
+        result.error = INFINITY;
+        result.note = !reference_bad ? "NaN or infinite, where the reference is finite"
+                      : !value_bad   ? "finite, where the reference is NaN or infinite"
+                                     : "NaN or infinite in other places than the reference";
+    } else if (stats->nan && result.verdict == GRADSAN_PASS) {
+        result.verdict = GRADSAN_INCONCLUSIVE;
+        result.note = "NaN on both sides";
+    }
+    return result;
+}
+
+gradsan_verdict gradsan_judge(const gradsan_stats *stats, double floor, gradsan_dtype precision) {
+    if (!stats || !gs_dtype(precision) || !(floor >= 0)) {
+        return GRADSAN_INCONCLUSIVE;
+    }
+    gs_evidence evidence = {.stats = *stats,
+                            .floor = floor * stats->reference_norm,
+                            .dtype = precision,
+                            .precision = precision};
+    return gs_judge(&evidence).verdict;
+}

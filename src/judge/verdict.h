@@ -1,0 +1,34 @@
+/* The rule that turns one tensor's statistics into a verdict. */
+#ifndef GS_JUDGE_VERDICT_H
+#define GS_JUDGE_VERDICT_H
+
+#include "gradsan.h"
+
+typedef struct gs_evidence {
+    gradsan_stats stats; /* the value against its reference */
+    /* What legitimate rounding does to the reference: an absolute L2 distance or, for integers and
+     * bool, a number of elements. */
+    double floor;
+    /* The largest root mean square among the tensors computed with this one, or 0. It gives a size
+     * to a tensor whose true value is 0. */
+    double peer_scale;
+    gradsan_dtype dtype;     /* of the value */
+    gradsan_dtype precision; /* the narrowest floating dtype in its computation */
+    bool floor_overflows;    /* legitimate rounding makes it NaN or infinite too */
+} gs_evidence;
+
+typedef struct gs_judgement {
+    gradsan_verdict verdict;
+    double error, floor; /* relative L2 distances; for integers and bool, shares of the elements */
+    const char *note;    /* a static phrase if the figures alone do not explain the verdict */
+} gs_judgement;
+
+gs_judgement gs_judge(const gs_evidence *evidence);
+
+/* Orders verdicts: pass < inconclusive < warn < fault. */
+int gs_verdict_severity(gradsan_verdict verdict);
+
+/* The verdict of that name, or -1. */
+int gs_verdict_named(const char *name);
+
+#endif
