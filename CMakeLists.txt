@@ -39,7 +39,7 @@ add_library(gradsan SHARED)
 target_link_libraries(gradsan PRIVATE gradsan_core)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
-if(cli_sources)
+if(EXISTS ${PROJECT_SOURCE_DIR}/cli/main.c)
   add_executable(gradsan_cli ${cli_sources})
   set_target_properties(gradsan_cli PROPERTIES OUTPUT_NAME gradsan)
   target_link_libraries(gradsan_cli PRIVATE gradsan_core)

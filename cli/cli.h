@@ -1,0 +1,55 @@
+/* The frame that every command of the executable plugs into.
+ *
+ * main.c parses the command line, probes the outputs, calls the command's handler, and then renders
+ * and saves the report that the handler returned. A handler prints nothing. */
+#ifndef GS_CLI_CLI_H
+#define GS_CLI_CLI_H
+
+#include "io/json.h"
+
+#define GS_EXIT_USAGE 2
+
+typedef struct gs_command gs_command;
+
+/* One value of an operand or a flag. `value` is "" for a flag that takes none. */
+typedef struct gs_option {
+    const char *name;
+    const char *value;
+} gs_option;
+
+/* One invocation of the executable. */
+typedef struct gs_cli {
+    const char *program; /* argv[0] */
+    const gs_command *command;
+    gs_option *options; /* in the order given */
+    size_t option_count;
+    gs_json_doc *doc; /* owns the report */
+    int status;       /* if not 0, it replaces the exit status that the report implies */
+} gs_cli;
+
+/* Returns the report, made in `cli->doc`. NULL, with the cause in `error`, means exit status 2. */
+typedef gs_json *gs_handler(gs_cli *cli, gradsan_error *error);
+
+gs_handler gs_cli_diff; /* its options are "a", "b" and "reference" */
+gs_handler gs_cli_report;
+gs_handler gs_cli_demo;
+gs_handler gs_cli_run;
+gs_handler gs_cli_delegate; /* hands the whole command to the Python worker */
+
+/* The value of the operand or flag of that name (without dashes), or NULL if it was not given. */
+const char *gs_cli_option(const gs_cli *cli, const char *name);
+
+/* A private temporary folder, made on first use. It is removed however the process ends. */
+const char *gs_cli_scratch(gradsan_error *error);
+
+/* Runs `main(job)` of gradsan.commands.<command> under supervision, with `options` as strings in
+ * `job.options`, and returns the object that it returned. NULL if it did not finish: `error` then
+ * has the status GRADSAN_UNAVAILABLE if Python, the package or PyTorch is missing. For example:
+ *
+ *     gs_option options[] = {{"source", path}, {"target", file_in_scratch}};
+ *     gs_cli_call_worker(cli, "convert", options, GS_COUNT(options), error);
+ */
+gs_json *gs_cli_call_worker(gs_cli *cli, const char *command, const gs_option *options,
+                            size_t count, gradsan_error *error);
+
+#endif

@@ -1,0 +1,1 @@
+"""A sanitizer for the gradients of torch.compile."""

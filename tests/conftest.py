@@ -1,0 +1,82 @@
+"""Fixtures that the Python tests share."""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from gradsan._native import EXECUTABLE
+
+SCHEMA = EXECUTABLE.with_name("report.schema.json")
+COMMANDS = {
+    "check",
+    "run",
+    "fix",
+    "converge",
+    "repro",
+    "versions",
+    "audit",
+    "diff",
+    "report",
+    "demo",
+}
+
+
+@dataclass
+class Result:
+    """How one run of the executable ended. `report` is None if it wrote no JSON."""
+
+    status: int
+    stdout: str
+    stderr: str
+    report: dict | None
+
+
+def read_report(path):
+    """The report in a file, validated against the published schema."""
+    report = json.loads(Path(path).read_text(encoding="utf-8"))
+    try:
+        import jsonschema
+    except ImportError:
+        return report
+    if SCHEMA.exists():
+        jsonschema.validate(report, json.loads(SCHEMA.read_text(encoding="utf-8")))
+    return report
+
+
+@pytest.fixture(scope="session")
+def cli(tmp_path_factory):
+    """Runs the executable, adding `--json` unless it is given. In `env`, None unsets a variable."""
+    folder = tmp_path_factory.mktemp("reports")
+    numbers = itertools.count()
+
+    def run(*args, env=None, cwd=None, python=None, executable=EXECUTABLE):
+        words = [os.fspath(arg) if isinstance(arg, os.PathLike) else str(arg) for arg in args]
+        named = [word.removeprefix("--json=") for word in words if word.startswith("--json=")]
+        named += [value for flag, value in itertools.pairwise(words) if flag == "--json"]
+        path = Path(cwd or ".", named[0]) if named else folder / f"{next(numbers)}.json"
+        if not named and words and words[0] in COMMANDS:
+            words[1:1] = ["--json", str(path)]
+        variables = {**os.environ, "GRADSAN_PYTHON": python or sys.executable, **(env or {})}
+        done = subprocess.run(
+            [executable, *words],
+            env={name: str(value) for name, value in variables.items() if value is not None},
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            check=False,
+        )
+        # After a refusal, a file that the test named may be anything but a report.
+        wrote = path.is_file() and not (named and done.returncode == 2)
+        return Result(
+            done.returncode, done.stdout, done.stderr, read_report(path) if wrote else None
+        )
+
+    return run
