@@ -26,8 +26,14 @@ gs_json_doc *gs_json_doc_new(void);
 void gs_json_doc_free(gs_json_doc *doc);
 bool gs_json_failed(const gs_json_doc *doc);
 
+/* Zeroed memory, aligned to 8 bytes, that lives as long as the document. NULL if there is none. */
+void *gs_json_allocate(gs_json_doc *doc, size_t count, size_t size);
+/* A NUL-terminated copy of `bytes` in such memory. */
+char *gs_json_keep(gs_json_doc *doc, const char *bytes, size_t length);
+
 /* Reads RFC 8259 text, after an optional byte-order mark. NULL, with the line and column in
- * `error`, if it is anything else. Independent of the locale. */
+ * `error`, if it is anything else. Independent of the locale. A duplicate key is refused. Escaped
+ * NULs and lone surrogates are read as U+FFFD. */
 gs_json *gs_json_parse(gs_json_doc *doc, const char *bytes, size_t length, gradsan_error *error);
 
 /* Appends valid UTF-8 JSON, indented if `pretty`. Numbers read back exactly; those that are not
@@ -36,8 +42,8 @@ void gs_json_write(gs_text *out, const gs_json *value, bool pretty);
 
 /* ---- Reading ---- */
 
-gs_json_type gs_json_type_of(const gs_json *value); /* GS_JSON_NULL for NULL */
-size_t gs_json_count(const gs_json *container);     /* of an array or an object */
+gs_json_type gs_json_type_of(const gs_json *value);          /* GS_JSON_NULL for NULL */
+size_t gs_json_count(const gs_json *container);              /* of an array or an object */
 gs_json *gs_json_at(const gs_json *container, size_t index); /* constant time */
 const char *gs_json_key_at(const gs_json *object, size_t index);
 gs_json *gs_json_get(const gs_json *object, const char *key);
