@@ -1,0 +1,19 @@
+/* Whole files: reading one, and replacing one without ever leaving it half written. */
+#ifndef GS_IO_FILE_H
+#define GS_IO_FILE_H
+
+#include "base/text.h"
+
+/* Appends the file, which may be a pipe, to `out`; on success `out->data` is not NULL. A file of
+ * more than `limit` bytes is refused. Every error names the path. */
+bool gs_file_read(const char *path, size_t limit, gs_text *out, gradsan_error *error);
+
+/* Writes a temporary file beside `path` and renames it, so a reader sees the old bytes or the new
+ * ones. Symbolic links and permissions are kept. What cannot be replaced (/dev/stdout, a FIFO, a
+ * device) is written to directly. */
+bool gs_file_write(const char *path, const char *bytes, size_t length, gradsan_error *error);
+
+/* Whether gs_file_write can be expected to succeed. Creates and changes nothing. */
+bool gs_file_can_write(const char *path, gradsan_error *error);
+
+#endif

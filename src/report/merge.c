@@ -1,0 +1,149 @@
+/* Several reports as one: lists are joined, and each report's other keys are kept in `parts`. */
+#include "report/query.h"
+
+#include <math.h>
+#include <string.h>
+
+typedef struct merger {
+    gs_json_doc *doc;
+    gs_json *merged;
+    gs_json *const *reports;
+    size_t count;
+} merger;
+
+static bool all_agree(const merger *merge, const char *key) {
+    for (size_t i = 1; i < merge->count; i++) {
+        if (!gs_agree(merge->reports[0], merge->reports[i], key)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void copy_member(gs_json_doc *doc, gs_json *to, const gs_json *from, const char *key) {
+    gs_json_set(doc, to, key, gs_json_copy(doc, gs_json_get(from, key)));
+}
+
+static void inherit(gs_json_doc *doc, gs_json *entry, const gs_json *report, const char *key) {
+    if (gs_json_type_of(entry) == GS_JSON_OBJECT && !gs_has(entry, key) && gs_has(report, key)) {
+        copy_member(doc, entry, report, key);
+    }
+}
+
+static gs_json *list_named(const merger *merge, const char *key) {
+    gs_json *list = gs_list(merge->merged, key);
+    return list ? list : gs_json_set(merge->doc, merge->merged, key, gs_json_array(merge->doc));
+}
+
+static bool holds_string(const gs_json *list, size_t count, const char *string) {
+    for (size_t i = 0; i < count; i++) {
+        if (strcmp(gs_json_as_string(gs_json_at(list, i), ""), string) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void join_list(const merger *merge, const gs_json *report, const char *key) {
+    const gs_json *from = gs_list(report, key);
+    gs_json *to = list_named(merge, key);
+    size_t earlier = gs_json_count(to);
+    bool one_subject = all_agree(merge, "subject");
+    for (size_t i = 0; i < gs_json_count(from); i++) {
+        const char *note = gs_json_as_string(gs_json_at(from, i), NULL);
+        if (note && strcmp(key, "notes") == 0 && holds_string(to, earlier, note)) {
+            continue;
+        }
+        gs_json *entry =
+            gs_json_push(merge->doc, to, gs_json_copy(merge->doc, gs_json_at(from, i)));
+        inherit(merge->doc, entry, report, "rank");
+        if (!one_subject) {
+            inherit(merge->doc, entry, report, "subject");
+        }
+    }
+}
+
+static void absorb(const merger *merge, const gs_json *report) {
+    gs_json *part = gs_json_object(merge->doc);
+    for (size_t i = 0; i < gs_json_count(report); i++) {
+        const char *key = gs_json_key_at(report, i);
+        if (gs_list(report, key)) {
+            join_list(merge, report, key);
+            continue;
+        }
+        copy_member(merge->doc, part, report, key);
+        if (!gs_json_get(merge->merged, key) && strcmp(key, "rank") != 0) {
+            copy_member(merge->doc, merge->merged, report, key);
+        }
+    }
+    if (!gs_list(report, "parts")) {
+        gs_json_push(merge->doc, list_named(merge, "parts"), part);
+    }
+}
+
+static void add_training(gs_json_doc *doc, gs_json *total, const gs_json *training) {
+    static const char *const counts[] = {"calls", "checked", "failed"};
+    for (size_t i = 0; i < GS_COUNT(counts); i++) {
+        if (gs_has(training, counts[i])) {
+            gs_json_set_number(doc, total, counts[i],
+                               gs_json_get_number(total, counts[i], 0) +
+                                   gs_json_get_number(training, counts[i], 0));
+        }
+    }
+    gs_json_set_number(doc, total, "overhead",
+                       fmax(gs_figure(total, "overhead"), gs_figure(training, "overhead")));
+    inherit(doc, total, training, "dump");
+}
+
+/* The keys for which the first report's value would hide another's bad news. */
+static void settle_outcome(const merger *merge) {
+    const gs_json *worst = merge->reports[0];
+    gs_json *training = gs_json_object(merge->doc);
+    for (size_t i = 0; i < merge->count; i++) {
+        const gs_json *report = merge->reports[i];
+        if (gs_severity_of(report) > gs_severity_of(worst)) {
+            worst = report;
+        }
+        if (!gs_json_get_bool(report, "complete", true)) {
+            gs_json_set_bool(merge->doc, merge->merged, "complete", false);
+        }
+        if (gs_json_get_number(report, "script_exit", 0) != 0) {
+            copy_member(merge->doc, merge->merged, report, "script_exit");
+        }
+        if (gs_has(report, "training")) {
+            add_training(merge->doc, training, gs_json_get(report, "training"));
+            gs_json_set(merge->doc, merge->merged, "training", training);
+        }
+    }
+    copy_member(merge->doc, merge->merged, worst, "verdict");
+    copy_member(merge->doc, merge->merged, worst, "reason");
+    copy_member(merge->doc, merge->merged, worst, "environment");
+}
+
+static bool more_severe(const gs_json *a, const gs_json *b) {
+    return gs_severity_of(a) > gs_severity_of(b);
+}
+
+static bool more_notable(const gs_json *a, const gs_json *b) {
+    return gs_json_get_bool(a, "notable", false) && !gs_json_get_bool(b, "notable", false);
+}
+
+gs_json *gs_report_merge(gs_json_doc *doc, gs_json *const *reports, size_t count) {
+    merger merge = {doc, NULL, reports, count};
+    merge.merged = count == 1 ? gs_json_copy(doc, reports[0]) : gs_report_new(doc, "report", NULL);
+    if (count > 1) {
+        for (size_t i = 0; i < count; i++) {
+            absorb(&merge, reports[i]);
+        }
+        if (all_agree(&merge, "command")) {
+            copy_member(doc, merge.merged, reports[0], "command");
+        }
+        if (all_agree(&merge, "subject")) {
+            copy_member(doc, merge.merged, reports[0], "subject");
+        }
+        settle_outcome(&merge);
+        gs_json_sort(doc, gs_list(merge.merged, "findings"), more_severe);
+        gs_json_sort(doc, gs_list(merge.merged, "hazards"), more_notable);
+    }
+    return gs_json_failed(doc) ? NULL : merge.merged;
+}

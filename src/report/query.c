@@ -1,0 +1,54 @@
+#include "report/query.h"
+
+#include "judge/verdict.h"
+
+#include <math.h>
+#include <string.h>
+
+gs_json *gs_list(const gs_json *entry, const char *key) {
+    gs_json *member = gs_json_get(entry, key);
+    return gs_json_type_of(member) == GS_JSON_ARRAY ? member : NULL;
+}
+
+const char *gs_words(const gs_json *entry, const char *key) {
+    const char *words = gs_json_get_string(entry, key, "");
+    return *words ? words : NULL;
+}
+
+double gs_figure(const gs_json *entry, const char *key) {
+    return gs_json_get_number(entry, key, NAN);
+}
+
+bool gs_has(const gs_json *entry, const char *key) {
+    return gs_json_type_of(gs_json_get(entry, key)) != GS_JSON_NULL;
+}
+
+bool gs_is(const gs_json *entry, const char *key, const char *value) {
+    return strcmp(gs_json_get_string(entry, key, ""), value) == 0;
+}
+
+size_t gs_count_equal(const gs_json *list, const char *key, const char *value) {
+    size_t count = 0;
+    for (size_t i = 0; i < gs_json_count(list); i++) {
+        count += gs_is(gs_json_at(list, i), key, value);
+    }
+    return count;
+}
+
+size_t gs_count_true(const gs_json *list, const char *key) {
+    size_t count = 0;
+    for (size_t i = 0; i < gs_json_count(list); i++) {
+        count += gs_json_get_bool(gs_json_at(list, i), key, false);
+    }
+    return count;
+}
+
+bool gs_agree(const gs_json *a, const gs_json *b, const char *key) {
+    return gs_is(a, key, gs_json_get_string(b, key, "")) &&
+           gs_json_get_number(a, key, INFINITY) == gs_json_get_number(b, key, INFINITY) &&
+           gs_json_get_bool(a, key, false) == gs_json_get_bool(b, key, false);
+}
+
+int gs_severity_of(const gs_json *entry) {
+    return gs_verdict_severity(gs_report_verdict(entry));
+}

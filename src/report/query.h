@@ -1,0 +1,26 @@
+/* Questions about a report's entries that several parts ask. All accept NULL and wrong types. */
+#ifndef GS_REPORT_QUERY_H
+#define GS_REPORT_QUERY_H
+
+#include "report/report.h"
+
+/* The member if it is an array, else NULL. */
+gs_json *gs_list(const gs_json *entry, const char *key);
+/* The member if it is a string that is not empty, else NULL. */
+const char *gs_words(const gs_json *entry, const char *key);
+/* The member if it is a number, else NaN. */
+double gs_figure(const gs_json *entry, const char *key);
+
+bool gs_has(const gs_json *entry, const char *key); /* present and not null */
+bool gs_is(const gs_json *entry, const char *key, const char *value);
+
+/* How many entries have that string, or `true`, under `key`. */
+size_t gs_count_equal(const gs_json *list, const char *key, const char *value);
+size_t gs_count_true(const gs_json *list, const char *key);
+
+/* Whether two entries have the same string, number or boolean under `key`, or both have none. */
+bool gs_agree(const gs_json *a, const gs_json *b, const char *key);
+
+int gs_severity_of(const gs_json *entry);
+
+#endif

@@ -1,0 +1,71 @@
+/* The report of a command: a JSON tree as docs/report-format.md defines it, and its renderings. */
+#ifndef GS_REPORT_REPORT_H
+#define GS_REPORT_REPORT_H
+
+#include "io/json.h"
+
+#define GS_REPORT_SCHEMA 1
+
+typedef enum gs_report_format {
+    GS_REPORT_TEXT = 0,
+    GS_REPORT_JSON = 1,
+    GS_REPORT_JUNIT = 2,
+    GS_REPORT_HTML = 3
+} gs_report_format;
+
+/* How terminal text looks. */
+typedef struct gs_style {
+    bool colour;
+    int width; /* in columns; 0 for the default of 100 */
+} gs_style;
+
+/* ---- Making and reading. Reports belong to `doc`. ---- */
+
+/* A report with every key that is always present, and the verdict `inconclusive`. `subject` may be
+ * NULL. */
+gs_json *gs_report_new(gs_json_doc *doc, const char *command, const char *subject);
+
+/* Reads a report, and keeps keys that it does not know. NULL if the text is not a report, or is one
+ * of a newer schema. The errors of gs_report_load name the path. */
+gs_json *gs_report_parse(gs_json_doc *doc, const char *bytes, size_t length, gradsan_error *error);
+gs_json *gs_report_load(gs_json_doc *doc, const char *path, gradsan_error *error);
+
+/* One new report with the entries of all, each with its rank, and the worst verdict. One report
+ * merges to a copy of itself. NULL if memory ran out. */
+gs_json *gs_report_merge(gs_json_doc *doc, gs_json *const *reports, size_t count);
+
+/* The `verdict` of a report or of one of its entries; inconclusive if it has none. */
+gradsan_verdict gs_report_verdict(const gs_json *entry);
+
+/* ---- Exit status ---- */
+
+/* The status of the command that made the report, by that command's own rule. */
+int gs_report_exit_status(const gs_json *report, bool strict);
+
+/* The status for a verdict alone: the rule of `check`, `diff` and `report`. */
+int gs_verdict_exit_status(gradsan_verdict verdict, bool strict);
+
+/* ---- Rendering ---- */
+
+/* Appends the report to `out`, whose `failed` tells if memory ran out. `style` may be NULL. */
+void gs_report_render(gs_text *out, const gs_json *report, gs_report_format format,
+                      const gs_style *style);
+
+/* Renders without colour and writes with gs_file_write. */
+bool gs_report_save(const gs_json *report, gs_report_format format, const char *path,
+                    gradsan_error *error);
+
+/* ---- The same from JSON text, for the Python package. Free results with gs_free. ---- */
+
+char *gs_report_render_json(const char *json, int format, int width, bool colour,
+                            gradsan_error *error);
+bool gs_report_save_json(const char *json, int format, const char *path, gradsan_error *error);
+
+/* 2 if the text is not a report. */
+int gs_report_exit_status_json(const char *json, bool strict);
+
+/* Terminal text for one finding, or for one hazard (which has no `verdict`). */
+char *gs_finding_render_json(const char *finding_json, int width, bool colour,
+                             gradsan_error *error);
+
+#endif

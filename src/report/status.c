@@ -1,0 +1,53 @@
+/* The exit status that each command derives from its report. */
+#include "report/query.h"
+
+enum { EXIT_CLEAN = 0, EXIT_FOUND = 1, EXIT_INCONCLUSIVE = 3, EXIT_SIGNAL_BASE = 128 };
+
+int gs_verdict_exit_status(gradsan_verdict verdict, bool strict) {
+    if (verdict == GRADSAN_INCONCLUSIVE) {
+        return EXIT_INCONCLUSIVE;
+    }
+    return verdict == GRADSAN_FAULT || (verdict == GRADSAN_WARN && strict) ? EXIT_FOUND
+                                                                           : EXIT_CLEAN;
+}
+
+/* The script's own status as a shell shows it. Python gives death by a signal a negative one. */
+static int script_status(const gs_json *report) {
+    int64_t status = 0;
+    if (!gs_json_as_integer(gs_json_get(report, "script_exit"), &status) || status == 0) {
+        return EXIT_CLEAN;
+    }
+    if (status < 0 && status > -EXIT_SIGNAL_BASE) {
+        return EXIT_SIGNAL_BASE - (int)status;
+    }
+    return status > 0 && status <= UINT8_MAX ? (int)status : EXIT_FOUND;
+}
+
+int gs_report_exit_status(const gs_json *report, bool strict) {
+    int by_verdict = gs_verdict_exit_status(gs_report_verdict(report), strict);
+    int otherwise = by_verdict == EXIT_INCONCLUSIVE ? EXIT_INCONCLUSIVE : EXIT_CLEAN;
+    if (gs_is(report, "command", "run")) {
+        return script_status(report) ? script_status(report) : by_verdict;
+    }
+    if (gs_is(report, "command", "fix")) {
+        return gs_count_true(gs_list(report, "workarounds"), "cures") ? otherwise : by_verdict;
+    }
+    if (gs_is(report, "command", "converge")) {
+        const gs_json *convergence = gs_json_get(report, "convergence");
+        return gs_is(convergence, "verdict", "worse") ? EXIT_FOUND : otherwise;
+    }
+    if (gs_is(report, "command", "repro")) {
+        if (gs_json_count(gs_list(gs_json_get(report, "repro"), "files"))) {
+            return EXIT_CLEAN;
+        }
+        return otherwise ? otherwise : EXIT_FOUND;
+    }
+    if (gs_is(report, "command", "versions")) {
+        return gs_count_equal(gs_list(report, "versions"), "verdict", "fault") ? EXIT_FOUND
+                                                                               : by_verdict;
+    }
+    if (gs_is(report, "command", "audit")) {
+        return gs_count_true(gs_list(report, "audit"), "new") ? EXIT_FOUND : otherwise;
+    }
+    return gs_is(report, "command", "demo") ? EXIT_CLEAN : by_verdict;
+}
