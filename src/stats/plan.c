@@ -1,0 +1,133 @@
+#include "stats/plan.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "tensor/dtype.h"
+#include "tensor/view.h"
+
+/* The axes longer than 1, fastest first. */
+typedef struct axis_order {
+    int count;
+    int axes[GRADSAN_MAX_RANK];
+} axis_order;
+
+typedef struct shape_text {
+    char text[GRADSAN_MAX_RANK * 22];
+} shape_text;
+
+static shape_text describe_shape(const gradsan_view *view) {
+    shape_text shape = {""};
+    for (int axis = 0; axis < view->rank; axis++) {
+        size_t used = strlen(shape.text);
+        (void)snprintf(shape.text + used, sizeof shape.text - used, "%s%lld", axis ? ", " : "",
+                       (long long)view->shape[axis]);
+    }
+    return shape;
+}
+
+static bool check_side(const gradsan_view *side, const char *name, const gradsan_view *reference,
+                       gradsan_error *error) {
+    if (!gs_view_check(side, name, error)) {
+        return false;
+    }
+    if (gs_view_same_shape(side, reference)) {
+        return true;
+    }
+    shape_text found = describe_shape(side);
+    shape_text expected = describe_shape(reference);
+    return gs_fail(error, GRADSAN_BAD_ARGUMENT,
+                   "the %s has shape [%s], but the reference has shape [%s]", name, found.text,
+                   expected.text);
+}
+
+static int64_t step_cost(const gs_comparison *comparison, int axis) {
+    return llabs(comparison->value.strides[axis]) + llabs(comparison->reference.strides[axis]) +
+           (comparison->has_other ? llabs(comparison->other.strides[axis]) : 0);
+}
+
+/* Short steps go first, so tensors that share a permutation are read straight through. */
+static axis_order order_axes(const gs_comparison *comparison) {
+    axis_order order = {0};
+    for (int axis = comparison->reference.rank - 1; axis >= 0; axis--) {
+        if (comparison->reference.shape[axis] > 1) {
+            int64_t cost = step_cost(comparison, axis);
+            int slot = order.count++;
+            for (; slot > 0 && step_cost(comparison, order.axes[slot - 1]) > cost; slot--) {
+                order.axes[slot] = order.axes[slot - 1];
+            }
+            order.axes[slot] = axis;
+        }
+    }
+    return order;
+}
+
+/* An axis that carries on where the one before it ends is merged into it. */
+static gs_walk make_walk(const axis_order *order, const int64_t *shape, const int64_t *strides) {
+    gs_walk walk = {.rank = 1, .axes = {{1, 1}}};
+    int64_t last = -1;
+    for (int slot = 0; slot < order->count; slot++) {
+        int axis = order->axes[slot];
+        if (last >= 0 && strides[axis] == walk.axes[last].size * walk.axes[last].stride) {
+            walk.axes[last].size *= shape[axis];
+        } else {
+            last++;
+            walk.axes[last].size = shape[axis];
+            walk.axes[last].stride = strides[axis];
+            walk.rank = last + 1;
+        }
+    }
+    return walk;
+}
+
+static gs_operand make_operand(const axis_order *order, const gradsan_view *view) {
+    return (gs_operand){view->data, view->dtype, gs_dtype(view->dtype)->size,
+                        make_walk(order, view->shape, view->strides)};
+}
+
+static gs_walk row_major_walk(const axis_order *order, const gradsan_view *view) {
+    int64_t strides[GRADSAN_MAX_RANK] = {0};
+    int64_t stride = 1;
+    for (int axis = view->rank - 1; axis >= 0; axis--) {
+        strides[axis] = stride;
+        stride *= view->shape[axis];
+    }
+    return make_walk(order, view->shape, strides);
+}
+
+static gs_arithmetic arithmetic_for(gradsan_dtype side, gradsan_dtype reference) {
+    const gs_dtype_traits *first = gs_dtype(side);
+    const gs_dtype_traits *second = gs_dtype(reference);
+    if (first->is_complex || second->is_complex) {
+        return GS_COMPLEX;
+    }
+    if (!first->digits && !second->digits) {
+        return GS_DISCRETE;
+    }
+    bool single = first->digits && second->digits && first->size <= 4 && second->size <= 4;
+    return single ? GS_SINGLE : GS_DOUBLE;
+}
+
+bool gs_plan(const gs_comparison *comparison, gs_job *job, gradsan_error *error) {
+    const gradsan_view *reference = &comparison->reference;
+    if (!gs_view_check(reference, "reference", error) ||
+        !check_side(&comparison->value, "value", reference, error) ||
+        (comparison->has_other &&
+         !check_side(&comparison->other, "other value", reference, error))) {
+        return false;
+    }
+    *job = (gs_job){.count = gs_view_count(reference), .side_count = comparison->has_other ? 2 : 1};
+    if (job->count == 0) {
+        return true;
+    }
+    axis_order order = order_axes(comparison);
+    job->reference = make_operand(&order, reference);
+    job->positions = row_major_walk(&order, reference);
+    for (int side = 0; side < job->side_count; side++) {
+        const gradsan_view *view = side ? &comparison->other : &comparison->value;
+        job->sides[side] = make_operand(&order, view);
+        job->arithmetic[side] = arithmetic_for(view->dtype, reference->dtype);
+    }
+    return true;
+}
