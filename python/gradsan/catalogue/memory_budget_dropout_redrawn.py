@@ -19,6 +19,6 @@ def frugal(*args):
 
 def case(device):
     arguments = tuple(
-        ((torch.randn(s, device=device) / 2).requires_grad_() for s in [(9, 12), (12, 40), (40, 5)])
+        (torch.randn(s, device=device) / 2).requires_grad_() for s in [(9, 12), (12, 40), (40, 5)]
     )
     return (lambda *a: frugal(*a)), arguments

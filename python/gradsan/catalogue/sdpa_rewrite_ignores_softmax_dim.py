@@ -9,6 +9,6 @@ def slots(q, k, v):
 
 def case(device):
     arguments = tuple(
-        (torch.randn(2, 3, n, 16, device=device, requires_grad=True) for n in (5, 9, 9))
+        torch.randn(2, 3, n, 16, device=device, requires_grad=True) for n in (5, 9, 9)
     )
     return slots, arguments
