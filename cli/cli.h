@@ -23,8 +23,9 @@ typedef struct gs_cli {
     const gs_command *command;
     gs_option *options; /* in the order given */
     size_t option_count;
-    gs_json_doc *doc; /* owns the report */
-    int status;       /* if not 0, it replaces the exit status that the report implies */
+    gs_json_doc *doc;      /* owns the report */
+    int status;            /* if not 0, it replaces the exit status that the report implies */
+    const char *complaint; /* if not NULL, it is printed on stderr in place of the error */
 } gs_cli;
 
 /* Returns the report, made in `cli->doc`. NULL, with the cause in `error`, means exit status 2. */

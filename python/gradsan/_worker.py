@@ -96,7 +96,7 @@ def require_torch() -> None:
 
 
 def _parse_options(words: list[str]) -> dict[str, Any]:
-    options: dict[str, Any] = {}
+    options: dict[str, Any] = {"case": None, "device": None, "seed": None, "strict": False}
     for word in words:
         declaration, given, value = word.partition("=")
         name, kind = declaration.replace("-", "_").split(":")
@@ -112,7 +112,9 @@ def _parse_options(words: list[str]) -> dict[str, Any]:
 def _call(job: Job) -> Any:
     if job.command not in _DECIDE_ABOUT_TORCH_THEMSELVES:
         require_torch()
-    return importlib.import_module(f"gradsan.commands.{job.command}").main(job)
+    command = importlib.import_module(f"gradsan.commands.{job.command}")
+    job.progress(f"starting `{job.command}`")
+    return command.main(job)
 
 
 def _work_supervised(job: Job) -> None:
@@ -139,7 +141,7 @@ def main(arguments: list[str]) -> None:
     job = Job(command, _parse_options(words), Path(os.path.abspath(folder)) if folder else None)
     if folder:
         # A user's program that parses the command line must not find ours.
-        sys.argv = [job.options.get("case") or "gradsan"]
+        sys.argv = [job.options["case"] or "gradsan"]
         _work_supervised(job)
         return
     try:

@@ -1,0 +1,158 @@
+#include "commands.h"
+
+#include <string.h>
+
+#define FLAG(variable, flag, value, value_kind, ...)                                               \
+    static const gs_parameter variable = {                                                         \
+        .name = (flag), .placeholder = (value), .kind = GS_VALUE_##value_kind, __VA_ARGS__}
+#define OPERAND(variable, ...) FLAG(variable, __VA_ARGS__, .operand = true)
+
+FLAG(json, "json", "FILE", OUTPUT, .help = "Save the report as JSON");
+FLAG(html, "html", "FILE", OUTPUT, .help = "Save the report as one self-contained page");
+FLAG(junit, "junit", "FILE", OUTPUT, .help = "Save the report as JUnit XML");
+FLAG(strict, "strict", NULL, NONE, .help = "Exit 1 on a warning too");
+#define REPORT_FLAGS &json, &html, &junit, &strict
+
+FLAG(device, "device", "DEVICE", TEXT, .help = "cpu, cuda or cuda:N (default: CUDA if present)");
+FLAG(seed, "seed", "N", WHOLE, .help = "The random seed (default: 0)");
+FLAG(timeout, "timeout", "SECONDS", SECONDS, .help = "Stop after this long, and report so far");
+#define TORCH_FLAGS &device, &seed, &timeout, REPORT_FLAGS
+
+OPERAND(case_file, "case", "CASE.py", SOURCE, .required = true,
+        .help = "Defines case(device), which returns a function or module and its arguments");
+FLAG(same_as, "same-as", "OTHER.py", SOURCE, .help = "Another case whose gradients must be equal");
+FLAG(explain, "explain", NULL, NONE, .help = "Find the stage and the line, and prove the cause");
+FLAG(all, "all", NULL, NONE, .help = "Try every cure, even after one has worked");
+FLAG(steps, "steps", "N", POSITIVE, .help = "Training steps in each run");
+FLAG(seeds, "seeds", "N", POSITIVE, .help = "Runs of each arm");
+FLAG(output, "output", "DIR", FOLDER, .letter = 'o', .required = true,
+     .help = "The folder to write the files to");
+FLAG(budget, "budget", "SECONDS", SECONDS, .help = "How long to spend shrinking");
+FLAG(python, "python", "EXE", TEXT, .repeats = true, .help = "An interpreter that has PyTorch");
+FLAG(torch, "torch", "LIST", TEXT, .help = "PyTorch versions to install, as in 2.10.0,2.14.1");
+FLAG(sweep, "sweep", NULL, NONE, .help = "Also map which programs have split rounding");
+FLAG(baseline, "baseline", "OLD.json", SOURCE, .help = "Exit 1 on a fault that this audit lacks");
+FLAG(jobs, "jobs", "N", POSITIVE, .help = "Cases to run at once");
+FLAG(only, "only", "ID", TEXT, .repeats = true, .help = "Run just this entry of the catalogue");
+
+OPERAND(script, "script", "SCRIPT.py", INPUT, .last = true, .help = "The training script");
+OPERAND(arguments, "arguments", "ARG", TEXT, .repeats = true, .help = "The script's own arguments");
+FLAG(module, "module", "MODULE", TEXT, .letter = 'm', .last = true,
+     .help = "Run a module, as python -m does");
+FLAG(every, "every", "N", POSITIVE,
+     .help = "Check every Nth training call of a graph (default: as often as 2% overhead allows)");
+FLAG(halt, "halt", NULL, NONE, .help = "Stop the script at the first fault");
+FLAG(dump, "dump", "DIR", FOLDER, .help = "Write a case that shows the fault, with its tensors");
+FLAG(rank, "rank", "N", WHOLE, .help = NULL);
+
+OPERAND(side_a, "a", "A", INPUT, .required = true, .help = "The tensors that you trust");
+OPERAND(side_b, "b", "B", INPUT, .required = true, .help = "The tensors to judge");
+FLAG(reference, "reference", "R", INPUT,
+     .help = "More precise tensors; B is then judged by A's own distance from them");
+OPERAND(files, "files", "FILE.json", SOURCE, .required = true, .repeats = true,
+        .help = "A report saved with --json");
+
+const gs_command gs_commands[] = {
+    {.name = "check",
+     .handler = gs_cli_delegate,
+     .usage = "CASE.py [OPTION...]",
+     .summary = "Tell whether a model's compiled gradients are right",
+     .description = "Runs one step under torch.compile, and tells wrong gradients from rounding. "
+                    "Exits 1 if there is a fault.",
+     .example = "case.py --explain",
+     .parameters = {&case_file, &same_as, &explain, TORCH_FLAGS}},
+    {.name = "run",
+     .handler = gs_cli_run,
+     .usage = "[OPTION...] (SCRIPT.py | -m MODULE) [ARG...]",
+     .summary = "Check an unmodified training script as it trains",
+     .description = "Runs the script, and checks each compiled graph on its real inputs. Options "
+                    "go before the script. Exits with the script's status if that is not 0, else 1 "
+                    "if there is a fault.",
+     .example = "--dump fault train.py --lr 3e-4",
+     .parameters = {&script, &arguments, &module, &every, &halt, &dump, &rank, &device, &seed,
+                    REPORT_FLAGS}},
+    {.name = "fix",
+     .handler = gs_cli_delegate,
+     .usage = "CASE.py [OPTION...]",
+     .summary = "Try cures, and verify and time each",
+     .description = "Recommends the cheapest cure that passes the full check. Exits 1 if there is "
+                    "a fault and no cure.",
+     .example = "case.py",
+     .parameters = {&case_file, &all, TORCH_FLAGS}},
+    {.name = "converge",
+     .handler = gs_cli_delegate,
+     .usage = "CASE.py [OPTION...]",
+     .summary = "Train eager, compiled and cured side by side",
+     .description = "Shows whether a fault harms training. The case may define batches(device) and "
+                    "optimizer(parameters). Exits 1 if the compiled model trains worse.",
+     .example = "case.py --steps 500 --html curves.html",
+     .parameters = {&case_file, &steps, &seeds, TORCH_FLAGS}},
+    {.name = "repro",
+     .handler = gs_cli_delegate,
+     .usage = "CASE.py -o DIR [OPTION...]",
+     .summary = "Shrink a fault to a reproducer and a draft issue",
+     .description = "Writes repro.py, test_regression.py and issue.md. Nothing is sent anywhere. "
+                    "Exits 1 if the case has no fault to reproduce.",
+     .example = "case.py -o bug",
+     .parameters = {&case_file, &output, &budget, TORCH_FLAGS}},
+    {.name = "versions",
+     .handler = gs_cli_delegate,
+     .usage = "CASE.py [OPTION...]",
+     .summary = "Check one case under several PyTorch installs",
+     .description = "Shows which versions have a fault, and which cures work in each. They need "
+                    "not have gradsan installed. Exits 1 if any has the fault.",
+     .example = "case.py --python old/bin/python --python new/bin/python",
+     .parameters = {&case_file, &python, &torch, TORCH_FLAGS}},
+    {.name = "audit",
+     .handler = gs_cli_delegate,
+     .usage = "[OPTION...]",
+     .summary = "List the known faults that this PyTorch has",
+     .description = "Runs the catalogue of known faults. Exits 1 only with --baseline, if a fault "
+                    "is new.",
+     .example = "--baseline before.json --json after.json",
+     .parameters = {&sweep, &baseline, &jobs, &only, TORCH_FLAGS}},
+    {.name = "diff",
+     .handler = gs_cli_diff,
+     .usage = "A B [OPTION...]",
+     .summary = "Compare saved tensors",
+     .description = "Reads safetensors files or their index, .npy, .npz and folders of them with "
+                    "no Python, and .pt files through PyTorch. Exits 1 if they differ by more than "
+                    "rounding.",
+     .example = "eager.safetensors compiled.safetensors --reference float64.npz",
+     .parameters = {&side_a, &side_b, &reference, REPORT_FLAGS}},
+    {.name = "report",
+     .handler = gs_cli_report,
+     .usage = "FILE.json... [OPTION...]",
+     .summary = "Render and merge saved reports",
+     .description = "Merges the reports, such as those of several ranks, and shows the result. "
+                    "Exits 1 if the merged verdict is a fault.",
+     .example = "run.rank0.json run.rank1.json --html run.html",
+     .parameters = {&files, REPORT_FLAGS},
+     .exits_by_verdict = true},
+    {.name = "demo",
+     .handler = gs_cli_demo,
+     .usage = "[OPTION...]",
+     .summary = "Show a real fault, from symptom to cure",
+     .description = "Shows split rounding in a convolution and a log-softmax, with live figures. "
+                    "Without PyTorch it runs a model of the fault in C.",
+     .example = "--html demo.html",
+     .parameters = {TORCH_FLAGS}},
+    {.name = NULL}};
+
+const gs_command *gs_command_named(const char *name) {
+    for (const gs_command *command = gs_commands; command->name; command++) {
+        if (strcmp(command->name, name) == 0) {
+            return command;
+        }
+    }
+    return NULL;
+}
+
+const gs_parameter *gs_parameter_named(const gs_command *command, const char *name) {
+    for (const gs_parameter *const *each = command->parameters; *each; each++) {
+        if (strcmp((*each)->name, name) == 0) {
+            return *each;
+        }
+    }
+    return NULL;
+}

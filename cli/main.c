@@ -1,0 +1,135 @@
+/* The gradsan executable: parses, probes, runs one command, and delivers its report. */
+#include "cleanup.h"
+#include "commands.h"
+#include "help.h"
+#include "parse.h"
+#include "paths.h"
+#include "report/report.h"
+#include "terminal.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const struct {
+    const char *flag;
+    gs_report_format format;
+} saved_formats[] = {
+    {"json", GS_REPORT_JSON}, {"html", GS_REPORT_HTML}, {"junit", GS_REPORT_JUNIT}};
+
+/* Prints and frees the text. A reader that has gone, such as `head`, is no failure. */
+static bool print(int descriptor, gs_text *text) {
+    gradsan_error error;
+    bool printed = !text->failed || gs_no_memory(&error);
+    if (printed && !gs_write_all(descriptor, text->data, text->length) && errno != EPIPE) {
+        printed = gs_fail(&error, GRADSAN_IO_ERROR, "cannot print: %s", strerror(errno));
+    }
+    if (!printed) {
+        gs_complain(error.message);
+    }
+    gs_text_free(text);
+    return printed;
+}
+
+/* Saves each file and prints the text, even if one of them fails. */
+static bool deliver(const gs_cli *cli, const gs_json *report) {
+    bool delivered = true, stdout_taken = false;
+    for (size_t i = 0; i < GS_COUNT(saved_formats); i++) {
+        const char *path = gs_cli_option(cli, saved_formats[i].flag);
+        gradsan_error error;
+        stdout_taken = stdout_taken || (path && gs_is_stdout(path));
+        if (path && !gs_report_save(report, saved_formats[i].format, path, &error)) {
+            gs_complain(error.message);
+            delivered = false;
+        }
+    }
+    if (stdout_taken) {
+        return delivered;
+    }
+    gs_style style = {gs_wants_colour(STDOUT_FILENO), gs_terminal_width(STDOUT_FILENO)};
+    gs_text text = {0};
+    gs_report_render(&text, report, GS_REPORT_TEXT, &style);
+    return print(STDOUT_FILENO, &text) && delivered;
+}
+
+static int run_command(gs_cli *cli) {
+    gradsan_error error = {0};
+    gs_json *report = gs_cli_probe_paths(cli, &error) ? cli->command->handler(cli, &error) : NULL;
+    if (report && gs_json_failed(cli->doc)) {
+        gs_no_memory(&error);
+        report = NULL;
+    }
+    if (!report || cli->complaint) {
+        gs_complain(cli->complaint ? cli->complaint : error.message);
+    }
+    if (!report || !deliver(cli, report)) {
+        return GS_EXIT_USAGE;
+    }
+    if (cli->status != 0) {
+        return cli->status;
+    }
+    bool strict = gs_cli_option(cli, "strict") != NULL;
+    return cli->command->exits_by_verdict
+               ? gs_verdict_exit_status(gs_report_verdict(report), strict)
+               : gs_report_exit_status(report, strict);
+}
+
+static bool print_help(int descriptor, const gs_command *command) {
+    gs_text text = {0};
+    gs_help(&text, command, gs_terminal_width(descriptor));
+    return print(descriptor, &text);
+}
+
+static int serve(gs_cli *cli, char **words) {
+    gradsan_error error = {0};
+    gs_text version = {0};
+    switch (gs_cli_parse(cli, words, &error)) {
+    case GS_REQUEST_COMMAND:
+        return run_command(cli);
+    case GS_REQUEST_HELP:
+        return print_help(STDOUT_FILENO, cli->command) ? 0 : GS_EXIT_USAGE;
+    case GS_REQUEST_VERSION:
+        gs_text_format(&version, "gradsan %s\n", gradsan_version());
+        return print(STDOUT_FILENO, &version) ? 0 : GS_EXIT_USAGE;
+    default:
+        gs_complain(error.message);
+        (void)fprintf(stderr, "See `gradsan %s%s--help`.\n", cli->command ? cli->command->name : "",
+                      cli->command ? " " : "");
+        return GS_EXIT_USAGE;
+    }
+}
+
+/* If a standard stream is closed, the next file to be opened would take its place. */
+static void fill_standard_streams(void) {
+    for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; descriptor++) {
+        if (fcntl(descriptor, F_GETFD) < 0) {
+            (void)open("/dev/null", O_RDWR);
+        }
+    }
+}
+
+int main(int count, char **words) {
+    fill_standard_streams();
+    (void)signal(SIGPIPE, SIG_IGN);
+    if (count < 2) {
+        (void)print_help(STDERR_FILENO, NULL);
+        return GS_EXIT_USAGE;
+    }
+    gs_cli cli = {.program = words[0],
+                  .options = calloc((size_t)count, sizeof(gs_option)),
+                  .doc = gs_json_doc_new()};
+    int status = GS_EXIT_USAGE;
+    if (cli.options && cli.doc) {
+        status = serve(&cli, words + 1);
+    } else {
+        gs_complain("out of memory");
+    }
+    gs_json_doc_free(cli.doc);
+    free(cli.options);
+    gs_cleanup_finish();
+    return status;
+}
