@@ -38,12 +38,13 @@ endforeach()
 add_library(gradsan SHARED)
 target_link_libraries(gradsan PRIVATE gradsan_core)
 
+# The executable holds the library's objects, so it runs wherever it is copied.
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
-if(EXISTS ${PROJECT_SOURCE_DIR}/cli/main.c)
-  add_executable(gradsan_cli ${cli_sources})
-  set_target_properties(gradsan_cli PROPERTIES OUTPUT_NAME gradsan)
-  target_link_libraries(gradsan_cli PRIVATE gradsan_core)
-endif()
+add_executable(gradsan_cli ${cli_sources})
+set_target_properties(gradsan_cli PROPERTIES OUTPUT_NAME gradsan)
+target_link_libraries(gradsan_cli PRIVATE gradsan_core)
+
+include(cmake/install.cmake)
 
 if(GRADSAN_TESTS)
   enable_testing()

@@ -1,6 +1,16 @@
 /* `gradsan demo`: the story with the installed PyTorch or, without one, with the model in C. */
 #include "cli.h"
+#include "model/story.h"
 
 gs_json *gs_cli_demo(gs_cli *cli, gradsan_error *error) {
-    return gs_cli_delegate(cli, error);
+    gs_json *report = gs_cli_delegate(cli, error);
+    if (report || error->status != GRADSAN_UNAVAILABLE) {
+        return report;
+    }
+    cli->complaint = NULL;
+    report = gs_demo_model_report(cli->doc, error);
+    if (report) {
+        gs_cli_add_note(cli->doc, report, "PyTorch was not used", error->message);
+    }
+    return report;
 }

@@ -128,6 +128,17 @@ gs_json *gs_cli_call_worker(gs_cli *cli, const char *command, const gs_option *o
     return run.kind == DONE && !gs_cleanup_interruption() ? run.published : fail_with(&run, error);
 }
 
+void gs_cli_add_note(gs_json_doc *doc, gs_json *report, const char *what, const char *why) {
+    gs_json *notes = gs_json_get(report, "notes");
+    if (gs_json_type_of(notes) != GS_JSON_ARRAY) {
+        notes = gs_json_set(doc, report, "notes", gs_json_array(doc));
+    }
+    gs_text note = {0};
+    gs_text_format(&note, "%s: %s", what, why);
+    gs_json_push(doc, notes, gs_json_string(doc, note.failed ? what : note.data));
+    gs_text_free(&note);
+}
+
 /* A fault that was found stays one. Any better verdict has not been earned. */
 static void mark_incomplete(gs_json_doc *doc, gs_json *report, const char *reason) {
     gs_json_set_bool(doc, report, "complete", false);
@@ -136,14 +147,7 @@ static void mark_incomplete(gs_json_doc *doc, gs_json *report, const char *reaso
         gs_json_set_string(doc, report, "reason", reason);
         return;
     }
-    gs_json *notes = gs_json_get(report, "notes");
-    if (gs_json_type_of(notes) != GS_JSON_ARRAY) {
-        notes = gs_json_set(doc, report, "notes", gs_json_array(doc));
-    }
-    gs_text note = {0};
-    gs_text_format(&note, "Cut short: %s", reason);
-    gs_json_push(doc, notes, gs_json_string(doc, note.data ? note.data : reason));
-    gs_text_free(&note);
+    gs_cli_add_note(doc, report, "Cut short", reason);
 }
 
 gs_json *gs_cli_delegate(gs_cli *cli, gradsan_error *error) {
