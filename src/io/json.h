@@ -40,6 +40,9 @@ gs_json *gs_json_parse(gs_json_doc *doc, const char *bytes, size_t length, grads
  * finite become null. */
 void gs_json_write(gs_text *out, const gs_json *value, bool pretty);
 
+/* The value as a compact string that the caller frees. NULL if memory ran out, here or in `doc`. */
+char *gs_json_dump(const gs_json_doc *doc, const gs_json *value, gradsan_error *error);
+
 /* ---- Reading ---- */
 
 gs_json_type gs_json_type_of(const gs_json *value);          /* GS_JSON_NULL for NULL */

@@ -131,3 +131,13 @@ static void write_value(gs_text *out, const gs_json *value, bool pretty, int dep
 void gs_json_write(gs_text *out, const gs_json *value, bool pretty) {
     write_value(out, value, pretty, 0);
 }
+
+char *gs_json_dump(const gs_json_doc *doc, const gs_json *value, gradsan_error *error) {
+    gs_text text = {.failed = gs_json_failed(doc)};
+    gs_json_write(&text, value, false);
+    char *json = gs_text_take(&text);
+    if (!json) {
+        gs_no_memory(error);
+    }
+    return json;
+}

@@ -16,11 +16,11 @@ static const bars SHARE_LOW_PRECISION = {0.01, 0.05};
 static const bars SHARE_FLOAT32 = {0.001, 0.01};
 static const bars SHARE_FLOAT64 = {1e-5, 1e-3};
 
-/* One rounding moves a tensor by about this fraction of the unit roundoff, in the L2 norm. */
-#define TYPICAL_ROUNDING 0.43
-
 /* A reference is indistinguishable from 0 once the floor is this share of it. */
 #define NOISE_SHARE 0.25
+
+/* What a long sum loses, in roundings of its result. */
+#define LONG_SUM_ROUNDINGS 64.0
 
 /* Near-ties flip this many indices or mask bits even where the floor's one sample shows none. */
 #define CHANCE_FLIPS 1.0
@@ -75,16 +75,23 @@ static gs_judgement judge_discrete(const gs_evidence *evidence) {
     return result;
 }
 
+/* Half precision is summed in float32, so only its terms round. A wider sum rounds at every step.
+ */
+static double cancellation_noise(gradsan_dtype precision) {
+    return gs_unit_roundoff(precision) *
+           (gs_is_low_precision(precision) ? 1.0 : LONG_SUM_ROUNDINGS);
+}
+
 static gs_judgement judge_finite_part(const gs_evidence *evidence) {
     const gradsan_stats *stats = &evidence->stats;
     double size = stats->reference_norm;
     double floor =
-        fmax(evidence->floor, TYPICAL_ROUNDING * gs_unit_roundoff(evidence->dtype) * size);
+        fmax(evidence->floor, GS_TYPICAL_ROUNDING * gs_unit_roundoff(evidence->dtype) * size);
     const char *note = NULL;
     if (floor >= NOISE_SHARE * size && floor < INFINITY) {
         /* Terms as large as its peers cancelled here, and left their rounding behind. */
         double peers = evidence->peer_scale * sqrt((double)stats->count);
-        floor = fmax(floor, gs_unit_roundoff(evidence->precision) * peers);
+        floor = fmax(floor, cancellation_noise(evidence->precision) * peers);
         note = stats->distance > 0 ? "the reference is 0 or rounding noise" : NULL;
     }
     size = size > 0 ? size : stats->norm;
@@ -114,9 +121,10 @@ gs_judgement gs_judge(const gs_evidence *evidence) {
         result.note = !reference_bad ? "NaN or infinite, where the reference is finite"
                       : !value_bad   ? "finite, where the reference is NaN or infinite"
                                      : "NaN or infinite in other places than the reference";
-    } else if (stats->nan && result.verdict == GRADSAN_PASS) {
+    } else if (result.verdict == GRADSAN_PASS && value_bad &&
+               (stats->nan || stats->inf == stats->count)) {
         result.verdict = GRADSAN_INCONCLUSIVE;
-        result.note = "NaN on both sides";
+        result.note = stats->nan ? "NaN on both sides" : "infinite on both sides";
     }
     return result;
 }

@@ -19,6 +19,9 @@ const gs_dtype_traits *gs_dtype(gradsan_dtype dtype);
 /* The dtype of that name, or -1. */
 int gs_dtype_named(const char *name);
 
+/* One rounding moves a tensor by about this fraction of the unit roundoff, in the L2 norm. */
+#define GS_TYPICAL_ROUNDING 0.43
+
 /* The largest relative error of one rounding; 0 for integers and bool. */
 double gs_unit_roundoff(gradsan_dtype dtype);
 

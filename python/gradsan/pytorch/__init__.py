@@ -1,0 +1,1 @@
+"""The only code that touches the private interfaces of PyTorch. All of it is private."""

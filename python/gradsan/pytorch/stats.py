@@ -1,0 +1,99 @@
+"""Compares PyTorch tensors with the C kernels, on the device that holds them."""
+
+import functools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradsan import _stats
+from gradsan._native import NativeError
+from gradsan._stats import Comparison, View, dtype_code
+
+# Why the CUDA kernels cannot be used, once that is known.
+_cuda_obstacles: list[str] = []
+
+
+def cuda_obstacle() -> str | None:
+    """Why tensors on a GPU were compared on the CPU, if they were."""
+    return _cuda_obstacles[0] if _cuda_obstacles else None
+
+
+def comparable(value: object) -> bool:
+    """Whether this is a plain, dense tensor whose memory the kernels can read."""
+    return (
+        isinstance(value, Tensor)
+        and type(value) in (Tensor, torch.nn.Parameter)
+        and value.layout == torch.strided
+        and not (value.is_meta or value.is_nested)
+        and dtype_code(value.dtype) >= 0
+    )
+
+
+def compare(groups: Sequence[Sequence[Tensor]]) -> list[Comparison]:
+    """Compares each `(value, reference)` or `(value, reference, other)`, in one pass over each."""
+    by_device: dict[torch.device, list[int]] = {}
+    for index, group in enumerate(groups):
+        by_device.setdefault(group[0].device, []).append(index)
+    results: dict[int, Comparison] = {}
+    for device, indices in by_device.items():
+        results.update(zip(indices, _compare_on(device, [groups[i] for i in indices]), strict=True))
+    return [results[index] for index in range(len(groups))]
+
+
+def _compare_on(device: torch.device, groups: Sequence[Sequence[Tensor]]) -> list[Comparison]:
+    if device.type == "cuda" and not _cuda_obstacles:
+        readable = [[_readable(tensor, device) for tensor in group] for group in groups]
+        comparisons = _describe(readable)
+        stream = torch.cuda.current_stream(device).cuda_stream
+        try:
+            _stats.compare_on_cuda(comparisons, device.index, stream, _nvrtc())
+            return list(comparisons)
+        except NativeError as error:
+            if error.status != _stats.UNAVAILABLE:
+                raise
+            _cuda_obstacles.append(str(error))
+    host = torch.device("cpu")
+    readable = [[_readable(tensor, host) for tensor in group] for group in groups]
+    comparisons = _describe(readable)
+    _stats.compare_on_host(comparisons)
+    return list(comparisons)
+
+
+def _readable(tensor: Tensor, device: torch.device) -> Tensor:
+    if tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
+        tensor = tensor.clone()
+    if tensor.dim() > _stats.MAX_RANK:
+        tensor = tensor.flatten()
+    return tensor if tensor.device == device else tensor.to(device)
+
+
+def _describe(groups: Sequence[Sequence[Tensor]]) -> Any:
+    comparisons = (Comparison * len(groups))()
+    for comparison, group in zip(comparisons, groups, strict=True):
+        _fill(comparison.value, group[0])
+        _fill(comparison.reference, group[1])
+        if len(group) > 2:
+            comparison.has_other = True
+            _fill(comparison.other, group[2])
+    return comparisons
+
+
+def _fill(view: View, tensor: Tensor) -> None:
+    view.data = tensor.data_ptr()
+    view.dtype = dtype_code(tensor.dtype)
+    view.rank = rank = tensor.dim()
+    view.shape[:rank] = tensor.shape
+    view.strides[:rank] = tensor.stride()
+
+
+@functools.cache
+def _nvrtc() -> bytes | None:
+    """The NVRTC that came with PyTorch's wheels, which is not on the loader's path."""
+    major = (torch.version.cuda or "").partition(".")[0]
+    packages = Path(torch.__file__).parent.parent
+    found = sorted(packages.glob(f"nvidia/*/lib/libnvrtc.so.{major}*"))
+    return os.fsencode(found[0]) if found else None

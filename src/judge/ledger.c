@@ -1,0 +1,161 @@
+/* The ledger's checks, and the verdict on the whole. */
+#include "judge/ledger.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "report/report.h"
+
+#define DENSE_POINTS 256
+#define SPARSE_SPACING 1.02
+
+gs_ledger *gs_ledger_new(const char *command, const char *subject, gradsan_error *error) {
+    gs_ledger *ledger = calloc(1, sizeof *ledger);
+    if (ledger) {
+        ledger->doc = gs_json_doc_new();
+        ledger->report = gs_report_new(ledger->doc, command, subject);
+        ledger->tensors_by_name = gs_json_object(ledger->doc);
+    }
+    if (!ledger || gs_json_failed(ledger->doc)) {
+        gs_ledger_free(ledger);
+        gs_no_memory(error);
+        return NULL;
+    }
+    return ledger;
+}
+
+void gs_ledger_free(gs_ledger *ledger) {
+    if (ledger) {
+        gs_json_doc_free(ledger->doc);
+        free(ledger);
+    }
+}
+
+gs_json *gs_ledger_list(gs_ledger *ledger, const char *key) {
+    gs_json *list = gs_json_get(ledger->report, key);
+    return list ? list : gs_json_set(ledger->doc, ledger->report, key, gs_json_array(ledger->doc));
+}
+
+bool gs_series_takes(size_t length, double last_step, double step) {
+    return length < DENSE_POINTS || step >= SPARSE_SPACING * last_step;
+}
+
+void gs_ledger_note(gs_ledger *ledger, const char *note) {
+    gs_json *notes = gs_ledger_list(ledger, "notes");
+    for (size_t i = 0; i < gs_json_count(notes); i++) {
+        if (strcmp(gs_json_as_string(gs_json_at(notes, i), ""), note) == 0) {
+            return;
+        }
+    }
+    gs_json_push(ledger->doc, notes, gs_json_string(ledger->doc, note));
+}
+
+void gs_ledger_doubt(gs_ledger *ledger, const char *reason) {
+    if (!ledger->doubt) {
+        ledger->doubt = gs_json_keep(ledger->doc, reason, strlen(reason));
+    }
+}
+
+static gs_json *find_check(gs_ledger *ledger, const char *name, int32_t graph) {
+    gs_json_doc *doc = ledger->doc;
+    gs_json *checks = gs_ledger_list(ledger, "checks");
+    for (size_t i = 0; i < gs_json_count(checks); i++) {
+        gs_json *check = gs_json_at(checks, i);
+        if (gs_json_get_number(check, "graph", -1) == graph &&
+            strcmp(gs_json_get_string(check, "name", ""), name) == 0) {
+            return check;
+        }
+    }
+    gs_json *check = gs_json_push(doc, checks, gs_json_object(doc));
+    gs_json_set_string(doc, check, "name", name);
+    gs_json_set(doc, check, "graph", graph < 0 ? gs_json_null(doc) : gs_json_integer(doc, graph));
+    gs_json_set_bool(doc, check, "ran", false);
+    gs_json_set_string(doc, check, "reason", NULL);
+    gs_json_set_integer(doc, check, "runs", 0);
+    gs_json_set_integer(doc, check, "skips", 0);
+    return check;
+}
+
+void gs_ledger_check(gs_ledger *ledger, const char *name, int32_t graph, bool ran, bool required,
+                     const char *reason) {
+    gs_json_doc *doc = ledger->doc;
+    gs_json *check = find_check(ledger, name, graph);
+    const char *counter = ran ? "runs" : "skips";
+    gs_json_set_integer(doc, check, counter, (int64_t)gs_json_get_number(check, counter, 0) + 1);
+    bool first_run = ran && !gs_json_get_bool(check, "ran", false);
+    if (first_run) {
+        gs_json_set_bool(doc, check, "ran", true);
+    }
+    if (first_run || (reason && !gs_json_get_string(check, "reason", NULL))) {
+        gs_json_set_string(doc, check, "reason", reason);
+    }
+    if (required && !gs_json_get(check, "required")) {
+        gs_json_set_bool(doc, check, "required", true);
+    }
+}
+
+/* Writes why no check can vouch for the result, if that is so. */
+static void find_doubt(const gs_ledger *ledger, gs_text *doubt) {
+    if (ledger->doubt) {
+        gs_text_add(doubt, ledger->doubt);
+        return;
+    }
+    const gs_json *checks = gs_json_get(ledger->report, "checks");
+    bool any_ran = false;
+    for (size_t i = 0; i < gs_json_count(checks); i++) {
+        const gs_json *check = gs_json_at(checks, i);
+        bool ran = gs_json_get_bool(check, "ran", false);
+        if (!ran && gs_json_get_bool(check, "required", false)) {
+            gs_text_format(doubt, "The %s check could not run: %s",
+                           gs_json_get_string(check, "name", ""),
+                           gs_json_get_string(check, "reason", "no reason is known"));
+            return;
+        }
+        any_ran |= ran;
+    }
+    const gs_json *tensors = gs_json_get(ledger->report, "tensors");
+    for (size_t i = 0; i < gs_json_count(tensors); i++) {
+        const gs_json *tensor = gs_json_at(tensors, i);
+        if (gs_report_verdict(tensor) == GRADSAN_INCONCLUSIVE) {
+            gs_text_format(doubt, "%s cannot be judged: %s.",
+                           gs_json_get_string(tensor, "name", ""),
+                           gs_json_get_string(tensor, "note", "it has no reference"));
+            return;
+        }
+    }
+    if (!any_ran) {
+        gs_text_add(doubt, "No check ran.");
+    }
+}
+
+static bool is_worse(const gs_json *a, const gs_json *b) {
+    return gs_verdict_severity(gs_report_verdict(a)) > gs_verdict_severity(gs_report_verdict(b));
+}
+
+char *gs_ledger_report(const gs_ledger *ledger, gradsan_error *error) {
+    gs_json_doc *doc = gs_json_doc_new();
+    gs_json *report = gs_json_copy(doc, ledger->report);
+    gs_json *findings = gs_json_get(report, "findings");
+    gs_json_sort(doc, findings, is_worse);
+    gs_rank_hazards(doc, gs_json_get(report, "hazards"));
+
+    gradsan_verdict verdict =
+        gs_json_count(findings) ? gs_report_verdict(gs_json_at(findings, 0)) : GRADSAN_PASS;
+    gs_text doubt = {0};
+    if (verdict != GRADSAN_FAULT) {
+        find_doubt(ledger, &doubt);
+    }
+    verdict = doubt.length ? GRADSAN_INCONCLUSIVE : verdict;
+    gs_json_set_string(doc, report, "verdict", gradsan_verdict_name(verdict));
+    gs_json_set_string(doc, report, "reason", doubt.data);
+
+    char *json = NULL;
+    if (doubt.failed || gs_json_failed(ledger->doc)) {
+        gs_no_memory(error);
+    } else {
+        json = gs_json_dump(doc, report, error);
+    }
+    gs_text_free(&doubt);
+    gs_json_doc_free(doc);
+    return json;
+}

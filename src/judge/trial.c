@@ -1,0 +1,129 @@
+#include "judge/trial.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tensor/dtype.h"
+
+/* A float32 kernel rounds at each step of a sum, where a simulated floor rounds once. */
+#define ROUNDINGS_INSIDE_A_KERNEL 8.0
+
+gs_trial *gs_trial_new(gradsan_dtype precision, bool simulated_floor) {
+    gs_trial *trial = calloc(1, sizeof *trial);
+    if (trial) {
+        trial->precision = precision;
+        trial->simulated_floor = simulated_floor;
+    }
+    return trial;
+}
+
+void gs_trial_free(gs_trial *trial) {
+    if (trial) {
+        free(trial->tensors);
+        free(trial);
+    }
+}
+
+int32_t gs_trial_add(gs_trial *trial, gradsan_dtype dtype, bool is_gradient) {
+    if (!gs_dtype(dtype) || trial->count == INT32_MAX) {
+        return -1;
+    }
+    /* The capacity is the next power of two, so it needs no field. */
+    size_t count = (size_t)trial->count;
+    if ((count & (count - 1)) == 0) {
+        gs_defendant *grown = realloc(trial->tensors, (count ? 2 * count : 1) * sizeof *grown);
+        if (!grown) {
+            return -1;
+        }
+        trial->tensors = grown;
+    }
+    trial->tensors[count] = (gs_defendant){
+        .evidence = {.dtype = dtype, .precision = trial->precision}, .is_gradient = is_gradient};
+    return trial->count++;
+}
+
+static gs_defendant *find(const gs_trial *trial, int32_t tensor) {
+    return tensor >= 0 && tensor < trial->count ? &trial->tensors[tensor] : NULL;
+}
+
+static double distance_of(const gs_evidence *evidence, const gradsan_stats *stats) {
+    return gs_unit_roundoff(evidence->dtype) > 0 ? stats->distance : (double)stats->unequal;
+}
+
+/* A reference that is NaN itself explains nothing, so any finite one is preferred. */
+static bool is_closer(const gs_evidence *evidence, const gradsan_stats *stats) {
+    const gradsan_stats *best = &evidence->stats;
+    if ((stats->reference_nan == 0) != (best->reference_nan == 0)) {
+        return stats->reference_nan == 0;
+    }
+    if (stats->nonfinite_mismatches != best->nonfinite_mismatches) {
+        return stats->nonfinite_mismatches < best->nonfinite_mismatches;
+    }
+    return distance_of(evidence, stats) < distance_of(evidence, best);
+}
+
+void gs_trial_offer(gs_trial *trial, int32_t tensor, const gradsan_stats *stats) {
+    gs_defendant *defendant = find(trial, tensor);
+    if (defendant && (!defendant->compared || is_closer(&defendant->evidence, stats))) {
+        defendant->evidence.stats = *stats;
+        defendant->compared = true;
+    }
+}
+
+void gs_trial_widen(gs_trial *trial, int32_t tensor, const gradsan_stats *stats) {
+    gs_defendant *defendant = find(trial, tensor);
+    if (!defendant) {
+        return;
+    }
+    gs_evidence *evidence = &defendant->evidence;
+    bool understated = trial->simulated_floor && !gs_is_low_precision(trial->precision) &&
+                       gs_unit_roundoff(evidence->dtype) > 0;
+    double floor = distance_of(evidence, stats) * (understated ? ROUNDINGS_INSIDE_A_KERNEL : 1.0);
+    evidence->floor = fmax(evidence->floor, floor);
+    evidence->floor_overflows |= stats->nonfinite_mismatches > 0;
+}
+
+void gs_trial_declare(gs_trial *trial, int32_t tensor, const char *note) {
+    gs_defendant *defendant = find(trial, tensor);
+    if (defendant) {
+        (void)snprintf(defendant->note, sizeof defendant->note, "%s", note);
+        defendant->declared = defendant->compared = true;
+    }
+}
+
+static double largest_gradient(const gs_trial *trial) {
+    double largest = 0;
+    for (int32_t i = 0; i < trial->count; i++) {
+        const gradsan_stats *stats = &trial->tensors[i].evidence.stats;
+        if (trial->tensors[i].is_gradient && stats->count) {
+            largest = fmax(largest, stats->reference_norm / sqrt((double)stats->count));
+        }
+    }
+    return largest;
+}
+
+gradsan_verdict gs_trial_judge(gs_trial *trial, int8_t *verdicts) {
+    double peer_scale = largest_gradient(trial);
+    gradsan_verdict worst = GRADSAN_PASS;
+    for (int32_t i = 0; i < trial->count; i++) {
+        gs_defendant *defendant = &trial->tensors[i];
+        defendant->evidence.peer_scale = defendant->is_gradient ? peer_scale : 0;
+        defendant->judgement = defendant->declared
+                                   ? (gs_judgement){GRADSAN_FAULT, 1.0, 0.0, defendant->note}
+                                   : gs_judge(&defendant->evidence);
+        gradsan_verdict verdict = defendant->judgement.verdict;
+        if (verdicts) {
+            verdicts[i] = (int8_t)(defendant->compared ? (int)verdict : -1);
+        }
+        if (defendant->compared && gs_verdict_severity(verdict) > gs_verdict_severity(worst)) {
+            worst = verdict;
+        }
+    }
+    return worst;
+}
+
+double gs_trial_error(const gs_trial *trial, int32_t tensor) {
+    const gs_defendant *defendant = find(trial, tensor);
+    return defendant ? defendant->judgement.error : NAN;
+}
