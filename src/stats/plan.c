@@ -109,7 +109,7 @@ static gs_arithmetic arithmetic_for(gradsan_dtype side, gradsan_dtype reference)
     return single ? GS_SINGLE : GS_DOUBLE;
 }
 
-bool gs_plan(const gs_comparison *comparison, gs_job *job, gradsan_error *error) {
+static bool plan(const gs_comparison *comparison, gs_job *job, gradsan_error *error) {
     const gradsan_view *reference = &comparison->reference;
     if (!gs_view_check(reference, "reference", error) ||
         !check_side(&comparison->value, "value", reference, error) ||
@@ -130,4 +130,18 @@ bool gs_plan(const gs_comparison *comparison, gs_job *job, gradsan_error *error)
         job->arithmetic[side] = arithmetic_for(view->dtype, reference->dtype);
     }
     return true;
+}
+
+gs_job *gs_plan_list(const gs_comparison *list, size_t count, gradsan_error *error) {
+    gs_job *jobs = calloc(count ? count : 1, sizeof *jobs);
+    if (!jobs) {
+        gs_no_memory(error);
+    }
+    for (size_t item = 0; jobs && item < count; item++) {
+        if (!plan(&list[item], &jobs[item], error)) {
+            free(jobs);
+            return NULL;
+        }
+    }
+    return jobs;
 }
