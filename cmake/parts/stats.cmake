@@ -1,0 +1,42 @@
+# NVRTC finds no headers, so the CUDA kernel's files are joined into one source and embedded.
+set(kernel_files
+    shared.h element.h sums.h job.h cuda/task.h cuda/quick.cuh cuda/kernel.cuh)
+list(TRANSFORM kernel_files PREPEND ${PROJECT_SOURCE_DIR}/src/stats/)
+set(public_header ${PROJECT_SOURCE_DIR}/include/gradsan.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernel_files} ${public_header})
+
+# Of the public header, the kernel needs the dtypes and the largest rank, which follows them.
+file(READ ${public_header} text)
+string(REGEX MATCH "typedef enum gradsan_dtype [^#]*#define GRADSAN_MAX_RANK [0-9]+\n" kernel
+             "${text}")
+foreach(file ${kernel_files})
+  file(READ ${file} text)
+  string(REGEX REPLACE "#include \"[^\n]*" "" text "${text}")
+  string(APPEND kernel "${text}")
+endforeach()
+string(HEX "${kernel}" kernel)
+string(REGEX REPLACE "(..)" "0x\\1," kernel "${kernel}")
+set(embedded ${PROJECT_BINARY_DIR}/generated/cuda_source.c)
+file(CONFIGURE OUTPUT ${embedded} CONTENT "const unsigned char gs_cuda_source[] = {@kernel@0};\n"
+     @ONLY)
+target_sources(gradsan_core PRIVATE ${embedded})
+
+# The kernel's own source, compiled for the host behind the driver's interface, lets a machine with
+# no GPU test it and the code that launches it.
+if(GRADSAN_TESTS AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  enable_language(CXX)
+  enable_testing()
+  add_library(cuda_emulator SHARED tests/c/cuda/emulator.cpp)
+  set_target_properties(cuda_emulator PROPERTIES OUTPUT_NAME cuda SOVERSION 1 CXX_STANDARD 17
+                                                 LIBRARY_OUTPUT_DIRECTORY emulator)
+  target_include_directories(cuda_emulator PRIVATE include src)
+  target_compile_options(cuda_emulator PRIVATE -O1 -fno-strict-aliasing -Wno-unknown-pragmas)
+  get_target_property(options cuda_emulator COMPILE_OPTIONS)
+  list(REMOVE_ITEM options -Wstrict-prototypes)
+  set_target_properties(cuda_emulator PROPERTIES COMPILE_OPTIONS "${options}")
+
+  add_executable(test_stats_emulated tests/c/cuda/test_stats_emulated.c)
+  target_link_libraries(test_stats_emulated PRIVATE gradsan_core)
+  add_dependencies(test_stats_emulated cuda_emulator)
+  add_test(NAME test_stats_emulated COMMAND test_stats_emulated $<TARGET_FILE:cuda_emulator>)
+endif()

@@ -1,0 +1,29 @@
+/* A CUDA device with the kernel loaded, in its primary context, which is the one PyTorch uses. */
+#ifndef GS_STATS_CUDA_DEVICE_H
+#define GS_STATS_CUDA_DEVICE_H
+
+#include "stats/cuda/task.h"
+
+typedef struct gs_device gs_device;
+
+/* Gives the calling thread sole use of a device until gs_device_leave. The first call for a device
+ * compiles the kernel. NULL on failure. */
+gs_device *gs_device_enter(int ordinal, const char *nvrtc, gradsan_error *error);
+void gs_device_leave(gs_device *device);
+
+int gs_device_multiprocessors(const gs_device *device);
+
+/* At least `size` bytes of device memory, which the device keeps for the next call. */
+char *gs_device_workspace(gs_device *device, size_t size, gradsan_error *error);
+
+typedef struct gs_transfer {
+    void *to;
+    const void *from;
+    size_t size;
+} gs_transfer;
+
+/* Queues an upload, the kernel and a download on `stream`, and waits for them. */
+bool gs_device_run(gs_device *device, void *stream, gs_transfer upload, gs_cuda_launch launch,
+                   unsigned blocks, gs_transfer download, gradsan_error *error);
+
+#endif
