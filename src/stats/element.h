@@ -19,23 +19,25 @@ typedef struct gs_minifloat {
     int lone_nan;      /* a pattern below `first_special` that is NaN, or -1 */
 } gs_minifloat;
 
+GS_SHARED gs_minifloat gs_minifloat_make(int sign, int fraction_bits, int bias, int first_special,
+                                         bool has_infinity, int lone_nan) {
+    gs_minifloat format = {sign, fraction_bits, bias, first_special, has_infinity, lone_nan};
+    return format;
+}
+
+/* A table would be copied to the stack of every CUDA thread. */
 GS_SHARED gs_minifloat gs_minifloat_of(gradsan_dtype dtype) {
-    const gs_minifloat half = {0x8000, 10, 15, 0x7c00, true, -1};
-    const gs_minifloat e4m3fn = {0x80, 3, 7, 0x7f, false, -1};
-    const gs_minifloat e5m2 = {0x80, 2, 15, 0x7c, true, -1};
-    const gs_minifloat e4m3fnuz = {0x80, 3, 8, 0x80, false, 0x80};
-    const gs_minifloat e5m2fnuz = {0x80, 2, 16, 0x80, false, 0x80};
     switch (dtype) {
     case GRADSAN_FLOAT8_E4M3FN:
-        return e4m3fn;
+        return gs_minifloat_make(0x80, 3, 7, 0x7f, false, -1);
     case GRADSAN_FLOAT8_E5M2:
-        return e5m2;
+        return gs_minifloat_make(0x80, 2, 15, 0x7c, true, -1);
     case GRADSAN_FLOAT8_E4M3FNUZ:
-        return e4m3fnuz;
+        return gs_minifloat_make(0x80, 3, 8, 0x80, false, 0x80);
     case GRADSAN_FLOAT8_E5M2FNUZ:
-        return e5m2fnuz;
+        return gs_minifloat_make(0x80, 2, 16, 0x80, false, 0x80);
     default:
-        return half;
+        return gs_minifloat_make(0x8000, 10, 15, 0x7c00, true, -1);
     }
 }
 

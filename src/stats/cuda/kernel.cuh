@@ -14,8 +14,7 @@ struct slot {
 
 struct block_memory {
     slot slots[GS_CUDA_THREADS / 2];
-    double largest;
-    unsigned long long position;
+    uint32_t peak; /* the high word of the largest gap, which orders gaps as they do */
     bool is_last;
 };
 
@@ -68,34 +67,35 @@ GS_SHARED int64_t locate(const gs_job *job, int side, column mine, const quick_r
     return first;
 }
 
+GS_SHARED uint32_t high_word(double number) {
+    uint64_t bits;
+    memcpy(&bits, &number, sizeof bits);
+    return (uint32_t)(bits >> 32);
+}
+
 /* Leaves the sums of the elements from `start` to `end` in thread 0. */
 GS_SHARED gs_sums sum_part(const gs_job *job, int side, int64_t start, int64_t end,
                            block_memory *shared) {
     int64_t first = start + (int64_t)threadIdx.x * GS_CUDA_GROUP;
     column mine = {first, (int)((end - first - GS_CUDA_GROUP + GS_CUDA_ROW) / GS_CUDA_ROW)};
     quick_result quick = {};
+    bool was_quick = try_quick_pass(job, side, mine, &quick);
+
+    /* Only the threads that may hold the block's largest gap go back to see where it was. */
+    uint32_t peak = was_quick ? high_word(quick.sums.largest) : 0;
+    atomicMax(&shared->peak, peak);
+    __syncthreads();
+    bool may_hold = was_quick && quick.sums.largest > 0 && peak == shared->peak;
+    int64_t position = may_hold ? locate(job, side, mine, &quick) : GS_NO_POSITION;
+
     gs_sums sums = {};
-    if (try_quick_pass(job, side, mine, &quick)) {
+    if (was_quick) {
         gs_sums_add_quick(&sums, &quick.sums);
-        gs_note_gap(&sums, quick.sums.largest, GS_NO_POSITION);
+        gs_note_gap(&sums, quick.sums.largest, position);
         first += mine.rows * GS_CUDA_ROW; /* at most a group that is cut short remains */
-    } else {
-        quick.sums.largest = 0;
     }
     add_carefully(&sums, job, side, first, end);
     merge_threads(&sums, shared);
-
-    /* Only the threads that hold the block's largest gap go back to see where it was. */
-    if (threadIdx.x == 0) {
-        shared->largest = sums.largest;
-        shared->position = (unsigned long long)sums.position;
-    }
-    __syncthreads();
-    if (quick.sums.largest > 0 && quick.sums.largest == shared->largest) {
-        atomicMin(&shared->position, (unsigned long long)locate(job, side, mine, &quick));
-    }
-    __syncthreads();
-    sums.position = (int64_t)shared->position;
     return sums;
 }
 
@@ -115,6 +115,10 @@ GS_SHARED int64_t find_task(const gs_cuda_launch *launch) {
 extern "C" __global__ void __launch_bounds__(GS_CUDA_THREADS, GS_CUDA_BLOCKS_PER_SM)
     gs_compare_kernel(const gs_cuda_launch launch) {
     __shared__ block_memory shared;
+    if (threadIdx.x == 0) {
+        shared.peak = 0;
+    }
+    __syncthreads();
     const int64_t task_index = find_task(&launch);
     const gs_cuda_task *task = &launch.tasks[task_index];
     const int sides = (int)task->job.side_count;

@@ -31,8 +31,8 @@ static unsigned atomicAdd(unsigned *at, unsigned amount) {
     return *at - amount;
 }
 
-static void atomicMin(unsigned long long *at, unsigned long long number) {
-    *at = number < *at ? number : *at;
+static void atomicMax(unsigned *at, unsigned number) {
+    *at = number > *at ? number : *at;
 }
 
 static void __threadfence() {
