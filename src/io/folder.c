@@ -1,0 +1,98 @@
+/* A folder of tensor files, with its subfolders. */
+#include <dirent.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "io/formats.h"
+
+static bool by_name(const gs_json *a, const gs_json *b) {
+    return strcmp(gs_json_as_string(a, ""), gs_json_as_string(b, "")) < 0;
+}
+
+/* Links to folders are not followed, so that no loop is possible. */
+static bool list_one_folder(gs_tensor_set *set, const char *path, gs_json *folders, gs_json *files,
+                            gradsan_error *error) {
+    DIR *folder = opendir(path);
+    if (!folder) {
+        gs_system_failure(error);
+        return gs_blame(error, path);
+    }
+    for (const struct dirent *entry = readdir(folder); entry; entry = readdir(folder)) {
+        if (entry->d_name[0] == '.') {
+            continue;
+        }
+        struct stat status;
+        const char *child = gs_join(set, path, entry->d_name, "");
+        if (lstat(child, &status) == 0 && S_ISDIR(status.st_mode)) {
+            gs_json_push(set->arena, folders,
+                         gs_json_string(set->arena, gs_join(set, child, "/", "")));
+        } else {
+            gs_json_push(set->arena, files, gs_json_string(set->arena, child));
+        }
+    }
+    closedir(folder);
+    return true;
+}
+
+static bool list_files(gs_tensor_set *set, const char *root, gs_json *files, gradsan_error *error) {
+    gs_json *folders = gs_json_array(set->arena);
+    gs_json_push(set->arena, folders, gs_json_string(set->arena, root));
+    for (size_t i = 0; i < gs_json_count(folders); i++) {
+        const char *folder = gs_json_as_string(gs_json_at(folders, i), "");
+        if (!list_one_folder(set, folder, folders, files, error)) {
+            return false;
+        }
+    }
+    gs_json_sort(set->arena, files, by_name);
+    return true;
+}
+
+/* `stem` is the file's path in the folder, without its ending. */
+static void name_by_place(gs_tensor_set *set, size_t first, const char *stem) {
+    const char *subfolder = gs_json_keep(set->arena, stem, (size_t)(gs_base_name(stem) - stem));
+    for (size_t i = first; subfolder && i < set->count; i++) {
+        gs_stored_tensor *tensor = &set->tensors[i];
+        tensor->long_name = tensor->is_nameless ? stem : gs_join(set, stem, "/", tensor->name);
+        tensor->name = gs_join(set, subfolder, tensor->name, "");
+        tensor->is_nameless = false;
+    }
+}
+
+/* Reads either the indexes, or the files that no index has claimed as a shard. */
+static bool read_files(gs_tensor_set *set, const char *root, const gs_json *files, bool indexes,
+                       gs_json *shards, gradsan_error *error) {
+    for (size_t i = 0; i < gs_json_count(files); i++) {
+        const char *path = gs_json_as_string(gs_json_at(files, i), root);
+        if (gs_ends_with(path, ".json") != indexes || gs_json_get(shards, path)) {
+            continue;
+        }
+        size_t first = set->count;
+        const char *stem = gs_without_format_ending(set, path + strlen(root));
+        if (!stem) {
+            gs_leave_out(set, path);
+        } else if (indexes ? gs_read_shard_index(set, path, shards, error)
+                           : gs_read_tensor_file(set, path, error)) {
+            name_by_place(set, first, stem);
+        } else {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool gs_read_folder(gs_tensor_set *set, const char *path, gradsan_error *error) {
+    const char *root = gs_join(set, path, gs_ends_with(path, "/") ? "" : "/", "");
+    gs_json *files = gs_json_array(set->arena);
+    gs_json *shards = gs_json_object(set->arena);
+    if (!list_files(set, root, files, error) || gs_json_failed(set->arena) ||
+        !read_files(set, root, files, true, shards, error) ||
+        !read_files(set, root, files, false, shards, error)) {
+        return false;
+    }
+    if (set->count == 0) {
+        gs_fail(error, GRADSAN_BAD_FORMAT,
+                "the folder has no tensors in .safetensors, .npy, .npz or .pt files");
+        return gs_blame(error, path);
+    }
+    return true;
+}

@@ -1,0 +1,206 @@
+/* safetensors: an 8-byte length, a JSON header of that length, and little-endian data that the
+ * header's tensors cover exactly. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "io/formats.h"
+#include "tensor/dtype.h"
+
+#define LENGTH_BYTES 8
+
+static const char *const DTYPE_NAMES[GS_DTYPE_COUNT] = {
+    [GRADSAN_FLOAT64] = "F64",
+    [GRADSAN_FLOAT32] = "F32",
+    [GRADSAN_FLOAT16] = "F16",
+    [GRADSAN_BFLOAT16] = "BF16",
+    [GRADSAN_FLOAT8_E4M3FN] = "F8_E4M3",
+    [GRADSAN_FLOAT8_E5M2] = "F8_E5M2",
+    [GRADSAN_FLOAT8_E4M3FNUZ] = "F8_E4M3FNUZ",
+    [GRADSAN_FLOAT8_E5M2FNUZ] = "F8_E5M2FNUZ",
+    [GRADSAN_COMPLEX128] = "C128", /* not in the format, but gradsan's own files need it */
+    [GRADSAN_COMPLEX64] = "C64",
+    [GRADSAN_INT64] = "I64",
+    [GRADSAN_INT32] = "I32",
+    [GRADSAN_INT16] = "I16",
+    [GRADSAN_INT8] = "I8",
+    [GRADSAN_UINT64] = "U64",
+    [GRADSAN_UINT32] = "U32",
+    [GRADSAN_UINT16] = "U16",
+    [GRADSAN_UINT8] = "U8",
+    [GRADSAN_BOOL] = "BOOL",
+};
+
+static const struct {
+    const char *name;
+    int bits;
+} UNSUPPORTED[] = {{"F4", 4}, {"F6_E2M3", 6}, {"F6_E3M2", 6}, {"F8_E8M0", 8}};
+
+/* Returns the bits in an element, or 0 if the name is unknown. */
+static int set_dtype(gs_tensor_set *set, gs_stored_tensor *tensor, const char *name) {
+    for (int dtype = 0; dtype < GS_DTYPE_COUNT; dtype++) {
+        if (strcmp(DTYPE_NAMES[dtype], name) == 0) {
+            tensor->dtype = (gradsan_dtype)dtype;
+            return 8 * gs_dtype(tensor->dtype)->size;
+        }
+    }
+    for (size_t i = 0; i < GS_COUNT(UNSUPPORTED); i++) {
+        if (strcmp(UNSUPPORTED[i].name, name) == 0) {
+            tensor->unsupported = gs_join(set, "the dtype ", name, " is not supported");
+            return UNSUPPORTED[i].bits;
+        }
+    }
+    return 0;
+}
+
+/* Reads a list's first `limit` items. */
+static bool read_sizes(const gs_json *list, const char *what, int64_t *sizes, size_t limit,
+                       gradsan_error *error) {
+    if (gs_json_type_of(list) != GS_JSON_ARRAY) {
+        return gs_refuse(error, "it has no list \"%s\"", what);
+    }
+    for (size_t i = 0; i < gs_json_count(list) && i < limit; i++) {
+        if (gs_json_as_number(gs_json_at(list, i), 0) >= (double)INT64_MAX) {
+            return gs_refuse(error, "its %s overflows 64 bits", what);
+        }
+        if (!gs_json_as_integer(gs_json_at(list, i), &sizes[i]) || sizes[i] < 0) {
+            return gs_refuse(error, "its %s must be whole numbers that are not negative", what);
+        }
+    }
+    return true;
+}
+
+/* The tensor's region is left relative to the start of the data. */
+static bool read_entry(gs_tensor_set *set, const gs_json *entry, gs_stored_tensor *tensor,
+                       gradsan_error *error) {
+    const char *dtype = gs_json_get_string(entry, "dtype", NULL);
+    const gs_json *sizes = gs_json_get(entry, "shape");
+    const gs_json *range = gs_json_get(entry, "data_offsets");
+    int64_t shape[GRADSAN_MAX_RANK] = {0};
+    int64_t offsets[2] = {0};
+    int64_t bytes = 0;
+    if (!dtype) {
+        return gs_refuse(error, "it has no string \"dtype\"");
+    }
+    int bits = set_dtype(set, tensor, dtype);
+    if (!bits) {
+        return gs_refuse(error, "unknown dtype \"%.40s\"", dtype);
+    }
+    if (!read_sizes(sizes, "shape", shape, GS_COUNT(shape), error) ||
+        !gs_set_shape(set, tensor, shape, gs_json_count(sizes), bits, &bytes, error) ||
+        !read_sizes(range, "data_offsets", offsets, GS_COUNT(offsets), error)) {
+        return false;
+    }
+    if (gs_json_count(range) != 2 || offsets[1] < offsets[0]) {
+        return gs_refuse(error, "its data_offsets must be a start and an end, in that order");
+    }
+    tensor->region.offset = offsets[0];
+    tensor->region.size = tensor->region.packed_size = offsets[1] - offsets[0];
+    return tensor->region.size == bytes ||
+           gs_refuse(error,
+                     "its shape and dtype need %" PRId64 " bytes, but its offsets span %" PRId64,
+                     bytes, tensor->region.size);
+}
+
+static bool check_metadata(const gs_json *metadata, gradsan_error *error) {
+    gs_json_type type = gs_json_type_of(metadata);
+    bool valid = type == GS_JSON_OBJECT || type == GS_JSON_NULL;
+    for (size_t i = 0; i < gs_json_count(metadata); i++) {
+        valid &= gs_json_type_of(gs_json_at(metadata, i)) == GS_JSON_STRING;
+    }
+    return valid || gs_refuse(error, "__metadata__ must map strings to strings");
+}
+
+static bool read_entries(gs_tensor_set *set, const gs_json *header, const char *path,
+                         gradsan_error *error) {
+    for (size_t i = 0; i < gs_json_count(header); i++) {
+        const char *name = gs_json_key_at(header, i);
+        if (strcmp(name, "__metadata__") == 0) {
+            continue;
+        }
+        gs_stored_tensor tensor = {.name = gs_join(set, name, "", ""), .region.path = path};
+        if (!read_entry(set, gs_json_at(header, i), &tensor, error)) {
+            return gs_blame(error, gs_join(set, "tensor \"", name, "\""));
+        }
+        if (!gs_add_tensor(set, &tensor, error)) {
+            return false;
+        }
+    }
+    return check_metadata(gs_json_get(header, "__metadata__"), error);
+}
+
+static int by_place(const void *left, const void *right) {
+    const gs_stored_tensor *a = left;
+    const gs_stored_tensor *b = right;
+    if (a->region.offset != b->region.offset) {
+        return a->region.offset < b->region.offset ? -1 : 1;
+    }
+    if (a->region.size != b->region.size) {
+        return a->region.size < b->region.size ? -1 : 1;
+    }
+    return strcmp(a->name, b->name);
+}
+
+/* Checks that the tensors from `first` on tile the data, and puts them in file order. */
+static bool place_tensors(gs_tensor_set *set, size_t first, int64_t data_start, int64_t data_size,
+                          gradsan_error *error) {
+    if (set->count > first) {
+        qsort(set->tensors + first, set->count - first, sizeof *set->tensors, by_place);
+    }
+    int64_t end = 0;
+    for (size_t i = first; i < set->count; i++) {
+        gs_stored_tensor *tensor = &set->tensors[i];
+        if (tensor->region.offset < end) {
+            return gs_refuse(error, "the offsets of \"%.200s\" and \"%.200s\" overlap",
+                             tensor[-1].name, tensor->name);
+        }
+        if (tensor->region.offset > end) {
+            return gs_refuse(error, "the offsets leave a gap before \"%.200s\"", tensor->name);
+        }
+        end += tensor->region.size;
+        if (end > data_size) {
+            return gs_refuse(error,
+                             "it is truncated: \"%.200s\" ends at byte %" PRId64
+                             " of the data, which has only %" PRId64,
+                             tensor->name, end, data_size);
+        }
+        tensor->region.offset += data_start;
+    }
+    return end == data_size ||
+           gs_refuse(error, "%" PRId64 " trailing bytes belong to no tensor", data_size - end);
+}
+
+static bool read_header(gs_tensor_set *set, gs_stream *file, size_t length, gradsan_error *error) {
+    char *text = gs_stream_load(file, LENGTH_BYTES, length, error);
+    if (!text) {
+        return gs_blame(error, "header");
+    }
+    gs_json_doc *doc = gs_json_doc_new();
+    const gs_json *header = NULL;
+    if (text[0] == '{') {
+        header = gs_json_parse(doc, text, length, error);
+    } else {
+        gs_fail(error, GRADSAN_BAD_FORMAT, "it is not a JSON object");
+    }
+    free(text);
+    bool read =
+        header ? read_entries(set, header, file->region.path, error) : gs_blame(error, "header");
+    gs_json_doc_free(doc);
+    return read;
+}
+
+bool gs_read_safetensors(gs_tensor_set *set, gs_stream *file, gradsan_error *error) {
+    unsigned char prefix[LENGTH_BYTES];
+    if (!gs_stream_read(file, 0, prefix, sizeof prefix, error)) {
+        return false;
+    }
+    uint64_t length = gs_little_endian(prefix, LENGTH_BYTES);
+    if (length > GS_HEADER_LIMIT) {
+        return gs_refuse(
+            error, "its header is too large: %" PRIu64 " bytes, past the limit of 100 MB", length);
+    }
+    size_t first = set->count;
+    int64_t data_start = LENGTH_BYTES + (int64_t)length;
+    return read_header(set, file, (size_t)length, error) &&
+           place_tensors(set, first, data_start, file->region.size - data_start, error);
+}

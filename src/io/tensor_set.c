@@ -1,0 +1,117 @@
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+#include "io/formats.h"
+
+bool gs_ends_with(const char *string, const char *ending) {
+    size_t length = strlen(string);
+    return length >= strlen(ending) && strcasecmp(string + length - strlen(ending), ending) == 0;
+}
+
+const char *gs_base_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+const char *gs_join(gs_tensor_set *set, const char *first, const char *second, const char *third) {
+    char *joined =
+        gs_json_allocate(set->arena, strlen(first) + strlen(second) + strlen(third) + 1, 1);
+    if (!joined) {
+        return "";
+    }
+    stpcpy(stpcpy(stpcpy(joined, first), second), third);
+    return joined;
+}
+
+const char *gs_without_format_ending(gs_tensor_set *set, const char *name) {
+    static const char *const ENDINGS[] = {
+        ".safetensors", ".safetensors.index.json", ".bin.index.json", ".npy", ".npz", ".pt",
+        ".pth"};
+    /* Other files that end in .bin, such as training_args.bin, are seldom tensors. */
+    size_t cut = strcmp(gs_base_name(name), "pytorch_model.bin") == 0 ? strlen(".bin") : 0;
+    for (size_t i = 0; i < GS_COUNT(ENDINGS); i++) {
+        cut = gs_ends_with(name, ENDINGS[i]) ? strlen(ENDINGS[i]) : cut;
+    }
+    return cut ? gs_json_keep(set->arena, name, strlen(name) - cut) : NULL;
+}
+
+void gs_leave_out(gs_tensor_set *set, const char *path) {
+    gs_json_push(set->arena, set->left_out, gs_json_string(set->arena, path));
+}
+
+bool gs_set_shape(gs_tensor_set *set, gs_stored_tensor *tensor, const int64_t *shape, size_t rank,
+                  int64_t element_bits, int64_t *bytes, gradsan_error *error) {
+    if (rank > GRADSAN_MAX_RANK) {
+        return gs_refuse(error, "its shape has more than %d dimensions", GRADSAN_MAX_RANK);
+    }
+    int64_t *kept = gs_json_allocate(set->arena, rank, sizeof *kept);
+    if (!kept) {
+        return gs_no_memory(error);
+    }
+    /* An empty dimension does not excuse the others, as their strides would still overflow. */
+    int64_t bound = element_bits ? element_bits : 1;
+    tensor->count = 1;
+    for (size_t i = 0; i < rank; i++) {
+        if (__builtin_mul_overflow(bound, shape[i] ? shape[i] : 1, &bound)) {
+            return gs_refuse(error, "its shape overflows 64 bits");
+        }
+        tensor->count *= shape[i];
+        kept[i] = shape[i];
+    }
+    tensor->rank = (int32_t)rank;
+    tensor->shape = kept;
+    *bytes = tensor->count * element_bits / 8;
+    return tensor->count * element_bits % 8 == 0 ||
+           gs_refuse(error, "its elements do not fill whole bytes");
+}
+
+bool gs_add_tensor(gs_tensor_set *set, const gs_stored_tensor *tensor, gradsan_error *error) {
+    if (set->count == set->capacity) {
+        size_t capacity = 2 * set->capacity + 16;
+        gs_stored_tensor *grown = realloc(set->tensors, capacity * sizeof *grown);
+        if (!grown) {
+            return gs_no_memory(error);
+        }
+        set->tensors = grown;
+        set->capacity = capacity;
+    }
+    set->tensors[set->count++] = *tensor;
+    return true;
+}
+
+bool gs_tensor_set_open(gs_tensor_set *set, const char *path, gradsan_error *error) {
+    struct stat status;
+    set->left_out = gs_json_array(set->arena);
+    bool is_folder = stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+    bool read = is_folder                     ? gs_read_folder(set, path, error)
+                : gs_ends_with(path, ".json") ? gs_read_shard_index(set, path, NULL, error)
+                                              : gs_read_tensor_file(set, path, error);
+    if (gs_json_failed(set->arena)) {
+        return gs_no_memory(error);
+    }
+    bool any_supported = set->count == 0;
+    for (size_t i = 0; i < set->count; i++) {
+        gs_stored_tensor *tensor = &set->tensors[i];
+        tensor->long_name = tensor->long_name ? tensor->long_name : tensor->name;
+        any_supported |= !tensor->unsupported;
+    }
+    if (read && !any_supported) {
+        gs_fail(error, GRADSAN_BAD_FORMAT, "%s", set->tensors[0].unsupported);
+        return gs_blame_tensor(error, &set->tensors[0]);
+    }
+    return read;
+}
+
+void gs_tensor_set_free(gs_tensor_set *set) {
+    free(set->tensors);
+    *set = (gs_tensor_set){0};
+}
+
+bool gs_blame_tensor(gradsan_error *error, const gs_stored_tensor *tensor) {
+    if (tensor->member) {
+        gs_blame(error, tensor->member);
+    }
+    return gs_blame(error, tensor->region.path);
+}
