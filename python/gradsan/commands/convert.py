@@ -1,0 +1,73 @@
+"""Rewrites a PyTorch file as safetensors, for `gradsan diff`. Not a command of its own."""
+
+import pickle
+import re
+import zipfile
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from gradsan._worker import Job, UsageError, require_torch
+
+_MAX_DEPTH = 64
+
+
+def _load(path: str) -> object:
+    import torch
+
+    try:
+        return torch.load(
+            path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path)
+        )
+    except Exception as cause:
+        refused = re.search(r"GLOBAL (\S+)", str(cause))
+        if isinstance(cause, pickle.UnpicklingError) and refused:
+            raise UsageError(
+                f"it holds pickled objects ({refused[1]}), which are never loaded. "
+                "Save a dict of tensors, such as model.state_dict()"
+            ) from None
+        if "TorchScript" in str(cause):
+            raise UsageError("it is a TorchScript program. Save its state_dict()") from None
+        # PyTorch's own message for a bad pickle advises turning weights_only off.
+        detail = "its pickle is corrupt" if isinstance(cause, pickle.UnpicklingError) else cause
+        raise UsageError(f"PyTorch cannot load it: {type(cause).__name__}: {detail}") from None
+
+
+def _leaves(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, object]]:
+    if not isinstance(value, Mapping | list | tuple):
+        yield ".".join(path), value
+        return
+    if len(path) >= _MAX_DEPTH:
+        raise UsageError("it is nested too deeply")
+    for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+        yield from _leaves(item, (*path, str(key)))
+
+
+def main(job: Job) -> dict[str, Any]:
+    """Converts `source` to `target`. A bare tensor gets the empty name."""
+    require_torch()
+    import torch
+
+    from gradsan.pytorch import tensor_files
+
+    source = job.options["source"]
+    job.progress(f"reading {source}")
+    tensors: dict[str, torch.Tensor] = {}
+    others = []
+    for name, value in _leaves(_load(source)):
+        if not isinstance(value, torch.Tensor):
+            others.append(name)
+        elif name in tensors:
+            raise UsageError(f'two tensors would both be named "{name}"')
+        elif value.is_meta:
+            raise UsageError(f'"{name}" is on the meta device, and has no values')
+        else:
+            dense = value.to_dense() if value.layout != torch.strided else value
+            tensors[name] = dense.dequantize() if dense.is_quantized else dense
+    try:
+        tensor_files.save(tensors, job.options["target"])
+    except (OSError, ValueError, RuntimeError) as cause:
+        raise UsageError(f"cannot make a temporary copy of its tensors: {cause}") from None
+    if not others:
+        return {}
+    more = f" and {len(others) - 1} more" if len(others) > 1 else ""
+    return {"note": f'Not tensors, and so not compared: "{others[0]}"{more} in {source}.'}

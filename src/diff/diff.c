@@ -1,0 +1,191 @@
+/* The steps of a comparison, and the parts of the report that speak of all its tensors. */
+#include "diff/diff.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "diff/match.h"
+#include "report/query.h"
+
+static const char NO_REFERENCE[] =
+    "Without a reference, B is allowed only the rounding of the dtype that it was saved in. That "
+    "tells little: a healthy computation can amplify rounding far beyond it, an error that A and B "
+    "share stays unseen, and nothing says which of them is right. Pass a float64 run as "
+    "--reference.";
+
+/* Each cause makes one finding. */
+typedef enum cause {
+    WRONG_VALUES,
+    OTHER_SHAPE,
+    ONLY_IN_A,
+    ONLY_IN_B,
+    DOUBTFUL_VALUES,
+    CAUSES
+} cause;
+
+static const char *const MESSAGES[CAUSES] = {
+    [WRONG_VALUES] = "Values differ by more than rounding explains.",
+    [OTHER_SHAPE] = "Shapes differ between A and B.",
+    [ONLY_IN_A] = "Tensors of A are missing from B.",
+    [ONLY_IN_B] = "Tensors of B are missing from A.",
+    [DOUBTFUL_VALUES] = "Values differ by a little more than rounding explains.",
+};
+
+static cause cause_of(const gs_match *match, gradsan_verdict verdict) {
+    if (verdict != GRADSAN_FAULT) {
+        return verdict == GRADSAN_WARN ? DOUBTFUL_VALUES : CAUSES;
+    }
+    if (!match->sides[GS_A] || !match->sides[GS_B]) {
+        return match->sides[GS_A] ? ONLY_IN_A : ONLY_IN_B;
+    }
+    return gs_is_comparable(match) ? WRONG_VALUES : OTHER_SHAPE;
+}
+
+/* Among faults, those that could be measured come first. */
+static bool is_worse(const gs_json *a, const gs_json *b) {
+    int lead = gs_severity_of(a) - gs_severity_of(b);
+    return lead ? lead > 0 : fmax(gs_figure(a, "error"), -1) > fmax(gs_figure(b, "error"), -1);
+}
+
+static void add_finding(gs_json_doc *doc, gs_json *report, gs_json *entries, const char *message) {
+    static const char *const UNKNOWN[] = {"stage", "mechanism", "file", "line", "step", "rank"};
+    gs_json_sort(doc, entries, is_worse);
+    const gs_json *worst = gs_json_at(entries, 0);
+    gs_json *finding = gs_json_push(doc, gs_list(report, "findings"), gs_json_object(doc));
+    gs_json_set(doc, finding, "verdict", gs_json_get(worst, "verdict"));
+    gs_json_set_string(doc, finding, "check", "diff");
+    gs_json_set(doc, finding, "tensor", gs_json_get(worst, "name"));
+    gs_json *names = gs_json_set(doc, finding, "tensors", gs_json_array(doc));
+    for (size_t i = 0; i < gs_json_count(entries); i++) {
+        gs_json_push(doc, names, gs_json_get(gs_json_at(entries, i), "name"));
+    }
+    gs_json_set_string(doc, finding, "message", message);
+    gs_json_set_bool(doc, finding, "confirmed", false);
+    for (size_t i = 0; i < GS_COUNT(UNKNOWN); i++) {
+        gs_json_set_string(doc, finding, UNKNOWN[i], NULL);
+    }
+}
+
+static void add_tensors(gs_json_doc *doc, gs_json *report, const gs_match *matches, size_t count,
+                        bool has_reference) {
+    gs_json *tensors = gs_list(report, "tensors");
+    gs_json *by_cause[CAUSES + 1] = {NULL};
+    for (int kind = 0; kind < CAUSES; kind++) {
+        by_cause[kind] = gs_json_array(doc);
+    }
+    for (size_t i = 0; i < count; i++) {
+        gs_json *entry =
+            gs_json_push(doc, tensors, gs_judge_match(doc, &matches[i], has_reference));
+        gs_json_push(doc, by_cause[cause_of(&matches[i], gs_report_verdict(entry))], entry);
+    }
+    gs_json_sort(doc, tensors, is_worse);
+    for (int kind = 0; kind < CAUSES; kind++) {
+        if (gs_json_count(by_cause[kind])) {
+            add_finding(doc, report, by_cause[kind], MESSAGES[kind]);
+        }
+    }
+}
+
+static gs_json *string_from(gs_json_doc *doc, gs_text *text) {
+    gs_json *string = gs_json_string(doc, text->data ? text->data : "");
+    gs_text_free(text);
+    return string;
+}
+
+/* The report's verdict is its worst tensor's, and stays inconclusive if it has none. */
+static void conclude(gs_json_doc *doc, gs_json *report, size_t compared) {
+    gs_json *check = gs_json_push(doc, gs_list(report, "checks"), gs_json_object(doc));
+    gs_json_set_string(doc, check, "name", "diff");
+    gs_json_set_string(doc, check, "graph", NULL);
+    gs_json_set_bool(doc, check, "ran", compared > 0);
+    gs_json_set_string(doc, check, "reason",
+                       compared ? NULL : "A and B have no tensor in common that can be compared");
+    const gs_json *worst = gs_json_at(gs_list(report, "tensors"), 0);
+    gs_json_set(doc, report, "verdict", gs_json_get(worst, "verdict"));
+    if (!worst) {
+        gs_json_set_string(doc, report, "reason", "A and B hold no tensors");
+    } else if (gs_report_verdict(worst) == GRADSAN_INCONCLUSIVE) {
+        gs_text reason = {0};
+        gs_text_format(&reason, "%s cannot be judged: %s", gs_json_get_string(worst, "name", ""),
+                       gs_json_get_string(worst, "note", ""));
+        gs_json_set(doc, report, "reason", string_from(doc, &reason));
+    }
+}
+
+static void note_left_out(gs_json_doc *doc, gs_json *notes, const gs_json *left_out) {
+    enum { MOST_NAMED = 3 };
+    size_t count = gs_json_count(left_out);
+    gs_text note = {0};
+    for (size_t i = 0; i < count && i < MOST_NAMED; i++) {
+        gs_text_format(&note, "%s%s", i ? ", " : "Not read as tensors: ",
+                       gs_json_as_string(gs_json_at(left_out, i), ""));
+    }
+    if (count > MOST_NAMED) {
+        gs_text_format(&note, " and %zu more", count - MOST_NAMED);
+    }
+    if (count) {
+        gs_text_add(&note, ".");
+        gs_json_push(doc, notes, string_from(doc, &note));
+    }
+}
+
+static gs_json *make_report(gs_json_doc *doc, const char *const *paths, const gs_tensor_set *sets,
+                            const gs_match *matches, size_t count) {
+    size_t compared = 0;
+    size_t referenced = 0;
+    for (size_t i = 0; i < count; i++) {
+        compared += gs_is_comparable(&matches[i]);
+        referenced += gs_uses_reference(&matches[i]);
+    }
+    gs_text text = {0};
+    gs_text_format(&text, "%s (A) and %s (B)", paths[GS_A], paths[GS_B]);
+    gs_json *report = gs_report_new(doc, "diff", text.data);
+    gs_text_free(&text);
+    add_tensors(doc, report, matches, count, paths[GS_REFERENCE] != NULL);
+    conclude(doc, report, compared);
+    gs_json *notes = gs_json_set(doc, report, "notes", gs_json_array(doc));
+    if (!paths[GS_REFERENCE]) {
+        gs_json_push(doc, notes, gs_json_string(doc, NO_REFERENCE));
+    } else if (referenced < compared) {
+        gs_text_format(&text,
+                       "The reference has no counterpart for %zu of %zu tensors. For those, B is "
+                       "judged against A by the dtype's rounding alone, which tells little.",
+                       compared - referenced, compared);
+        gs_json_push(doc, notes, string_from(doc, &text));
+    }
+    for (int side = 0; side < GS_SIDES; side++) {
+        note_left_out(doc, notes, sets[side].left_out);
+    }
+    return report;
+}
+
+gs_json *gs_diff_converting(gs_json_doc *doc, const char *a, const char *b, const char *reference,
+                            const gs_converter *converter, gradsan_error *error) {
+    const char *paths[GS_SIDES] = {a, b, reference};
+    gs_json_doc *arena = gs_json_doc_new();
+    gs_tensor_set sets[GS_SIDES];
+    bool ok = (a && b) || gs_fail(error, GRADSAN_BAD_ARGUMENT, "A and B must not be NULL");
+    for (int side = 0; side < GS_SIDES; side++) {
+        sets[side] = (gs_tensor_set){.arena = arena, .converter = converter};
+        ok = ok && (!paths[side] || gs_tensor_set_open(&sets[side], paths[side], error));
+    }
+    size_t count = 0;
+    gs_match *matches = ok ? gs_match_names(arena, sets, &count, error) : NULL;
+    ok = matches && gs_measure_matches(matches, count, error);
+    gs_json *report = ok ? make_report(doc, paths, sets, matches, count) : NULL;
+    if (ok && (gs_json_failed(doc) || gs_json_failed(arena))) {
+        gs_no_memory(error);
+        report = NULL;
+    }
+    free(matches);
+    for (int side = 0; side < GS_SIDES; side++) {
+        gs_tensor_set_free(&sets[side]);
+    }
+    gs_json_doc_free(arena);
+    return report;
+}
+
+gs_json *gs_diff(gs_json_doc *doc, const char *a, const char *b, const char *reference,
+                 gradsan_error *error) {
+    return gs_diff_converting(doc, a, b, reference, NULL, error);
+}

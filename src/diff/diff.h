@@ -1,0 +1,16 @@
+/* Comparing saved tensors, as docs/diff.md describes. */
+#ifndef GS_DIFF_DIFF_H
+#define GS_DIFF_DIFF_H
+
+#include "io/tensor_set.h"
+
+/* The report, made in `doc`, on the files or folders `a` and `b`. `reference` may be NULL. Returns
+ * NULL if a file is refused, as PyTorch files are here. */
+gs_json *gs_diff(gs_json_doc *doc, const char *a, const char *b, const char *reference,
+                 gradsan_error *error);
+
+/* The same, with a way to read PyTorch files. */
+gs_json *gs_diff_converting(gs_json_doc *doc, const char *a, const char *b, const char *reference,
+                            const gs_converter *converter, gradsan_error *error);
+
+#endif

@@ -1,0 +1,213 @@
+#include "diff/match.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+
+/* What torch.compile and DistributedDataParallel add to names. */
+static const char *const WRAPPERS[] = {"_orig_mod.", "module."};
+
+/* Names are compared in passes. The first ignores only the wrappers that all of a side's names
+ * start with, and each later one ignores one more kind of wrapper wherever it stands. So a model
+ * that has a submodule called `module` is still told apart from the model itself. */
+#define PASSES (1 + GS_COUNT(WRAPPERS))
+
+#define NO_PARTNER SIZE_MAX
+
+typedef struct names {
+    const char **items;
+    size_t count;
+    size_t shared; /* bytes of wrappers that all start with */
+    size_t *partners;
+} names;
+
+static size_t wrapper_length(const char *name, size_t kinds) {
+    for (size_t kind = 0; kind < kinds; kind++) {
+        if (strncmp(name, WRAPPERS[kind], strlen(WRAPPERS[kind])) == 0) {
+            return strlen(WRAPPERS[kind]);
+        }
+    }
+    return 0;
+}
+
+static size_t shared_wrappers(const char **items, size_t count) {
+    size_t shared = 0;
+    for (;;) {
+        size_t length = count ? wrapper_length(items[0] + shared, GS_COUNT(WRAPPERS)) : 0;
+        for (size_t i = 1; length && i < count; i++) {
+            length = strncmp(items[i] + shared, items[0] + shared, length) == 0 ? length : 0;
+        }
+        if (!length) {
+            return shared;
+        }
+        shared += length;
+    }
+}
+
+/* The result lasts until the next call. */
+static const char *unwrapped(gs_text *scratch, const names *side, size_t index, size_t pass) {
+    scratch->length = 0;
+    gs_text_add(scratch, "");
+    for (const char *part = side->items[index] + side->shared; *part;) {
+        size_t length = strcspn(part, "./");
+        length += part[length] != '\0';
+        if (!wrapper_length(part, pass)) {
+            gs_text_append(scratch, part, length);
+        }
+        part += length;
+    }
+    return scratch->failed ? "" : scratch->data;
+}
+
+/* Maps each unpaired name to its index, or to -1 if several are the same once unwrapped. */
+static gs_json *index_unpaired(gs_json_doc *doc, gs_text *scratch, const names *side, size_t pass) {
+    gs_json *table = gs_json_object(doc);
+    for (size_t i = 0; i < side->count; i++) {
+        if (side->partners[i] == NO_PARTNER) {
+            const char *key = unwrapped(scratch, side, i, pass);
+            gs_json_set_integer(doc, table, key, gs_json_get(table, key) ? -1 : (int64_t)i);
+        }
+    }
+    return table;
+}
+
+static void pair(names *left, size_t left_index, names *right, size_t right_index) {
+    left->partners[left_index] = right_index;
+    right->partners[right_index] = left_index;
+}
+
+static bool pair_names(names *left, names *right) {
+    gs_json_doc *doc = gs_json_doc_new();
+    gs_text scratch = {0};
+    for (size_t pass = 0; pass < PASSES; pass++) {
+        const gs_json *lefts = index_unpaired(doc, &scratch, left, pass);
+        const gs_json *rights = index_unpaired(doc, &scratch, right, pass);
+        for (size_t i = 0; i < gs_json_count(lefts); i++) {
+            double left_index = gs_json_as_number(gs_json_at(lefts, i), -1);
+            double right_index = gs_json_get_number(rights, gs_json_key_at(lefts, i), -1);
+            if (left_index >= 0 && right_index >= 0) {
+                pair(left, (size_t)left_index, right, (size_t)right_index);
+            }
+        }
+    }
+    bool failed = scratch.failed || gs_json_failed(doc);
+    gs_text_free(&scratch);
+    gs_json_doc_free(doc);
+    return !failed;
+}
+
+static bool list_names(gs_json_doc *arena, const gs_tensor_set *set, bool use_long, names *side) {
+    side->count = set->count;
+    side->items = gs_json_allocate(arena, set->count, sizeof *side->items);
+    side->partners = gs_json_allocate(arena, set->count, sizeof *side->partners);
+    if (!side->items || !side->partners) {
+        return false;
+    }
+    for (size_t i = 0; i < set->count; i++) {
+        side->items[i] = use_long ? set->tensors[i].long_name : set->tensors[i].name;
+        side->partners[i] = NO_PARTNER;
+    }
+    side->shared = shared_wrappers(side->items, side->count);
+    return true;
+}
+
+/* Fills in the names of `left` and `right` and who pairs with whom. */
+static bool pair_sets(gs_json_doc *arena, const gs_tensor_set *left_set, names *left,
+                      const gs_tensor_set *right_set, names *right, bool use_long) {
+    if (!list_names(arena, left_set, use_long, left) ||
+        !list_names(arena, right_set, use_long, right)) {
+        return false;
+    }
+    if (left->count == 1 && right->count == 1 &&
+        (left_set->tensors->is_nameless || right_set->tensors->is_nameless)) {
+        pair(left, 0, right, 0);
+        return true;
+    }
+    return pair_names(left, right);
+}
+
+/* Whether files of one folder use the same name, as the dumps of several steps do. */
+static bool names_repeat(gs_json_doc *arena, const gs_tensor_set *set) {
+    gs_json *seen = gs_json_object(arena);
+    for (size_t i = 0; i < set->count; i++) {
+        gs_json_set_bool(arena, seen, set->tensors[i].name, true);
+    }
+    return gs_json_count(seen) < set->count;
+}
+
+/* Two files of one stem can leave even the long names equal. */
+static bool check_unambiguous(gs_json_doc *arena, const gs_tensor_set *set, gradsan_error *error) {
+    gs_json *paths = gs_json_object(arena);
+    for (size_t i = 0; i < set->count; i++) {
+        const gs_stored_tensor *tensor = &set->tensors[i];
+        const char *other = gs_json_get_string(paths, tensor->long_name, NULL);
+        if (other) {
+            gs_fail(error, GRADSAN_BAD_FORMAT, "\"%.200s\" is also in %.300s. Name one file",
+                    tensor->long_name, other);
+            return gs_blame_tensor(error, tensor);
+        }
+        gs_json_set_string(arena, paths, tensor->long_name, tensor->region.path);
+    }
+    return true;
+}
+
+static const gs_stored_tensor *partner_in(const gs_tensor_set *set, size_t partner) {
+    return partner == NO_PARTNER ? NULL : &set->tensors[partner];
+}
+
+gs_match *gs_match_names(gs_json_doc *arena, const gs_tensor_set sets[GS_SIDES], size_t *count,
+                         gradsan_error *error) {
+    bool use_long = false;
+    for (int side = 0; side < GS_SIDES; side++) {
+        bool repeats = names_repeat(arena, &sets[side]);
+        if (repeats && !check_unambiguous(arena, &sets[side], error)) {
+            return NULL;
+        }
+        use_long |= repeats;
+    }
+    names a;
+    names b;
+    names a_again;
+    names reference;
+    gs_match *matches = calloc(sets[GS_A].count + sets[GS_B].count + 1, sizeof *matches);
+    if (!matches || !pair_sets(arena, &sets[GS_A], &a, &sets[GS_B], &b, use_long) ||
+        !pair_sets(arena, &sets[GS_A], &a_again, &sets[GS_REFERENCE], &reference, use_long)) {
+        free(matches);
+        gs_no_memory(error);
+        return NULL;
+    }
+    *count = 0;
+    for (size_t i = 0; i < a.count; i++) {
+        gs_match *match = &matches[(*count)++];
+        match->sides[GS_A] = &sets[GS_A].tensors[i];
+        match->sides[GS_B] = partner_in(&sets[GS_B], a.partners[i]);
+        match->sides[GS_REFERENCE] = partner_in(&sets[GS_REFERENCE], a_again.partners[i]);
+        bool b_is_plainer = match->sides[GS_B] && !match->sides[GS_B]->is_nameless &&
+                            strlen(b.items[a.partners[i]]) < strlen(a.items[i]);
+        match->name = b_is_plainer ? b.items[a.partners[i]] : a.items[i];
+    }
+    for (size_t i = 0; i < b.count; i++) {
+        if (b.partners[i] == NO_PARTNER) {
+            matches[*count].name = b.items[i];
+            matches[(*count)++].sides[GS_B] = &sets[GS_B].tensors[i];
+        }
+    }
+    return matches;
+}
+
+bool gs_same_shape(const gs_stored_tensor *a, const gs_stored_tensor *b) {
+    return a->rank == b->rank && memcmp(a->shape, b->shape, (size_t)a->rank * sizeof(int64_t)) == 0;
+}
+
+static bool can_compare(const gs_stored_tensor *a, const gs_stored_tensor *b) {
+    return a && b && !a->unsupported && !b->unsupported && gs_same_shape(a, b);
+}
+
+bool gs_is_comparable(const gs_match *match) {
+    return can_compare(match->sides[GS_A], match->sides[GS_B]);
+}
+
+bool gs_uses_reference(const gs_match *match) {
+    return gs_is_comparable(match) && can_compare(match->sides[GS_A], match->sides[GS_REFERENCE]);
+}
