@@ -1,12 +1,70 @@
-JOBS ?= 1
+# `make demo` and `make test` set themselves up in .venv*, given C and C++ compilers and Python 3.10
+# or later. `make dev` needs CMake and nothing from the network.
 
-.PHONY: dev
+PYTHON ?= python3
+JOBS ?= 2
+CMAKE ?= cmake
+
+BIN := $(CURDIR)/.venv/bin
+WITH_TOOLS := PATH="$(BIN):$$PATH"
+INSTALL := .venv/bin/uv pip install
+PYTEST := -m pytest --numprocesses $(JOBS) --durations 10
+C_FILES = $(shell find bench cli examples include src tests -name '*.[ch]')
+
+.PHONY: dev demo test lint test-c test-neon test-python clean
+.NOTPARALLEL:
 
 # Builds, and puts the library and the executable in the package. Renaming spares running processes.
 dev:
-	cmake -S . -B build/dev
-	cmake --build build/dev -j $(JOBS)
-	for file in build/dev/libgradsan.so build/dev/gradsan; do \
+	$(WITH_TOOLS) $(CMAKE) -S . -B build/dev
+	$(WITH_TOOLS) $(CMAKE) --build build/dev --parallel $(JOBS)
+	@for file in build/dev/gradsan build/dev/libgradsan.so build/dev/libgradsan.dylib; do \
 	    [ -e $$file ] || continue; \
-	    cp $$file build/dev/staged && mv -f build/dev/staged python/gradsan/$${file##*/}; \
+	    cp $$file build/dev/staged && mv -f build/dev/staged python/gradsan/$${file##*/} || exit; \
 	done
+
+demo: .venv/demo.installed dev
+	GRADSAN_PYTHON="$(BIN)/python" python/gradsan/gradsan demo
+
+test: lint test-c test-neon test-python
+
+# clang-tidy reads the files that the build with tests compiles.
+lint: .venv/lint.installed .venv/test.installed
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	@.venv/bin/clang-format --dry-run --Werror $(C_FILES)
+	$(WITH_TOOLS) $(CMAKE) -S . -B build/lint -DGRADSAN_TESTS=ON --log-level=WARNING
+	$(WITH_TOOLS) sh tests/tidy.sh build/lint $(JOBS)
+
+test-c: .venv/build.installed
+	$(WITH_TOOLS) $(CMAKE) -S . -B build/sanitized -DGRADSAN_TESTS=ON -DGRADSAN_SANITIZE=ON \
+	    -DCMAKE_C_FLAGS_RELEASE=-O1
+	$(WITH_TOOLS) $(CMAKE) --build build/sanitized --parallel $(JOBS)
+	cd build/sanitized && $(WITH_TOOLS) ctest --output-on-failure --parallel $(JOBS)
+
+test-neon: .venv/build.installed
+	if [ -e tests/neon.sh ]; then $(WITH_TOOLS) bash tests/neon.sh; fi
+
+test-python: .venv/test.installed .venv-oldest/installed dev
+	$(WITH_TOOLS) .venv/bin/python $(PYTEST)
+	$(WITH_TOOLS) .venv-oldest/bin/python $(PYTEST) -m every_torch
+
+clean:
+	rm -rf build dist python/gradsan/gradsan python/gradsan/libgradsan.*
+
+.venv/bin/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10))' || \
+	    { echo 'Python 3.10 or later is needed: make PYTHON=/path/to/python'; exit 1; }
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet uv==0.13.15
+
+# Each stamp stands for the dependency group of its name in pyproject.toml.
+.venv/%.installed: pyproject.toml .venv/bin/uv
+	$(INSTALL) --python .venv/bin/python --group $*
+	@touch $@
+
+.venv-oldest/installed: pyproject.toml .venv/bin/uv
+	$(PYTHON) -m venv --without-pip .venv-oldest
+	$(INSTALL) --python .venv-oldest/bin/python --group test torch==2.10.0
+	@touch $@

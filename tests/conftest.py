@@ -1,10 +1,15 @@
 """Fixtures that the Python tests share."""
 
+import contextlib
+import fcntl
 import itertools
 import json
 import os
+import pty
+import struct
 import subprocess
 import sys
+import termios
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +17,7 @@ import pytest
 
 from gradsan._native import EXECUTABLE
 
+ROOT = Path(__file__).resolve().parent.parent
 SCHEMA = EXECUTABLE.with_name("report.schema.json")
 COMMANDS = {
     "check",
@@ -47,6 +53,23 @@ def read_report(path):
     if SCHEMA.exists():
         jsonschema.validate(report, json.loads(SCHEMA.read_text(encoding="utf-8")))
     return report
+
+
+def on_terminal(command, columns=100, watch=lambda output: None, **variables):
+    """What a command writes to a terminal. `watch` sees the output so far, each time it grows."""
+    ours, theirs = pty.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
+    environment = {**os.environ, "TERM": "xterm", "NO_COLOR": "", "COLUMNS": "", **variables}
+    output = b""
+    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment):
+        os.close(theirs)
+        # Linux reports the end of a terminal's output as an error.
+        with contextlib.suppress(OSError):
+            while more := os.read(ours, 4096):
+                output += more
+                watch(output.decode(errors="replace"))
+    os.close(ours)
+    return output.decode()
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,92 @@
+"""Each way of installing gradsan gives a product that works outside the checkout."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import venv
+
+import numpy as np
+import pytest
+from conftest import ROOT
+
+CASE = """
+import torch
+
+def case(device):
+    return torch.nn.Linear(4, 2).to(device), (torch.randn(3, 4, device=device),)
+"""
+
+
+def run(*command, **variables):
+    inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment = {**inherited, **variables}
+    done = subprocess.run(command, env=environment, cwd="/", capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def build(kind, folder):
+    run(sys.executable, "-m", "build", f"--{kind}", "--outdir", folder, ROOT)
+    (archive,) = folder.iterdir()
+    return archive
+
+
+def source(kind, folder):
+    if kind != "git":
+        return build(kind, folder)
+    if not (ROOT / ".git").exists():
+        pytest.skip("this copy is not a git checkout")
+    return f"git+{ROOT.as_uri()}"
+
+
+@pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
+def test_pip_install(cli, tmp_path, kind):
+    pytest.importorskip("build")
+    programs = tmp_path / "an env/bin"
+    venv.create(programs.parent, with_pip=True, symlinks=True)
+    # The wheel is the optimised build. The other two only have to show that nothing is missing.
+    install = [programs / "python", "-m", "pip", "install", source(kind, tmp_path / "dist")]
+    run(*install, SKBUILD_CMAKE_BUILD_TYPE="Debug")
+    assert run(programs / "python", "-m", "gradsan", "--version").startswith("gradsan ")
+
+    def gradsan(*words, **variables):
+        variables = {"PYTHONPATH": None, **variables}
+        return cli(*words, executable=programs / "gradsan", cwd=tmp_path, env=variables)
+
+    np.save(tmp_path / "a.npy", np.arange(8.0))
+    np.save(tmp_path / "b.npy", -np.arange(8.0))
+    assert gradsan("diff", "a.npy", "a.npy").report["verdict"] == "pass"
+    assert gradsan("diff", "a.npy", "b.npy").report["verdict"] == "fault"
+
+    (tmp_path / "case.py").write_text(CASE)
+    alone = gradsan("check", "case.py", GRADSAN_PYTHON=None)
+    assert f"PyTorch is not installed for {programs}" in alone.stderr
+    borrowing = gradsan("check", "case.py", "--device", "cpu")
+    assert (borrowing.status, borrowing.report["verdict"]) == (0, "pass"), borrowing.stderr
+
+
+def test_cmake_install_serves_the_c_example(cli, tmp_path):
+    prefix, built, example = tmp_path / "a prefix", tmp_path / "built", tmp_path / "example"
+    run("cmake", "-S", ROOT, "-B", built, "-DCMAKE_BUILD_TYPE=Debug", "-DCMAKE_INSTALL_LIBDIR=lib")
+    run("cmake", "--build", built)
+    run("cmake", "--install", built, "--prefix", prefix)
+    shutil.rmtree(built)
+
+    run("cmake", "-S", ROOT / "examples/c", "-B", example, f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", example)
+    verdicts = run(example / "judge")
+    assert "plain: pass" in verdicts
+    assert "blocked: fault" in verdicts
+
+    refusal = cli("check", __file__, executable=prefix / "bin/gradsan")
+    assert refusal.status == 2
+    assert "Install gradsan with pip" in refusal.stderr
+
+    if not shutil.which("pkg-config"):
+        pytest.skip("pkg-config is not installed")
+    search = {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
+    flags = shlex.split(run("pkg-config", "--cflags", "--libs", "gradsan", **search))
+    run("cc", ROOT / "examples/c/judge.c", *flags, f"-Wl,-rpath,{prefix}/lib", "-o", example / "cc")
+    assert run(example / "cc") == verdicts
