@@ -19,6 +19,10 @@ double gs_figure(const gs_json *entry, const char *key) {
     return gs_json_get_number(entry, key, NAN);
 }
 
+double gs_figure_at(const gs_json *list, size_t index) {
+    return gs_json_as_number(gs_json_at(list, index), NAN);
+}
+
 bool gs_has(const gs_json *entry, const char *key) {
     return gs_json_type_of(gs_json_get(entry, key)) != GS_JSON_NULL;
 }
@@ -47,6 +51,19 @@ bool gs_agree(const gs_json *a, const gs_json *b, const char *key) {
     return gs_is(a, key, gs_json_get_string(b, key, "")) &&
            gs_json_get_number(a, key, INFINITY) == gs_json_get_number(b, key, INFINITY) &&
            gs_json_get_bool(a, key, false) == gs_json_get_bool(b, key, false);
+}
+
+bool gs_repeats(const gs_json *list, size_t index, const char *const *keys) {
+    for (size_t i = index; i-- > 0;) {
+        const char *const *key = keys;
+        while (*key && gs_agree(gs_json_at(list, i), gs_json_at(list, index), *key)) {
+            key++;
+        }
+        if (!*key) {
+            return true;
+        }
+    }
+    return false;
 }
 
 int gs_severity_of(const gs_json *entry) {

@@ -10,6 +10,7 @@ gs_json *gs_list(const gs_json *entry, const char *key);
 const char *gs_words(const gs_json *entry, const char *key);
 /* The member if it is a number, else NaN. */
 double gs_figure(const gs_json *entry, const char *key);
+double gs_figure_at(const gs_json *list, size_t index);
 
 bool gs_has(const gs_json *entry, const char *key); /* present and not null */
 bool gs_is(const gs_json *entry, const char *key, const char *value);
@@ -20,6 +21,9 @@ size_t gs_count_true(const gs_json *list, const char *key);
 
 /* Whether two entries have the same string, number or boolean under `key`, or both have none. */
 bool gs_agree(const gs_json *a, const gs_json *b, const char *key);
+
+/* Whether an entry before the one at `index` agrees with it on each of the NULL-ended `keys`. */
+bool gs_repeats(const gs_json *list, size_t index, const char *const *keys);
 
 int gs_severity_of(const gs_json *entry);
 

@@ -1,30 +1,58 @@
 /* The ways out of a report: as a string or a file, from a tree or from JSON text. */
 #include "io/file.h"
-#include "report/query.h"
+#include "report/junit.h"
+#include "report/media/html.h"
+#include "report/media/terminal.h"
+#include "report/sections/sections.h"
 
+#include <locale.h>
 #include <string.h>
+#ifdef __APPLE__
+#include <xlocale.h>
+#endif
 
 enum { EXIT_BAD_INPUT = 2 };
 
-static void render_finding(gs_text *out, const gs_json *finding) {
-    gs_text_format(out, "%s in %s: %s\n", gs_json_get_string(finding, "verdict", "hazard"),
-                   gs_json_get_string(finding, "tensor", "the program"),
-                   gs_json_get_string(finding, "message", ""));
+typedef void writer(gs_page *page, const gs_json *content);
+
+/* Writes in the C locale, since a host's decimal comma would break the SVG. */
+static void write_page(gs_text *out, const gs_medium *medium, const gs_style *style, writer *write,
+                       const gs_json *content) {
+    locale_t neutral = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (!neutral) {
+        out->failed = true;
+        return;
+    }
+    locale_t before = uselocale(neutral);
+    gs_page page = gs_page_open(medium, out, style);
+    write(&page, content);
+    gs_page_close(&page);
+    (void)uselocale(before);
+    freelocale(neutral);
+}
+
+static void write_html(gs_page *page, const gs_json *report) {
+    gs_html_begin(page,
+                  gs_pair(page, gs_verdict_label(page, report), ": ", gs_title(page, report)));
+    gs_tell_report(page, report);
+    gs_html_end(page, report);
 }
 
 void gs_report_render(gs_text *out, const gs_json *report, gs_report_format format,
                       const gs_style *style) {
-    (void)style;
-    if (format == GS_REPORT_JSON) {
+    switch (format) {
+    case GS_REPORT_JSON:
         gs_json_write(out, report, true);
         gs_text_add(out, "\n");
-        return;
-    }
-    gs_text_format(out, "%s  %s\n", gradsan_verdict_name(gs_report_verdict(report)),
-                   gs_json_get_string(report, "reason", ""));
-    const gs_json *findings = gs_list(report, "findings");
-    for (size_t i = 0; i < gs_json_count(findings); i++) {
-        render_finding(out, gs_json_at(findings, i));
+        break;
+    case GS_REPORT_JUNIT:
+        write_page(out, &gs_terminal, NULL, gs_write_junit, report);
+        break;
+    case GS_REPORT_HTML:
+        write_page(out, &gs_html, NULL, write_html, report);
+        break;
+    default:
+        write_page(out, &gs_terminal, style, gs_tell_report, report);
     }
 }
 
@@ -100,9 +128,7 @@ char *gs_finding_render_json(const char *finding_json, int width, bool colour,
     char *string = NULL;
     if (finding) {
         gs_text text = {0};
-        (void)width;
-        (void)colour;
-        render_finding(&text, finding);
+        write_page(&text, &gs_terminal, &(gs_style){colour, width}, gs_tell_cause, finding);
         string = take(&text, error);
     }
     gs_json_doc_free(doc);
