@@ -103,7 +103,7 @@ def test_every_container_gives_numpys_figures(cli, tmp_path, name):
 
 
 def test_every_numpy_dtype_in_both_byte_orders(diff):
-    codes = "f2 f4 f8 c8 c16 i1 i2 i4 i8 u1 u2 u4 u8 b1".split()
+    codes = ["f2", "f4", "f8", "c8", "c16", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1"]
     values = np.arange(37)
     b = {order + code: values.astype(order + code) for code in codes for order in "<>"}
     result = diff({name: array.astype(np.complex128) for name, array in b.items()}, b)

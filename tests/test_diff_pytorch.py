@@ -37,8 +37,8 @@ def test_nested_checkpoints_get_dotted_names(cli, tmp_path):
     assert '"epoch"' in report["notes"][-1]
 
 
-def test_a_bare_tensor_in_the_legacy_format(cli, tmp_path):
-    torch.save(torch.ones(3), tmp_path / "a.pt", _use_new_zipfile_serialization=False)
+def test_a_bare_tensor_matches_any_name(cli, tmp_path):
+    torch.save(torch.ones(3), tmp_path / "a.pt")
     save_file({"w": torch.ones(3)}, tmp_path / "b.safetensors")
     assert cli("diff", "a.pt", "b.safetensors", cwd=tmp_path).status == 0
 

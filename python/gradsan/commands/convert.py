@@ -11,25 +11,29 @@ from gradsan._worker import Job, UsageError, require_torch
 _MAX_DEPTH = 64
 
 
+def _explain(cause: Exception, is_zip: bool) -> str:
+    """Why loading failed. PyTorch's own messages advise turning weights_only off."""
+    if "TorchScript" in str(cause):
+        return "it is a TorchScript program. Save its state_dict()"
+    if not isinstance(cause, pickle.UnpicklingError):
+        return f"PyTorch cannot load it: {type(cause).__name__}: {cause}"
+    if refused := re.search(r"GLOBAL (\S+)", str(cause)):
+        return (
+            f"it holds pickled objects ({refused[1]}), which are never loaded. "
+            "Save a dict of tensors, such as model.state_dict()"
+        )
+    kind = "a pickle" if is_zip else "a plain pickle or a checkpoint in the legacy format"
+    return f"it is {kind} that this PyTorch will not load with weights_only. Save it as safetensors"
+
+
 def _load(path: str) -> object:
     import torch
 
+    is_zip = zipfile.is_zipfile(path)
     try:
-        return torch.load(
-            path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path)
-        )
+        return torch.load(path, map_location="cpu", weights_only=True, mmap=is_zip)
     except Exception as cause:
-        refused = re.search(r"GLOBAL (\S+)", str(cause))
-        if isinstance(cause, pickle.UnpicklingError) and refused:
-            raise UsageError(
-                f"it holds pickled objects ({refused[1]}), which are never loaded. "
-                "Save a dict of tensors, such as model.state_dict()"
-            ) from None
-        if "TorchScript" in str(cause):
-            raise UsageError("it is a TorchScript program. Save its state_dict()") from None
-        # PyTorch's own message for a bad pickle advises turning weights_only off.
-        detail = "its pickle is corrupt" if isinstance(cause, pickle.UnpicklingError) else cause
-        raise UsageError(f"PyTorch cannot load it: {type(cause).__name__}: {detail}") from None
+        raise UsageError(_explain(cause, is_zip)) from None
 
 
 def _leaves(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, object]]:

@@ -1,0 +1,5 @@
+#include "harness.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    return fuzz_tensor_file("files/input.index.json", "files/mixed.npz", data, size);
+}

@@ -1,0 +1,54 @@
+/* For random shapes and storage orders, the tiles must cover each element once. */
+#include <stdlib.h>
+
+#include "check.h"
+#include "diff/tiles.h"
+
+static int64_t random_below(int64_t limit) {
+    static uint64_t state = 7;
+    state = state * 6364136223846793005U + 1442695040888963407U;
+    return (int64_t)(state >> 33) % limit;
+}
+
+static void check_cover(const gs_stored_tensor *const tensors[2]) {
+    gs_tiling tiling = gs_tiling_of(tensors, 2);
+    int64_t count = tensors[0]->count;
+    bool *seen = calloc((size_t)count, sizeof *seen);
+    bool is_row_major = !tensors[0]->is_fortran && !tensors[1]->is_fortran;
+    int64_t covered = 0;
+    bool holds = seen != NULL;
+    for (int64_t index = 0; holds && index < tiling.count; index++) {
+        gs_tile tile = gs_tile_at(&tiling, index);
+        int64_t elements = 1;
+        for (int axis = 0; axis < tiling.rank; axis++) {
+            elements *= tile.shape[axis];
+        }
+        holds = elements <= tiling.elements;
+        for (int64_t i = 0; holds && i < elements; i++, covered++) {
+            int64_t position = gs_position_in_tensor(&tiling, &tile, i);
+            holds = position < count && !seen[position] && (!is_row_major || position == covered);
+            seen[position % count] = true;
+        }
+    }
+    CHECK(holds && covered == count);
+    CHECK(tiling.elements <= 1 << 18);
+    free(seen);
+}
+
+int main(void) {
+    for (int trial = 0; trial < 40; trial++) {
+        int64_t shape[4];
+        gs_stored_tensor a = {.rank = trial % 5, .shape = shape, .count = 1};
+        for (int axis = 0; axis < a.rank; axis++) {
+            int64_t room = 400000 / a.count;
+            int64_t limit = axis == a.rank - 1 ? room : 1 << random_below(11);
+            shape[axis] = 1 + random_below(limit < room ? limit : room);
+            a.count *= shape[axis];
+        }
+        gs_stored_tensor b = a;
+        a.is_fortran = trial & 1;
+        b.is_fortran = trial & 2;
+        check_cover((const gs_stored_tensor *const[]){&a, &b});
+    }
+    return check_result();
+}
