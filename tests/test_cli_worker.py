@@ -184,7 +184,7 @@ def test_a_hang_times_out_even_if_it_ignores_signals(work, compiled, status):
 
 @pytest.fixture
 def waiting(executable, script, temporary, tmp_path):
-    """A command that has published a report, started a child and then hangs; and the ids of both."""
+    """A command that hangs after it has published and started a child, and the ids of both."""
     path = script("""
         child = subprocess.Popen(["sleep", "600"])
         (job.scratch / "file").write_text("temporary")
