@@ -9,7 +9,9 @@ BIN := $(CURDIR)/.venv/bin
 WITH_TOOLS := PATH="$(BIN):$$PATH"
 INSTALL := .venv/bin/uv pip install
 PYTEST := -m pytest --numprocesses $(JOBS) --durations 10
-C_FILES = $(shell find bench cli examples include src tests -name '*.[ch]')
+# The program itself, since its launcher in .venv/bin needs an old setuptools.
+CLANG_TIDY := .venv/lib/python*/site-packages/clang_tidy/data/bin/clang-tidy
+C_FILES = $(shell find bench cli examples fuzz include src tests -name '*.[ch]')
 
 .PHONY: dev demo test lint test-c test-neon test-python clean
 .NOTPARALLEL:
@@ -28,14 +30,13 @@ demo: .venv/demo.installed dev
 
 test: lint test-c test-neon test-python
 
-# clang-tidy reads the files that the build with tests compiles.
 lint: .venv/lint.installed .venv/test.installed
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	@.venv/bin/clang-format --dry-run --Werror $(C_FILES)
 	$(WITH_TOOLS) $(CMAKE) -S . -B build/lint -DGRADSAN_TESTS=ON --log-level=WARNING
-	$(WITH_TOOLS) sh tests/tidy.sh build/lint $(JOBS)
+	sh tests/tidy.sh $(CLANG_TIDY) build/lint $(JOBS)
 
 test-c: .venv/build.installed
 	$(WITH_TOOLS) $(CMAKE) -S . -B build/sanitized -DGRADSAN_TESTS=ON -DGRADSAN_SANITIZE=ON \
@@ -46,6 +47,7 @@ test-c: .venv/build.installed
 test-neon: .venv/build.installed
 	if [ -e tests/neon.sh ]; then $(WITH_TOOLS) bash tests/neon.sh; fi
 
+test-python: export PYTHONPATH := $(CURDIR)/python
 test-python: .venv/test.installed .venv-oldest/installed dev
 	$(WITH_TOOLS) .venv/bin/python $(PYTEST)
 	$(WITH_TOOLS) .venv-oldest/bin/python $(PYTEST) -m every_torch
