@@ -42,7 +42,7 @@ def main() -> None:
     }
     shards = {**dict.fromkeys(TENSORS, "mixed.safetensors"), "b": "other.safetensors"}
     index = json.dumps({"metadata": {"total_size": 1.5e2}, "weight_map": shards}).encode()
-    reports = [path.read_bytes() for path in sorted(ROOT.glob("tests/reports/*.json"))]
+    reports = [path.read_bytes() for path in sorted(ROOT.glob("tests/data/schema1/*.json"))]
     corpora = {
         "json": [index, rb'["\ud83d\ude00\n", -0.5e-3, true, null, 18446744073709551616]'],
         "safetensors": [files["mixed.safetensors"], files["other.safetensors"]],

@@ -203,6 +203,11 @@ def test_a_reference_sets_the_floor(diff):
     assert "1 of 3" in result.report["notes"][0]
 
 
+def test_a_reference_far_from_a_is_pointed_out(diff):
+    result = diff({"x": normal(99)}, {"x": normal(99, 1)}, {"x": normal(99, 2)})
+    assert "B can hardly fail" in result.report["notes"][0]
+
+
 def test_values_that_are_not_finite(diff):
     fine, nan, inf = np.ones(3), np.array([1, np.nan, 1]), np.array([1, -np.inf, 1])
     result = diff({"one": fine, "both": nan, "mask": inf}, {"one": nan, "both": nan, "mask": inf})

@@ -7,6 +7,9 @@
 #include "diff/match.h"
 #include "report/query.h"
 
+/* With a floor this high, even a tensor of zeros passes. */
+#define DISTANT_REFERENCE 0.25
+
 static const char NO_REFERENCE[] =
     "Without a reference, B is allowed only the rounding of the dtype that it was saved in. That "
     "tells little: a healthy computation can amplify rounding far beyond it, an error that A and B "
@@ -41,15 +44,28 @@ static cause cause_of(const gs_match *match, gradsan_verdict verdict) {
     return gs_is_comparable(match) ? WRONG_VALUES : OTHER_SHAPE;
 }
 
-/* Among faults, those that could be measured come first. */
-static bool is_worse(const gs_json *a, const gs_json *b) {
-    int lead = gs_severity_of(a) - gs_severity_of(b);
-    return lead ? lead > 0 : fmax(gs_figure(a, "error"), -1) > fmax(gs_figure(b, "error"), -1);
+typedef struct ranked {
+    gs_json *entry;
+    const gs_match *match;
+    int severity;
+    double error; /* -1 if it was not measured, which puts it after those that were */
+} ranked;
+
+static int worst_first(const void *left, const void *right) {
+    const ranked *a = left;
+    const ranked *b = right;
+    if (a->severity != b->severity) {
+        return b->severity - a->severity;
+    }
+    if (a->error != b->error) {
+        return a->error > b->error ? -1 : 1;
+    }
+    return (a->match > b->match) - (a->match < b->match);
 }
 
-static void add_finding(gs_json_doc *doc, gs_json *report, gs_json *entries, const char *message) {
+static void add_finding(gs_json_doc *doc, gs_json *report, const gs_json *entries,
+                        const char *message) {
     static const char *const UNKNOWN[] = {"stage", "mechanism", "file", "line", "step", "rank"};
-    gs_json_sort(doc, entries, is_worse);
     const gs_json *worst = gs_json_at(entries, 0);
     gs_json *finding = gs_json_push(doc, gs_list(report, "findings"), gs_json_object(doc));
     gs_json_set(doc, finding, "verdict", gs_json_get(worst, "verdict"));
@@ -68,17 +84,24 @@ static void add_finding(gs_json_doc *doc, gs_json *report, gs_json *entries, con
 
 static void add_tensors(gs_json_doc *doc, gs_json *report, const gs_match *matches, size_t count,
                         bool has_reference) {
-    gs_json *tensors = gs_list(report, "tensors");
+    ranked *order = gs_json_allocate(doc, count, sizeof *order);
+    if (!order) {
+        return;
+    }
+    for (size_t i = 0; i < count; i++) {
+        gs_json *entry = gs_judge_match(doc, &matches[i], has_reference);
+        order[i] = (ranked){entry, &matches[i], gs_severity_of(entry),
+                            fmax(gs_figure(entry, "error"), -1)};
+    }
+    qsort(order, count, sizeof *order, worst_first);
     gs_json *by_cause[CAUSES + 1] = {NULL};
     for (int kind = 0; kind < CAUSES; kind++) {
         by_cause[kind] = gs_json_array(doc);
     }
     for (size_t i = 0; i < count; i++) {
-        gs_json *entry =
-            gs_json_push(doc, tensors, gs_judge_match(doc, &matches[i], has_reference));
-        gs_json_push(doc, by_cause[cause_of(&matches[i], gs_report_verdict(entry))], entry);
+        gs_json *entry = gs_json_push(doc, gs_list(report, "tensors"), order[i].entry);
+        gs_json_push(doc, by_cause[cause_of(order[i].match, gs_report_verdict(entry))], entry);
     }
-    gs_json_sort(doc, tensors, is_worse);
     for (int kind = 0; kind < CAUSES; kind++) {
         if (gs_json_count(by_cause[kind])) {
             add_finding(doc, report, by_cause[kind], MESSAGES[kind]);
@@ -129,29 +152,50 @@ static void note_left_out(gs_json_doc *doc, gs_json *notes, const gs_json *left_
     }
 }
 
+/* Says where the reference could not help. */
+static void note_reference(gs_json_doc *doc, gs_json *notes, const gs_match *matches, size_t count,
+                           size_t compared) {
+    size_t used = 0;
+    size_t distant = 0;
+    for (size_t i = 0; i < count; i++) {
+        used += gs_uses_reference(&matches[i]);
+        distant += matches[i].a_to_reference.error >= DISTANT_REFERENCE;
+    }
+    gs_text note = {0};
+    if (used < compared) {
+        gs_text_format(&note,
+                       "The reference has no counterpart for %zu of %zu tensors. For those, B is "
+                       "judged against A by the dtype's rounding alone, which tells little.",
+                       compared - used, compared);
+        gs_json_push(doc, notes, string_from(doc, &note));
+    }
+    if (distant) {
+        gs_text_format(&note,
+                       "A itself is %g %% or more from the reference in %zu of %zu tensors, so B "
+                       "can hardly fail there. Either their true value is 0, or A or the "
+                       "reference is wrong.",
+                       100 * DISTANT_REFERENCE, distant, used);
+        gs_json_push(doc, notes, string_from(doc, &note));
+    }
+}
+
 static gs_json *make_report(gs_json_doc *doc, const char *const *paths, const gs_tensor_set *sets,
                             const gs_match *matches, size_t count) {
     size_t compared = 0;
-    size_t referenced = 0;
     for (size_t i = 0; i < count; i++) {
         compared += gs_is_comparable(&matches[i]);
-        referenced += gs_uses_reference(&matches[i]);
     }
-    gs_text text = {0};
-    gs_text_format(&text, "%s (A) and %s (B)", paths[GS_A], paths[GS_B]);
-    gs_json *report = gs_report_new(doc, "diff", text.data);
-    gs_text_free(&text);
+    gs_text subject = {0};
+    gs_text_format(&subject, "%s (A) and %s (B)", paths[GS_A], paths[GS_B]);
+    gs_json *report = gs_report_new(doc, "diff", subject.data);
+    gs_text_free(&subject);
     add_tensors(doc, report, matches, count, paths[GS_REFERENCE] != NULL);
     conclude(doc, report, compared);
     gs_json *notes = gs_json_set(doc, report, "notes", gs_json_array(doc));
-    if (!paths[GS_REFERENCE]) {
+    if (paths[GS_REFERENCE]) {
+        note_reference(doc, notes, matches, count, compared);
+    } else {
         gs_json_push(doc, notes, gs_json_string(doc, NO_REFERENCE));
-    } else if (referenced < compared) {
-        gs_text_format(&text,
-                       "The reference has no counterpart for %zu of %zu tensors. For those, B is "
-                       "judged against A by the dtype's rounding alone, which tells little.",
-                       compared - referenced, compared);
-        gs_json_push(doc, notes, string_from(doc, &text));
     }
     for (int side = 0; side < GS_SIDES; side++) {
         note_left_out(doc, notes, sets[side].left_out);

@@ -6,7 +6,7 @@
 #include "io/json_value.h"
 
 /* Objects up to this size are searched in order. */
-#define SMALL_OBJECT 16
+#define SMALL_OBJECT 32
 
 /* Beyond this, a double may be the rounding of another integer. */
 #define LARGEST_SAFE_INTEGER 9007199254740991.0
@@ -41,7 +41,7 @@ static gs_json **find(const gs_json *object, const char *key) {
         return number ? &members->items[number - 1] : NULL;
     }
     for (size_t i = 0; i < members->count; i++) {
-        if (strcmp(members->keys[i], key) == 0) {
+        if (members->keys[i][0] == key[0] && strcmp(members->keys[i], key) == 0) {
             return &members->items[i];
         }
     }
