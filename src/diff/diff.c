@@ -48,7 +48,7 @@ typedef struct ranked {
     gs_json *entry;
     const gs_match *match;
     int severity;
-    double error; /* -1 if it was not measured, which puts it after those that were */
+    double error; /* infinite if it could not be measured */
 } ranked;
 
 static int worst_first(const void *left, const void *right) {
@@ -91,7 +91,7 @@ static void add_tensors(gs_json_doc *doc, gs_json *report, const gs_match *match
     for (size_t i = 0; i < count; i++) {
         gs_json *entry = gs_judge_match(doc, &matches[i], has_reference);
         order[i] = (ranked){entry, &matches[i], gs_severity_of(entry),
-                            fmax(gs_figure(entry, "error"), -1)};
+                            gs_json_get_number(entry, "error", INFINITY)};
     }
     qsort(order, count, sizeof *order, worst_first);
     gs_json *by_cause[CAUSES + 1] = {NULL};

@@ -41,8 +41,13 @@ gs_tiling gs_tiling_of(const gs_stored_tensor *const *tensors, int count) {
     for (int i = 1; i < count; i++) {
         tiling.is_mixed |= tensors[i]->is_fortran != tiling.is_fortran;
     }
+    for (int axis = 0; axis < tiling.rank; axis++) {
+        tiling.extents[axis] = 1;
+    }
     widen(&tiling, tiling.is_fortran, tiling.is_mixed ? MIXED_TILE_SIDE : TILE_ELEMENTS);
-    widen(&tiling, !tiling.is_fortran, tiling.is_mixed ? MIXED_TILE_SIDE : 1);
+    if (tiling.is_mixed) {
+        widen(&tiling, !tiling.is_fortran, MIXED_TILE_SIDE);
+    }
     tiling.count = tiling.elements = 1;
     for (int axis = 0; axis < tiling.rank; axis++) {
         tiling.count *= tiles_along(&tiling, axis);

@@ -82,7 +82,11 @@ double gs_json_as_number(const gs_json *value, double fallback) {
     if (value->form == GS_JSON_DIGITS) {
         return strtod(value->string, NULL);
     }
-    return value->form == GS_JSON_INTEGER ? (double)value->integer : value->real;
+    if (value->form == GS_JSON_INTEGER) {
+        return (double)value->integer;
+    }
+    /* NaN is written as null, so it reads like null before that too. */
+    return isnan(value->real) ? fallback : value->real;
 }
 
 bool gs_json_as_bool(const gs_json *value, bool fallback) {

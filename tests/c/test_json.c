@@ -76,6 +76,7 @@ static void test_doubles_read_back_exactly(void) {
         CHECK(!isfinite(real) || gs_json_as_number(parse(out.data), NAN) == real);
         gs_text_free(&out);
     }
+    CHECK(gs_json_as_number(gs_json_number(doc, NAN), 7) == 7);
     int64_t integer = 0;
     CHECK(gs_json_as_integer(parse("9223372036854775807"), &integer) && integer == INT64_MAX);
     CHECK(!gs_json_as_integer(parse("9223372036854775808"), &integer));
