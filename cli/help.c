@@ -101,7 +101,7 @@ static void describe_program(page *help) {
                         "`gradsan COMMAND --help` lists a command's options, and "
                         "`gradsan --version` prints the version.");
     add_paragraph(help, "Example:");
-    add_command_line(help, gs_commands[0].name, gs_commands[0].example);
+    add_command_line(help, "check", gs_command_named("check")->example);
 }
 
 void gs_help(gs_text *out, const gs_command *command, int width) {

@@ -183,30 +183,32 @@ static gs_request read_parameters(gs_cli *cli, char **words, gradsan_error *erro
     return has_required(cli, error) ? GS_REQUEST_COMMAND : GS_REQUEST_INVALID;
 }
 
-static bool read_command(gs_cli *cli, const char *word, gradsan_error *error) {
-    cli->command = gs_command_named(word);
-    if (cli->command) {
-        return true;
-    }
+static void reject_command(const char *word, gradsan_error *error) {
     size_t length = strlen(word);
-    if (word[0] == '-') {
-        return gs_fail(error, GRADSAN_BAD_ARGUMENT, "the command must come first, before %s", word);
-    }
-    if (length > 3 && strcmp(word + length - 3, ".py") == 0) {
-        return gs_fail(error, GRADSAN_BAD_ARGUMENT,
-                       "'%s' is not a command. Did you mean `gradsan check %s` or "
-                       "`gradsan run %s`?",
-                       word, word, word);
-    }
     gs_suggestion guess = {.typed = word, .length = length};
     for (const gs_command *command = gs_commands; command->name; command++) {
         gs_suggestion_consider(&guess, command->name);
     }
-    if (guess.best) {
-        return gs_fail(error, GRADSAN_BAD_ARGUMENT, "'%s' is not a command. Did you mean `%s`?",
-                       word, guess.best);
+    if (word[0] == '-') {
+        gs_fail(error, GRADSAN_BAD_ARGUMENT, "the command must come first, before %s", word);
+    } else if (length > 3 && strcmp(word + length - 3, ".py") == 0) {
+        gs_fail(error, GRADSAN_BAD_ARGUMENT,
+                "'%s' is not a command. Did you mean `gradsan check %s` or `gradsan run %s`?", word,
+                word, word);
+    } else if (guess.best) {
+        gs_fail(error, GRADSAN_BAD_ARGUMENT, "'%s' is not a command. Did you mean `%s`?", word,
+                guess.best);
+    } else {
+        gs_fail(error, GRADSAN_BAD_ARGUMENT, "'%s' is not a command", word);
     }
-    return gs_fail(error, GRADSAN_BAD_ARGUMENT, "'%s' is not a command", word);
+}
+
+static bool read_command(gs_cli *cli, const char *word, gradsan_error *error) {
+    cli->command = gs_command_named(word);
+    if (!cli->command) {
+        reject_command(word, error);
+    }
+    return cli->command != NULL;
 }
 
 gs_request gs_cli_parse(gs_cli *cli, char **words, gradsan_error *error) {
