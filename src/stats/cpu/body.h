@@ -11,18 +11,19 @@
 
 #define CHAIN 32
 #define CACHE_LINE 64
-#define PREFETCH_BYTES 2048
+#define PREFETCH_BYTES 8192
 
 INLINE int64_t size_of(gradsan_dtype dtype) {
     return dtype == GRADSAN_FLOAT64 ? 8 : dtype == GRADSAN_FLOAT32 ? 4 : 2;
 }
 
-/* Asking ahead keeps memory busy between blocks. A prefetch past the end of a tensor is ignored. */
-INLINE const char *advance(const char *at, int64_t bytes) {
-    for (int64_t line = 0; line < bytes; line += CACHE_LINE) {
+/* Narrow elements take so many instructions for each cache line that the CPU cannot look far enough
+ * ahead by itself; wide ones are faster left alone. A prefetch past a tensor's end is ignored. */
+INLINE const char *advance(const char *at, int64_t count, int64_t size) {
+    for (int64_t line = 0; size < 4 && line < count * size; line += CACHE_LINE) {
         __builtin_prefetch((const void *)((uintptr_t)at + PREFETCH_BYTES + (uintptr_t)line));
     }
-    return at + bytes;
+    return at + count * size;
 }
 
 INLINE floats load_floats(const char *at, gradsan_dtype dtype) {
@@ -82,7 +83,7 @@ static TARGET void widen_float8(const char *bytes, gradsan_dtype dtype, int64_t 
     gs_minifloat format = gs_minifloat_of(dtype);
     for (int64_t index = 0; index < count; index += FLOAT_LANES) {
         floats decoded = decode_minifloats(load_bytes(bytes), format);
-        bytes = advance(bytes, FLOAT_LANES);
+        bytes = advance(bytes, FLOAT_LANES, 1);
         memcpy(widened + index * 4, &decoded, sizeof decoded);
     }
 }

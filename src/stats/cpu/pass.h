@@ -51,8 +51,8 @@ INLINE gs_quick_sums TYPED(pass)(const char *value, gradsan_dtype value_dtype,
             TYPED(load_two)(reference, reference_dtype, references);
             TYPED(add)(&even, values[0], references[0]);
             TYPED(add)(&odd, values[1], references[1]);
-            value = advance(value, step * size_of(value_dtype));
-            reference = advance(reference, step * size_of(reference_dtype));
+            value = advance(value, step, size_of(value_dtype));
+            reference = advance(reference, step, size_of(reference_dtype));
         }
         TYPED(merge)(&even, &odd);
         TYPED(merge)(&total, &even);

@@ -5,8 +5,10 @@
 #include "stats/cuda/device.h"
 #include "stats/plan.h"
 
-/* A part shorter than this spends more time merging than reading. */
-#define SHORTEST_SPAN (32 * GS_CUDA_ROW)
+/* A part with fewer rows spends more time merging than reading. The careful path waits for each
+ * element in turn, so it gains from more blocks sooner. */
+#define FEWEST_QUICK_ROWS 32
+#define FEWEST_CAREFUL_ROWS 4
 
 /* A long job fills the device this many times over: enough to even out the multiprocessors, and
  * few enough for one block to merge the parts quickly. */
@@ -28,8 +30,10 @@ static int64_t cut(const gs_job *jobs, size_t count, int multiprocessors, gs_cud
     int64_t blocks = 0;
     for (size_t item = 0; item < count; item++) {
         const gs_job *job = &jobs[item];
-        int64_t span = divide_up(divide_up(job->count, GS_CUDA_ROW), most_parts) * GS_CUDA_ROW;
-        span = span < SHORTEST_SPAN ? SHORTEST_SPAN : span;
+        bool quick = gs_suits_quick_pass(&job->sides[0]) && gs_suits_quick_pass(&job->reference);
+        int64_t fewest = quick ? FEWEST_QUICK_ROWS : FEWEST_CAREFUL_ROWS;
+        int64_t rows = divide_up(divide_up(job->count, GS_CUDA_ROW), most_parts);
+        int64_t span = (rows < fewest ? fewest : rows) * GS_CUDA_ROW;
         tasks[item] = (gs_cuda_task){*job, blocks, divide_up(job->count, span), span};
         blocks += tasks[item].parts * job->side_count;
     }

@@ -140,12 +140,6 @@ GS_SHARED quick_result quick_pass(const gs_operand *value, const gs_operand *ref
     return result;
 }
 
-GS_SHARED bool suits_quick_pass(const gs_operand *operand) {
-    uint64_t alignment = operand->size == 2 ? 8 : 16;
-    return operand->dtype <= GRADSAN_BFLOAT16 && gs_walk_is_dense(&operand->walk) &&
-           ((uint64_t)operand->data & (alignment - 1)) == 0;
-}
-
 GS_SHARED quick_result pass_for_sizes(const gs_operand *narrow, const gs_operand *wide,
                                       column mine) {
     if (wide->size == 8) {
@@ -162,7 +156,7 @@ GS_SHARED quick_result pass_for_sizes(const gs_operand *narrow, const gs_operand
 GS_SHARED bool try_quick_pass(const gs_job *job, int side, column mine, quick_result *result) {
     const gs_operand *value = &job->sides[side];
     const gs_operand *reference = &job->reference;
-    if (!suits_quick_pass(value) || !suits_quick_pass(reference)) {
+    if (!gs_suits_quick_pass(value) || !gs_suits_quick_pass(reference)) {
         return false;
     }
     /* The sums are symmetric, so one pass serves a pair of sizes in either order. */

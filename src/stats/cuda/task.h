@@ -27,4 +27,11 @@ typedef struct gs_cuda_launch {
     gs_sums *results;   /* for each task and side */
 } gs_cuda_launch;
 
+/* Whether its groups can be loaded whole. */
+GS_SHARED bool gs_suits_quick_pass(const gs_operand *operand) {
+    uint64_t alignment = operand->size == 2 ? 8 : 16;
+    return operand->dtype <= GRADSAN_BFLOAT16 && gs_walk_is_dense(&operand->walk) &&
+           ((uint64_t)operand->data & (alignment - 1)) == 0;
+}
+
 #endif
