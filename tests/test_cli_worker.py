@@ -216,7 +216,7 @@ def test_nothing_outlives_a_signal(waiting, tmp_path, number):
     if number != signal.SIGKILL:
         saved = json.loads((tmp_path / "out.json").read_text())
         assert (saved["kept"], saved["complete"], saved["verdict"]) == (True, False, "inconclusive")
-        assert "interrupted" in process.stdout.read()
+        assert "interrupted while" in process.stdout.read().lower()
 
 
 def test_ctrl_z_suspends_the_worker_too(waiting):
