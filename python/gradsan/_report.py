@@ -158,6 +158,7 @@ class Hazard(_Cause):
 
     node: str | None = None
     notable: bool = False
+    growing_since: int | None = None
     error: float | None = None
     magnitude: float | None = None
     magnitude_at_5_percent: float | None = None

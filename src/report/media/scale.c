@@ -14,6 +14,7 @@ static double bounded(double value) {
 }
 
 static void include(gs_scale *scale, double value) {
+    scale->holds_zero = scale->holds_zero || (scale->logarithmic && value == 0);
     value = scale->logarithmic ? log10(value) : value;
     if (isfinite(value)) {
         scale->low = fmin(scale->low, bounded(value));
@@ -22,7 +23,7 @@ static void include(gs_scale *scale, double value) {
 }
 
 static gs_scale extent(const gs_chart *chart, bool of_y) {
-    gs_scale scale = {INFINITY, -INFINITY, 1, of_y && chart->of_errors};
+    gs_scale scale = {.low = INFINITY, .high = -INFINITY, .logarithmic = of_y && chart->of_errors};
     for (size_t i = 0; i < chart->series_count; i++) {
         const gs_series *series = &chart->series[i];
         for (const gs_point *point = series->points; point < series->points + series->count;
@@ -73,7 +74,7 @@ gs_scale gs_y_scale(const gs_chart *chart) {
         scale.low = fmax(scale.low, scale.high - MAX_DECADES);
     }
     scale.step = fmax(round_step(&scale), scale.logarithmic ? 1 : 0);
-    scale.low = floor(scale.low / scale.step) * scale.step;
+    scale.low = (floor(scale.low / scale.step) - scale.holds_zero) * scale.step;
     scale.high = ceil(scale.high / scale.step) * scale.step;
     return scale;
 }
@@ -88,6 +89,9 @@ double gs_tick(const gs_scale *scale, int index) {
     double tick = (ceil(scale->low / scale->step - slack) + index) * scale->step;
     if (tick > scale->high + slack * scale->step || index > 2 * TICKS) {
         return NAN;
+    }
+    if (scale->holds_zero && index == 0) {
+        return 0;
     }
     return scale->logarithmic ? pow(10, tick) : tick;
 }

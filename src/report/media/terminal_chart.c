@@ -27,7 +27,7 @@ static const char *curve(gs_page *page, const gs_series *series, const gs_scale 
 
 void gs_terminal_chart(gs_page *page, const gs_chart *chart) {
     const gs_column columns[] = {
-        {"", GS_NAMES}, {chart->title, GS_LABELS}, {"first", GS_NUMBERS}, {"last", GS_NUMBERS}};
+        {chart->title, GS_NAMES}, {"", GS_LABELS}, {"first", GS_NUMBERS}, {"last", GS_NUMBERS}};
     const char *(*figure)(gs_page *, double) = chart->of_errors ? gs_percent : gs_quantity;
     gs_table table = gs_table_of(columns, GS_COUNT(columns));
     gs_scale scale = gs_y_scale(chart);

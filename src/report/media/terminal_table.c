@@ -7,9 +7,17 @@ typedef struct layout {
     const gs_table *table;
     size_t aligned; /* the number of columns, without that of notes */
     size_t widths[GS_MAX_COLUMNS];
+    size_t gutter;
     size_t end;       /* the column at which notes start */
     bool names_apart; /* each name has a line to itself */
+    bool fits;
 } layout;
+
+/* From the roomiest arrangement to the tightest. */
+static const struct {
+    size_t gutter;
+    bool names_apart;
+} attempts[] = {{GS_GUTTER, false}, {GS_GUTTER - 1, false}, {GS_GUTTER - 1, true}};
 
 /* Row 0 is the header. */
 static gs_span cell_at(gs_page *page, const gs_table *table, size_t row, size_t column) {
@@ -21,7 +29,7 @@ static gs_span cell_at(gs_page *page, const gs_table *table, size_t row, size_t 
 }
 
 static layout measure(gs_page *page, const gs_table *table) {
-    layout plan = {.table = table, .aligned = table->column_count, .end = GS_INDENT};
+    layout plan = {.table = table, .aligned = table->column_count};
     if (plan.aligned > 1 && table->columns[plan.aligned - 1].kind == GS_NOTES) {
         plan.aligned--;
     }
@@ -30,11 +38,15 @@ static layout measure(gs_page *page, const gs_table *table) {
             size_t width = gs_text_columns(cell_at(page, table, row, column).text);
             plan.widths[column] = width > plan.widths[column] ? width : plan.widths[column];
         }
-        plan.end += plan.widths[column] + GS_GUTTER;
     }
-    if (plan.end > (size_t)page->style.width + GS_GUTTER && plan.aligned > 1) {
-        plan.names_apart = true;
-        plan.end = plan.end - plan.widths[0] - GS_GUTTER + GS_INDENT;
+    for (size_t i = 0; i < GS_COUNT(attempts) && !plan.fits; i++) {
+        plan.gutter = attempts[i].gutter;
+        plan.names_apart = attempts[i].names_apart && plan.aligned > 1;
+        plan.end = plan.names_apart ? DETAIL_INDENT : GS_INDENT;
+        for (size_t column = plan.names_apart; column < plan.aligned; column++) {
+            plan.end += plan.widths[column] + plan.gutter;
+        }
+        plan.fits = plan.end <= (size_t)page->style.width + plan.gutter;
     }
     return plan;
 }
@@ -62,7 +74,7 @@ static void put_aligned_row(gs_page *page, const layout *plan, size_t row) {
         bool to_right = plan->table->columns[column].kind == GS_NUMBERS;
         gs_terminal_pad(page, to_right ? slack : 0);
         gs_terminal_put(page, cell);
-        gs_terminal_pad(page, (to_right ? 0 : slack) + GS_GUTTER);
+        gs_terminal_pad(page, (to_right ? 0 : slack) + plan->gutter);
     }
     gs_span note = note_at(page, plan, row);
     size_t wanted = gs_text_columns(note.text);
@@ -91,7 +103,6 @@ static void put_listed_row(gs_page *page, const layout *plan, size_t row) {
 
 void gs_terminal_table(gs_page *page, const gs_table *table) {
     layout plan = measure(page, table);
-    bool fits = plan.end <= (size_t)page->style.width + GS_GUTTER;
     bool has_header = false;
     for (size_t column = 0; column < plan.aligned; column++) {
         has_header = has_header || *table->columns[column].header;
@@ -99,8 +110,8 @@ void gs_terminal_table(gs_page *page, const gs_table *table) {
     if (has_header || page->wants_gap) {
         gs_terminal_gap(page);
     }
-    for (size_t row = fits && has_header ? 0 : 1; row <= table->row_count; row++) {
-        if (fits) {
+    for (size_t row = plan.fits && has_header ? 0 : 1; row <= table->row_count; row++) {
+        if (plan.fits) {
             put_aligned_row(page, &plan, row);
         } else {
             put_listed_row(page, &plan, row);

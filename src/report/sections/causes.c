@@ -57,7 +57,7 @@ static void tell_proof(gs_page *page, const gs_json *finding) {
     } else if (gs_words(finding, "mechanism") || gs_words(finding, "file")) {
         const char *attempt = intervention && *after
                                   ? gs_say(page, "%s leaves an error of %s", intervention, after)
-                                  : "no intervention has removed the error";
+                                  : "only an intervention at this line can prove it";
         gs_page_prose(page, GS_WARN, gs_say(page, "Unconfirmed, so a guess: %s.", attempt));
     }
 }

@@ -126,9 +126,6 @@ void gs_tell_notes(gs_page *page, const gs_json *report) {
 }
 
 void gs_tell_environment(gs_page *page, const gs_json *report) {
-    if (!page->medium->roomy) {
-        return;
-    }
     const gs_json *environment = gs_json_get(report, "environment");
     gs_text text = {0};
     gs_text_add(&text, gs_pair(page, "gradsan", " ", gs_words(report, "gradsan")));

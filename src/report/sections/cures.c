@@ -29,7 +29,8 @@ static const char *cost_of(gs_page *page, const gs_json *cure) {
     if (isfinite(ratio) && !gs_json_get_bool(cure, "measurable", true)) {
         return "no measurable difference";
     }
-    return gs_change(page, ratio - 1);
+    return gs_pair(page, gs_change(page, ratio - 1), " ",
+                   gs_framed(page, "(", gs_interval(page, cure, 1), ")"));
 }
 
 const char *gs_cures_headline(gs_page *page, const gs_json *report) {
@@ -58,11 +59,8 @@ static void add_row(gs_page *page, gs_table *table, const gs_json *cure, bool is
     const gs_span row[] = {
         gs_plain(gs_words(cure, "name")),
         untried ? gs_toned("untried", GS_MUTED) : works,
-        gs_plain(gs_percent(page, gs_figure(cure, "error"))),
+        gs_plain(page->medium->roomy ? gs_percent(page, gs_figure(cure, "error")) : NULL),
         gs_plain(cost_of(page, cure)),
-        gs_plain(page->medium->roomy || gs_json_get_bool(cure, "measurable", true)
-                     ? gs_interval(page, cure, 1)
-                     : NULL),
         gs_plain(gs_memory_size(page, gs_figure(cure, "peak_memory_bytes"))),
         gs_plain(gs_duration(page, gs_figure(cure, "compile_seconds"))),
         gs_toned(gs_pair(page, note, "; ", gs_words(cure, "reason")), GS_MUTED)};
@@ -87,7 +85,7 @@ static int cheapest_first(const void *left, const void *right) {
 }
 
 static void draw_costs(gs_page *page, const gs_json *workarounds, bool is_needed) {
-    gs_chart chart = {.title = "Step time against plain Inductor, with its 95 % interval"};
+    gs_chart chart = {.title = "Step time against plain Inductor, with its interval"};
     gs_series *bars = gs_chart_add(page, &chart, NULL, GS_BARS, gs_json_count(workarounds));
     for (size_t i = 0; i < gs_json_count(workarounds); i++) {
         const gs_json *cure = gs_json_at(workarounds, i);
@@ -107,14 +105,11 @@ static void draw_costs(gs_page *page, const gs_json *workarounds, bool is_needed
 }
 
 void gs_tell_cures(gs_page *page, const gs_json *report) {
-    static const gs_column columns[] = {{"cure", GS_NAMES},
-                                        {"works", GS_LABELS},
-                                        {"error", GS_NUMBERS},
-                                        {"step time", GS_NUMBERS},
-                                        {"95 % interval", GS_NUMBERS},
-                                        {"memory", GS_NUMBERS},
-                                        {"compile", GS_NUMBERS},
-                                        {"", GS_NOTES}};
+    static const gs_column columns[] = {
+        {"cure", GS_NAMES},     {"works", GS_LABELS},
+        {"error", GS_NUMBERS},  {"step time (95 % interval)", GS_LABELS},
+        {"memory", GS_NUMBERS}, {"compile", GS_NUMBERS},
+        {"", GS_NOTES}};
     const gs_json *workarounds = gs_list(report, "workarounds");
     if (!gs_json_count(workarounds)) {
         return;

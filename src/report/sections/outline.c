@@ -1,10 +1,32 @@
 /* The verdict line, and the order of what follows it. */
 #include "report/sections/sections.h"
 
-static void (*const sections[])(gs_page *page, const gs_json *report) = {
-    gs_tell_parts,    gs_tell_story,    gs_tell_versions, gs_tell_audit,       gs_tell_sweep,
-    gs_tell_tensors,  gs_tell_findings, gs_tell_cures,    gs_tell_convergence, gs_tell_repro,
-    gs_tell_training, gs_tell_hazards,  gs_tell_checks,   gs_tell_notes,       gs_tell_environment};
+typedef void section(gs_page *page, const gs_json *report);
+
+/* A page is read from its top, so the next step and the remedies lead. A terminal leaves the eye at
+ * the bottom, so there they follow the evidence. Each list ends with NULL. */
+static section *const page_order[] = {gs_tell_next,
+                                      gs_tell_parts,
+                                      gs_tell_story,
+                                      gs_tell_versions,
+                                      gs_tell_audit,
+                                      gs_tell_sweep,
+                                      gs_tell_cures,
+                                      gs_tell_convergence,
+                                      gs_tell_repro,
+                                      gs_tell_tensors,
+                                      gs_tell_findings,
+                                      gs_tell_training,
+                                      gs_tell_hazards,
+                                      gs_tell_checks,
+                                      gs_tell_notes,
+                                      gs_tell_environment,
+                                      NULL};
+static section *const terminal_order[] = {
+    gs_tell_parts,       gs_tell_story,   gs_tell_versions, gs_tell_audit,
+    gs_tell_sweep,       gs_tell_tensors, gs_tell_findings, gs_tell_training,
+    gs_tell_hazards,     gs_tell_checks,  gs_tell_notes,    gs_tell_cures,
+    gs_tell_convergence, gs_tell_repro,   gs_tell_next,     NULL};
 
 static const char *demo_headline(gs_page *page, const gs_json *report) {
     (void)page;
@@ -65,16 +87,9 @@ static void tell_verdict(gs_page *page, const gs_json *report) {
     }
 }
 
-/* The next step goes where the eye is: at the top of a page, at the bottom of a terminal. */
 void gs_tell_report(gs_page *page, const gs_json *report) {
     tell_verdict(page, report);
-    if (page->medium->roomy) {
-        gs_tell_next(page, report);
-    }
-    for (size_t i = 0; i < GS_COUNT(sections); i++) {
-        sections[i](page, report);
-    }
-    if (!page->medium->roomy) {
-        gs_tell_next(page, report);
+    for (section *const *tell = page->medium->roomy ? page_order : terminal_order; *tell; tell++) {
+        (*tell)(page, report);
     }
 }

@@ -67,7 +67,7 @@ const char *gs_tensors_headline(gs_page *page, const gs_json *report) {
     if (verdict == GRADSAN_FAULT && gs_is(report, "command", "diff")) {
         state = "off by more than rounding";
     }
-    return gs_say(page, "%zu of %s %s %s", count,
+    return gs_say(page, "%s%s %s %s", total > 1 ? gs_say(page, "%zu of ", count) : "",
                   gs_counted(page, (double)total, noun_for(example)), count == 1 ? "is" : "are",
                   state);
 }
@@ -217,6 +217,11 @@ static void draw_errors(gs_page *page, const gs_json *report, const gs_json *ten
         gs_series_add(floors, (gs_point){.x = x, .y = gs_figure(tensor, "floor")});
     }
     page->medium->chart(page, &chart);
+    if (errors && errors->count < count) {
+        gs_page_prose(page, GS_MUTED,
+                      gs_say(page, "Not drawn: %s with no finite error.",
+                             gs_counted(page, (double)(count - errors->count), "tensor")));
+    }
 }
 
 static void tell_all(gs_page *page, const gs_json *tensors) {

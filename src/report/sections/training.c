@@ -39,7 +39,10 @@ static void add_curve(gs_page *page, gs_chart *chart, const char *name, gs_mark 
 }
 
 static void draw_history(gs_page *page, const gs_json *report) {
-    gs_chart chart = {.title = "Error over the steps", .x_label = "step", .of_errors = true};
+    gs_chart chart = {.title =
+                          page->medium->roomy ? "Error over the steps" : "error over the steps",
+                      .x_label = "step",
+                      .of_errors = true};
     add_curve(page, &chart, "worst gradient", GS_LINE, gs_list(report, "history"), "error");
     const gs_json *hazards = gs_list(report, "hazards");
     for (size_t i = 0; i < gs_json_count(hazards) && i < HAZARD_CURVES; i++) {
