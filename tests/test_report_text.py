@@ -124,6 +124,7 @@ def test_an_unfinished_report_says_so():
 def test_fix_says_when_inductor_must_go(kept, headline):
     data = sample("fix", workarounds=sample("fix")["workarounds"][kept])
     assert headline in text_of(data).splitlines()[0]
+    assert headline not in text_of({**data, "complete": False})
 
 
 def test_lines_to_paste_are_kept_exactly():

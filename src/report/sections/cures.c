@@ -39,8 +39,9 @@ const char *gs_cures_headline(gs_page *page, const gs_json *report) {
         return gs_is(report, "verdict", "pass") ? "there is nothing to cure" : NULL;
     }
     const gs_json *best = recommended(workarounds);
+    bool all_tried = gs_json_count(workarounds) && gs_json_get_bool(report, "complete", true);
     if (!best) {
-        return gs_json_count(workarounds) ? "no cure works; only eager will do" : NULL;
+        return all_tried ? "no cure works; only eager will do" : NULL;
     }
     bool inductor_possible = false;
     for (size_t i = 0; i < gs_json_count(workarounds); i++) {
@@ -49,7 +50,7 @@ const char *gs_cures_headline(gs_page *page, const gs_json *report) {
             inductor_possible || (cures(cure) && gs_json_get_bool(cure, "keeps_inductor", true));
     }
     return gs_say(page, "cured by %s%s", gs_json_get_string(best, "name", "a workaround"),
-                  inductor_possible ? "" : "; no cure keeps Inductor on");
+                  inductor_possible || !all_tried ? "" : "; no cure keeps Inductor on");
 }
 
 static void add_row(gs_page *page, gs_table *table, const gs_json *cure, bool is_needed) {
