@@ -115,7 +115,7 @@ def test_a_pass_is_short_and_shows_its_evidence():
 
 def test_an_unfinished_report_says_so():
     words = words_of(sample("run", verdict="inconclusive", reason="it crashed", complete=False))
-    assert words.startswith("INCONCLUSIVE") and "It crashed." in words and "partial" in words
+    assert words.startswith("INCONCLUSIVE") and "it crashed" in words and "partial" in words
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 #include "report/wording.h"
 
 #include <math.h>
-#include <string.h>
 
 /* Past this size, digits stop being readable and an exponent takes over. */
 static const double largest_in_full = 1e7;
@@ -60,18 +59,6 @@ const char *gs_numbered(gs_page *page, const gs_json *entry, const char *key) {
 
 const char *gs_framed(gs_page *page, const char *before, const char *value, const char *after) {
     return value && *value ? gs_say(page, "%s%s%s", before, value, after) : "";
-}
-
-const char *gs_sentence(gs_page *page, const char *phrase) {
-    if (!phrase || !*phrase) {
-        return "";
-    }
-    /* A first word such as torch.compile or aot_eager is a name, and keeps its case. */
-    size_t letters = strspn(phrase, "abcdefghijklmnopqrstuvwxyz");
-    bool is_word = letters && strchr(" ,:", phrase[letters]);
-    bool is_ended = strchr(".!?\n", phrase[strlen(phrase) - 1]) != NULL;
-    return gs_say(page, "%c%s%s", is_word ? phrase[0] - 'a' + 'A' : phrase[0], phrase + 1,
-                  is_ended ? "" : ".");
 }
 
 const char *gs_listed(gs_page *page, const gs_json *strings, size_t limit) {

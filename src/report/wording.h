@@ -18,8 +18,6 @@ const char *gs_counted(gs_page *page, double count, const char *noun);
 const char *gs_numbered(gs_page *page, const gs_json *entry, const char *key);
 /* The value between two texts, or nothing if the value is NULL or empty. */
 const char *gs_framed(gs_page *page, const char *before, const char *value, const char *after);
-/* With a capital and a full stop. */
-const char *gs_sentence(gs_page *page, const char *phrase);
 /* "a, b, c and 4 more" from a list of strings. */
 const char *gs_listed(gs_page *page, const gs_json *strings, size_t limit);
 /* "-0.4 % to +1.2 %" from the entry's `interval`, whose ends are measured from `origin`. */

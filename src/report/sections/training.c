@@ -70,7 +70,7 @@ void gs_tell_training(gs_page *page, const gs_json *report) {
     const char *overhead =
         gs_framed(page, "periodic checks took ", gs_percent(page, gs_figure(training, "overhead")),
                   " of the time");
-    gs_page_prose(page, GS_PLAIN, gs_sentence(page, gs_pair(page, work, "; ", overhead)));
+    gs_page_prose(page, GS_PLAIN, gs_framed(page, "", gs_pair(page, work, "; ", overhead), "."));
     if (gs_figure(training, "failed") > 0) {
         gs_page_prose(page, GS_WARN,
                       gs_say(page, "Skipped %s that could not finish.",
