@@ -25,11 +25,11 @@ def written(writer: Callable[..., None], *args: Any, **kwargs: Any) -> bytes:
 
 
 def zip64_archive() -> bytes:
-    limit, zipfile.ZIP64_LIMIT = zipfile.ZIP64_LIMIT, 1  # type: ignore[attr-defined]
+    limit, zipfile.ZIP64_LIMIT = zipfile.ZIP64_LIMIT, 1  # type: ignore[misc]
     try:
         return written(np.savez_compressed, **TENSORS)
     finally:
-        zipfile.ZIP64_LIMIT = limit  # type: ignore[attr-defined]
+        zipfile.ZIP64_LIMIT = limit  # type: ignore[misc]
 
 
 def main() -> None:

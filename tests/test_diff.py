@@ -6,6 +6,8 @@ import zipfile
 import numpy as np
 import pytest
 
+from gradsan._native import EXECUTABLE
+
 ml_dtypes = pytest.importorskip("ml_dtypes")
 save_file = pytest.importorskip("safetensors.numpy").save_file
 
@@ -237,3 +239,15 @@ def test_folders_whose_files_repeat_names(cli, tmp_path):
     expected = {"rank0/step1/w": "pass", "rank0/step2/w": "fault", "rank0/step3/w": "fault"}
     assert verdicts(result) == expected
     assert "a/config.json" in result.report["notes"][-1]
+
+
+def test_without_zlib_only_compressed_files_are_refused(cli, tmp_path):
+    # The loader finds this one first, and it has none of zlib's functions.
+    (tmp_path / "libz.so.1").symlink_to(EXECUTABLE.with_name("libgradsan.so"))
+    np.savez(tmp_path / "a.npz", x=normal(3))
+    np.savez_compressed(tmp_path / "b.npz", x=normal(3))
+    env = {"LD_LIBRARY_PATH": tmp_path}
+    assert cli("diff", "a.npz", "a.npz", cwd=tmp_path, env=env).status == 0
+    result = cli("diff", "a.npz", "b.npz", cwd=tmp_path, env=env)
+    assert result.status == 2
+    assert "b.npz: x.npy: it is compressed, and zlib" in result.stderr

@@ -65,10 +65,13 @@ def main(job: Job) -> dict[str, Any]:
         elif value.is_meta:
             raise UsageError(f'"{name}" is on the meta device, and has no values')
         else:
-            dense = value.to_dense() if value.layout != torch.strided else value
-            tensors[name] = dense.dequantize() if dense.is_quantized else dense
+            tensors[name] = value
     try:
-        tensor_files.save(tensors, job.options["target"])
+        plain = {
+            name: tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
+            for name, tensor in tensors.items()
+        }
+        tensor_files.save(plain, job.options["target"])
     except (OSError, ValueError, RuntimeError) as cause:
         raise UsageError(f"cannot make a temporary copy of its tensors: {cause}") from None
     if not others:
