@@ -7,9 +7,11 @@ NumKong (`pip install numkong`) is left out if it is missing.
 
 import argparse
 import ctypes
+import functools
 import os
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -25,6 +27,8 @@ try:
     import numkong
 except ImportError:
     numkong = None
+
+Timer = Callable[[dict[str, Callable[[], object]]], dict[str, float]]
 
 NUMKONG_DTYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 OTHER_PAIRS = (
@@ -76,7 +80,7 @@ def show(title: str, seconds: dict[str, float], size: int) -> None:
         print(f"  {name:26}{size / taken / 1e9:7.1f} GB/s   gradsan is {ratio:5.2f} times as fast")
 
 
-def against_peers(dtype: torch.dtype, size: int, read_loop: Any, repeats: int) -> None:
+def against_peers(dtype: torch.dtype, size: int, read_loop: Any, timer: Timer) -> None:
     pair = noisy_pair((size // 2 // dtype.itemsize,), (dtype, dtype), "cpu")
     fused, fused_sums = (torch.compile(peer, dynamic=False) for peer in (statistics, four_sums))
     require_agreement(compare([pair])[0].stats.distance, fused(*pair)[2])
@@ -91,24 +95,24 @@ def against_peers(dtype: torch.dtype, size: int, read_loop: Any, repeats: int) -
     if torch.backends.cpu.get_cpu_capability() == "AVX512":
         runs["gradsan, avx2"] = with_isa("avx2", *pair)
     runs["gradsan, portable"] = with_isa("portable", *pair)
-    show(name_of(dtype), best_seconds(runs, repeats), size)
+    show(name_of(dtype), timer(runs), size)
 
 
-def alone(title: str, group: tuple[Tensor, ...], repeats: int) -> None:
-    seconds = best_seconds({"gradsan": lambda: compare([group])}, repeats)["gradsan"]
+def alone(title: str, group: tuple[Tensor, ...], timer: Timer) -> None:
+    seconds = timer({"gradsan": lambda: compare([group])})["gradsan"]
     print(f"{title:40}{sum(tensor.nbytes for tensor in group) / seconds / 1e9:7.1f} GB/s")
 
 
-def other_inputs(size: int, repeats: int) -> None:
+def other_inputs(size: int, timer: Timer) -> None:
     for dtypes in OTHER_PAIRS:
         count = size // sum(dtype.itemsize for dtype in dtypes)
-        alone(name_of(*dtypes), noisy_pair((count,), dtypes, "cpu"), repeats)
+        alone(name_of(*dtypes), noisy_pair((count,), dtypes, "cpu"), timer)
     value, reference = noisy_pair((size // 8 // 4000, 4000), (torch.float32,) * 2, "cpu")
-    alone("float32, three tensors", (value, reference, value.clone()), repeats)
-    alone("float32, both transposed", (value.T, reference.T), repeats)
-    alone("float32, one transposed", (value.T.contiguous(), reference.T), repeats)
-    alone("float32, near 1e-30", (value * 1e-30, reference * 1e-30), repeats)
-    alone("float32, all NaN", (value.fill_(torch.nan), reference), repeats)
+    alone("float32, three tensors", (value, reference, value.clone()), timer)
+    alone("float32, both transposed", (value.T, reference.T), timer)
+    alone("float32, one transposed", (value.T.contiguous(), reference.T), timer)
+    alone("float32, near 1e-30", (value * 1e-30, reference * 1e-30), timer)
+    alone("float32, all NaN", (value.fill_(torch.nan), reference), timer)
 
 
 def main() -> None:
@@ -116,7 +120,10 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--megabytes", type=int, default=512, help="of both tensors together")
     parser.add_argument("--repeats", type=int, default=9)
+    parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
     options = parser.parse_args()
+    clock = time.process_time if options.cpu_time else time.perf_counter
+    timer = functools.partial(best_seconds, repeats=options.repeats, clock=clock)
     torch.manual_seed(0)
     torch.set_num_threads(options.threads)
     os.environ["GRADSAN_THREADS"] = str(options.threads)
@@ -124,8 +131,8 @@ def main() -> None:
     print(f"{options.threads} threads, {options.megabytes} MiB, torch {torch.__version__}, {peer}")
     read_loop = build_read_loop()
     for dtype in NUMKONG_DTYPES:
-        against_peers(dtype, options.megabytes << 20, read_loop, options.repeats)
-    other_inputs(options.megabytes << 20, options.repeats)
+        against_peers(dtype, options.megabytes << 20, read_loop, timer)
+    other_inputs(options.megabytes << 20, timer)
 
 
 if __name__ == "__main__":

@@ -35,16 +35,20 @@ def statistics(value: Tensor, reference: Tensor) -> tuple[Tensor, ...]:
     return (*four_sums(value, reference), *(value - reference).abs().max(0), *counts)
 
 
-def best_seconds(runs: Mapping[str, Callable[[], object]], repeats: int) -> dict[str, float]:
+def best_seconds(
+    runs: Mapping[str, Callable[[], object]],
+    repeats: int,
+    clock: Callable[[], float] = time.perf_counter,
+) -> dict[str, float]:
     """Each run's shortest time, after a warm-up. They take turns, so a busy spell hits them all."""
     best = dict.fromkeys(runs, float("inf"))
     for run in runs.values():
         run()
     for _ in range(repeats):
         for name, run in runs.items():
-            start = time.perf_counter()
+            start = clock()
             run()
-            best[name] = min(best[name], time.perf_counter() - start)
+            best[name] = min(best[name], clock() - start)
     return best
 
 

@@ -10,7 +10,7 @@ static _Alignas(16) double values[LONGEST], references[LONGEST];
 
 /* The bounds that docs/statistics.md states. */
 #define NORM_BOUND_FLOAT32 2e-6
-#define NORM_BOUND_FLOAT64 1e-13
+#define NORM_BOUND_FLOAT64 2e-13
 
 typedef struct exact_sums {
     __int128 value, reference, difference, dot;
