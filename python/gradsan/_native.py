@@ -72,3 +72,7 @@ def _finite(value: object) -> object:
     if isinstance(value, list | tuple):
         return [_finite(item) for item in value]
     return value
+
+
+def version() -> str:
+    return str(function("gradsan_version", ctypes.c_char_p)().decode())

@@ -69,7 +69,13 @@ _LIST = (ctypes.POINTER(Comparison), ctypes.c_size_t)
 _ERROR = ctypes.POINTER(Error)
 _on_host = function("gs_compare_list", ctypes.c_bool, *_LIST, _ERROR)
 _on_cuda = function(
-    "gs_compare_list_cuda", ctypes.c_bool, *_LIST, ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p, _ERROR
+    "gs_compare_list_cuda",
+    ctypes.c_bool,
+    *_LIST,
+    ctypes.c_int,
+    ctypes.c_void_p,
+    ctypes.c_char_p,
+    _ERROR,
 )
 
 

@@ -118,6 +118,20 @@ static void find_unrounded_reads(const gs_graph *graph, const facts *known, gs_a
     }
 }
 
+static void find_floor(const gs_graph *graph, gs_anchor *anchors) {
+    for (int32_t i = 0; i < graph->node_count; i++) {
+        const gs_node *node = &graph->nodes[i];
+        if (!(node->flags & GS_IN_BACKWARD) || node->kind == GS_KIND_INPUT) {
+            continue;
+        }
+        bool noisy = !(node->flags & GS_IN_FORWARD) || !gs_is_fusible(node->kind);
+        for (int32_t k = 0; k < node->input_count; k++) {
+            noisy |= (anchors[gs_inputs(graph, node)[k]].roles & GS_ROLE_IN_FLOOR) != 0;
+        }
+        anchors[i].roles |= noisy ? GS_ROLE_IN_FLOOR : 0;
+    }
+}
+
 bool gs_choose_anchors(const gs_graph *graph, gs_anchor *anchors, gradsan_error *error) {
     facts *known = calloc((size_t)graph->node_count + 1, sizeof *known);
     if (!known) {
@@ -133,6 +147,7 @@ bool gs_choose_anchors(const gs_graph *graph, gs_anchor *anchors, gradsan_error 
         derive(graph, i, known, anchors);
     }
     find_unrounded_reads(graph, known, anchors);
+    find_floor(graph, anchors);
     free(known);
     return true;
 }

@@ -16,6 +16,9 @@ enum {
     /* A low-precision value that forward arithmetic may have read before it was rounded. */
     GS_ROLE_READ_UNROUNDED = 1 << 3,
     GS_ROLE_TIE_MASK = 1 << 4, /* compares values with their own maximum or minimum */
+    /* Its rounding in the backward pass is legitimate noise, and belongs to the floor: it exists in
+     * the backward graph alone, or follows a kernel that the backward graph runs again. */
+    GS_ROLE_IN_FLOOR = 1 << 5,
 };
 
 typedef struct gs_anchor {

@@ -176,3 +176,16 @@ void gs_trace_mismatches(const gs_analysis *analysis, bool *marks) {
         }
     }
 }
+
+void gs_find_statistics(const gs_analysis *analysis, int32_t value, bool *marks) {
+    const gs_graph *graph = analysis->graph;
+    for (int32_t i = 0; i < graph->node_count; i++) {
+        const gs_node *node = &graph->nodes[i];
+        marks[i] = i == value;
+        if (analysis->flows[i].feeds_statistic && passes_values_on(analysis, i)) {
+            for (int32_t k = 0; k < node->input_count; k++) {
+                marks[i] |= marks[gs_inputs(graph, node)[k]];
+            }
+        }
+    }
+}

@@ -63,4 +63,7 @@ int32_t gs_plan_pins(const gs_analysis *analysis, bool *pins);
  * holds each value that such a statistic was derived from. */
 void gs_trace_mismatches(const gs_analysis *analysis, bool *marks);
 
+/* Sets `marks` for the derived statistics of `value`, and for the nodes on the way to them. */
+void gs_find_statistics(const gs_analysis *analysis, int32_t value, bool *marks);
+
 #endif

@@ -107,7 +107,8 @@ static void enter_tensor(const record *entry, int32_t index) {
         set_figures(entry, index, tensor);
     }
     bool first = isnan(gs_json_get_number(tensor, "norm_ratio", NAN));
-    if (strcmp(entry->check, "eager") == 0 && (worst || first) && !defendant->declared) {
+    bool end_to_end = strcmp(entry->check, "eager") == 0 || strcmp(entry->check, "same-as") == 0;
+    if (end_to_end && (worst || first) && !defendant->declared) {
         const gradsan_stats *stats = &defendant->evidence.stats;
         gs_json_set_number(entry->ledger->doc, tensor, "cosine", stats->cosine);
         gs_json_set_number(entry->ledger->doc, tensor, "norm_ratio", stats->norm_ratio);

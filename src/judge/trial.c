@@ -127,3 +127,8 @@ double gs_trial_error(const gs_trial *trial, int32_t tensor) {
     const gs_defendant *defendant = find(trial, tensor);
     return defendant ? defendant->judgement.error : NAN;
 }
+
+double gs_trial_floor(const gs_trial *trial, int32_t tensor) {
+    const gs_defendant *defendant = find(trial, tensor);
+    return defendant ? defendant->judgement.floor : NAN;
+}

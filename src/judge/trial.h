@@ -44,7 +44,8 @@ void gs_trial_declare(gs_trial *trial, int32_t tensor, const char *note);
  * tensor's, or -1 where there is no evidence. */
 gradsan_verdict gs_trial_judge(gs_trial *trial, int8_t *verdicts);
 
-/* The tensor's relative error, as of the last gs_trial_judge. */
+/* The tensor's relative error and floor, as of the last gs_trial_judge. */
 double gs_trial_error(const gs_trial *trial, int32_t tensor);
+double gs_trial_floor(const gs_trial *trial, int32_t tensor);
 
 #endif

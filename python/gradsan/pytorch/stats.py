@@ -12,6 +12,7 @@ from torch import Tensor
 from gradsan import _stats
 from gradsan._native import NativeError
 from gradsan._stats import Comparison, View, dtype_code
+from gradsan.pytorch.tensors import is_plain
 
 # Why the CUDA kernels cannot be used, once that is known.
 _cuda_obstacles: list[str] = []
@@ -26,9 +27,8 @@ def comparable(value: object) -> bool:
     """Whether this is a plain, dense tensor whose memory the kernels can read."""
     return (
         isinstance(value, Tensor)
-        and type(value) in (Tensor, torch.nn.Parameter)
-        and value.layout == torch.strided
-        and not (value.is_meta or value.is_nested)
+        and is_plain(value)
+        and not value.is_meta
         and dtype_code(value.dtype) >= 0
     )
 

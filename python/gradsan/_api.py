@@ -1,0 +1,45 @@
+"""`gradsan.check`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from gradsan._catalogue import link_known_faults
+from gradsan._report import Report
+
+
+def check(
+    fn: Callable[..., Any],
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    compile: Mapping[str, Any] | None = None,
+    seed: int = 0,
+) -> Report:
+    """Checks the gradients that `torch.compile` gives `fn(*args, **kwargs)`.
+
+    `fn` is a function or module, compiled already or not, and `compile` holds keywords for
+    `torch.compile`. Gradients are taken for every parameter and argument that requires one; an
+    output that is not a scalar gets a random tangent drawn from `seed`.
+
+    The program runs several times. Afterwards its parameters, buffers and gradients, the random
+    generators and the compiler's settings are as they were. Dynamo's cache is empty, so compiled
+    functions compile again on their next call. If the program raises when run eagerly, so does this.
+    """
+    if not callable(fn):
+        raise TypeError(f"fn must be a function or a module, not {type(fn).__name__}")
+    if not isinstance(args, tuple | list):
+        raise TypeError(
+            f"args must be a tuple, not {type(args).__name__}; write one argument as (x,)"
+        )
+
+    from gradsan.pytorch.eager import ProgramError
+    from gradsan.pytorch.examine import Examiner
+    from gradsan.pytorch.program import Program
+
+    program = Program(fn, tuple(args), kwargs, compile, seed)
+    program.compile()  # so that a wrong keyword raises here
+    try:
+        with Examiner(program, getattr(fn, "__name__", type(fn).__name__)) as examiner:
+            return Report._from_dict(link_known_faults(examiner.examine().report()))
+    except ProgramError as error:
+        raise error.__cause__ or error from None

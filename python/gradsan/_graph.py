@@ -1,0 +1,258 @@
+"""The binding to src/graph: one graph, its anchors, hazards, pins and schedules."""
+
+import ctypes
+import enum
+import json
+import weakref
+from collections.abc import Collection, Mapping, Sequence
+from ctypes import POINTER, c_bool, c_char_p, c_int32, c_uint32, c_void_p
+from typing import Any, NamedTuple
+
+from gradsan._native import Error, function, raise_if, take_string
+
+NONE = -1
+SPLIT_ROUNDING = 0
+_RIGHT, _WRONG = 1, 2
+
+# In the order of `gs_kind`.
+Kind = enum.IntEnum(
+    "Kind",
+    "INPUT CONSTANT SYMBOL RESHAPE VIEW ITEM CAST PIN POINTWISE EXP EQUALITY REDUCTION EXTREMUM "
+    "SCATTER_ADD PRODUCT RANKING OPAQUE ATTENTION NATIVE SUBGRAPH RANDOM SEEDED MUTATION EFFECT",
+    start=0,
+)
+
+
+class Flag:
+    """The bits of `gs_node.flags`."""
+
+    IN_FORWARD = 1 << 0
+    IN_BACKWARD = 1 << 1
+    SAVED = 1 << 2
+    INPUT = 1 << 3
+    SYMBOL = 1 << 4
+    POINTWISE = 1 << 5
+    VIEW = 1 << 6
+    RANDOM = 1 << 7
+    SUBGRAPH = 1 << 8
+    ACCUMULATES = 1 << 9
+    STORED_FORWARD = 1 << 10
+    STORED_BACKWARD = 1 << 11
+
+
+class Role:
+    """The bits of `gs_anchor.roles`."""
+
+    ANCHOR = 1 << 0
+    DERIVED = 1 << 1
+    RECOVERED = 1 << 2
+    READ_UNROUNDED = 1 << 3
+    TIE_MASK = 1 << 4
+    IN_FLOOR = 1 << 5
+
+
+class Site(NamedTuple):
+    """A line of the user's program."""
+
+    file: str
+    line: int
+    source: str | None
+    module: str | None
+
+
+class _Site(ctypes.Structure):
+    _fields_ = (("file", c_char_p), ("source", c_char_p), ("module", c_char_p), ("line", c_int32))
+
+
+class _Node(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("op", c_char_p),
+        ("elements", ctypes.c_int64),
+        ("first_input", c_int32),
+        ("input_count", c_int32),
+        ("dtype", c_int32),
+        ("site", c_int32),
+        ("origin", c_int32),
+        ("flags", c_uint32),
+        ("kind", ctypes.c_int),
+    )
+
+
+class _Anchor(ctypes.Structure):
+    _fields_ = (("roles", c_uint32), ("recovered_from", c_int32), ("extremum", c_int32))
+
+
+class Hazard(ctypes.Structure):
+    """`gs_hazard`."""
+
+    _fields_ = (
+        ("mechanism", ctypes.c_int),
+        ("node", c_int32),
+        ("forward", c_int32),
+        ("backward", c_int32),
+        ("notable", c_bool),
+        ("exponential", c_bool),
+    )
+
+
+class _Analysis(ctypes.Structure):
+    _fields_ = (
+        ("graph", c_void_p),
+        ("anchors", POINTER(_Anchor)),
+        ("flows", c_void_p),
+        ("hazards", POINTER(Hazard)),
+        ("hazard_count", c_int32),
+    )
+
+
+_ERROR = POINTER(Error)
+_ANALYSIS = POINTER(_Analysis)
+_new = function("gs_graph_new", c_void_p)
+_free = function("gs_graph_free", None, c_void_p)
+_add_site = function("gs_graph_add_site", c_int32, c_void_p, POINTER(_Site), _ERROR)
+_add = function("gs_graph_add", c_int32, c_void_p, POINTER(_Node), c_void_p, _ERROR)
+_set_flags = function("gs_graph_set_flags", None, c_void_p, c_int32, c_uint32)
+_kind = function("gs_graph_kind", ctypes.c_int, c_void_p, c_int32)
+_precision = function("gs_graph_precision", ctypes.c_int, c_void_p)
+_schedule = function(
+    "gs_schedule", c_int32, c_void_p, c_void_p, c_void_p, c_int32, c_void_p, c_void_p, _ERROR
+)
+_analyse = function("gs_analyse", _ANALYSIS, c_void_p, _ERROR)
+_free_analysis = function("gs_analysis_free", None, _ANALYSIS)
+_describe = function("gs_describe_hazards", c_void_p, _ANALYSIS, _ERROR)
+_plan_pins = function("gs_plan_pins", c_int32, _ANALYSIS, c_void_p)
+_trace_mismatches = function("gs_trace_mismatches", None, _ANALYSIS, c_void_p)
+_find_statistics = function("gs_find_statistics", None, _ANALYSIS, c_int32, c_void_p)
+_rank_suspects = function(
+    "gs_rank_suspects", c_int32, _ANALYSIS, c_void_p, c_void_p, c_void_p, _ERROR
+)
+
+# Each node to compute, with the nodes that are dead once it has been.
+Schedule = list[tuple[int, list[int]]]
+
+
+def _encode(text: str | None) -> bytes | None:
+    return None if text is None else text.encode(errors="replace")
+
+
+def _marked(marks: Any) -> set[int]:
+    return {index for index, mark in enumerate(marks) if mark}
+
+
+class Graph:
+    """A `gs_graph`. Nodes are numbered as they are added."""
+
+    def __init__(self) -> None:
+        self.handle = _new()
+        if not self.handle:
+            raise MemoryError
+        weakref.finalize(self, _free, self.handle)
+        self.size = 0
+        self._sites: dict[Site | None, int] = {None: NONE}
+
+    def add(
+        self,
+        name: str,
+        op: str,
+        inputs: Sequence[int],
+        *,
+        dtype: int,
+        elements: int,
+        site: Site | None,
+        origin: int,
+        flags: int,
+    ) -> Kind:
+        """Adds a node and returns its kind."""
+        error = Error()
+        if site is not None and site not in self._sites:
+            texts = map(_encode, (site.file, site.source, site.module))
+            self._sites[site] = _add_site(self.handle, _Site(*texts, site.line), error)
+        place = self._sites[site]
+        node = _Node(
+            _encode(name), _encode(op), elements, 0, len(inputs), dtype, place, origin, flags
+        )
+        index = _add(self.handle, node, (c_int32 * len(inputs))(*inputs), error)
+        raise_if(index == NONE, error)
+        self.size += 1
+        return Kind(_kind(self.handle, index))
+
+    def set_flags(self, node: int, flags: int) -> None:
+        _set_flags(self.handle, node, flags)
+
+    def precision(self) -> int:
+        """The code of the narrowest floating dtype."""
+        return int(_precision(self.handle))
+
+    def marks(self, nodes: Collection[int] = ()) -> Any:
+        """A C array of one bool for each node."""
+        marks = (c_bool * self.size)()
+        for node in nodes:
+            marks[node] = True
+        return marks
+
+    def schedule(self, given: Collection[int], roots: Sequence[int]) -> Schedule:
+        """How to compute `roots`, in their order, from the `given` nodes."""
+        order, last_use, error = (c_int32 * self.size)(), (c_int32 * self.size)(), Error()
+        wanted = (c_int32 * len(roots))(*roots)
+        length = _schedule(
+            self.handle, self.marks(given), wanted, len(roots), order, last_use, error
+        )
+        raise_if(length == NONE, error)
+        steps: Schedule = [(node, []) for node in order[:length]]
+        for node, _ in steps:
+            steps[last_use[node]][1].append(node)
+        return steps
+
+
+class Analysis:
+    """A `gs_analysis` of a graph as it is now."""
+
+    def __init__(self, graph: Graph) -> None:
+        error = Error()
+        self._graph = graph
+        self._handle = _analyse(graph.handle, error)
+        raise_if(not self._handle, error)
+        weakref.finalize(self, _free_analysis, self._handle)
+        contents = self._handle.contents
+        anchors = contents.anchors[: graph.size]
+        self.roles: list[int] = [anchor.roles for anchor in anchors]
+        self.recovered_from: list[int] = [anchor.recovered_from for anchor in anchors]
+        self.hazards: list[Hazard] = [
+            Hazard.from_buffer_copy(contents.hazards[i]) for i in range(contents.hazard_count)
+        ]
+        described = _describe(self._handle, error)
+        raise_if(not described, error)
+        self.descriptions: list[dict[str, Any]] = json.loads(take_string(described))
+
+    def having(self, role: int) -> set[int]:
+        return {node for node, roles in enumerate(self.roles) if roles & role}
+
+    def pins(self) -> list[int]:
+        """The values to round so that both passes see the same numbers."""
+        marks = self._graph.marks()
+        _plan_pins(self._handle, marks)
+        return sorted(_marked(marks))
+
+    def sources_of(self, statistics: Collection[int]) -> set[int]:
+        """The values that these derived statistics come from."""
+        marks = self._graph.marks(statistics)
+        _trace_mismatches(self._handle, marks)
+        return _marked(marks)
+
+    def statistics_of(self, value: int) -> set[int]:
+        """The derived statistics that come from this value."""
+        marks = self._graph.marks()
+        _find_statistics(self._handle, value, marks)
+        return _marked(marks) & self.having(Role.DERIVED)
+
+    def suspects(self, wrong: Mapping[int, bool]) -> tuple[list[int], list[int]]:
+        """Given which nodes were seen wrong or right: nodes to suspect, and hazards implicated."""
+        outcomes = (ctypes.c_uint8 * self._graph.size)()
+        for node, is_wrong in wrong.items():
+            outcomes[node] = _WRONG if is_wrong else _RIGHT
+        suspects, implicated = (c_int32 * self._graph.size)(), (c_bool * len(self.hazards))()
+        error = Error()
+        count = _rank_suspects(self._handle, outcomes, suspects, implicated, error)
+        raise_if(count == NONE, error)
+        return suspects[:count], sorted(_marked(implicated))

@@ -1,0 +1,197 @@
+"""The binding to src/judge: trials of tensors, the ledger that gathers them, and headroom."""
+
+import ctypes
+import enum
+import json
+import weakref
+from collections.abc import Sequence
+from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int32, c_void_p
+from typing import Any, NamedTuple
+
+from gradsan._native import Error, encode_json, function, raise_if, take_string
+from gradsan._stats import Stats, dtype_code
+
+Entry = dict[str, Any]
+
+
+class Verdict(enum.IntEnum):
+    """`gradsan_verdict`, and what a tensor has before it is compared."""
+
+    UNSEEN = -1
+    PASS = 0
+    WARN = 1
+    FAULT = 2
+    INCONCLUSIVE = 3
+
+    @property
+    def is_wrong(self) -> bool:
+        return self in (Verdict.WARN, Verdict.FAULT)
+
+
+class Exposure(ctypes.Structure):
+    """`gs_exposure`."""
+
+    _fields_ = (("magnitude", c_double), ("noise", c_double), ("risk", c_double))
+
+
+_ERROR = POINTER(Error)
+_TENSOR = (c_void_p, c_int32)
+_new_trial = function("gs_trial_new", c_void_p, c_int, c_bool)
+_free_trial = function("gs_trial_free", None, c_void_p)
+_add = function("gs_trial_add", c_int32, c_void_p, c_int, c_bool)
+_offer = function("gs_trial_offer", None, *_TENSOR, POINTER(Stats))
+_widen = function("gs_trial_widen", None, *_TENSOR, POINTER(Stats))
+_declare = function("gs_trial_declare", None, *_TENSOR, c_char_p)
+_judge = function("gs_trial_judge", c_int, c_void_p, c_void_p)
+_error = function("gs_trial_error", c_double, *_TENSOR)
+_floor = function("gs_trial_floor", c_double, *_TENSOR)
+
+_new_ledger = function("gs_ledger_new", c_void_p, c_char_p, c_char_p, _ERROR)
+_free_ledger = function("gs_ledger_free", None, c_void_p)
+_note = function("gs_ledger_note", None, c_void_p, c_char_p)
+_doubt = function("gs_ledger_doubt", None, c_void_p, c_char_p)
+_check = function("gs_ledger_check", None, c_void_p, c_char_p, c_int32, c_bool, c_bool, c_char_p)
+_enter = function("gs_ledger_enter", c_void_p, c_void_p, c_void_p, c_char_p, _ERROR)
+_hazards = function(
+    "gs_ledger_hazards", c_void_p, c_void_p, c_int32, ctypes.c_int64, c_char_p, _ERROR
+)
+_report = function("gs_ledger_report", c_void_p, c_void_p, _ERROR)
+
+_EXPOSURE = POINTER(Exposure)
+_exposure = function(
+    "gs_measure_exposure", None, c_int, c_void_p, ctypes.c_size_t, c_bool, _EXPOSURE
+)
+_ruinous = function("gs_ruinous_magnitude", c_double, c_int, _EXPOSURE, c_double)
+_is_short = function("gs_headroom_is_short", c_bool, c_double, c_double)
+
+
+def _encode(text: str) -> bytes:
+    return text.encode(errors="replace")
+
+
+def _decode(pointer: int | None, error: Error) -> Any:
+    raise_if(not pointer, error)
+    return json.loads(take_string(pointer))
+
+
+class Label(NamedTuple):
+    """How a report names a tensor. An `internal` one is reported only if it is wrong."""
+
+    name: str
+    kind: str
+    internal: bool = False
+
+
+class Trial:
+    """A `gs_trial`, with a label for each tensor."""
+
+    def __init__(self, precision: int, *, simulated_floor: bool = False) -> None:
+        self.handle = _new_trial(precision, simulated_floor)
+        if not self.handle:
+            raise MemoryError
+        weakref.finalize(self, _free_trial, self.handle)
+        self.labels: list[Entry] = []
+        self.verdicts: list[Verdict] = []
+
+    def add(self, label: Label, dtype: object, shape: Sequence[int]) -> int:
+        index = int(_add(self.handle, dtype_code(dtype), label.kind == "gradient"))
+        if index < 0:
+            raise MemoryError
+        self.labels.append({**label._asdict(), "shape": list(shape)})
+        return index
+
+    def offer(self, tensor: int, stats: Stats) -> None:
+        """The tensor against one more reference. The closest counts."""
+        _offer(self.handle, tensor, stats)
+
+    def widen(self, tensor: int, stats: Stats) -> None:
+        """One more sample of the floor. The widest counts."""
+        _widen(self.handle, tensor, stats)
+
+    def declare(self, tensor: int, note: str) -> None:
+        """A fault that needs no figures."""
+        _declare(self.handle, tensor, _encode(note))
+
+    def judge(self) -> Verdict:
+        """The worst verdict. Each tensor's is left in `verdicts`."""
+        verdicts = (ctypes.c_int8 * len(self.labels))()
+        worst = Verdict(_judge(self.handle, verdicts))
+        self.verdicts = [Verdict(verdict) for verdict in verdicts]
+        return worst
+
+    def error(self, tensor: int) -> float:
+        return float(_error(self.handle, tensor))
+
+    def floor(self, tensor: int) -> float:
+        return float(_floor(self.handle, tensor))
+
+
+class Ledger:
+    """A `gs_ledger`; src/judge/ledger.h describes each call."""
+
+    def __init__(self, command: str, subject: str) -> None:
+        error = Error()
+        self._handle = _new_ledger(_encode(command), _encode(subject), error)
+        raise_if(not self._handle, error)
+        self.suffix = ""  # for the names of tensors, while a second program is entered
+        # Exit handlers still read the ledger.
+        weakref.finalize(self, _free_ledger, self._handle).atexit = False
+
+    def note(self, sentence: str) -> None:
+        _note(self._handle, _encode(sentence))
+
+    def doubt(self, reason: str) -> None:
+        _doubt(self._handle, _encode(reason))
+
+    def check(
+        self,
+        name: str,
+        graph: int | None,
+        *,
+        ran: bool,
+        reason: str | None = None,
+        required: bool = False,
+    ) -> None:
+        number = -1 if graph is None else graph
+        _check(
+            self._handle, _encode(name), number, ran, required, _encode(reason) if reason else None
+        )
+
+    def enter(self, trial: Trial, check: str, against: str, **context: Any) -> list[Entry]:
+        """Judges and enters a trial, and returns the findings that are new."""
+        trial.judge()
+        error = Error()
+        labels = [label | {"name": label["name"] + self.suffix} for label in trial.labels]
+        text = encode_json({"check": check, "against": against, "tensors": labels, **context})
+        return list(_decode(_enter(self._handle, trial.handle, text, error), error))
+
+    def hazards(self, graph: int, step: int | None, hazards: Sequence[Entry]) -> list[Entry]:
+        """Enters hazards, and returns those that have just begun to grow towards a fault."""
+        error = Error()
+        when = -1 if step is None else step
+        return list(
+            _decode(_hazards(self._handle, graph, when, encode_json(hazards), error), error)
+        )
+
+    def report(self) -> Entry:
+        error = Error()
+        return dict(_decode(_report(self._handle, error), error))
+
+
+def measure_exposure(dtype: object, sample: Sequence[float], exponential: bool) -> Exposure:
+    """How much rounding to `dtype` disturbs a statistic of values like these."""
+    exposure = Exposure()
+    values = (c_double * len(sample))(*sample)
+    _exposure(dtype_code(dtype), values, len(sample), exponential, exposure)
+    return exposure
+
+
+def headroom(dtype: object, exposure: Exposure, error: float) -> Entry:
+    """A hazard's figures, given the error that it causes now."""
+    ruinous = _ruinous(dtype_code(dtype), exposure, error)
+    return {
+        "error": error,
+        "magnitude": exposure.magnitude,
+        "magnitude_at_5_percent": ruinous,
+        "notable": bool(_is_short(error, ruinous)),
+    }

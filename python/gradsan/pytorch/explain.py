@@ -1,0 +1,2 @@
+def explain(examination):
+    raise NotImplementedError

@@ -1,0 +1,64 @@
+"""Runs eager code in float64, whatever dtypes it asks for."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from gradsan.pytorch.operators import substitute
+from gradsan.pytorch.tensors import is_inexact, wide_dtype
+
+aten = torch.ops.aten
+
+
+def _widen(item: Any) -> Any:
+    if isinstance(item, Tensor) and is_inexact(item.dtype):
+        return item.to(wide_dtype(item.dtype, torch.float64))
+    return wide_dtype(item, torch.float64) if isinstance(item, torch.dtype) else item
+
+
+class Float64(TorchDispatchMode):
+    """Widens every floating tensor and dtype that reaches an operator.
+
+    Autocast leaves float64 alone, so the only narrowing casts that arrive are those that the
+    program spells out. They are counted, and with `keep_casts` they still round.
+    """
+
+    supports_higher_order_operators = True
+
+    def __init__(self, *, keep_casts: bool = False) -> None:
+        super().__init__()
+        self.keep_casts = keep_casts
+        self.narrowing_casts = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if not isinstance(func, OpOverload) or func.is_view:
+            return func(*args, **kwargs)
+        if not any(isinstance(item, Tensor) for item in _leaves(args)):
+            # A constant keeps the value that its own dtype gives it.
+            return substitute(func(*args, **kwargs), _widen)
+        if func is aten._to_copy.default and _narrows(args[0], kwargs.get("dtype")):
+            self.narrowing_casts += 1
+            if self.keep_casts or kwargs["dtype"].itemsize == 1:
+                return _widen(func(*args, **kwargs))
+        wide_args, wide_kwargs = substitute((args, kwargs), _widen)
+        result = func(*wide_args, **wide_kwargs)
+        if func._schema.is_mutable and wide_args[0] is not args[0] and result is wide_args[0]:
+            return args[0].copy_(result)
+        return result
+
+
+def _leaves(args: Any) -> list[Any]:
+    return [leaf for item in args for leaf in (item if isinstance(item, list | tuple) else [item])]
+
+
+def _narrows(source: Tensor, dtype: torch.dtype | None) -> bool:
+    return (
+        dtype is not None
+        and dtype.is_floating_point
+        and source.is_floating_point()
+        and dtype.itemsize < torch.float32.itemsize
+    )

@@ -1,0 +1,343 @@
+"""Copies a forward and a backward FX graph into one graph that outlives the compiler's passes."""
+
+import copy
+import functools
+import math
+import operator
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch._ops import HigherOrderOperator, OpOverload
+from torch.utils import _pytree as pytree
+
+from gradsan._graph import NONE, Analysis, Flag, Graph, Kind, Schedule, Site
+from gradsan._stats import dtype_code
+from gradsan.pytorch.sites import site_of
+
+Symbols = dict[Any, Any]
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+# Where each wrapper that checkpointing puts around a random operator has that operator.
+_RNG_WRAPPERS = {
+    "run_and_save_rng_state": 0,
+    "graphsafe_run_with_rng_state": 0,
+    "run_with_rng_state": 1,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Ref:
+    """Another node's value, among a node's arguments."""
+
+    index: int
+
+
+@dataclass(slots=True)
+class Node:
+    """One operator. Sizes, strides and `expression` are numbers or SymPy expressions."""
+
+    index: int
+    name: str
+    op: str
+    target: Any
+    args: Any
+    kwargs: Any
+    inputs: list[int]
+    flags: int
+    site: Site | None
+    argument: int | None = None  # for an input: its position among Dynamo's arguments
+    kind: Kind = Kind.INPUT
+    dtypes: Any = None  # a dtype, or a list for an operator with several results
+    shape: tuple[Any, ...] = ()
+    strides: tuple[Any, ...] = ()
+    elements: int = 0
+    expression: Any = None
+
+    @property
+    def dtype(self) -> torch.dtype | None:
+        """Of the value, or of the first of several."""
+        if isinstance(self.dtypes, list):
+            return next(filter(None, self.dtypes), None)
+        return self.dtypes
+
+
+def argument(target: Any, args: Sequence[Any], kwargs: dict[str, Any], name: str) -> Any:
+    """An operator's argument by its name in the schema, or None."""
+    for position, formal in enumerate(target._schema.arguments):
+        if formal.name == name:
+            return args[position] if position < len(args) else kwargs.get(name)
+    return None
+
+
+def resolve(size: Any, symbols: Symbols) -> Any:
+    """The number that a size, stride or expression has in one call."""
+    if isinstance(size, int | float):
+        return size
+    value = size.xreplace(symbols)
+    if getattr(value, "free_symbols", None):
+        raise LookupError(f"the size {size} is not known")
+    if getattr(value, "is_Boolean", False):
+        return bool(value)
+    return int(value) if size.is_integer else float(value)
+
+
+def _expression(size: Any) -> Any:
+    return size.node.expr if isinstance(size, _SYMBOLIC) else size
+
+
+def _hint(size: Any) -> int:
+    return int(size.node.hint or 2) if isinstance(size, torch.SymInt) else int(size)
+
+
+def _is_attention(target: Any) -> bool:
+    return isinstance(target, OpOverload) and "attention" in target._opname
+
+
+def _draws(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    if not isinstance(target, OpOverload) or torch.Tag.nondeterministic_seeded not in target.tags:
+        return False
+    if _is_attention(target):
+        return "backward" not in target._opname and bool(
+            argument(target, args, kwargs, "dropout_p")
+        )
+    return True
+
+
+def _unwrap_attention(node: fx.Node) -> tuple[Any, Any, Any]:
+    """Checkpointing treats attention as random even without dropout. This undoes that."""
+    position = _RNG_WRAPPERS.get(getattr(node.target, "__name__", ""))
+    if position is None or node.target.__name__ == "run_and_save_rng_state":
+        return node.target, node.args, node.kwargs
+    inner, args = node.args[position], node.args[position + 1 :]
+    kwargs = {key: value for key, value in node.kwargs.items() if key != "rng_state"}
+    if _is_attention(inner) and not _draws(inner, args, kwargs):
+        return inner, args, kwargs
+    return node.target, node.args, node.kwargs
+
+
+def _name_of(target: Any) -> str:
+    if isinstance(target, HigherOrderOperator):
+        return f"higher_order.{target.name()}"
+    if target is torch.ops.aten.view.dtype:
+        return "aten.view_dtype"
+    if isinstance(target, OpOverload):
+        return str(target.overloadpacket)
+    return str(getattr(target, "__name__", target))
+
+
+def _classify(target: Any, args: Any, kwargs: Any) -> tuple[str, int]:
+    """The name and tags from which the C library works out the operator's kind."""
+    name = _name_of(target)
+    modules = [a for a in pytree.tree_leaves((args, kwargs)) if isinstance(a, fx.GraphModule)]
+    inner = [
+        node
+        for module in modules
+        for part in module.modules()
+        if isinstance(part, fx.GraphModule)
+        for node in part.graph.nodes
+    ]
+    if any("c10d" in str(node.target) for node in inner):
+        return f"{name} around c10d", 0
+    if _draws(target, args, kwargs) or any(_draws(n.target, n.args, n.kwargs) for n in inner):
+        return "aten.attention_with_dropout" if _is_attention(target) else name, Flag.RANDOM
+    if not isinstance(target, OpOverload):
+        return name, Flag.SUBGRAPH if modules else 0
+    if name in ("aten.max", "aten.min") and torch.Tag.pointwise in target.tags:
+        name += "imum"
+    accumulates = "index_put" in name and argument(target, args, kwargs, "accumulate")
+    return name, (
+        Flag.POINTWISE * (torch.Tag.pointwise in target.tags)
+        | Flag.VIEW * target.is_view
+        | Flag.ACCUMULATES * bool(accumulates)
+    )
+
+
+def _position(desc: Any) -> int | None:
+    """Follows AOTAutograd's description of an input back to Dynamo's argument."""
+    while desc is not None and type(desc).__name__ != "PlainAOTInput":
+        desc = getattr(desc, "base", None) or getattr(desc, "base_of", None)
+    return None if desc is None else int(desc.idx)
+
+
+def _constant(value: Any) -> Callable[[], Any]:
+    return lambda: value
+
+
+class Joint:
+    """Both graphs of one compiled region. A node that both compute is there once."""
+
+    def __init__(self, forward: fx.GraphModule, backward: fx.GraphModule | None) -> None:
+        self.nodes: list[Node] = []
+        self._origins: dict[int, int] = {}
+        self._origin_of: list[int] = []
+        self.forward_nodes: dict[str, int] = {}
+        self.backward_nodes: dict[str, int] = {}
+        self.forward_inputs, self.forward_outputs = self._copy(forward, Flag.IN_FORWARD)
+        self.backward_inputs: list[int] = []
+        self.backward_outputs: list[int | None] = []
+        if backward is not None:
+            self.backward_inputs, self.backward_outputs = self._copy(backward, Flag.IN_BACKWARD)
+        self.gradient_of = self._differentiated_inputs(forward, backward)
+        self._output_descs = forward.graph.output_node().meta.get("desc") or []
+        self.graph = Graph()
+        for node, origin in zip(self.nodes, self._origin_of, strict=True):
+            node.kind = self.graph.add(
+                node.name,
+                node.op,
+                node.inputs,
+                dtype=dtype_code(node.dtype),
+                elements=node.elements,
+                site=node.site,
+                origin=origin,
+                flags=node.flags,
+            )
+        self._schedules: dict[Any, Schedule] = {}
+
+    @functools.cached_property
+    def analysis(self) -> Analysis:
+        return Analysis(self.graph)
+
+    def mark_stored(self, names: Collection[str], *, backward: bool) -> None:
+        """Notes which values Inductor wrote to buffers in one pass."""
+        by_name = self.backward_nodes if backward else self.forward_nodes
+        flag = Flag.STORED_BACKWARD if backward else Flag.STORED_FORWARD
+        for index in (by_name[name] for name in names if name in by_name):
+            self.nodes[index].flags |= flag
+            self.graph.set_flags(index, flag)
+        self.__dict__.pop("analysis", None)
+
+    def flagged(self, flags: int) -> set[int]:
+        return {node.index for node in self.nodes if node.flags & flags}
+
+    def schedule(self, given: Collection[int], roots: Sequence[int]) -> Schedule:
+        key = (frozenset(given), tuple(roots))
+        if key not in self._schedules:
+            self._schedules[key] = self.graph.schedule(given, roots)
+        return self._schedules[key]
+
+    def bind_symbols(self, values: dict[int, Any]) -> Symbols:
+        """The dynamic sizes that these values of nodes reveal."""
+        symbols: Symbols = {}
+        for index, value in values.items():
+            node = self.nodes[index]
+            pairs = [(node.expression, value)]
+            if isinstance(value, Tensor) and value.layout == torch.strided:
+                pairs = list(
+                    zip(node.shape + node.strides, value.shape + value.stride(), strict=False)
+                )
+            symbols.update((size, n) for size, n in pairs if getattr(size, "is_Symbol", False))
+        return symbols
+
+    def result_node(self, kind: str, place: int) -> int | None:
+        """The node of Dynamo's output at `place`, or of the gradient of its argument there."""
+        if kind == "output":
+            pairs = zip(self.forward_outputs, self._output_descs, strict=False)
+            plain = (
+                (node, desc) for node, desc in pairs if type(desc).__name__ == "PlainAOTOutput"
+            )
+            return next((node for node, desc in plain if desc.idx == place), None)
+        for node, source in zip(self.backward_outputs, self.gradient_of, strict=True):
+            if source is not None and self.nodes[source].argument == place:
+                return node
+        return None
+
+    def _differentiated_inputs(
+        self, forward: fx.GraphModule, backward: fx.GraphModule | None
+    ) -> list[int | None]:
+        """For each backward output, the forward input whose gradient it is."""
+        descs = backward and backward.graph.output_node().meta.get("desc")
+        placeholders = forward.graph.find_nodes(op="placeholder")
+        by_desc = {node.meta.get("desc"): self.forward_nodes[node.name] for node in placeholders}
+        padded = [*self.forward_inputs, *[None] * len(self.backward_outputs)]
+        if not descs or len(descs) != len(self.backward_outputs):
+            return padded[: len(self.backward_outputs)]
+        pairs = zip(descs, padded, strict=False)
+        return [
+            by_desc.get(desc.grad_of, at) if hasattr(desc, "grad_of") else at for desc, at in pairs
+        ]
+
+    def _copy(self, module: fx.GraphModule, side: int) -> tuple[list[int], list[int | None]]:
+        backward = side == Flag.IN_BACKWARD
+        by_name = self.backward_nodes if backward else self.forward_nodes
+        values: dict[fx.Node, Any] = {}
+        inputs: list[int] = []
+        for source in module.graph.nodes:
+            if source.op == "output":
+                results = pytree.tree_leaves(source.args, is_leaf=lambda item: item is None)
+                refs = [values[item] if isinstance(item, fx.Node) else None for item in results]
+                return inputs, [ref.index if isinstance(ref, Ref) else None for ref in refs]
+            held = operator.attrgetter(source.target)(module) if source.op == "get_attr" else None
+            if isinstance(held, fx.GraphModule):
+                values[source] = copy.deepcopy(held)
+                continue
+            node = self._new_node(source, values, held)
+            twin = self._twin(node) if backward else None
+            if twin is None:
+                self._append(node, source)
+            saved = twin is not None and source.op == "placeholder"
+            node = twin or node
+            node.flags |= Flag.SAVED if saved else side
+            by_name[source.name] = node.index
+            values[source] = Ref(node.index)
+            if source.op == "placeholder":
+                inputs.append(node.index)
+        raise ValueError("the graph has no output")
+
+    def _new_node(self, source: fx.Node, values: dict[fx.Node, Any], held: Any) -> Node:
+        target, args, kwargs = _unwrap_attention(source)
+        inputs: list[int] = []
+
+        def look_up(item: fx.Node) -> Any:
+            if isinstance(values[item], Ref):
+                inputs.append(values[item].index)
+            return values[item]
+
+        args, kwargs = fx.node.map_arg((args, kwargs), look_up)
+        if source.op == "placeholder":
+            op, tags = "input", Flag.INPUT
+        elif source.op == "get_attr":
+            op, tags, target = "constant", 0, _constant(held)
+        else:
+            op, tags = _classify(target, args, kwargs)
+        index, site = len(self.nodes), site_of(source)
+        node = Node(index, source.name, op, target, args, dict(kwargs), inputs, tags, site)
+        node.argument = _position(source.meta.get("desc"))
+        _describe_value(node, source.meta.get("val", held))
+        return node
+
+    def _twin(self, node: Node) -> Node | None:
+        """The forward node that this backward node is, if it is saved or recomputed."""
+        if node.name not in self.forward_nodes:
+            return None
+        twin = self.nodes[self.forward_nodes[node.name]]
+        if node.flags & Flag.INPUT:
+            return twin if twin.index in self.forward_outputs else None
+        return twin if (twin.op, twin.inputs) == (node.op, node.inputs) else None
+
+    def _append(self, node: Node, source: fx.Node) -> None:
+        sequence = source.meta.get("seq_nr")
+        origin = (
+            NONE if sequence is None else self._origins.setdefault(sequence, len(self._origins))
+        )
+        self._origin_of.append(origin)
+        self.nodes.append(node)
+
+
+def _describe_value(node: Node, value: Any) -> None:
+    if isinstance(value, (*_SYMBOLIC, int, float)):
+        node.flags |= Flag.SYMBOL
+        node.expression = _expression(value)
+    elif isinstance(value, Tensor):
+        node.dtypes = value.dtype
+        node.shape = tuple(map(_expression, value.shape))
+        node.strides = (
+            tuple(map(_expression, value.stride())) if value.layout == torch.strided else ()
+        )
+        node.elements = math.prod(map(_hint, value.shape))
+    elif isinstance(value, list | tuple):
+        node.dtypes = [item.dtype if isinstance(item, Tensor) else None for item in value]
+        tensors = [item for item in value if isinstance(item, Tensor)]
+        node.elements = math.prod(map(_hint, tensors[0].shape)) if tensors else 0

@@ -1,0 +1,282 @@
+"""The user's program, and how to run training steps of it from the same state again and again."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from gradsan._judge import Label
+from gradsan.pytorch.randomness import preserved_generators, seed_everything
+from gradsan.pytorch.state import State, named_arguments, named_tensors
+from gradsan.pytorch.stats import comparable
+from gradsan.pytorch.trace import random_tangent, writable_alias
+
+# What one step gives: gradients (None if a leaf got none), outputs and changes of state.
+Results = dict[Label, Tensor | None]
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A change to how the program is compiled."""
+
+    backend: str | Callable[..., Any] | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)  # Inductor's
+    functorch: Mapping[str, Any] = field(default_factory=dict)  # torch._functorch.config's
+
+    def settings(self) -> contextlib.AbstractContextManager[Any]:
+        """Must be in force whenever the compiled program may compile."""
+        return torch._functorch.config.patch(dict(self.functorch))
+
+
+def _compiled_original(function: Any) -> Any:
+    """What `function` is the compiled form of, or None."""
+    if isinstance(function, torch._dynamo.OptimizedModule):
+        return function._orig_mod
+    disabled = getattr(function, "_torchdynamo_disable", False)
+    return None if disabled else getattr(function, "_torchdynamo_orig_callable", None)
+
+
+def _has_compiled_parts(function: Any) -> bool:
+    modules = function.modules() if isinstance(function, torch.nn.Module) else ()
+    return _compiled_original(function) is not None or any(
+        module._compiled_call_impl
+        or _compiled_original(module)
+        or _compiled_original(module.forward)
+        for module in modules
+    )
+
+
+class Program:
+    """A function or module with its arguments. Use it inside `preserved`."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        compile_keywords: Mapping[str, Any] | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.function = function
+        self.compile_keywords = dict(compile_keywords or {})
+        self.seed = seed
+        self._arguments = _Arguments(args, dict(kwargs or {}))
+        args, kwargs = self._arguments.with_leaves
+        names = named_arguments(function, args, kwargs)
+        self.roots = [("", function), *zip(names, args, strict=True), *kwargs.items()]
+        self.state = State(self.roots)
+        self.leaves = _leaves(self.state.tensors)
+        self._names = {
+            id(tensor): name for name, tensor in (self.state.tensors | self.leaves).items()
+        }
+        self._outside_grads: dict[str, Tensor | None] = {}
+        self._tangents: dict[tuple[int, str], Tensor] = {}
+        self.narrowest = torch.float64
+
+    @property
+    def device(self) -> torch.device:
+        devices = {tensor.device for tensor in self.state.tensors.values()}
+        return max(devices, key=lambda device: device.type != "cpu", default=torch.device("cpu"))
+
+    def name_of(self, tensor: Tensor) -> str | None:
+        """The name of a leaf, or of another tensor that needs no gradient."""
+        return self._names.get(id(tensor)) if tensor.is_leaf else None
+
+    @contextlib.contextmanager
+    def preserved(self) -> Iterator[None]:
+        """Afterwards tensors, gradients, modules and generators are as they were, and nothing that
+        was compiled inside is left in Dynamo's cache."""
+        self._outside_grads = {name: leaf.grad for name, leaf in self.leaves.items()}
+        try:
+            with preserved_generators(), torch.inference_mode(False), torch.enable_grad():
+                yield
+        finally:
+            self.state.restore()
+            for name, leaf in self.leaves.items():
+                leaf.grad = self._outside_grads[name]
+            torch.clear_autocast_cache()
+            torch._dynamo.reset()
+
+    def eager(self, *args: Any, **kwargs: Any) -> Any:
+        with torch.compiler.set_stance("force_eager"):
+            return self.function(*args, **kwargs)
+
+    def compile(self, variant: Variant | None = None) -> Callable[..., Any]:
+        """The program as the user compiles it, or a variant of that. It compiles when called."""
+        torch._dynamo.reset()
+        variant = variant or Variant()
+        if not (variant.backend or self.compile_keywords) and _has_compiled_parts(self.function):
+            return _with_options(self.function, variant.options)
+        keywords = self.keywords(variant)
+        return torch.compile(_compiled_original(self.function) or self.function, **keywords)
+
+    def keywords(self, variant: Variant) -> dict[str, Any]:
+        """The keywords of `torch.compile` for a variant."""
+        keywords = dict(self.compile_keywords)
+        options = {**(keywords.pop("options", None) or {}), **variant.options}
+        keywords |= {"backend": variant.backend} if variant.backend else {}
+        if keywords.get("backend") in ("eager", "aot_eager", "aot_eager_decomp_partition"):
+            keywords.pop("mode", None)
+            return keywords
+        if options and keywords.get("mode"):
+            options = torch._inductor.list_mode_options(keywords.pop("mode")) | options
+        return keywords | ({"options": options} if options else {})
+
+    def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The positional and keyword arguments for one call."""
+        return self._arguments.fresh()
+
+    def steps(
+        self, function: Callable[..., Any], count: int, prepare: Callable[[], None] | None = None
+    ) -> Iterator[Results]:
+        """Runs consecutive steps from the initial state, which `prepare` may change first."""
+        self.state.restore()
+        if prepare:
+            prepare()
+        for step in range(count):
+            seed_everything(self.seed + step)
+            yield self._step(function, step)
+
+    def _step(self, function: Callable[..., Any], step: int) -> Results:
+        for leaf in self.leaves.values():
+            leaf.grad = None
+        torch.clear_autocast_cache()
+        before = {name: t.detach().clone() for name, t in self._mutable().items()}
+        args, kwargs = self.arguments()
+        outputs = named_tensors([("output", function(*args, **kwargs))], once=False)
+        self._discover_leaves(outputs)
+        results = {Label(name, "output"): _dense(t).clone() for name, t in outputs.items()}
+        weighted = [
+            (t, self._tangent(step, name, t)) for name, t in outputs.items() if t.requires_grad
+        ]
+        if weighted:
+            with torch._C._DisableAutocast():
+                torch.autograd.backward(*zip(*weighted, strict=True))
+        gradients = {Label(name, "gradient"): leaf.grad for name, leaf in self.leaves.items()}
+        gradients = {label: g if g is None else _dense(g) for label, g in gradients.items()}
+        return gradients | results | _changes(before, self._mutable())
+
+    def _mutable(self) -> dict[str, Tensor]:
+        """Inputs and buffers. A step writes to a parameter only in its optimizer."""
+        tensors = named_tensors(self.roots).items()
+        return {n: t for n, t in tensors if comparable(t) and not isinstance(t, torch.nn.Parameter)}
+
+    def _tangent(self, step: int, name: str, output: Tensor) -> Tensor:
+        if output.dim() == 0 and not output.is_complex():
+            return torch.ones_like(output)
+        known = self._tangents.get((step, name))
+        if known is None or known.shape != output.shape:
+            generator = torch.Generator().manual_seed(self.seed + len(self._tangents))
+            known = self._tangents[step, name] = random_tangent(_dense(output), generator)
+        if type(output) is not Tensor or output.layout != torch.strided:
+            return torch.ones_like(output)
+        return known.to(output.dtype, copy=True)
+
+    def _discover_leaves(self, outputs: Mapping[str, Tensor]) -> None:
+        """Adds the leaves that only the autograd graph knows, and notes the narrowest dtype."""
+        seen = {tensor.grad_fn for tensor in outputs.values()} - {None}
+        stack = list(seen)
+        while stack:
+            node = stack.pop()
+            for metadata in node._input_metadata:
+                dtype = metadata.dtype
+                if (
+                    dtype.is_floating_point
+                    and torch.finfo(dtype).eps > torch.finfo(self.narrowest).eps
+                ):
+                    self.narrowest = dtype
+            leaf = getattr(node, "variable", None)
+            if (
+                leaf is not None
+                and id(leaf) not in self._names
+                and isinstance(leaf, torch.nn.Parameter)
+            ):
+                name = self._names[id(leaf)] = f"parameter {len(self.leaves)}"
+                self.leaves[name], self._outside_grads[name], leaf.grad = leaf, leaf.grad, None
+            following = {parent for parent, _ in node.next_functions} - seen - {None}
+            seen |= following
+            stack.extend(following)
+
+
+def _with_options(function: Any, options: Mapping[str, Any]) -> Callable[..., Any]:
+    return torch._inductor.config.patch(dict(options))(function.__call__) if options else function
+
+
+def _dense(tensor: Tensor) -> Tensor:
+    """The plain tensor that stands for this one, if there is one."""
+    tensor = tensor.detach()
+    if hasattr(tensor, "to_local"):
+        return tensor.to_local()
+    if tensor.is_nested:
+        return tensor.values()
+    if not hasattr(tensor, "__tensor_flatten__"):
+        tensor = tensor.as_subclass(Tensor) if tensor.layout == torch.strided else tensor.to_dense()
+    return tensor
+
+
+def _changes(before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> Results:
+    """What the step added to each tensor that it changed. Judging the change, not the sum, makes a
+    missing update a fault however small it is."""
+    changes: Results = {}
+    for name, tensor in after.items():
+        old, new = before.get(name), tensor.detach()
+        wide = torch.complex128 if new.is_complex() else torch.float64
+        label = Label(f"{name} (change)", "state")
+        if old is None or old.shape != new.shape:
+            changes[label] = new.to(wide, copy=True)
+        elif not torch.equal(old, new):
+            unchanged = (old == new) | (old.isnan() & new.isnan())
+            changes[label] = torch.where(
+                unchanged, 0, new.to(wide) - old.to(wide).nan_to_num(0, 0, 0)
+            )
+    return changes
+
+
+def _leaves(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors that get gradients. A view stands for the leaf that it views."""
+    leaves = {name: t for name, t in tensors.items() if t.requires_grad and t.is_leaf}
+    known = {id(leaf) for leaf in leaves.values()}
+    for name, tensor in tensors.items():
+        base = tensor._base
+        if base is not None and base.requires_grad and base.is_leaf and id(base) not in known:
+            leaves[f"{name}._base"] = base
+            known.add(id(base))
+    return leaves
+
+
+class _Arguments:
+    """Arguments whose history, if they have one, is replaced by a leaf with the same memory.
+
+    The user's own graph could be differentiated only once, and is not ours to free.
+    """
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._given = (args, kwargs)
+        self._cuts: dict[int, Tensor] = {}
+        for item in pytree.tree_leaves(self._given):
+            if isinstance(item, Tensor) and not (base := _base_of(item)).is_leaf:
+                self._cuts.setdefault(id(base), base.detach().requires_grad_())
+        self.with_leaves = self._rebuilt(self._cuts)
+
+    def fresh(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return self._rebuilt({key: writable_alias(leaf) for key, leaf in self._cuts.items()})
+
+    def _rebuilt(self, bases: Mapping[int, Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        made: dict[int, Tensor] = dict(bases)
+
+        def replace(tensor: Tensor) -> Tensor:
+            if id(tensor) not in made and id(_base_of(tensor)) in bases:
+                layout = (tensor.shape, tensor.stride(), tensor.storage_offset())
+                made[id(tensor)] = bases[id(tensor._base)].as_strided(*layout)
+            return made.get(id(tensor), tensor)
+
+        return pytree.tree_map_only(Tensor, replace, self._given) if bases else self._given
+
+
+def _base_of(tensor: Tensor) -> Tensor:
+    base = tensor._base
+    return tensor if base is None or tensor.is_leaf or base.dtype != tensor.dtype else base

@@ -1,0 +1,381 @@
+"""One compiled graph: stands in for its compiled code, and runs the checks on calls that are due."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, fx
+
+from gradsan._graph import Flag, Kind
+from gradsan._judge import Entry, Label, Trial, Verdict
+from gradsan._stats import dtype_code
+from gradsan.pytorch.backward import BackwardCall, check_backward
+from gradsan.pytorch.blame import guess_cause
+from gradsan.pytorch.forward import check_forward, is_computed
+from gradsan.pytorch.headroom import assess_hazards
+from gradsan.pytorch.hooks import Boxed, Codegen
+from gradsan.pytorch.joint import Joint, Symbols
+from gradsan.pytorch.sites import readable_name
+from gradsan.pytorch.stats import comparable
+from gradsan.pytorch.tensors import snapshot_all
+from gradsan.pytorch.trace import StandIn, check_trace
+
+if TYPE_CHECKING:
+    from gradsan.pytorch.monitor import Monitor
+
+_MOST_PENDING = 64
+# A gradient whose floor is wider than this is too noisy to measure a hazard on.
+_SOUND_FLOOR = 0.05
+_AGAINST = {
+    "backward": "a high-precision replay of the backward graph",
+    "forward": "a high-precision replay of the forward graph",
+    "trace": "the eager program in float64",
+}
+
+
+@dataclass
+class Call:
+    """What the backward check needs to know of the forward call that it belongs to."""
+
+    step: int
+    labels: list[Label]  # of the gradient of each of Dynamo's arguments
+    durable: set[int]  # addresses of parameters, which no compiled backward overwrites
+    symbols: Symbols = field(default_factory=dict)
+    overwritten: dict[int, Any] = field(default_factory=dict)  # inputs as they were before
+
+
+class Recording:
+    """Implements hooks.Listener."""
+
+    def __init__(self, monitor: "Monitor", number: int, program: fx.GraphModule) -> None:
+        self.monitor = monitor
+        self.number = number
+        self.program = program
+        self.joint: Joint | None = None
+        self.trains = False
+        self.calls = 0
+        self.backward_calls = 0
+        self.backward_checks = 0
+        self.kernels: dict[str, list[str]] = {}
+        self.hazards: dict[int, Entry] = {}
+        self.suspects: list[int] = []
+        self.gradient_nodes: dict[str, int] = {}
+        self._sources = [_source_name(node) for node in program.graph.find_nodes(op="placeholder")]
+        self._compiled: Callable[..., Any] | None = None
+        self._current: Call | None = None
+        self._pending: dict[tuple[int, ...] | None, Call] = {}
+        self._stand_in: StandIn | None = None
+
+    def partitioned(self, forward: fx.GraphModule, backward: fx.GraphModule | None) -> None:
+        self.trains = backward is not None
+        with self.monitor.attempt(self, "backward" if self.trains else "forward"):
+            self.joint = Joint(forward, backward)
+
+    def generated(self, codegen: Codegen, *, backward: bool) -> None:
+        for name, kernels in codegen.kernels.items():
+            self.kernels.setdefault(name, []).extend(kernels)
+        if self.joint is not None:
+            self.joint.mark_stored(codegen.stored, backward=backward)
+
+    def call(self, compiled: Callable[..., Any], *args: Any) -> Any:
+        self._compiled = compiled
+        due = self.joint is not None and self.monitor.is_due(self, args)
+        self._current = self._begin(args) if due else None
+        self.calls += 1
+        return compiled(*args)
+
+    def _begin(self, args: Sequence[Any]) -> Call:
+        parameters = [
+            arg for arg in args if isinstance(arg, torch.nn.Parameter) and comparable(arg)
+        ]
+        return Call(
+            self.calls, self.labels(args), {parameter.data_ptr() for parameter in parameters}
+        )
+
+    def labels(self, args: Sequence[Any]) -> list[Label]:
+        names = (self.monitor.name_of(arg) if isinstance(arg, Tensor) else None for arg in args)
+        return [
+            Label(name or f"{source} (graph {self.number})", "gradient", internal=name is None)
+            for name, source in zip(names, self._sources, strict=False)
+        ]
+
+    def skip(self, check: str, reason: str) -> None:
+        """Enters that a check could not run. No verdict of `pass` does without a half-precision
+        graph's backward check."""
+        wide = self.joint is not None and self.joint.graph.precision() in _WIDE_CODES
+        required = check == "backward" and not wide
+        self.monitor.ledger.check(check, self.number, ran=False, reason=reason, required=required)
+
+    # ---- The forward pass ----
+
+    def forward(self, compiled: Boxed, args: list[Any]) -> Sequence[Any]:
+        if self._stand_in is not None:
+            return self._stand_in.forward(args)
+        joint, call, self._current = self.joint, self._current, None
+        if joint is None or call is None:
+            results = compiled(args)
+            if self._pending:
+                # The memory of a call that was never differentiated has been reused.
+                self._pending.pop(self._signature(joint.forward_outputs, results), None)
+            return results
+        inputs: dict[int, Any] = {}
+        with self.monitor.attempt(self, "forward"):
+            given = dict(zip(joint.forward_inputs, args, strict=True))
+            written = [node.inputs[0] for node in joint.nodes if node.kind == Kind.MUTATION]
+            call.overwritten = snapshot_all({i: given[i] for i in written if i in given})
+            call.symbols = joint.bind_symbols(given)
+            inputs = given
+        results = compiled(args)
+        if inputs and "forward" in self.monitor.checks:
+            with self.monitor.attempt(self, "forward"):
+                self._check_forward(joint, call, inputs, results)
+        if self.trains:
+            self._await_backward(call, self._signature(joint.forward_outputs, results))
+        return results
+
+    def _check_forward(
+        self, joint: Joint, call: Call, inputs: dict[int, Any], results: Sequence[Any]
+    ) -> None:
+        values = {
+            index: value
+            for index, value in zip(joint.forward_outputs, results, strict=True)
+            if index is not None and isinstance(value, Tensor) and is_computed(joint, index)
+        }
+        for node in joint.nodes:
+            if node.kind == Kind.MUTATION and node.inputs[0] in inputs:
+                values[node.index] = inputs[node.inputs[0]]
+        if not values:
+            self.skip("forward", "it computes no tensor")
+            return
+        observed = {
+            index: (self._value_label(joint, call, index), v) for index, v in values.items()
+        }
+        trial, places, obstacles = check_forward(
+            joint, inputs | call.overwritten, observed, call.symbols
+        )
+        self._enter(
+            "forward", call.step, trial, {place: node for node, place in places.items()}, obstacles
+        )
+
+    def _value_label(self, joint: Joint, call: Call, index: int) -> Label:
+        node = joint.nodes[index]
+        if node.kind == Kind.MUTATION:
+            return Label(
+                f"{self._input_label(call, node.inputs[0]).name} (after the step)", "state", True
+            )
+        kind = "saved" if node.flags & Flag.SAVED else "output"
+        return Label(f"{node.name} ({kind}, graph {self.number})", kind, internal=True)
+
+    def _input_label(self, call: Call, index: int) -> Label:
+        node = self.joint.nodes[index]
+        if node.argument is not None and node.argument < len(call.labels):
+            return call.labels[node.argument]
+        return Label(f"{node.name} (graph {self.number})", "gradient", internal=True)
+
+    # ---- Matching a backward call with its forward call ----
+
+    def _signature(self, nodes: Sequence[int | None], values: Sequence[Any]) -> tuple[int, ...]:
+        """The addresses of the saved tensors, which both passes of one call see."""
+        flags = {i: self.joint.nodes[i].flags for i in nodes if i is not None}
+        saved = {
+            index: value.data_ptr()
+            for index, value in zip(nodes, values, strict=False)
+            if flags.get(index, 0) & Flag.SAVED and comparable(value)
+        }
+        # Sharded parameters move between the passes, so inputs count only if nothing else is saved.
+        computed = sorted(index for index in saved if is_computed(self.joint, index))
+        return tuple(saved[index] for index in computed or sorted(saved))
+
+    def _await_backward(self, call: Call, signature: tuple[int, ...]) -> None:
+        # Hooks that offload or recompute saved tensors hand backward other memory.
+        moved = torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+        self._pending[signature] = call
+        if moved:
+            self._pending[None] = Call(call.step, call.labels, call.durable)
+        while len(self._pending) > _MOST_PENDING:
+            del self._pending[next(iter(self._pending))]
+
+    # ---- The backward pass ----
+
+    def backward(self, compiled: Boxed, args: list[Any]) -> Sequence[Any]:
+        if self._stand_in is not None:
+            return self._stand_in.backward(args)
+        self.backward_calls += 1
+        joint, call = self.joint, None
+        if self._pending and joint is not None:
+            matched = self._pending.pop(self._signature(joint.backward_inputs, args), None)
+            call = matched or self._pending.pop(None, None)
+        if joint is None or call is None or "backward" not in self.monitor.checks:
+            return compiled(args)
+        self.backward_checks += 1
+        received = None
+        with self.monitor.attempt(self, "backward"):
+            received = self._receive(joint, call, args)
+        results = compiled(args)
+        if received is not None:
+            with self.monitor.attempt(self, "backward"):
+                self._check_backward(call, received, results)
+        return results
+
+    def _receive(self, joint: Joint, call: Call, args: list[Any]) -> BackwardCall:
+        """Copies the arguments, since the compiled code frees and overwrites them."""
+        inputs = dict(zip(joint.backward_inputs, args, strict=True))
+        symbols = call.symbols | joint.bind_symbols(inputs)
+        perishable = {
+            index: value
+            for index, value in inputs.items()
+            if comparable(value) and value.data_ptr() not in call.durable
+        }
+        # The gradient must be that of the function which forward computed, before it wrote.
+        earlier = {index: value for index, value in call.overwritten.items() if index in inputs}
+        return BackwardCall(joint, inputs | snapshot_all(perishable) | earlier, symbols)
+
+    def _check_backward(self, call: Call, received: BackwardCall, results: Sequence[Any]) -> None:
+        joint = received.joint
+        gradients = [
+            (node, self._input_label(call, source), value)
+            for node, source, value in zip(
+                joint.backward_outputs, joint.gradient_of, results, strict=True
+            )
+            if node is not None and source is not None and isinstance(value, Tensor)
+        ]
+        gradients = [entry for entry in gradients if dtype_code(entry[2].dtype) >= 0]
+        if not gradients:
+            self.monitor.ledger.check(
+                "backward", self.number, ran=True, reason="it has no gradient"
+            )
+            return
+        trial, obstacles = check_backward(received, gradients)
+        self.gradient_nodes = {label.name: node for node, label, _ in gradients}
+        nodes = dict(enumerate(node for node, _, _ in gradients))
+        sound = [
+            node
+            for place, node in nodes.items()
+            if trial.verdicts[place] not in (Verdict.UNSEEN, Verdict.INCONCLUSIVE)
+            and trial.floor(place) < _SOUND_FLOOR
+        ]
+        step = call.step if self.monitor.counts_steps else None
+        # A failure to rank hazards must not lose the verdict.
+        with contextlib.suppress(RuntimeError, LookupError):
+            self.hazards = assess_hazards(received, sound, self.monitor.measured_hazards)
+        growing = self.monitor.ledger.hazards(self.number, step, list(self.hazards.values()))
+        self.monitor.announce(self, growing)
+        self._enter("backward", call.step, trial, nodes, obstacles)
+
+    # ---- The trace check ----
+
+    def check_trace(self, args: Sequence[Any], labels: Sequence[Label] | None = None) -> None:
+        """Runs the `trace` check on Dynamo's arguments, in the caller's grad mode and autocast.
+
+        The compiled code is not called. The check covers gradients only once a real backward pass
+        has run, so that it never is what makes the backward graph compile.
+        """
+        joint, compiled = self.joint, self._compiled
+        if joint is None or compiled is None:
+            return
+        names = labels or self.labels(args)
+        ambient = ambient_modes()
+
+        def label(kind: str, place: int) -> Label:
+            output = Label(f"output {place} (graph {self.number})", kind, internal=True)
+            return names[place] if kind == "gradient" else output
+
+        def run_with(stand_in: StandIn) -> Callable[..., Any]:
+            self._stand_in = stand_in
+            return compiled
+
+        with self.monitor.attempt(self, "trace"), ambient():
+            try:
+                trial, keys = check_trace(
+                    self.program,
+                    joint,
+                    run_with,
+                    args,
+                    label,
+                    differentiate=self.backward_calls > 0,
+                )
+            finally:
+                self._stand_in = None
+            nodes = {place: joint.result_node(*key) for place, key in enumerate(keys)}
+            self._enter("trace", self.calls, trial, nodes, [])
+
+    # ---- Entering results ----
+
+    def _enter(
+        self,
+        check: str,
+        step: int,
+        trial: Trial,
+        nodes: Mapping[int, int | None],
+        obstacles: Sequence[str],
+    ) -> None:
+        monitor, verdict = self.monitor, trial.judge()
+        passed_over = [Verdict.UNSEEN, *([Verdict.INCONCLUSIVE] if monitor.lenient else [])]
+        unjudged = sum(one in passed_over for one in trial.verdicts)
+        why = (
+            f"{', '.join(obstacles)} cannot be run twice"
+            if obstacles
+            else "they are not plain dense tensors"
+        )
+        if Verdict.INCONCLUSIVE in passed_over and Verdict.INCONCLUSIVE in trial.verdicts:
+            why = "they overflowed"
+        reason = (
+            f"{unjudged} of {len(trial.verdicts)} tensors were left out: {why}"
+            if unjudged
+            else None
+        )
+        if unjudged == len(trial.verdicts):
+            self.skip(check, reason or "it computes no tensor that can be compared")
+            return
+        monitor.ledger.check(check, self.number, ran=True, reason=reason)
+        context: Entry = {"graph": self.number, "step": step}
+        if verdict.is_wrong:
+            seen = {
+                node: one.is_wrong
+                for place, one in enumerate(trial.verdicts)
+                if (node := nodes.get(place)) is not None and one != Verdict.UNSEEN
+            }
+            context["cause"] = self.blame(check, seen)
+        lenient = monitor.lenient or check != "backward"
+        news = monitor.ledger.enter(trial, check, _AGAINST[check], lenient=lenient, **context)
+        monitor.announce(self, news)
+
+    def blame(self, check: str, wrong: Mapping[int, bool]) -> Entry:
+        """The likeliest cause, given which of the graph's nodes were seen wrong and right."""
+        hazards = self.hazards or dict(enumerate(self.joint.analysis.descriptions))
+        cause, suspects = guess_cause(check, self.joint, wrong, hazards)
+        self.suspects = list(dict.fromkeys([*self.suspects, *suspects]))
+        return cause | {"kernels": sorted(set(self.kernels.get(cause.get("node", ""), ())))}
+
+
+_WIDE_CODES = (dtype_code(torch.float32), dtype_code(torch.float64))
+
+
+def ambient_modes() -> Callable[[], contextlib.AbstractContextManager[None]]:
+    """A way to bring back the grad mode and autocast that are in force now."""
+    autocasts = [
+        functools.partial(
+            torch.autocast, device, torch.get_autocast_dtype(device), cache_enabled=False
+        )
+        for device in ("cpu", "cuda")
+        if torch.is_autocast_enabled(device)
+    ]
+    grad_mode = torch.is_grad_enabled()
+
+    @contextlib.contextmanager
+    def restored() -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.set_grad_enabled(grad_mode))
+            for autocast in autocasts:
+                stack.enter_context(autocast())
+            yield
+
+    return restored
+
+
+def _source_name(placeholder: fx.Node) -> str:
+    name = getattr(getattr(placeholder, "_dynamo_source", None), "name", placeholder.name)
+    return readable_name(name() if callable(name) else name) or placeholder.name

@@ -1,0 +1,85 @@
+"""Finds the user's line for a graph node."""
+
+import contextlib
+import functools
+import linecache
+import os
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import fx
+
+from gradsan._graph import Site
+
+_FRAME = re.compile(r'^\s*File "(.+)", line (\d+), in ', re.MULTILINE)
+_LIBRARIES = tuple(
+    os.path.dirname(path) + os.sep for path in (torch.__file__, __file__, contextlib.__file__)
+)
+_SUBMODULE = re.compile(r"\._(?:modules|parameters|buffers)\['([^']*)'\]")
+_FRAME_VARIABLE = re.compile(r"^[LG]\['([^']*)'\]")
+_WRAPPERS = re.compile(r"^(?:self|fn)(?:\.|$)|_orig_mod\.")
+
+# Where the user's code built each class of module, for layers that no line of theirs calls.
+_constructions: dict[type, set[tuple[str, int]]] = {}
+
+
+def is_library_file(path: str) -> bool:
+    """Whether a frame in this file is PyTorch's, ours, the standard library's or generated."""
+    standard = path.startswith(_LIBRARIES[2]) and "-packages" not in path
+    return standard or path.startswith((*_LIBRARIES[:2], "<frozen", "<eval_with_key"))
+
+
+def readable_name(source: str) -> str:
+    """`head.weight` for Dynamo's `L['self']._modules['head']._parameters['weight']`."""
+    return _WRAPPERS.sub("", _SUBMODULE.sub(r".\1", _FRAME_VARIABLE.sub(r"\1", source)))
+
+
+@functools.lru_cache(maxsize=4096)
+def _innermost(stack_trace: str) -> tuple[str, int] | None:
+    frames = [(file, int(line)) for file, line in _FRAME.findall(stack_trace)]
+    own = [frame for frame in frames if not is_library_file(frame[0])]
+    return (own or frames)[-1] if frames else None
+
+
+def site_of(node: fx.Node) -> Site | None:
+    """The innermost line outside PyTorch that led to the node; a backward node's is its forward's."""
+    frame = _innermost(node.meta.get("stack_trace") or "")
+    modules = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
+    path, module_type = next(reversed(modules.values()), ("", None))
+    if frame is None or is_library_file(frame[0]):
+        built_at = _constructions.get(module_type, ())
+        frame = next(iter(built_at)) if len(built_at) == 1 else frame
+    if frame is None:
+        return None
+    return site_at(*frame, readable_name(path) or None)
+
+
+def site_at(file: str, line: int, module: str | None = None) -> Site:
+    return Site(file, line, linecache.getline(file, line).strip() or None, module)
+
+
+def calling_line() -> tuple[str, int] | None:
+    """The innermost line of the user's that is running now."""
+    frame: Any = sys._getframe(1)
+    while frame is not None and is_library_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return None if frame is None else (frame.f_code.co_filename, frame.f_lineno)
+
+
+@contextlib.contextmanager
+def noting_constructions() -> Iterator[None]:
+    """Remembers the lines at which modules are built inside this context."""
+    original = torch.nn.Module.__init__
+
+    def initialise(module: torch.nn.Module, *args: Any, **kwargs: Any) -> None:
+        original(module, *args, **kwargs)
+        if line := calling_line():
+            _constructions.setdefault(type(module), set()).add(line)
+
+    _constructions.clear()
+    with mock.patch.object(torch.nn.Module, "__init__", initialise):
+        yield

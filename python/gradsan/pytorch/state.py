@@ -1,0 +1,167 @@
+"""Finds the tensors that a program can reach, and puts them back as they were."""
+
+import contextlib
+import functools
+import inspect
+import types
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradsan.pytorch.sites import is_library_file
+from gradsan.pytorch.tensors import (
+    duplicate,
+    is_inexact,
+    is_plain,
+    overwrite,
+    snapshot_all,
+    wide_dtype,
+)
+
+_MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+_MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
+_ATOMS = (str, bytes, int, float, type(None), type, types.ModuleType, torch.dtype, torch.device)
+# Anything larger is a data set or a vocabulary, not state.
+_LARGEST_CONTAINER = 10_000
+_MOST_OBJECTS = 200_000
+
+
+def _join(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix and name else prefix or name
+
+
+def _is_users(function: Any) -> bool:
+    path = getattr(getattr(function, "__code__", None), "co_filename", None)
+    return path is not None and not is_library_file(path) and "-packages" not in path
+
+
+def _names_in(code: types.CodeType) -> list[str]:
+    nested = [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    return [*code.co_names, *(name for inner in nested for name in _names_in(inner))]
+
+
+def _function_parts(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
+    wrapped = getattr(function, "__wrapped__", None)
+    if wrapped is not None:
+        yield "", wrapped
+    if wrapped is None or _is_users(function):
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            with contextlib.suppress(ValueError):  # the variable has no value yet
+                yield name, cell.cell_contents
+        yield from (("default", value) for value in function.__defaults__ or ())
+    if _is_users(function):
+        known = function.__globals__
+        yield from ((name, known[name]) for name in _names_in(function.__code__) if name in known)
+
+
+def parts(name: str, item: Any) -> Iterator[tuple[str, Any]]:
+    """What an object holds, each with the name that the user would give it."""
+    if isinstance(item, torch.nn.Module):
+        for table in _MODULE_TABLES:
+            for key, value in getattr(item, table).items():
+                yield name if key == "_orig_mod" else _join(name, key), value
+        yield from (
+            (_join(name, k), v) for k, v in vars(item).items() if k not in _MODULE_INTERNALS
+        )
+        yield "", type(item).forward
+    elif isinstance(item, Mapping) and len(item) <= _LARGEST_CONTAINER:
+        yield from ((f"{name}[{key!r}]", value) for key, value in item.items())
+    elif isinstance(item, list | tuple | deque) and len(item) <= _LARGEST_CONTAINER:
+        yield from ((f"{name}[{place}]", value) for place, value in enumerate(item))
+    elif isinstance(item, types.MethodType):
+        yield from ((name, item.__self__), ("", item.__func__))
+    elif isinstance(item, functools.partial):
+        yield from ((name, item.func), ("args", item.args), *item.keywords.items())
+    elif isinstance(item, types.FunctionType):
+        yield from _function_parts(item)
+    elif hasattr(item, "__dict__") and not isinstance(item, Tensor):
+        yield from ((_join(name, key), value) for key, value in vars(item).items())
+
+
+def reachable(roots: list[tuple[str, Any]], *, once: bool = True) -> Iterator[tuple[str, Any]]:
+    """Each object under the roots, in the order of their definition. Unless `once`, a tensor comes
+    under each of its names."""
+    seen: dict[int, Any] = {}
+    stack = roots[::-1]
+    while stack and len(seen) < _MOST_OBJECTS:
+        name, item = stack.pop()
+        repeated = id(item) in seen and (once or not isinstance(item, Tensor))
+        if not isinstance(item, _ATOMS) and not repeated:
+            seen[id(item)] = item
+            yield name, item
+            stack.extend(reversed(list(parts(name, item))))
+
+
+def named_tensors(roots: list[tuple[str, Any]], *, once: bool = True) -> dict[str, Tensor]:
+    found: dict[str, Tensor] = {}
+    for name, item in reachable(roots, once=once):
+        if isinstance(item, Tensor):
+            unique = name or "tensor"
+            while unique in found:
+                unique += "'"
+            found[unique] = item
+    return found
+
+
+def named_arguments(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[str]:
+    """The name of each positional argument."""
+    inner = getattr(function, "_orig_mod", function)
+    try:
+        formals = inspect.signature(getattr(inner, "forward", inner)).parameters.values()
+    except (TypeError, ValueError):
+        formals = ()  # type: ignore[assignment]
+    positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    names = [formal.name for formal in formals if formal.kind in positional]
+    return [names[place] if place < len(names) else f"args[{place}]" for place in range(len(args))]
+
+
+class State:
+    """The contents of a program's tensors and the attributes of its modules, at one moment."""
+
+    def __init__(self, roots: list[tuple[str, Any]]) -> None:
+        self.tensors = named_tensors(roots)
+        self._saved = snapshot_all({name: t.data for name, t in self.tensors.items()})
+        self._data = {name: tensor.data for name, tensor in self.tensors.items()}
+        holders = [item for _, item in reachable(roots) if isinstance(item, torch.nn.Module)]
+        containers = [vars(module) for module in holders]
+        containers += [value for table in containers for value in table.values()]
+        containers += [item for _, item in roots]
+        self._containers = [
+            (container, container.copy())
+            for container in containers
+            if isinstance(container, dict | list)
+        ]
+
+    def restore(self) -> None:
+        """Writes through `.data`, so that graphs the user holds stay valid."""
+        for container, items in self._containers:
+            container.clear()
+            (container.update if isinstance(container, dict) else container.extend)(items)
+        with torch.no_grad():
+            for name, tensor in self.tensors.items():
+                data = self._data[name]
+                if is_plain(tensor) and (tensor.dtype != data.dtype or not tensor.is_set_to(data)):
+                    tensor.data = data
+                if not data.is_inference():
+                    overwrite(data, self._saved[name].get())
+
+    def widen(self) -> None:
+        """Until the next `restore`, the tensors are float64. Those that share memory still do."""
+        storages: dict[tuple[int, torch.dtype], Tensor] = {}
+        for tensor in self.tensors.values():
+            if is_plain(tensor) and is_inexact(tensor.dtype) and not tensor.is_conj():
+                data = tensor.data
+                key = (data.untyped_storage().data_ptr(), data.dtype)
+                if key not in storages:
+                    whole = data.as_strided(
+                        (data.untyped_storage().nbytes() // data.element_size(),), (1,), 0
+                    )
+                    storages[key] = duplicate(whole, wide_dtype(data.dtype, torch.float64))
+                tensor.data = storages[key].as_strided(
+                    data.shape, data.stride(), data.storage_offset()
+                )
