@@ -20,8 +20,9 @@ bool gs_compare_list(gs_comparison *list, size_t count, gradsan_error *error);
 void gs_stats_append(gradsan_stats *total, const gradsan_stats *next);
 
 /* The same as gs_compare_list for views in the memory of CUDA device `device`, queued on `stream`
- * (a CUstream), which it waits for. `nvrtc` is the path of NVRTC's shared library, or NULL to search
- * the usual names. Fails with GRADSAN_UNAVAILABLE if NVRTC or the driver cannot be loaded. */
+ * (a CUstream), which it waits for. `nvrtc` is the path of NVRTC's shared library, or NULL to
+ * search the usual names. Fails with GRADSAN_UNAVAILABLE if NVRTC or the driver cannot be loaded.
+ */
 bool gs_compare_list_cuda(gs_comparison *list, size_t count, int device, void *stream,
                           const char *nvrtc, gradsan_error *error);
 
