@@ -19,6 +19,9 @@ static const bars SHARE_FLOAT64 = {1e-5, 1e-3};
 /* A reference is indistinguishable from 0 once the floor is this share of it. */
 #define NOISE_SHARE 0.25
 
+/* Even a float64 reference is noise below this share of the tensors computed with it. */
+#define REFERENCE_NOISE 1e-12
+
 /* What a long sum loses, in roundings of its result. */
 #define LONG_SUM_ROUNDINGS 64.0
 
@@ -87,10 +90,11 @@ static gs_judgement judge_finite_part(const gs_evidence *evidence) {
     double size = stats->reference_norm;
     double floor =
         fmax(evidence->floor, GS_TYPICAL_ROUNDING * gs_unit_roundoff(evidence->dtype) * size);
+    double peers = evidence->peer_scale * sqrt((double)stats->count);
+    floor = fmax(floor, REFERENCE_NOISE * peers);
     const char *note = NULL;
     if (floor >= NOISE_SHARE * size && floor < INFINITY) {
         /* Terms as large as its peers cancelled here, and left their rounding behind. */
-        double peers = evidence->peer_scale * sqrt((double)stats->count);
         floor = fmax(floor, cancellation_noise(evidence->precision) * peers);
         note = stats->distance > 0 ? "the reference is 0 or rounding noise" : NULL;
     }

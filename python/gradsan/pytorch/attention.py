@@ -33,7 +33,8 @@ def run_attention_wide(node: Node, values: Values, wide: torch.dtype) -> list[Te
 
     given = [item for item in inputs if item is not None]
     if not node.op.endswith("backward"):
-        return [attend(*given), *[None] * (len(node.dtypes) - 1)]
+        # Only the fused backward reads the other results.
+        return [attend(*given), *(dtype and given[0].new_zeros(()) for dtype in node.dtypes[1:])]
     with torch.enable_grad():
         leaves = [item.detach().requires_grad_() for item in given]
         tangent = get("grad_out_") if get("grad_out") is None else get("grad_out")

@@ -34,7 +34,14 @@ class Float64(TorchDispatchMode):
         self.narrowing_casts = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        # A handler runs with lazy conjugation and negation off, which kernels built on them need.
+        with (
+            torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.Conjugate, False),
+            torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.Negative, False),
+        ):
+            return self._run(func, args, kwargs or {})
+
+    def _run(self, func: Any, args: Any, kwargs: Any) -> Any:
         if not isinstance(func, OpOverload) or func.is_view:
             return func(*args, **kwargs)
         if not any(isinstance(item, Tensor) for item in _leaves(args)):

@@ -15,7 +15,6 @@ from torch import Tensor, fx
 
 from gradsan._graph import Flag, Kind
 from gradsan._judge import Label, Trial
-from gradsan._stats import dtype_code
 from gradsan.pytorch import operators
 from gradsan.pytorch.attention import run_attention_wide
 from gradsan.pytorch.float64 import Float64
@@ -238,7 +237,7 @@ def check_trace(
     if draws.log != replayed.log or _draws_otherwise(joint):
         raise UntraceableError("its random numbers could not be aligned with eager's")
 
-    trial = Trial(dtype_code(torch.float32))
+    trial = Trial(joint.graph.precision())
     keys = [key for key in expected if key in actual]
     evidence = Evidence(trial)
     for key in keys:

@@ -1,0 +1,5 @@
+"""`torch.compile(model, backend="gradsan")`: Inductor, with the pin."""
+
+from gradsan.pytorch.backend import Backend
+
+backend = Backend()

@@ -1,0 +1,58 @@
+"""Runs chosen operators of a Dynamo graph eagerly, and compiles the stretches between them."""
+
+import os
+from collections.abc import Callable, Collection
+from typing import Any
+
+import torch
+from torch import fx
+from torch.fx.passes.split_module import split_module
+
+from gradsan.pytorch.sites import site_of
+
+
+def selector_of(node: fx.Node) -> str | None:
+    """`FILE:LINE:OPERATOR`, with the file's base name, if the node computes tensors at a known line."""
+    value = node.meta.get("example_value")
+    values = value if isinstance(value, list | tuple) else [value]
+    writes = getattr(node.target, "__name__", None) == "setitem"
+    computes = node.op.startswith("call") and (
+        writes or any(isinstance(v, torch.Tensor) for v in values)
+    )
+    site = site_of(node) if computes else None
+    if site is None:
+        return None
+    return (
+        f"{os.path.basename(site.file)}:{site.line}:{getattr(node.target, '__name__', node.target)}"
+    )
+
+
+def _is_selected(node: fx.Node, selectors: Collection[str]) -> bool:
+    selector = selector_of(node)
+    return selector is not None and (
+        selector in selectors or selector.rpartition(":")[0] in selectors
+    )
+
+
+def compile_around(
+    module: fx.GraphModule, selectors: Collection[str], backend: Callable[..., Any]
+) -> Callable[..., Any] | None:
+    """The graph with the selected nodes eager and the rest compiled; None if it has no such node.
+
+    A selector is what `selector_of` gives, or its `FILE:LINE` for every operator on that line.
+    """
+    stretch_of: dict[fx.Node, int] = {}
+    stretch = 0
+    for node in module.graph.nodes:
+        # Odd stretches are eager.
+        if selector_of(node) is not None and _is_selected(node, selectors) != bool(stretch % 2):
+            stretch += 1
+        stretch_of[node] = stretch
+    if stretch == 0:
+        return None
+    whole = split_module(module, module, stretch_of.__getitem__, keep_original_order=True)
+    for name, part in list(whole.named_children()):
+        if name.startswith("submod_") and int(name.removeprefix("submod_")) % 2 == 0:
+            part.recompile()
+            setattr(whole, name, torch.compile(part, backend=backend))
+    return whole.forward
