@@ -59,6 +59,10 @@ static bool deliver(const gs_cli *cli, const gs_json *report) {
 static int run_command(gs_cli *cli) {
     gradsan_error error = {0};
     gs_json *report = gs_cli_probe_paths(cli, &error) ? cli->command->handler(cli, &error) : NULL;
+    bool strict = gs_cli_option(cli, "strict") != NULL;
+    if (report && strict) {
+        gs_json_set_bool(cli->doc, report, "strict", true);
+    }
     if (report && gs_json_failed(cli->doc)) {
         gs_no_memory(&error);
         report = NULL;
@@ -72,7 +76,6 @@ static int run_command(gs_cli *cli) {
     if (cli->status != 0) {
         return cli->status;
     }
-    bool strict = gs_cli_option(cli, "strict") != NULL;
     return cli->command->exits_by_verdict
                ? gs_verdict_exit_status(gs_report_verdict(report), strict)
                : gs_report_exit_status(report, strict);
