@@ -14,6 +14,14 @@ def entries() -> list[dict[str, Any]]:
     return list(json.loads((FOLDER / "catalogue.json").read_text(encoding="utf-8")))
 
 
+def entry(name: str) -> dict[str, Any]:
+    return next(record for record in entries() if record["id"] == name)
+
+
+def case_of(record: dict[str, Any]) -> Path:
+    return FOLDER / f"{record['id']}.py"
+
+
 def known_faults(mechanism: str | None) -> list[dict[str, str]]:
     """One entry for each public report of this mechanism."""
     matching = [entry for entry in entries() if mechanism and entry["mechanism"] == mechanism]
