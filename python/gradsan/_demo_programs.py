@@ -26,7 +26,9 @@ def pixels(x: Tensor, weight: Tensor) -> Tensor:
     return F.conv2d(x, weight, padding=1).permute(0, 2, 3, 1).flatten(0, 2)
 
 
-def handwritten_loss(x: Tensor, weight: Tensor, bias: Tensor, offset: Tensor, *, logged: bool) -> Tensor:
+def handwritten_loss(
+    x: Tensor, weight: Tensor, bias: Tensor, offset: Tensor, *, logged: bool
+) -> Tensor:
     with torch.autocast(x.device.type, torch.bfloat16):
         logits = 0.9 * pixels(x, weight[0]) + 1.1 * pixels(x, weight[1]) + bias.bfloat16()
         shifted = logits.float() - offset
@@ -38,4 +40,9 @@ def handwritten_arguments(device: str, offset: float) -> tuple[Tensor, ...]:
     x = torch.randn(4, 16, 8, 8, device=device).contiguous(memory_format=torch.channels_last)
     weight = 0.15 * torch.randn(2, 128, 16, 3, 3, device=device)
     bias = offset + torch.randn(128, device=device)
-    return x, weight.requires_grad_(), bias.requires_grad_(), torch.tensor(float(offset), device=device)
+    return (
+        x,
+        weight.requires_grad_(),
+        bias.requires_grad_(),
+        torch.tensor(float(offset), device=device),
+    )

@@ -93,6 +93,7 @@ class Hazard(ctypes.Structure):
         ("backward", c_int32),
         ("notable", c_bool),
         ("exponential", c_bool),
+        ("centred", c_bool),
     )
 
 

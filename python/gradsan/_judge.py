@@ -31,7 +31,13 @@ class Verdict(enum.IntEnum):
 class Exposure(ctypes.Structure):
     """`gs_exposure`."""
 
-    _fields_ = (("magnitude", c_double), ("noise", c_double), ("risk", c_double))
+    _fields_ = (("magnitude", c_double), ("noise", c_double), ("first_probe", c_double))
+
+
+class Probe(ctypes.Structure):
+    """`gs_probe`."""
+
+    _fields_ = (("noise", c_double), ("error", c_double))
 
 
 _ERROR = POINTER(Error)
@@ -61,7 +67,8 @@ _EXPOSURE = POINTER(Exposure)
 _exposure = function(
     "gs_measure_exposure", None, c_int, c_void_p, ctypes.c_size_t, c_bool, _EXPOSURE
 )
-_ruinous = function("gs_ruinous_magnitude", c_double, c_int, _EXPOSURE, c_double)
+_ruinous = function("gs_ruinous_magnitude", c_double, c_int, _EXPOSURE, c_double, POINTER(Probe))
+second_probe = function("gs_second_probe", c_double, POINTER(Probe))
 _is_short = function("gs_headroom_is_short", c_bool, c_double, c_double)
 
 
@@ -186,9 +193,9 @@ def measure_exposure(dtype: object, sample: Sequence[float], exponential: bool) 
     return exposure
 
 
-def headroom(dtype: object, exposure: Exposure, error: float) -> Entry:
+def headroom(dtype: object, exposure: Exposure, error: float, probes: Sequence[Probe]) -> Entry:
     """A hazard's figures, given the error that it causes now."""
-    ruinous = _ruinous(dtype_code(dtype), exposure, error)
+    ruinous = _ruinous(dtype_code(dtype), exposure, error, (Probe * 2)(*probes))
     return {
         "error": error,
         "magnitude": exposure.magnitude,

@@ -2,6 +2,7 @@
 #include "graph/hazards.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* The backward replay computes this node from its inputs. */
 static bool is_computed(const gs_analysis *analysis, int32_t index) {
@@ -50,6 +51,11 @@ static void sweep_forwards(gs_analysis *analysis) {
     }
 }
 
+static bool centres(const gs_node *node) {
+    return strcmp(node->op, "aten.sub") == 0 || strstr(node->op, ".var") ||
+           strstr(node->op, ".std");
+}
+
 static void tell_input(const gs_analysis *analysis, int32_t user, gs_flow *input) {
     const gs_node *node = &analysis->graph->nodes[user];
     const gs_flow *flow = &analysis->flows[user];
@@ -65,6 +71,7 @@ static void tell_input(const gs_analysis *analysis, int32_t user, gs_flow *input
         input->feeds_statistic = true;
         input->reduction = reduction != GS_NONE ? reduction : input->reduction;
         input->exponential |= flow->exponential || node->kind == GS_KIND_EXP;
+        input->centred |= flow->centred || input->exponential || centres(node);
     }
     /* Beyond one low-precision value, only recomputed ones can differ between the mask's sides. */
     bool recomputed = (node->flags & GS_IN_BACKWARD) && gs_is_fusible(node->kind);
@@ -98,7 +105,7 @@ static bool match_rules(gs_analysis *analysis) {
     size_t capacity = 0;
     for (int32_t i = 0; i < analysis->graph->node_count; i++) {
         for (int mechanism = 0; mechanism < GS_MECHANISM_COUNT; mechanism++) {
-            gs_hazard hazard = {(gs_mechanism)mechanism, i, GS_NONE, GS_NONE, false, false};
+            gs_hazard hazard = {(gs_mechanism)mechanism, i, GS_NONE, GS_NONE, false, false, false};
             if (!GS_RULES[mechanism].match(analysis, i, &hazard)) {
                 continue;
             }

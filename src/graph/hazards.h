@@ -22,6 +22,7 @@ typedef struct gs_hazard {
     int32_t backward; /* the node at which the gradient goes wrong, or GS_NONE */
     bool notable;     /* whatever the tensors hold */
     bool exponential; /* an absolute error in `node` becomes a relative one */
+    bool centred;     /* the statistic ignores a common offset, so `node` is free to drift */
 } gs_hazard;
 
 /* What the sweeps have found out about one node, for the rules to match on. */
@@ -30,7 +31,7 @@ typedef struct gs_flow {
     int32_t backward_use; /* the first backward-only arithmetic that it reaches */
     int32_t mutation;     /* the write over the input that it is, or is a view of */
     int32_t wide_product; /* by origin: the float32 forward product of that origin */
-    bool feeds_statistic, feeds_tie_mask, exponential, pinned;
+    bool feeds_statistic, feeds_tie_mask, exponential, centred, pinned;
     bool unstable; /* it, or a value fused into it, may skip a rounding */
 } gs_flow;
 

@@ -17,6 +17,7 @@ static bool split_rounding(const gs_analysis *analysis, int32_t index, gs_hazard
     hazard->forward = flow->reduction;
     hazard->backward = flow->backward_use;
     hazard->exponential = flow->exponential;
+    hazard->centred = flow->centred;
     return flow->reduction != GS_NONE && flow->backward_use != GS_NONE && rounded_somewhere &&
            !flow->pinned && gs_node_may_skip_rounding(analysis->graph, node);
 }

@@ -7,7 +7,12 @@
 #define RUINOUS_ERROR 0.05
 #define VISIBLE_ERROR 0.005
 #define REACHABLE_MAGNITUDE 1000.0 /* logits are known to drift this far */
-#define MASK_BELOW (-9000.0)       /* attention masks are -1e4 or lower, before their own rounding */
+#define MASK_BELOW (-9000.0) /* attention masks are -1e4 or lower, before their own rounding */
+
+#define FELT_BY_EXPONENTIAL 0.25
+#define FELT_BY_VARIANCE 0.15 /* of the spread */
+#define PROBE_REACH 8.0
+#define OBSERVED_MARGIN 2.0
 
 void gs_measure_exposure(gradsan_dtype dtype, const double *sample, size_t count, bool exponential,
                          gs_exposure *exposure) {
@@ -33,14 +38,32 @@ void gs_measure_exposure(gradsan_dtype dtype, const double *sample, size_t count
     if (used > 0) {
         exposure->magnitude = sqrt(mean * mean + deviations / used);
         exposure->noise = sqrt(spacings / used / 12); /* uniform over one spacing */
-        double scale = exponential ? 1.0 : fmax(sqrt(deviations / used), exposure->noise);
-        exposure->risk = scale > 0 ? exposure->noise / scale : 0;
+        exposure->first_probe =
+            exponential ? FELT_BY_EXPONENTIAL : FELT_BY_VARIANCE * sqrt(deviations / used);
     }
 }
 
-double gs_ruinous_magnitude(gradsan_dtype dtype, const gs_exposure *exposure, double error) {
-    double noise_per_magnitude = GS_TYPICAL_ROUNDING * gs_unit_roundoff(dtype);
-    return error > 0 ? exposure->noise * (RUINOUS_ERROR / error) / noise_per_magnitude : INFINITY;
+/* The error is linear in the noise, or quadratic where many elements average the linear part away.
+ */
+static double noise_at_ruin(const gs_probe *probe, double exponent) {
+    return probe->error > 0 ? probe->noise * pow(RUINOUS_ERROR / probe->error, 1 / exponent)
+                            : INFINITY;
+}
+
+double gs_second_probe(const gs_probe *first) {
+    double aim = noise_at_ruin(first, 1.5);
+    return fmin(fmax(aim, first->noise / PROBE_REACH), first->noise * PROBE_REACH);
+}
+
+double gs_ruinous_magnitude(gradsan_dtype dtype, const gs_exposure *exposure, double error,
+                            const gs_probe probes[2]) {
+    double slope = log(probes[1].error / probes[0].error) / log(probes[1].noise / probes[0].noise);
+    double simulated = noise_at_ruin(&probes[1], isfinite(slope) ? fmin(fmax(slope, 1), 2) : 1);
+    /* The probes assume that all statistics see the same numbers. A kernel that splits even those
+     * is more sensitive, which shows in the error now. That is a noisy figure, hence the margin. */
+    gs_probe now = {exposure->noise, error};
+    double observed = error >= RUINOUS_ERROR ? INFINITY : OBSERVED_MARGIN * noise_at_ruin(&now, 1);
+    return fmin(simulated, observed) / (GS_TYPICAL_ROUNDING * gs_unit_roundoff(dtype));
 }
 
 bool gs_headroom_is_short(double error, double ruinous_magnitude) {

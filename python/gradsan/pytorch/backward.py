@@ -60,12 +60,19 @@ def _consistent_roundings(joint: Joint) -> list[set[int]]:
     return [way for place, way in enumerate(ways) if way and way not in ways[:place]]
 
 
-def _rounds_of_evidence(joint: Joint) -> Iterator[tuple[torch.dtype, list[Track]]]:
-    """The first round settles a healthy graph. Each later one can only excuse an error."""
+def _rounds_of_evidence(call: BackwardCall) -> Iterator[tuple[torch.dtype, list[Track]]]:
+    """The first round settles a healthy graph. Each later one can only excuse an error.
+
+    A round's tracks are the reference and, if there is one, the sample of the floor.
+    """
+    joint = call.joint
     noisy = joint.analysis.having(Role.IN_FLOOR)
     if screening_dtype(joint) != torch.float64:
         yield screening_dtype(joint), [Track(), Track(noisy)]
     yield torch.float64, [Track(), Track(noisy)]
+    if saved := {index: call.inputs[index] for index in joint.analysis.having(Role.DERIVED)}:
+        # A statistic that moves by a rounding flips a recomputed ReLU at its kink. That is noise.
+        yield torch.float64, [Track(masks_from=Track(overrides=saved))]
     for rounded in _consistent_roundings(joint):
         yield torch.float64, [Track(rounded - noisy)]
     for dither in DITHERS:
@@ -84,8 +91,9 @@ def check_backward(
         if comparable(gradient):
             by_node.setdefault(node, []).append((index, gradient))
     obstacles: dict[str, None] = {}
-    for wide, tracks in _rounds_of_evidence(joint):
-        replay, reached = call.replay(wide, list(by_node), tracks)
+    for wide, tracks in _rounds_of_evidence(call):
+        leaders = [track.masks_from for track in tracks if track.masks_from]
+        replay, reached = call.replay(wide, list(by_node), [*leaders, *tracks])
         evidence = Evidence(trial)
         for node in reached:
             for index, gradient in by_node[node]:

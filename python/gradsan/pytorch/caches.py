@@ -35,15 +35,24 @@ def caches_off() -> Iterator[None]:
         yield
 
 
-@contextlib.contextmanager
-def caches_read_only() -> Iterator[None]:
-    """The caches answer as they would in the user's run, but new entries go to a temporary folder."""
+def _graph_caches() -> tuple[Any, ...]:
     from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
     from torch._inductor.codecache import FxGraphCache
 
+    return FxGraphCache, AOTAutogradCache
+
+
+def caches_are_empty() -> bool:
+    folders = (cache._get_tmp_dir() for cache in _graph_caches())
+    return not any(os.path.isdir(folder) and os.listdir(folder) for folder in folders)
+
+
+@contextlib.contextmanager
+def caches_read_only() -> Iterator[None]:
+    """The caches answer as they would in the user's run, but new entries go to a temporary folder."""
     with contextlib.ExitStack() as stack:
         overlay = stack.enter_context(tempfile.TemporaryDirectory(prefix="gradsan-"))
-        for cache in (FxGraphCache, AOTAutogradCache):
+        for cache in _graph_caches():
             folder = _overlaid(cache._get_tmp_dir_for_key, os.path.join(overlay, cache.__name__))
             stack.enter_context(mock.patch.object(cache, "_get_tmp_dir_for_key", folder))
         stack.enter_context(_remote_caches_off())

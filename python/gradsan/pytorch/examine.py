@@ -12,7 +12,7 @@ from gradsan._graph import Kind
 from gradsan._judge import Entry, Label, Ledger, Trial, Verdict
 from gradsan._stats import dtype_code
 from gradsan.pytorch.blame import guess_cause
-from gradsan.pytorch.caches import caches_off, caches_read_only
+from gradsan.pytorch.caches import caches_are_empty, caches_off, caches_read_only
 from gradsan.pytorch.eager import Difference, EagerReference, judge_against_eager, judge_casts
 from gradsan.pytorch.hooks import unobserved
 from gradsan.pytorch.monitor import GRAPH_CHECKS, Monitor, describe_failure
@@ -180,6 +180,8 @@ class Examination:
             )
 
     def _check_shipped(self) -> None:
+        if len(self.graphs) < 2 and caches_are_empty():
+            return  # no lookup could hit
         self.examiner.observer.progress(
             "compiling again as shipped, with the caches", compiled=True
         )

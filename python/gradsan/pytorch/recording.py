@@ -15,7 +15,7 @@ from gradsan._stats import dtype_code
 from gradsan.pytorch.backward import BackwardCall, check_backward
 from gradsan.pytorch.blame import guess_cause
 from gradsan.pytorch.forward import check_forward, is_computed
-from gradsan.pytorch.headroom import assess_hazards
+from gradsan.pytorch.headroom import HazardMeter
 from gradsan.pytorch.hooks import Boxed, Codegen
 from gradsan.pytorch.joint import Joint, Symbols
 from gradsan.pytorch.sites import readable_name
@@ -68,6 +68,7 @@ class Recording:
         self._current: Call | None = None
         self._pending: dict[tuple[int, ...] | None, Call] = {}
         self._stand_in: StandIn | None = None
+        self._meter = HazardMeter()
 
     def partitioned(self, forward: fx.GraphModule, backward: fx.GraphModule | None) -> None:
         self.trains = backward is not None
@@ -260,7 +261,7 @@ class Recording:
         step = call.step if self.monitor.counts_steps else None
         # A failure to rank hazards must not lose the verdict.
         with contextlib.suppress(RuntimeError, LookupError):
-            self.hazards = assess_hazards(received, sound, self.monitor.measured_hazards)
+            self.hazards = self._meter.assess(received, sound, self.monitor.measured_hazards)
         growing = self.monitor.ledger.hazards(self.number, step, list(self.hazards.values()))
         self.monitor.announce(self, growing)
         self._enter("backward", call.step, trial, nodes, obstacles)

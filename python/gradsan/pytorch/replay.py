@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradsan._graph import Flag, Kind
+from gradsan._graph import Flag, Kind, Role
 from gradsan._judge import Trial
 from gradsan._stats import dtype_code
 from gradsan.pytorch import operators
@@ -33,6 +33,8 @@ class Track:
     dither: float = 0.0
     # Values to use in place of these nodes' own.
     overrides: Mapping[int, Any] = field(default_factory=dict)
+    # An earlier track whose comparisons this one adopts, tie masks excepted.
+    masks_from: "Track | None" = None
     values: Values = field(default_factory=dict)
 
 
@@ -75,6 +77,9 @@ class Replay:
     def _step(self, node: Node, tracks: Sequence[Track]) -> None:
         first = tracks[0]
         for track in tracks:
+            if track.masks_from is not None and self._is_threshold_mask(node):
+                track.values[node.index] = track.masks_from.values[node.index]
+                continue
             shares = (
                 track is not first
                 and node.kind != Kind.NATIVE  # a user's kernel may be random without saying so
@@ -84,6 +89,11 @@ class Replay:
             track.values[node.index] = (
                 first.values[node.index] if shares else self._value(node, track)
             )
+
+    def _is_threshold_mask(self, node: Node) -> bool:
+        return (
+            node.dtype == torch.bool and not self.joint.analysis.roles[node.index] & Role.TIE_MASK
+        )
 
     def _rounds(self, node: Node, track: Track) -> bool:
         return node.index in track.rounded and node.dtype != self.wide

@@ -60,7 +60,9 @@ class Run:
     def summary(self) -> str:
         errors = [one["error"] for one in self.report["tensors"] if one["name"] == _WEIGHT.name]
         known = errors and errors[0] is not None
-        return f"{self.report['verdict']}, {_percent(errors[0])}" if known else self.report["verdict"]
+        return (
+            f"{self.report['verdict']}, {_percent(errors[0])}" if known else self.report["verdict"]
+        )
 
 
 def _percent(share: float) -> str:
@@ -94,7 +96,9 @@ class Story:
             self._options = {MITIGATION: False}
             twins = self._twins(OFFSETS[-1])
         self._tell_symptom(twins)
-        faulty = next((logged for logged in (False, True) if self._shows_fault([twins[logged]])), False)
+        faulty = next(
+            (logged for logged in (False, True) if self._shows_fault([twins[logged]])), False
+        )
         report = self._run(OFFSETS[-1], faulty, Variant(), explained=True).report
         if self._shows_fault(twins):
             self._add("The cause: split rounding", _CAUSE)
@@ -102,8 +106,13 @@ class Story:
                 self._tell_policies(twins)
             self._tell_cures()
         else:
-            self._add("No fault here", f"PyTorch {torch.__version__} compiles both functions consistently.")
-        return link_known_faults(report | {"command": "demo", "story": self._sections, "explained": True})
+            self._add(
+                "No fault here",
+                f"PyTorch {torch.__version__} compiles both functions consistently.",
+            )
+        return link_known_faults(
+            report | {"command": "demo", "story": self._sections, "explained": True}
+        )
 
     def _shows_fault(self, runs: Sequence[Run]) -> bool:
         return any(run.report["verdict"] == "fault" for run in runs)
@@ -114,7 +123,9 @@ class Story:
     def _twins(self, offset: float, variant: Variant | None = None) -> list[Run]:
         return [self._run(offset, logged, variant or Variant()) for logged in (False, True)]
 
-    def _run(self, offset: float, logged: bool, variant: Variant, *, explained: bool = False) -> Run:
+    def _run(
+        self, offset: float, logged: bool, variant: Variant, *, explained: bool = False
+    ) -> Run:
         seed_everything(self._seed)
         make = programs.library_arguments if self._on_gpu else programs.handwritten_arguments
         arguments = make(self._device, offset)
@@ -135,7 +146,10 @@ class Story:
         rows = []
         for offset in OFFSETS:
             plain, twin = last if offset == OFFSETS[-1] else self._twins(offset)
-            eager, compiled = _agreement(plain.eager, twin.eager), _agreement(plain.compiled, twin.compiled)
+            eager, compiled = (
+                _agreement(plain.eager, twin.eager),
+                _agreement(plain.compiled, twin.compiled),
+            )
             rows.append([str(offset), eager, compiled, plain.summary, twin.summary])
         self._add(
             "Two functions that should have one gradient",
@@ -149,15 +163,23 @@ class Story:
         x, weight, bias = (tensor.detach().cpu().contiguous() for tensor in twins[0].arguments)
         targets = torch.full((len(x),), programs.TARGET)
         addresses = (x.data_ptr(), weight.data_ptr(), bias.data_ptr(), targets.data_ptr())
-        problem = _model.Problem(*addresses, len(x), x.shape[1], len(weight), *x.shape[2:], weight.shape[-1])
+        problem = _model.Problem(
+            *addresses, len(x), x.shape[1], len(weight), *x.shape[2:], weight.shape[-1]
+        )
         real = [run.compiled.cpu().flatten() for run in twins if run.compiled is not None]
         rows = []
         for policy in _model.POLICIES:
-            predicted = torch.frombuffer(_model.gradients(problem, policy).weight, dtype=torch.float64)
+            predicted = torch.frombuffer(
+                _model.gradients(problem, policy).weight, dtype=torch.float64
+            )
             errors = [result.stats.error for result in compare([(predicted, one) for one in real])]
-            cells = [_percent(error) + (" (matches)" if error < _PREDICTS else "") for error in errors]
+            cells = [
+                _percent(error) + (" (matches)" if error < _PREDICTS else "") for error in errors
+            ]
             rows.append([_model.policy_name(policy), *cells])
-        self._add("Which policy predicts it", _POLICIES, columns=["policy", "plain", "logged"], rows=rows)
+        self._add(
+            "Which policy predicts it", _POLICIES, columns=["policy", "plain", "logged"], rows=rows
+        )
 
     def _tell_cures(self) -> None:
         from gradsan._backend import backend
@@ -170,7 +192,9 @@ class Story:
         rows = []
         for name, variant in cures.items():
             plain, twin = self._twins(OFFSETS[-1], variant)
-            rows.append([name, _agreement(plain.compiled, twin.compiled), plain.summary, twin.summary])
+            rows.append(
+                [name, _agreement(plain.compiled, twin.compiled), plain.summary, twin.summary]
+            )
         self._add(
             "The cures",
             f"The same at offset {OFFSETS[-1]}, compiled in three other ways. The last is Inductor "
