@@ -32,10 +32,12 @@ def check(
             f"args must be a tuple, not {type(args).__name__}; write one argument as (x,)"
         )
 
+    from gradsan.pytorch.backend import register
     from gradsan.pytorch.eager import ProgramError
     from gradsan.pytorch.examine import Examiner
     from gradsan.pytorch.program import Program
 
+    register()
     program = Program(fn, tuple(args), kwargs, compile, seed)
     program.compile()  # so that a wrong keyword raises here
     try:

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 EXECUTABLE = Path(__file__).with_name("gradsan")
-_LIBRARY = Path(__file__).with_name(
+LIBRARY = Path(__file__).with_name(
     "libgradsan.dylib" if sys.platform == "darwin" else "libgradsan.so"
 )
 
 try:
-    _library = ctypes.CDLL(str(_LIBRARY))
+    _library = ctypes.CDLL(str(LIBRARY))
 except OSError as cause:
     raise ImportError(
         f"cannot load gradsan's C library: {cause}. "

@@ -112,6 +112,7 @@ def _parse_options(words: list[str]) -> dict[str, Any]:
 def _call(job: Job) -> Any:
     if job.command not in _DECIDE_ABOUT_TORCH_THEMSELVES:
         require_torch()
+        importlib.import_module("gradsan.pytorch.backend").register()
     command = importlib.import_module(f"gradsan.commands.{job.command}")
     job.progress(f"starting `{job.command}`")
     return command.main(job)

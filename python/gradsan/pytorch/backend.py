@@ -2,24 +2,27 @@
 
 import functools
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch._inductor.config
 from torch import fx
 
-from gradsan.pytorch.pin import PinKey, PinningPartitioner
-from gradsan.pytorch.uncompiled import compile_around
+from gradsan.pytorch.uncompiled import compile_around, parse_selectors
 
+if TYPE_CHECKING:
+    from gradsan.pytorch.pin import PinKey
+
+NAME = "gradsan"
 UNCOMPILED = "gradsan.uncompiled"
 
 
 class Backend:
     """A Dynamo backend that takes Inductor's modes and options, and the option `UNCOMPILED`."""
 
-    __name__ = "gradsan"
+    __name__ = NAME
 
-    def __init__(self, pins: Collection[PinKey] | None = None) -> None:
+    def __init__(self, pins: "Collection[PinKey] | None" = None) -> None:
         """`pins` narrows the analysis's choice, to find out which of them matter."""
         self._pins = pins
 
@@ -32,12 +35,11 @@ class Backend:
         options: Mapping[str, Any] | None = None,
         **_: Any,
     ) -> Any:
+        # It imports Inductor's lowerings, which take seconds that merely registering should not.
+        from gradsan.pytorch.pin import PinningPartitioner
+
         options = dict(options or {})
-        selectors = options.pop(UNCOMPILED, ())
-        if isinstance(selectors, str):
-            raise TypeError(
-                f"the option {UNCOMPILED} takes a list of 'FILE:LINE' or 'FILE:LINE:OPERATOR'"
-            )
+        selectors = parse_selectors(options.pop(UNCOMPILED, ()))
         rest = functools.partial(self, mode=mode, options=options)
         if selectors and (split := compile_around(module, selectors, rest)):
             return split
@@ -52,3 +54,9 @@ class Backend:
             from torch._inductor.cudagraph_trees import reset_cudagraph_trees
 
             reset_cudagraph_trees()
+
+
+def register() -> None:
+    """Makes `backend="gradsan"` work where the package is importable but not installed."""
+    if NAME not in torch.compiler.list_backends(exclude_tags=()):
+        torch._dynamo.register_backend(Backend(), name=NAME)

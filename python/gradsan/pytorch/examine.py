@@ -1,6 +1,7 @@
 """Runs the four checks on a program, and makes the report."""
 
 import contextlib
+import dataclasses
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
@@ -199,7 +200,7 @@ class Examination:
             "compiling again with eager's random numbers", compiled=True
         )
         options = {**self.variant.options, "fallback_random": True}
-        variant = Variant(self.variant.backend, options, self.variant.functorch)
+        variant = dataclasses.replace(self.variant, options=options)
         with caches_off(), unobserved(), reference.aligning() as draws:
             aligned = self._compiled_steps(variant)
         if aligned and not reference.draws <= draws.log:
@@ -376,5 +377,4 @@ class _Probing(Unobserved):
 
 def _steps_needed(program: Program) -> int:
     """A first call and a later one. CUDA graphs are replayed only from the third."""
-    options = program.keywords(Variant(options={"fallback_random": False})).get("options", {})
-    return 3 if options.get("triton.cudagraphs") else 2
+    return 3 if program.uses_cuda_graphs(Variant()) else 2

@@ -1,7 +1,9 @@
-"""The pin: a rounding at just those values that the two passes could see at different precisions."""
+"""The pin: a rounding at just the values that the two passes could see at different precisions."""
 
+import functools
 import hashlib
-from collections.abc import Callable, Collection, Sequence
+import math
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +14,8 @@ from torch._inductor import lowering
 from torch._inductor.custom_graph_pass import CustomPartitionerFn
 from torch._inductor.virtualized import ops
 
-from gradsan._native import version
+from gradsan._native import LIBRARY
 from gradsan.pytorch.joint import Joint, Node
-
-aten = torch.ops.aten
 
 # Tagged pointwise so that Inductor's passes decide about its producer as they would without it.
 torch.library.define("gradsan::pin", "(Tensor x) -> Tensor", tags=(torch.Tag.pointwise,))
@@ -25,41 +25,57 @@ PIN = torch.ops.gradsan.pin.default
 # Names a value across compiles of one program.
 PinKey = tuple[str, str | None, int | None]
 
-# Below this, float16 numbers are evenly spaced, and as far apart as float32 numbers near 0.75.
-_FLOAT16_SUBNORMAL = 2.0**-14
-_SUBNORMAL_SHIFT = 0.75
-# Above this, the splitting would overflow.
-_LARGEST_SPLIT = 1e33
+# Splitting a larger number would overflow, so those are scaled down by it first.
+_HUGE = 2.0**100
 
 
 def key_of(node: Node) -> PinKey:
     return (node.name, node.site and node.site.file, node.site and node.site.line)
 
 
-def round_in_float32(x: Any, dtype: torch.dtype, call: Callable[..., Any]) -> Any:
-    """`x.to(dtype).float()` by Veltkamp's splitting, with `call(operator, *args)` for each step."""
-    dropped_bits = 16 if dtype == torch.bfloat16 else 13
-    scaled = call(aten.mul, x, 2.0**dropped_bits + 1)
-    rounded = call(aten.sub, scaled, call(aten.sub, scaled, x))
-    size = call(aten.abs, x)
-    if dtype == torch.float16:
-        fixed = call(aten.sub, call(aten.add, x, _SUBNORMAL_SHIFT), _SUBNORMAL_SHIFT)
-        rounded = call(aten.where, call(aten.lt, size, _FLOAT16_SUBNORMAL), fixed, rounded)
-    return call(aten.where, call(aten.lt, size, _LARGEST_SPLIT), rounded, x)
+def _round_by_arithmetic(value: Any, dtype: torch.dtype) -> Any:
+    """`value.to(dtype).float()`, bit for bit, in Inductor's scalar operations on float32."""
+    info = torch.finfo(dtype)
+    factor = info.eps / torch.finfo(torch.float32).eps  # 2 to the number of bits that are dropped
+
+    def number(constant: float) -> Any:
+        return ops.constant(constant, torch.float32)
+
+    def split(x: Any) -> Any:
+        """Veltkamp's splitting keeps the leading bits, and rounds ties to even."""
+        scaled = ops.mul(x, number(factor + 1))
+        return ops.sub(scaled, ops.sub(scaled, x))
+
+    size = ops.abs(value)
+    if info.max > _HUGE:
+        scale = ops.where(ops.lt(size, number(_HUGE)), number(1), number(_HUGE))
+        inverse = ops.where(ops.lt(size, number(_HUGE)), number(1), number(1 / _HUGE))
+        rounded = ops.mul(split(ops.mul(size, inverse)), scale)
+    else:
+        rounded = split(size)
+    # Subnormal numbers are evenly spaced, and as far apart as float32 numbers just above `shift`.
+    shift = number(info.smallest_normal * factor)
+    subnormal = ops.sub(ops.add(size, shift), shift)
+    rounded = ops.where(ops.lt(size, number(info.smallest_normal)), subnormal, rounded)
+    overflow = (info.max + 2.0 ** math.frexp(info.max)[1]) / 2
+    rounded = ops.where(ops.ge(size, number(overflow)), number(math.inf), rounded)
+    return ops.copysign(rounded, value)
 
 
 @lowering.register_lowering(PIN, type_promotion_kind=None)
 def _lower(x: Any) -> Any:
     """Rounds in registers, so the kernels read and write what they did before."""
     dtype = x.get_dtype()
-    if x.get_device().type == "cpu":
-        # The C++ backend removes any cast that is followed by a cast back.
-        wide = lowering.to_dtype(x, torch.float32)
-        rounded = round_in_float32(wide, dtype, lambda op, *args: lowering.lowerings[op](*args))
-        return lowering.to_dtype(rounded, dtype)
-    return lowering.make_pointwise(
-        lambda value: ops.to_dtype(ops.to_dtype(value, dtype, use_compute_types=False), dtype)
-    )(x)
+
+    def by_casts(value: Any) -> Any:
+        return ops.to_dtype(ops.to_dtype(value, dtype, use_compute_types=False), dtype)
+
+    def by_arithmetic(value: Any) -> Any:
+        wide = ops.to_dtype(value, torch.float32, src_dtype=dtype)
+        return ops.to_dtype(_round_by_arithmetic(wide, dtype), dtype, src_dtype=torch.float32)
+
+    # The C++ backend removes any cast that is followed by a cast back.
+    return lowering.make_pointwise(by_arithmetic if x.get_device().type == "cpu" else by_casts)(x)
 
 
 def _pin_node(graph: fx.Graph, node: fx.Node) -> None:
@@ -100,9 +116,13 @@ class PinningPartitioner(CustomPartitionerFn):
 
     def uuid(self) -> str:
         """Part of the key of both graph caches, which keeps pinned graphs apart from plain ones."""
-        identity = (
-            version(),
-            self._inner and self._inner.uuid(),
-            self._only and sorted(self._only, key=repr),
-        )
-        return hashlib.sha256(repr(identity).encode() + Path(__file__).read_bytes()).hexdigest()
+        only = None if self._only is None else sorted(self._only, key=repr)
+        identity = (_digest_of_code(), self._inner and self._inner.uuid(), only)
+        return hashlib.sha256(repr(identity).encode()).hexdigest()
+
+
+@functools.cache
+def _digest_of_code() -> str:
+    """Of all that decides where the pins go and what they compute."""
+    files = (Path(__file__), Path(__file__).with_name("joint.py"), LIBRARY)
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -26,10 +26,16 @@ class Variant:
     backend: str | Callable[..., Any] | None = None
     options: Mapping[str, Any] = field(default_factory=dict)  # Inductor's
     functorch: Mapping[str, Any] = field(default_factory=dict)  # torch._functorch.config's
+    dynamo: Mapping[str, Any] = field(default_factory=dict)  # torch._dynamo.config's
 
-    def settings(self) -> contextlib.AbstractContextManager[Any]:
+    @contextlib.contextmanager
+    def settings(self) -> Iterator[None]:
         """Must be in force whenever the compiled program may compile."""
-        return torch._functorch.config.patch(dict(self.functorch))
+        with (
+            torch._functorch.config.patch(dict(self.functorch)),
+            torch._dynamo.config.patch(dict(self.dynamo)),
+        ):
+            yield
 
 
 def _compiled_original(function: Any) -> Any:
@@ -108,8 +114,15 @@ class Program:
     def compile(self, variant: Variant | None = None) -> Callable[..., Any]:
         """The program as the user compiles it, or a variant of that. It compiles when called."""
         torch._dynamo.reset()
-        variant = variant or Variant()
-        if not (variant.backend or self.compile_keywords) and _has_compiled_parts(self.function):
+        return self.wrap(variant or Variant())
+
+    def compiles_itself(self, variant: Variant) -> bool:
+        """Whether the program's own calls of `torch.compile` are all that this variant needs."""
+        return not (variant.backend or self.compile_keywords) and _has_compiled_parts(self.function)
+
+    def wrap(self, variant: Variant) -> Callable[..., Any]:
+        """Like `compile`, but Dynamo keeps the graphs that it has."""
+        if self.compiles_itself(variant):
             return _with_options(self.function, variant.options)
         keywords = self.keywords(variant)
         return torch.compile(_compiled_original(self.function) or self.function, **keywords)
@@ -125,6 +138,11 @@ class Program:
         if options and keywords.get("mode"):
             options = torch._inductor.list_mode_options(keywords.pop("mode")) | options
         return keywords | ({"options": options} if options else {})
+
+    def uses_cuda_graphs(self, variant: Variant) -> bool:
+        keywords = self.keywords(variant)
+        by_mode = torch._inductor.list_mode_options(keywords.get("mode") or "default")
+        return bool((by_mode | keywords.get("options", {})).get("triton.cudagraphs"))
 
     def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The positional and keyword arguments for one call."""

@@ -1,6 +1,7 @@
 """Runs chosen operators of a Dynamo graph eagerly, and compiles the stretches between them."""
 
 import os
+import re
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -10,9 +11,23 @@ from torch.fx.passes.split_module import split_module
 
 from gradsan.pytorch.sites import site_of
 
+_SELECTOR = re.compile(r".+:[0-9]+(:[^:]+)?", re.DOTALL)
+
+
+def parse_selectors(given: object) -> frozenset[str]:
+    """Refuses what could select nothing. Only a file's base name counts."""
+    if not isinstance(given, list | tuple | set | frozenset) or not all(
+        isinstance(selector, str) and _SELECTOR.fullmatch(selector) for selector in given
+    ):
+        raise ValueError(
+            "gradsan.uncompiled takes a list of 'FILE:LINE' or 'FILE:LINE:OPERATOR', "
+            f"such as ['model.py:41'], not {given!r}"
+        )
+    return frozenset(map(os.path.basename, given))
+
 
 def selector_of(node: fx.Node) -> str | None:
-    """`FILE:LINE:OPERATOR`, with the file's base name, if the node computes tensors at a known line."""
+    """`FILE:LINE:OPERATOR`, with the base name, if the node computes tensors at a known line."""
     value = node.meta.get("example_value")
     values = value if isinstance(value, list | tuple) else [value]
     writes = getattr(node.target, "__name__", None) == "setitem"

@@ -1,0 +1,189 @@
+"""`gradsan converge`."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from gradsan._catalogue import link_known_faults
+from gradsan._cures import Effort
+from gradsan._inference import Convergence, judge_convergence
+from gradsan._judge import Entry, Ledger
+from gradsan._worker import Job, UsageError
+from gradsan.pytorch.batches import MOST_BYTES
+from gradsan.pytorch.caches import caches_read_only
+from gradsan.pytorch.case import Case, blaming_input, choose_device, describe_users_error, load_case
+from gradsan.pytorch.cures import PIN
+from gradsan.pytorch.examine import Examination, Examiner
+from gradsan.pytorch.lanes import Lanes, side_by_side
+from gradsan.pytorch.monitor import describe_failure
+from gradsan.pytorch.program import Variant
+from gradsan.pytorch.randomness import seed_everything
+from gradsan.pytorch.training import Training
+from gradsan.pytorch.treatment import Treatment
+
+_STEPS, _SEEDS, _CHECKPOINTS = 200, 5, 10
+# So that commands with neighbouring values of --seed share no run.
+_SEED_SPACING = 1_000_003
+
+_RANDOM = (
+    "The step is random, and compiled code draws other numbers than eager mode. So the perturbed "
+    "arm draws others too, and the yardstick includes that noise."
+)
+_NO_LOSS = (
+    "The step returns no scalar loss, so its outputs were fitted to fixed random targets. Return "
+    "the real loss for a result that carries over to training."
+)
+_CUT_SHORT = f"Only the first {MOST_BYTES >> 30} GiB of batches were kept, and they were repeated."
+
+
+@dataclass
+class _Arm:
+    """`variant` is None for eager mode. `curves` has the held-out losses of each seed."""
+
+    name: str
+    variant: Variant | None
+    curves: list[list[float]] = field(default_factory=list)
+    failure: str | None = None
+
+
+@contextlib.contextmanager
+def _blaming_case(path: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:
+        details = describe_users_error(error)
+        raise UsageError(f"{path} raised when trained without compiling:\n{details}") from None
+
+
+def _choose_cure(examination: Examination) -> tuple[Variant | None, str]:
+    """The cured arm's variant, and a note that names it."""
+    treatment = Treatment(examination)
+    if not treatment.is_needed:
+        return PIN.variant, "The check found nothing to cure. The cured arm uses the pin."
+    for _ in treatment.try_cures(Effort.FIRST):
+        pass
+    if best := treatment.recommended():
+        return best.cure.variant, f"The cured arm uses {best.cure.name}, which passes the check."
+    return None, "None of the likeliest cures passes the check, so the cured arm is eager mode."
+
+
+class _Study:
+    """All arms of all seeds. Each seed is finished before the next, so any part of it is fair."""
+
+    def __init__(self, job: Job, case: Case) -> None:
+        self._job, self._case = job, case
+        self._device = choose_device(job.options["device"])
+        self._steps = job.options["steps"] or _STEPS
+        count, first = job.options["seeds"] or _SEEDS, job.options["seed"] or 0
+        self._seeds = [(first + number * _SEED_SPACING) % 2**63 for number in range(count)]
+        self._checkpoints = sorted(
+            {self._steps * k // _CHECKPOINTS for k in range(_CHECKPOINTS + 1)}
+        )
+        self._eager, self._perturbed = _Arm("eager", None), _Arm("perturbed", None)
+        self._compiled, self._cured = _Arm("compiled", Variant()), _Arm("cured", None)
+        self._arms = [self._eager, self._perturbed, self._compiled, self._cured]
+        self._checked: Entry = {}
+        self._notes: list[str] = []
+        self._one_batch = False
+
+    def check(self) -> None:
+        """Finds out whether there is a fault, and what cures it."""
+        path = self._case.path
+        self._job.progress(f"trying a step of {path}")
+        with _blaming_case(path):
+            training = Training(self._case, self._device, self._seeds[0], 1)
+            training.rehearse()
+        with blaming_input(path), Examiner(training.program, path, self._job) as examiner:
+            examination = examiner.examine(ledger=Ledger("converge", path))
+            self._checked = link_known_faults(examination.report())
+            self._publish()
+            self._cured.variant, note = _choose_cure(examination)
+            self._notes += [note, *[_RANDOM] * examiner.reference.is_random]
+            self._notes += [] if training.has_own_loss else [_NO_LOSS]
+
+    def train(self) -> None:
+        with caches_read_only(), side_by_side(len(self._arms) * len(self._seeds)) as lanes:
+            for number, seed in enumerate(self._seeds):
+                self._job.progress(f"drawing the batches of seed {number + 1}")
+                with _blaming_case(self._case.path):
+                    training = Training(self._case, self._device, seed, self._steps)
+                self._one_batch |= training.batches.is_one_batch
+                if training.batches.was_cut_short and _CUT_SHORT not in self._notes:
+                    self._notes.append(_CUT_SHORT)
+                for arm in self._arms:
+                    self._attempt(arm, training, lanes)
+                if self._compiled.failure:
+                    return
+
+    def _attempt(self, arm: _Arm, training: Training, lanes: Lanes) -> None:
+        if arm.variant is None:
+            with _blaming_case(self._case.path):
+                self._train(arm, training)
+        elif not arm.failure:
+            try:
+                with lanes.using(arm.name, arm.variant):
+                    self._train(arm, training)
+            except Exception as error:
+                arm.failure = f"The {arm.name} arm raised: {describe_failure(error)}"
+        training.restore()
+
+    def _train(self, arm: _Arm, training: Training) -> None:
+        program, number = training.program, len(arm.curves)
+        if number > 0:
+            # A case that seeds itself would repeat one run, whose luck would pass for an effect.
+            training.perturb(program.seed)
+        if arm is self._perturbed:
+            training.perturb(program.seed + 1)
+        seed_everything(program.seed + (arm is self._perturbed))
+        function = program.wrap(arm.variant) if arm.variant else program.eager
+        arm.curves.append([])
+        for step, loss in training.run(function, self._checkpoints):
+            arm.curves[-1].append(loss)
+            self._publish()
+            self._job.progress(
+                f"training seed {number + 1} of {len(self._seeds)}, {arm.name}: "
+                f"held-out loss {loss:.4g} at step {step} of {self._steps}",
+                compiled=arm.variant is not None,
+            )
+
+    def _judge(self, arm: _Arm) -> Convergence:
+        """On the seeds that this arm has finished."""
+        runs = zip(self._eager.curves, self._perturbed.curves, arm.curves, strict=False)
+        done = [run for run in runs if all(len(curve) == len(self._checkpoints) for curve in run)]
+        eager, perturbed, own = ([run[place][-1] for run in done] for place in range(3))
+        return judge_convergence([run[0][0] for run in done], eager, perturbed, own)
+
+    def _entry(self, arm: _Arm) -> Entry:
+        entry: Entry = {"name": arm.name, "losses": arm.curves}
+        if arm in (self._compiled, self._cured):
+            verdict, effect, interval, _ = self._judge(arm)
+            entry |= {"verdict": verdict, "effect": effect, "interval": interval}
+        return entry
+
+    def report(self) -> Entry:
+        convergence = self._judge(self._compiled)._asdict() | {
+            "one_batch": self._one_batch,
+            "steps": self._checkpoints,
+            "arms": [self._entry(arm) for arm in self._arms],
+        }
+        notes = [*(self._checked.get("notes") or ()), *self._notes, self._cured.failure]
+        report = self._checked | {"convergence": convergence, "notes": list(filter(None, notes))}
+        if convergence["verdict"] == "worse":
+            return report | {"verdict": "fault", "reason": None}
+        if self._compiled.failure:
+            return report | {"verdict": "inconclusive", "reason": self._compiled.failure}
+        return report
+
+    def _publish(self) -> None:
+        self._job.publish(self.report() | {"complete": False})
+
+
+def main(job: Job) -> dict[str, Any]:
+    job.progress(f"loading {job.options['case']}")
+    study = _Study(job, load_case(job.options["case"]))
+    study.check()
+    study.train()
+    return study.report()

@@ -1,0 +1,91 @@
+"""`gradsan fix`."""
+
+import contextlib
+import importlib.metadata
+import statistics
+import sys
+from typing import Any
+
+from gradsan._catalogue import link_known_faults
+from gradsan._cures import Effect, Effort
+from gradsan._inference import step_time_ratio
+from gradsan._judge import Entry, Ledger
+from gradsan._worker import Job
+from gradsan.commands.check import open_case
+from gradsan.pytorch import backend
+from gradsan.pytorch.caches import caches_off
+from gradsan.pytorch.program import Program, Variant
+from gradsan.pytorch.timing import Cost, measure_costs
+from gradsan.pytorch.treatment import Attempt, Treatment
+
+_BASELINE = "the uncured step"
+
+
+def _sizes(cost: Cost) -> Entry:
+    return {"peak_memory_bytes": cost.peak_memory_bytes, "compile_seconds": cost.compile_seconds}
+
+
+def _price(job: Job, program: Program, attempts: list[Attempt]) -> Entry | None:
+    """Adds its cost to each attempt, and gives the baseline's."""
+    variants = {_BASELINE: Variant()} | {one.cure.name: one.cure.variant for one in attempts}
+    with caches_off():
+        costs = measure_costs(program, variants, lambda doing: job.progress(doing, compiled=True))
+    plain = costs[_BASELINE]
+    for attempt in attempts:
+        cost = costs[attempt.cure.name]
+        attempt.facts |= _sizes(cost)
+        if cost.failure and not attempt.facts["reason"]:
+            attempt.facts["reason"] = f"it could not be timed: {cost.failure}"
+        if not (cost.failure or plain.failure):
+            timing = attempt.timing = step_time_ratio(plain.step_seconds, cost.step_seconds)
+            attempt.facts |= {"interval": timing.interval, "measurable": timing.measurable}
+    if plain.failure:
+        return None
+    return {"step_seconds": statistics.median(plain.step_seconds)} | _sizes(plain)
+
+
+def _advice(treatment: Treatment) -> list[str]:
+    """What the table does not say."""
+    best = treatment.recommended()
+    if best is None:
+        only_eager = (
+            "No cure works, so only eager mode will do. Run this step without torch.compile, or "
+            "put @torch.compiler.disable on the function at fault and check again."
+        )
+        return [only_eager] if treatment.is_needed else []
+    notes = []
+    if not any(a.effect == Effect.WORKS and a.cure.keeps_inductor for a in treatment.attempts):
+        notes.append("No cure keeps Inductor on: only eager mode's kernels get this step right.")
+    if backend.UNCOMPILED in best.cure.variant.options:
+        notes.append("The cure names operators by their line, so it must follow if they move.")
+    installed = importlib.metadata.entry_points(group="torch_dynamo_backends").names
+    if best.cure.variant.backend == backend.NAME and backend.NAME not in installed:
+        notes.append(f'To train with backend="gradsan", install gradsan for {sys.executable}.')
+    return notes
+
+
+def main(job: Job) -> dict[str, Any]:
+    path, everything = job.options["case"], job.options["all"]
+    with contextlib.ExitStack() as stack:
+        examiner = open_case(job, path, stack)
+        examination = examiner.examine(ledger=Ledger("fix", path))
+        report = link_known_faults(examination.report())
+        treatment = Treatment(examination)
+
+        def publish() -> None:
+            job.publish(report | {"workarounds": treatment.workarounds(), "complete": False})
+
+        publish()
+        effort = Effort.SEVERAL if treatment.is_needed else Effort.REQUIRED
+        for _ in treatment.try_cures(Effort.ALL if everything else effort):
+            publish()
+        # Timing takes another compile, which a switch that is no cure is not worth.
+        priced = [
+            attempt
+            for attempt in treatment.attempts
+            if "code" in attempt.facts
+            and (everything or attempt.cure.required or attempt.effect == Effect.WORKS)
+        ]
+        report["baseline"] = _price(job, examiner.program, priced)
+        report["notes"] = [*(report.get("notes") or ()), *_advice(treatment)]
+        return report | {"workarounds": treatment.workarounds()}

@@ -1,0 +1,132 @@
+"""Draws a case's batches once, so that all arms train on the same and none on the held-out."""
+
+import ctypes
+import hashlib
+import itertools
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from gradsan._worker import UsageError
+from gradsan.pytorch.program import Program
+from gradsan.pytorch.state import named_tensors
+from gradsan.pytorch.tensors import is_plain, laid_out
+
+_MOST_HELD_OUT = 8
+_HELD_OUT_SHARE = 5  # of a few batches, one in this many
+MOST_BYTES = 4 << 30
+
+Batch = tuple[Any, ...]
+
+
+class _Kept:
+    """A tensor of a batch, on the host."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.device, self.requires_grad = tensor.device, tensor.requires_grad
+        self.copy = laid_out(tensor.detach(), tensor.stride(), device=torch.device("cpu"))
+        dense = self.copy.contiguous()
+        content = hashlib.sha256(ctypes.string_at(dense.data_ptr(), dense.nbytes)).digest()
+        self.key = (
+            content,
+            tensor.shape,
+            tensor.stride(),
+            tensor.dtype,
+            self.device,
+            self.requires_grad,
+        )
+
+    def fresh(self) -> Tensor:
+        copy = laid_out(self.copy, self.copy.stride(), device=self.device)
+        return copy.requires_grad_(self.requires_grad)
+
+
+def _identity(value: Any) -> Hashable:
+    """Equal for equal contents, or for the same object where its contents cannot be read."""
+
+    def of_leaf(leaf: Any) -> Hashable:
+        return leaf if isinstance(leaf, str | int | float | None) else id(leaf)
+
+    return tuple(map(of_leaf, pytree.tree_leaves(value)))
+
+
+class Batches:
+    """The arguments of each step of one seed. Without a source they are the case's own."""
+
+    def __init__(self, program: Program, source: Iterable[Any] | None, steps: int) -> None:
+        self._program = program
+        self._tensors: dict[Hashable, _Kept] = {}
+        self.was_cut_short = False
+        drawn = [] if source is None else list(self._draw(source, steps + _MOST_HELD_OUT))
+        if source is not None and not drawn:
+            raise UsageError("batches(device) yields nothing.")
+        self._own_places = self._places_of_weights(drawn)
+        distinct = {_identity(batch): batch for batch in drawn or [()]}
+        self.is_one_batch = len(distinct) == 1
+        count = min(max(len(distinct) // _HELD_OUT_SHARE, 1), _MOST_HELD_OUT)
+        held = list(distinct)[-count:]
+        self._held_out = [distinct[key] for key in held]
+        self._training = [batch for batch in drawn if _identity(batch) not in held]
+
+    def training(self) -> Iterator[Batch]:
+        """Without end: batches that run out start again."""
+        return map(self._arguments, itertools.cycle(self._training or self._held_out))
+
+    def held_out(self) -> Iterator[Batch]:
+        return map(self._arguments, self._held_out)
+
+    def weights(self) -> list[Tensor]:
+        """The tensors to train: all that require a gradient, but for those that batches replace."""
+        args = self._program.arguments()[0]
+        data = [arg for place, arg in enumerate(args) if place not in self._own_places]
+        replaced = {id(tensor) for tensor in named_tensors([("", data)]).values()}
+        return [leaf for leaf in self._program.leaves.values() if id(leaf) not in replaced]
+
+    def _draw(self, source: Iterable[Any], count: int) -> Iterator[Batch]:
+        for batch in itertools.islice(source, count):
+            if not isinstance(batch, tuple | list):
+                raise UsageError(
+                    "batches(device) must yield tuples of arguments, "
+                    f"not a {type(batch).__name__}. A single argument is written (x,)."
+                )
+            if sum(kept.copy.nbytes for kept in self._tensors.values()) > MOST_BYTES:
+                self.was_cut_short = True
+                return
+            yield tuple(pytree.tree_map_only(Tensor, self._keep, batch))
+
+    def _keep(self, tensor: Tensor) -> Any:
+        if not is_plain(tensor) or (tensor.requires_grad and self._program.name_of(tensor)):
+            return tensor
+        kept = _Kept(tensor)
+        return self._tensors.setdefault(kept.key, kept)
+
+    def _places_of_weights(self, drawn: list[Batch]) -> set[int]:
+        """The positions at which the case's own argument stays, whatever a batch has there."""
+        args = self._program.arguments()[0]
+        if not drawn:
+            return set(range(len(args)))
+        tensors = [list(named_tensors([("", arg)]).values()) for arg in args]
+        trainable = {p for p, held in enumerate(tensors) if any(t.requires_grad for t in held)}
+        if len(drawn[0]) < len(args):
+            return trainable if len(drawn[0]) + len(trainable) <= len(args) else set()
+        # An input may require a gradient too. Unlike a weight, it changes from batch to batch.
+        steady = {
+            place
+            for place in trainable
+            if any(isinstance(tensor, torch.nn.Parameter) for tensor in tensors[place])
+            or len({_identity(batch[place : place + 1]) for batch in drawn}) == 1
+        }
+        given = {id(tensor) for held in tensors for tensor in held}
+        has_others = any(id(leaf) not in given for leaf in self._program.leaves.values())
+        return steady if steady or has_others else trainable
+
+    def _arguments(self, batch: Batch) -> Batch:
+        own = self._program.arguments()[0]
+        given = list(pytree.tree_map_only(_Kept, _Kept.fresh, batch))
+        for place in sorted(self._own_places):
+            # A batch either leaves the weights out, or has something in their places.
+            given[place : place + (len(batch) >= len(own))] = [own[place]]
+        return tuple(given)
