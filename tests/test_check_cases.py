@@ -1,0 +1,100 @@
+"""The catalogue's faults and the healthy cases, with and without --explain."""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+from gradsan import _catalogue
+from gradsan.pytorch.case import load_case
+from gradsan.pytorch.examine import Examiner
+from gradsan.pytorch.explain import explain
+
+HEALTHY = sorted(Path(__file__).with_name("cases").glob("healthy/*.py"))
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+# For each fault: the stage, the mechanism, and a part of the line that must be named.
+CAUSES = {
+    "amax_bf16_residual_pool": ("inductor-codegen", "tie-mask", "h.amax("),
+    "as_strided_channels_last": ("aot-autograd", None, ".as_strided("),
+    "avgpool_ceil_backward_divisor": ("inductor-codegen", None, "AvgPool2d("),
+    "backward_inherits_autocast_overflow": ("aot-autograd", "backward-autocast", "h.float() @ w"),
+    "cast_round_trip_elided": ("inductor-codegen", "skipped-cast", ".half().float()"),
+    "chained_scan_donated_buffer": ("inductor-codegen", None, "scan(step"),
+    "complex_pinv_conj_gradient": ("aot-autograd", None, "linalg.pinv("),
+    "conv_log_softmax_by_hand": ("inductor-codegen", "split-rounding", "logits = "),
+    "custom_jvp_dropped": ("dynamo", None, "torch.func.jvp("),
+    "detached_output_kills_sibling_grads": ("aot-autograd", None, "stats.detach()"),
+    "hook_after_graph_break": ("aot-autograd", "dropped-hook", "register_hook("),
+    "index_reduce_amax_nan": ("inductor-codegen", None, ".index_reduce("),
+    "maxpool_transposed_indices": ("inductor-codegen", None, "adaptive_max_pool2d("),
+    "memory_budget_dropout_redrawn": ("partitioner", "repeated-random-draw", "dropout("),
+    "queue_shift_overlapping_copy": ("inductor-pass", None, "self.bank[1:] ="),
+    "recompute_reads_mutated_buffer": ("partitioner", "mutated-recompute", "self.level + 1.0"),
+    "sdpa_rewrite_ignores_scale": ("inductor-pass", None, "torch.softmax("),
+    "sdpa_rewrite_ignores_softmax_dim": ("inductor-pass", None, ".softmax("),
+    "slice_scatter_sum_zero_grad": ("inductor-codegen", None, ".slice_scatter("),
+    "snapshot_copy_after_mutation": ("inductor-pass", None, "prev[0:, :] ="),
+    "stale_float_huber_delta": ("aot-autograd", "stale-cache", "huber_loss("),
+    "unused_output_zero_times_inf": ("aot-autograd", None, ".sqrt()"),
+    "amax_pool_fp16": ("inductor-codegen", "tie-mask", "h.amax("),
+    "conv_layer_norm": ("inductor-codegen", "split-rounding", "logits = "),
+    "conv_log_softmax": ("inductor-codegen", "split-rounding", "logits = "),
+    "conv_log_softmax_detached": ("inductor-codegen", "split-rounding", "logits = "),
+    "flex_mask_negative_division": ("inductor-codegen", None, "flex_attention("),
+    "fp32_island_backward": ("aot-autograd", "backward-autocast", "self.head("),
+    "function_same_tensor_twice": ("dynamo", None, "Pairwise.apply("),
+    "index_backward_bf16_atomics": (
+        "inductor-codegen",
+        "low-precision-scatter",
+        "per_source[source]",
+    ),
+    "mix_order_shared_table": ("inductor-codegen", None, "F.layer_norm("),
+}
+
+
+def presence(entry):
+    """Whether the fault was measured on this PyTorch and device; None if it was not measured."""
+    version = torch.__version__.partition("+")[0]
+    rows = [row for row in entry["measured"] if (row["torch"], row["device"]) == (version, DEVICE)]
+    return rows[0]["present"] if rows else None
+
+
+def examined(path, seed=0):
+    with Examiner(load_case(str(path)).program(DEVICE, seed), path.name) as examiner:
+        examination = examiner.examine()
+        report = examination.report()
+        return report, explain(examination) if report["findings"] else []
+
+
+def test_every_fault_has_an_expected_cause():
+    assert sorted(CAUSES) == sorted(entry["id"] for entry in _catalogue.entries())
+
+
+@pytest.mark.every_torch
+@pytest.mark.parametrize(
+    "entry",
+    [entry for entry in _catalogue.entries() if DEVICE in entry["devices"]],
+    ids=lambda entry: entry["id"],
+)
+def test_a_known_fault_is_found_and_explained(entry):
+    report, findings = examined(_catalogue.FOLDER / f"{entry['id']}.py")
+    assert report["verdict"] != "inconclusive", report["reason"]
+    if presence(entry) is not None:
+        assert bool(findings) == presence(entry)
+    if findings:
+        stage, mechanism, source = CAUSES[entry["id"]]
+        assert report["verdict"] == ("warn" if mechanism == "skipped-cast" else "fault")
+        assert (findings[0]["stage"], findings[0]["mechanism"]) == (stage, mechanism)
+        assert source in findings[0]["source"]
+        assert not findings[0]["confirmed"] or findings[0]["error_after"] < 0.02
+
+
+@pytest.mark.parametrize("path", HEALTHY, ids=lambda path: path.stem)
+def test_a_healthy_program_passes(path):
+    if DEVICE == "cuda" and path.stem.startswith("conv_logits"):
+        pytest.skip("a GPU splits the rounding of these logits")
+    report, _ = examined(path)
+    assert report["verdict"] == "pass"
+    assert all(check["ran"] for check in report["checks"])
+    assert sum(hazard["notable"] for hazard in report["hazards"]) <= 3
