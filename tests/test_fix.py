@@ -1,0 +1,191 @@
+"""`gradsan fix`: the cures that it finds, what it says they cost, and the lines that it prints."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import gradsan
+from gradsan._catalogue import FOLDER
+from gradsan._cures import Effect, Effort
+from gradsan.pytorch import cures
+from gradsan.pytorch.case import load_case
+from gradsan.pytorch.examine import Examiner
+from gradsan.pytorch.program import Program, Variant
+from gradsan.pytorch.timing import measure_costs
+from gradsan.pytorch.treatment import Treatment
+
+REQUIRED = {"pin", "emulate_precision_casts", "aot_eager"}
+
+# The second argument is the printed code. Nothing of gradsan is imported before it has run.
+PASTE = """
+import runpy, sys, torch
+torch.manual_seed(0)
+model, args = runpy.run_path(sys.argv[1])["case"]("cpu")
+exec(sys.argv[2])
+model(*args).sum().backward()
+import gradsan
+print(gradsan.check(model, args).verdict)
+"""
+
+# Its gradient is wrong whenever it is traced, whatever then becomes of the graph.
+INCURABLE = """
+import torch
+
+def step(w):
+    return (w * (2 if torch.compiler.is_compiling() else 1)).sum()
+
+def case(device):
+    return step, (torch.ones(4, requires_grad=True),)
+"""
+
+
+def by_name(report):
+    return {cure["name"]: cure for cure in report["workarounds"]}
+
+
+def verdict_after_pasting(case, code, folder):
+    """In a fresh process, which finds the backend as it would that of an installed package."""
+    metadata = folder / "gradsan-0.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text("Name: gradsan\nVersion: 0\n")
+    entry_point = "[torch_dynamo_backends]\ngradsan = gradsan._backend:backend\n"
+    (metadata / "entry_points.txt").write_text(entry_point)
+    path = os.pathsep.join(map(str, [folder, Path(gradsan.__file__).parent.parent]))
+    command = [sys.executable, "-c", PASTE, case, code]
+    done = subprocess.run(
+        command, env={**os.environ, "PYTHONPATH": path}, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def treat(program, effort):
+    with Examiner(program, "test") as examiner:
+        treatment = Treatment(examiner.examine())
+        tried = list(treatment.try_cures(effort))
+    return treatment, tried
+
+
+def test_the_printed_lines_cure_split_rounding_in_a_fresh_process(cli, tmp_path):
+    case = FOLDER / "conv_log_softmax_by_hand.py"
+    result = cli("fix", case, "--device", "cpu")
+    assert (result.status, result.report["verdict"]) == (0, "fault"), result.stderr
+    assert result.report["findings"][0]["mechanism"] == "split-rounding"
+    table = by_name(result.report)
+    assert set(table) >= REQUIRED and table["pin"]["cures"] and table["aot_eager"]["cures"]
+    for name in REQUIRED:
+        low, high = table[name]["interval"]
+        assert 0 < low <= table[name]["step_time_ratio"] <= high
+        assert table[name]["peak_memory_bytes"] > 0 and table[name]["compile_seconds"] >= 0
+    (best,) = (cure for cure in table.values() if cure["recommended"])
+    assert best["cures"] and f"\n{best['code']}\n" in result.stdout
+    assert verdict_after_pasting(case, table["pin"]["code"], tmp_path) == "pass"
+
+
+def test_the_guilty_operator_alone_is_left_uncompiled(tmp_path):
+    case = FOLDER / "recompute_reads_mutated_buffer.py"
+    treatment, tried = treat(load_case(str(case)).program("cpu", 0), Effort.FIRST)
+    if not treatment.is_needed:
+        pytest.skip("this PyTorch does not have the fault")
+    assert [attempt.cure.name for attempt in tried] == ["uncompiled operators"]
+    code = treatment.recommended().facts["code"]
+    assert code.count(f"{case.name}:") == 1
+    assert verdict_after_pasting(case, code, tmp_path) == "pass"
+
+
+def test_it_says_when_only_eager_will_do(cli, tmp_path):
+    (tmp_path / "case.py").write_text(INCURABLE)
+    result = cli("fix", tmp_path / "case.py", "--device", "cpu")
+    table = by_name(result.report)
+    assert (result.status, result.report["verdict"]) == (1, "fault"), result.stderr
+    assert set(table) > REQUIRED | {"pattern_matcher=False", "uncompiled operators"}
+    assert not any(cure["cures"] or cure["recommended"] for cure in table.values())
+    assert all(table[name]["step_time_ratio"] > 0 for name in REQUIRED)
+    assert any("only eager" in note for note in result.report["notes"])
+
+
+def test_a_healthy_program_gets_the_required_rows_and_no_recommendation():
+    program = Program(lambda w: (w * 2).sum(), (torch.ones(4, requires_grad=True),))
+    treatment, _ = treat(program, Effort.REQUIRED)
+    table = treatment.workarounds()
+    assert {cure["name"] for cure in table} == REQUIRED
+    assert {(c["verdict"], c["cures"], c["recommended"]) for c in table} == {("pass", False, False)}
+
+
+def test_leaving_nothing_compiled_is_no_cure(monkeypatch):
+    def step(w):
+        return (w * 2).sum()
+
+    dynamo_alone = cures.Cure("dynamo alone", Variant("eager"), (), required=True)
+    monkeypatch.setattr(cures, "_CURES", (dynamo_alone,))
+    _, (attempt,) = treat(Program(step, (torch.ones(4, requires_grad=True),)), Effort.REQUIRED)
+    assert (attempt.effect, attempt.facts["verdict"]) == (Effect.UNCLEAR, "inconclusive")
+
+
+@pytest.mark.every_torch
+def test_only_switches_that_exist_and_change_something_are_offered():
+    keywords = {"options": {"pattern_matcher": False}}
+    offered = {c.name: c for c in cures.cures_for(Program(torch.sin, (), None, keywords))}
+    assert set(offered) >= REQUIRED | {"backward_pass_autocast=off", "inplace_buffers=False"}
+    unwanted = {"pattern_matcher=False", "activation_memory_budget=1.0", "split_reductions=False"}
+    assert not unwanted & set(offered)
+    for cure in offered.values():
+        with cure.variant.settings():
+            Program(torch.sin).wrap(cure.variant)
+
+
+def test_the_lines_keep_the_cases_keywords():
+    def code(keywords, variant, function=torch.sin):
+        return cures.code_for(Program(function, (), None, keywords), variant).splitlines()
+
+    assert code({"mode": "reduce-overhead", "dynamic": True}, cures.PIN.variant) == [
+        'model = torch.compile(model, mode="reduce-overhead", dynamic=True, backend="gradsan")'
+    ]
+    assert code({"mode": "reduce-overhead"}, Variant(options={"a": False})) == [
+        'model = torch.compile(model, options={"triton.cudagraphs": True, "a": False})'
+    ]
+    assert code({"fullgraph": True}, Variant(functorch={"cse": False})) == [
+        "import torch._functorch.config",
+        "torch._functorch.config.cse = False",
+        "model = torch.compile(model, fullgraph=True)",
+    ]
+    assert code({}, Variant(options={"pattern_matcher": False}), torch.compile(torch.sin)) == [
+        "import torch._inductor.config",
+        "torch._inductor.config.pattern_matcher = False",
+    ]
+    awkward = ['it\'s "odd"\n\\.py:3']
+    (line,) = code({}, Variant("gradsan", {"gradsan.uncompiled": awkward}))
+    assert eval(line.partition("options=")[2][:-1]) == {"gradsan.uncompiled": awkward}
+
+
+@pytest.mark.every_torch
+def test_variants_are_timed_on_graphs_of_their_own():
+    calls = {}
+
+    def counting(module, examples):
+        setting = torch._functorch.config.activation_memory_budget
+        if setting == 0:
+            raise RuntimeError("no memory at all")
+        assert calls.setdefault(setting, []) == []
+
+        def run(*args):
+            calls[setting].append(torch._functorch.config.activation_memory_budget)
+            return module(*args)
+
+        return run
+
+    # The program compiles itself, and there are more variants than Dynamo's limit of recompiles.
+    step = torch.compile(lambda w: w.repeat(1 << 16).sin().sum(), backend=counting)
+    program = Program(step, (torch.ones(4, requires_grad=True),))
+    variants = {k: Variant(functorch={"activation_memory_budget": k / 10}) for k in range(11)}
+    with program.preserved():
+        costs = measure_costs(program, variants | {"eager": None}, print, most_rounds=2)
+    assert {k: set(seen) for k, seen in calls.items()} == {k / 10: {k / 10} for k in range(1, 11)}
+    assert "BackendCompilerFailed" in costs.pop(0).failure
+    assert {len(cost.step_seconds) for cost in costs.values()} == {2}
+    # The repeated input, and two or three more tensors of its megabyte.
+    assert all(2 << 20 <= cost.peak_memory_bytes < 5 << 20 for cost in costs.values())
