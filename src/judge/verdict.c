@@ -110,7 +110,9 @@ static gs_judgement judge_finite_part(const gs_evidence *evidence) {
 
 gs_judgement gs_judge(const gs_evidence *evidence) {
     const gradsan_stats *stats = &evidence->stats;
-    if (gs_unit_roundoff(evidence->dtype) == 0) {
+    /* Unequal elements are not counted if the other side is floating. */
+    bool uncounted = !stats->unequal && (stats->distance > 0 || stats->nonfinite_mismatches);
+    if (gs_unit_roundoff(evidence->dtype) == 0 && !uncounted) {
         return judge_discrete(evidence);
     }
     gs_judgement result = judge_finite_part(evidence);
@@ -129,6 +131,9 @@ gs_judgement gs_judge(const gs_evidence *evidence) {
                (stats->nan || stats->inf == stats->count)) {
         result.verdict = GRADSAN_INCONCLUSIVE;
         result.note = stats->nan ? "NaN on both sides" : "infinite on both sides";
+    } else if (isinf(stats->reference_norm) && stats->distance > 0) {
+        result.verdict = GRADSAN_INCONCLUSIVE;
+        result.note = "its norm overflows float64";
     }
     return result;
 }
