@@ -52,6 +52,7 @@ void gs_ledger_note(gs_ledger *ledger, const char *note) {
 
 void gs_ledger_doubt(gs_ledger *ledger, const char *reason) {
     if (!ledger->doubt) {
+        reason = *reason ? reason : "No reason is known.";
         ledger->doubt = gs_json_keep(ledger->doc, reason, strlen(reason));
     }
 }

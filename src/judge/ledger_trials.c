@@ -182,7 +182,8 @@ static gs_json *new_finding(const record *entry, int32_t worst) {
                                              "source", "module",    "message", "rank"};
     gs_json_doc *doc = entry->ledger->doc;
     const gs_json *cause = gs_json_get(entry->context, "cause");
-    gs_json *finding = cause ? gs_json_copy(doc, cause) : gs_json_object(doc);
+    gs_json *finding =
+        gs_json_type_of(cause) == GS_JSON_OBJECT ? gs_json_copy(doc, cause) : gs_json_object(doc);
     for (size_t i = 0; i < GS_COUNT(CAUSE_KEYS); i++) {
         copy_key(doc, finding, cause, CAUSE_KEYS[i]);
     }
