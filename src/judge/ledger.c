@@ -37,7 +37,7 @@ gs_json *gs_ledger_list(gs_ledger *ledger, const char *key) {
 }
 
 bool gs_series_takes(size_t length, double last_step, double step) {
-    return length < DENSE_POINTS || step >= SPARSE_SPACING * last_step;
+    return length < DENSE_POINTS || (step > last_step && step >= SPARSE_SPACING * last_step);
 }
 
 void gs_ledger_note(gs_ledger *ledger, const char *note) {

@@ -211,11 +211,22 @@ static gs_json *enter_finding(const record *entry, int32_t worst) {
     return known ? NULL : finding;
 }
 
+/* Each graph counts its own steps. -1 if this one has no point yet. */
+static double last_step(const gs_json *history, double graph) {
+    for (size_t i = gs_json_count(history); i > 0; i--) {
+        const gs_json *point = gs_json_at(history, i - 1);
+        if (gs_json_get_number(point, "graph", -1) == graph) {
+            return gs_json_get_number(point, "step", 0);
+        }
+    }
+    return -1;
+}
+
 static void extend_history(const record *entry, int32_t worst) {
     gs_json_doc *doc = entry->ledger->doc;
     gs_json *history = gs_ledger_list(entry->ledger, "history");
-    size_t length = gs_json_count(history);
-    if (gs_series_takes(length, gs_json_get_number(gs_json_at(history, length - 1), "step", 0),
+    if (gs_series_takes(gs_json_count(history),
+                        last_step(history, gs_json_get_number(entry->context, "graph", -1)),
                         gs_json_get_number(entry->context, "step", 0))) {
         gs_json *point = gs_json_push(doc, history, gs_json_object(doc));
         copy_key(doc, point, entry->context, "graph");
