@@ -8,13 +8,14 @@
 
 #define DENSE_POINTS 256
 #define SPARSE_SPACING 1.02
+#define ATTEMPTS_BETWEEN_COMPACTIONS 4096
 
 gs_ledger *gs_ledger_new(const char *command, const char *subject, gradsan_error *error) {
     gs_ledger *ledger = calloc(1, sizeof *ledger);
     if (ledger) {
         ledger->doc = gs_json_doc_new();
         ledger->report = gs_report_new(ledger->doc, command, subject);
-        ledger->tensors_by_name = gs_json_object(ledger->doc);
+        ledger->places = gs_json_object(ledger->doc);
     }
     if (!ledger || gs_json_failed(ledger->doc)) {
         gs_ledger_free(ledger);
@@ -34,6 +35,36 @@ void gs_ledger_free(gs_ledger *ledger) {
 gs_json *gs_ledger_list(gs_ledger *ledger, const char *key) {
     gs_json *list = gs_json_get(ledger->report, key);
     return list ? list : gs_json_set(ledger->doc, ledger->report, key, gs_json_array(ledger->doc));
+}
+
+gs_json *gs_ledger_find(const gs_ledger *ledger, const char *list, const char *name) {
+    double place = gs_json_get_number(gs_json_get(ledger->places, list), name, -1);
+    return place < 0 ? NULL : gs_json_at(gs_json_get(ledger->report, list), (size_t)place);
+}
+
+gs_json *gs_ledger_add(gs_ledger *ledger, const char *list, const char *name, gs_json *entry) {
+    gs_json_doc *doc = ledger->doc;
+    gs_json *entries = gs_ledger_list(ledger, list);
+    gs_json *places = gs_json_get(ledger->places, list);
+    places = places ? places : gs_json_set(doc, ledger->places, list, gs_json_object(doc));
+    gs_json_set_integer(doc, places, name, (int64_t)gs_json_count(entries));
+    return gs_json_push(doc, entries, entry);
+}
+
+/* A document never frees a value that was replaced, so the live ones move to a new one. */
+static void compact(gs_ledger *ledger) {
+    gs_ledger moved = {.doc = gs_json_doc_new()};
+    moved.report = gs_json_copy(moved.doc, ledger->report);
+    moved.places = gs_json_copy(moved.doc, ledger->places);
+    if (ledger->doubt) {
+        gs_ledger_doubt(&moved, ledger->doubt);
+    }
+    if (gs_json_failed(moved.doc) || gs_json_failed(ledger->doc)) {
+        gs_json_doc_free(moved.doc);
+        return;
+    }
+    gs_json_doc_free(ledger->doc);
+    *ledger = moved;
 }
 
 bool gs_series_takes(size_t length, double last_step, double step) {
@@ -79,6 +110,9 @@ static gs_json *find_check(gs_ledger *ledger, const char *name, int32_t graph) {
 
 void gs_ledger_check(gs_ledger *ledger, const char *name, int32_t graph, bool ran, bool required,
                      const char *reason) {
+    if (++ledger->attempts % ATTEMPTS_BETWEEN_COMPACTIONS == 0) {
+        compact(ledger);
+    }
     gs_json_doc *doc = ledger->doc;
     gs_json *check = find_check(ledger, name, graph);
     const char *counter = ran ? "runs" : "skips";

@@ -12,8 +12,9 @@
 typedef struct gs_ledger {
     gs_json_doc *doc;
     gs_json *report;
-    gs_json *tensors_by_name;
+    gs_json *places; /* for each list that is searched by name, the place of each name */
     const char *doubt;
+    uint32_t attempts;
 } gs_ledger;
 
 gs_ledger *gs_ledger_new(const char *command, const char *subject, gradsan_error *error);
@@ -54,6 +55,12 @@ char *gs_ledger_report(const gs_ledger *ledger, gradsan_error *error);
 
 /* A list of the report, made if it is missing. */
 gs_json *gs_ledger_list(gs_ledger *ledger, const char *key);
+
+/* The entry that was added to that list under `name`, or NULL. */
+gs_json *gs_ledger_find(const gs_ledger *ledger, const char *list, const char *name);
+
+/* Returns `entry`. */
+gs_json *gs_ledger_add(gs_ledger *ledger, const char *list, const char *name, gs_json *entry);
 
 /* Whether a series of `length` points takes one at `step`, given the last one's. Long series take
  * points ever more rarely, so they grow only as the logarithm of the steps. */

@@ -15,18 +15,18 @@ static bool same_text(const gs_json *a, const gs_json *b, const char *key) {
     return strcmp(gs_json_get_string(a, key, ""), gs_json_get_string(b, key, "")) == 0;
 }
 
+/* NULL if memory ran out. */
 static gs_json *find_or_add(gs_ledger *ledger, int32_t graph, const gs_json *hazard) {
-    gs_json *hazards = gs_ledger_list(ledger, "hazards");
-    for (size_t i = 0; i < gs_json_count(hazards); i++) {
-        gs_json *known = gs_json_at(hazards, i);
-        if (same_text(known, hazard, "node") && same_text(known, hazard, "mechanism") &&
-            gs_json_get_number(known, "graph", -1) == graph) {
-            return known;
-        }
+    gs_text name = {0};
+    gs_text_format(&name, "%d %s %s", graph, gs_json_get_string(hazard, "mechanism", ""),
+                   gs_json_get_string(hazard, "node", ""));
+    gs_json *known = gs_ledger_find(ledger, "hazards", name.data);
+    if (!known && !name.failed) {
+        known = gs_ledger_add(ledger, "hazards", name.data, gs_json_copy(ledger->doc, hazard));
+        gs_json_set_integer(ledger->doc, known, "graph", graph);
     }
-    gs_json *added = gs_json_push(ledger->doc, hazards, gs_json_copy(ledger->doc, hazard));
-    gs_json_set_integer(ledger->doc, added, "graph", graph);
-    return added;
+    gs_text_free(&name);
+    return known;
 }
 
 static void update_figures(gs_json_doc *doc, gs_json *known, const gs_json *hazard) {
@@ -71,6 +71,11 @@ char *gs_ledger_hazards(gs_ledger *ledger, int32_t graph, int64_t step, const ch
     for (size_t i = 0; i < gs_json_count(hazards); i++) {
         const gs_json *hazard = gs_json_at(hazards, i);
         gs_json *known = find_or_add(ledger, graph, hazard);
+        if (!known) {
+            gs_no_memory(error);
+            hazards = NULL;
+            break;
+        }
         if (!gs_json_get(hazard, "error") ||
             (step >= 0 && !extend_history(ledger->doc, known, hazard, step))) {
             continue;

@@ -80,8 +80,7 @@ static gs_json *new_tensor(const record *entry, int32_t index) {
     gs_ledger *ledger = entry->ledger;
     gs_json_doc *doc = ledger->doc;
     const gs_json *label = gs_json_at(entry->labels, (size_t)index);
-    gs_json *tensor = gs_json_push(doc, gs_ledger_list(ledger, "tensors"), gs_json_object(doc));
-    gs_json_set(doc, ledger->tensors_by_name, name_of(entry, index), tensor);
+    gs_json *tensor = gs_ledger_add(ledger, "tensors", name_of(entry, index), gs_json_object(doc));
     copy_key(doc, tensor, label, "name");
     copy_key(doc, tensor, label, "kind");
     copy_key(doc, tensor, label, "shape");
@@ -100,7 +99,7 @@ static void enter_tensor(const record *entry, int32_t index) {
     if (!defendant->compared || unjudged || (internal && !is_wrong(entry, index))) {
         return;
     }
-    gs_json *known = gs_json_get(entry->ledger->tensors_by_name, name_of(entry, index));
+    gs_json *known = gs_ledger_find(entry->ledger, "tensors", name_of(entry, index));
     gs_json *tensor = known ? known : new_tensor(entry, index);
     bool worst = !known || outranks(entry, index, known);
     if (worst) {
@@ -203,7 +202,7 @@ static gs_json *enter_finding(const record *entry, int32_t worst) {
     gs_json *finding = known ? known : new_finding(entry, worst);
     list_wrong_tensors(entry, finding);
     const gs_json *named =
-        gs_json_get(entry->ledger->tensors_by_name, gs_json_get_string(finding, "tensor", ""));
+        gs_ledger_find(entry->ledger, "tensors", gs_json_get_string(finding, "tensor", ""));
     if (entry->trial->tensors[worst].is_gradient &&
         strcmp(gs_json_get_string(named, "kind", ""), "gradient") != 0) {
         gs_json_set_string(entry->ledger->doc, finding, "tensor", name_of(entry, worst));
