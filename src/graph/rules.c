@@ -81,7 +81,7 @@ static bool low_precision_scatter(const gs_analysis *analysis, int32_t index, gs
         return false;
     }
     const gs_node *updates = &graph->nodes[gs_inputs(graph, node)[node->input_count - 1]];
-    hazard->notable = updates->elements / CROWDED_SCATTER >= node->elements;
+    hazard->notable = node->elements > 0 && updates->elements / CROWDED_SCATTER >= node->elements;
     return true;
 }
 

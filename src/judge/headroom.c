@@ -62,7 +62,8 @@ double gs_ruinous_magnitude(gradsan_dtype dtype, const gs_exposure *exposure, do
     /* The probes assume that all statistics see the same numbers. A kernel that splits even those
      * is more sensitive, which shows in the error now. That is a noisy figure, hence the margin. */
     gs_probe now = {exposure->noise, error};
-    double observed = error >= RUINOUS_ERROR ? INFINITY : OBSERVED_MARGIN * noise_at_ruin(&now, 1);
+    bool telling = error < RUINOUS_ERROR && now.noise > 0;
+    double observed = telling ? OBSERVED_MARGIN * noise_at_ruin(&now, 1) : INFINITY;
     return fmin(simulated, observed) / (GS_TYPICAL_ROUNDING * gs_unit_roundoff(dtype));
 }
 
