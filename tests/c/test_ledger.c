@@ -1,0 +1,249 @@
+#include <stdlib.h>
+
+#include "evidence.h"
+#include "judge/ledger.h"
+#include "report/report.h"
+
+#define FAULTY 0.5
+#define DOUBTFUL 0.02
+
+/* Holds all that the tests read back. */
+static gs_json_doc *doc;
+
+/* Frees the text. */
+static gs_json *parse(char *text) {
+    gs_json *value = text ? gs_json_parse(doc, text, strlen(text), NULL) : NULL;
+    CHECK(value);
+    free(text);
+    return value;
+}
+
+static gs_ledger *checked_ledger(const char *command) {
+    gs_ledger *ledger = gs_ledger_new(command, "case.py", NULL);
+    gs_ledger_check(ledger, "backward", 0, true, true, NULL);
+    return ledger;
+}
+
+/* Frees the ledger. */
+static gs_json *finish(gs_ledger *ledger) {
+    gs_json *report = parse(gs_ledger_report(ledger, NULL));
+    gs_ledger_free(ledger);
+    return report;
+}
+
+static gs_json *entry_of(const gs_json *report, const char *list, size_t index) {
+    return gs_json_at(gs_json_get(report, list), index);
+}
+
+static size_t count_of(const gs_json *report, const char *list) {
+    return gs_json_count(gs_json_get(report, list));
+}
+
+static bool says(const gs_json *entry, const char *key, const char *part) {
+    return strstr(gs_json_get_string(entry, key, ""), part) != NULL;
+}
+
+static bool has(const gs_json *entry, const char *key, double number) {
+    return gs_json_get_number(entry, key, NAN) == number;
+}
+
+typedef struct sight {
+    double error; /* NaN for NaN on both sides */
+    const char *name, *check, *more_keys;
+    int graph, step;
+    bool internal;
+} sight;
+
+/* Enters a trial of one gradient, and returns the number of new findings. */
+static size_t enter(gs_ledger *ledger, sight seen) {
+    gs_trial *trial = gs_trial_new(GRADSAN_BFLOAT16, false);
+    gradsan_stats stats = isnan(seen.error) ? compare_pairs(1, NAN, 1, NAN) : off_by(seen.error);
+    gs_trial_offer(trial, gs_trial_add(trial, GRADSAN_FLOAT32, true), &stats);
+    gs_trial_judge(trial, NULL);
+    char context[512];
+    (void)snprintf(context, sizeof context,
+                   "{\"check\": \"%s\", \"graph\": %d, \"step\": %d, \"tensors\": [{\"name\": "
+                   "\"%s\", \"kind\": \"gradient\", \"internal\": %s}]%s}",
+                   seen.check ? seen.check : "backward", seen.graph, seen.step,
+                   seen.name ? seen.name : "weight", seen.internal ? "true" : "false",
+                   seen.more_keys ? seen.more_keys : "");
+    size_t news = gs_json_count(parse(gs_ledger_enter(ledger, trial, context, NULL)));
+    gs_trial_free(trial);
+    return news;
+}
+#define ENTER(ledger, ...) enter(ledger, (sight){.error = __VA_ARGS__})
+
+static gradsan_verdict verdict_after(double error, const char *more_keys, const char *doubt) {
+    gs_ledger *ledger = checked_ledger("check");
+    ENTER(ledger, error, .more_keys = more_keys);
+    if (doubt) {
+        gs_ledger_doubt(ledger, doubt);
+    }
+    return gs_report_verdict(finish(ledger));
+}
+
+static void test_the_verdict_on_the_whole(void) {
+    CHECK(verdict_after(0, NULL, NULL) == GRADSAN_PASS);
+    CHECK(verdict_after(DOUBTFUL, NULL, NULL) == GRADSAN_WARN);
+    CHECK(verdict_after(FAULTY, NULL, NULL) == GRADSAN_FAULT);
+    CHECK(verdict_after(NAN, NULL, NULL) == GRADSAN_INCONCLUSIVE);
+    CHECK(verdict_after(NAN, ", \"lenient\": true", NULL) == GRADSAN_PASS);
+    CHECK(verdict_after(FAULTY, ", \"warn_only\": true", NULL) == GRADSAN_WARN);
+    CHECK(verdict_after(FAULTY, ", \"cause\": null", NULL) == GRADSAN_FAULT);
+    CHECK(verdict_after(0, NULL, "") == GRADSAN_INCONCLUSIVE);
+    CHECK(verdict_after(DOUBTFUL, NULL, "It crashed.") == GRADSAN_INCONCLUSIVE);
+    CHECK(verdict_after(FAULTY, NULL, "It crashed.") == GRADSAN_FAULT);
+    CHECK(says(finish(gs_ledger_new("check", NULL, NULL)), "reason", "No check ran"));
+}
+
+static void test_a_required_check_must_run_once(void) {
+    gs_ledger *ledger = checked_ledger("check");
+    gs_ledger_check(ledger, "trace", -1, false, false, "it is too large");
+    CHECK(says(parse(gs_ledger_report(ledger, NULL)), "verdict", "pass"));
+    gs_ledger_check(ledger, "backward", 1, false, true, "it ran out of memory");
+    gs_json *report = parse(gs_ledger_report(ledger, NULL));
+    CHECK(says(report, "verdict", "inconclusive") && says(report, "reason", "out of memory"));
+    gs_ledger_check(ledger, "backward", 1, true, true, NULL);
+    report = finish(ledger);
+    const gs_json *check = entry_of(report, "checks", 2);
+    CHECK(says(report, "verdict", "pass") && count_of(report, "checks") == 3);
+    CHECK(has(check, "runs", 1) && has(check, "skips", 1) && !says(check, "reason", "memory"));
+}
+
+static void test_a_tensor_shows_its_worst_check(void) {
+    gs_ledger *ledger = checked_ledger("check");
+    ENTER(ledger, 0, .name = "hidden", .internal = true);
+    ENTER(ledger, 0x1p-8, .check = "eager");
+    ENTER(ledger, 0x1p-12, .step = 1);
+    ENTER(ledger, 0x1p-10, .step = 2);
+    ENTER(ledger, 0x1p-11, .step = 3);
+    ENTER(ledger, FAULTY, .name = "saved", .check = "forward", .internal = true);
+    gs_json *report = finish(ledger);
+    const gs_json *weight = entry_of(report, "tensors", 0);
+    CHECK(count_of(report, "tensors") == 2 &&
+          says(entry_of(report, "tensors", 1), "name", "saved"));
+    CHECK(says(weight, "check", "backward") && has(weight, "step", 2) &&
+          has(weight, "error", 0x1p-10));
+    CHECK_NEAR(gs_json_get_number(weight, "norm_ratio", 0), hypot(1, 0x1p-8), 1e-9);
+}
+
+static void test_one_cause_is_one_finding(void) {
+    const char *here = ", \"cause\": {\"file\": \"a.py\", \"line\": 7}";
+    const char *there = ", \"cause\": {\"file\": \"b.py\", \"line\": 7}";
+    gs_ledger *ledger = checked_ledger("check");
+    CHECK(ENTER(ledger, FAULTY, .more_keys = here) == 1);
+    CHECK(ENTER(ledger, DOUBTFUL, .name = "bias", .step = 1) == 0);
+    CHECK(ENTER(ledger, FAULTY, .graph = 1, .more_keys = here) == 0);
+    CHECK(ENTER(ledger, FAULTY, .graph = -1, .check = "eager") == 0);
+    CHECK(ENTER(ledger, FAULTY, .graph = 2, .more_keys = there) == 1);
+    CHECK(ENTER(ledger, FAULTY, .graph = 3) == 1 && ENTER(ledger, FAULTY, .graph = 4) == 1);
+    const gs_json *first = entry_of(finish(ledger), "findings", 0);
+    CHECK(says(first, "file", "a.py") && has(first, "step", 0) && count_of(first, "tensors") == 2);
+}
+
+static void test_a_fault_after_a_warning_is_news(void) {
+    gs_ledger *ledger = checked_ledger("run");
+    CHECK(ENTER(ledger, DOUBTFUL, .step = 10) == 1 && ENTER(ledger, DOUBTFUL, .step = 20) == 0);
+    CHECK(ENTER(ledger, FAULTY, .step = 30) == 1 && ENTER(ledger, FAULTY, .step = 40) == 0);
+    ENTER(ledger, 0, .step = 50);
+    gs_json *report = finish(ledger);
+    const gs_json *first = entry_of(report, "findings", 0);
+    CHECK(says(report, "verdict", "fault") && says(first, "verdict", "fault") &&
+          has(first, "step", 30));
+    CHECK(says(entry_of(report, "tensors", 0), "verdict", "fault"));
+}
+
+/* Enters a notable hazard, and returns the number that have begun to grow. */
+static size_t enter_hazard(gs_ledger *ledger, int graph, int step, int line, double error) {
+    char json[256];
+    (void)snprintf(json, sizeof json,
+                   "[{\"mechanism\": \"split-rounding\", \"node\": \"n%d\", \"file\": \"a.py\", "
+                   "\"line\": %d, \"notable\": true, \"error\": %g}]",
+                   line, line, error);
+    return gs_json_count(parse(gs_ledger_hazards(ledger, graph, step, json, NULL)));
+}
+
+static void test_a_long_run_stays_small(void) {
+    enum { STEPS = 5000 };
+    gs_ledger *ledger = checked_ledger("run");
+    gs_ledger_doubt(ledger, "first");
+    for (int step = 0; step < STEPS; step++) {
+        gs_ledger_check(ledger, "backward", 0, true, true, NULL);
+        gs_ledger_note(ledger, "once");
+        gs_ledger_doubt(ledger, "later");
+        ENTER(ledger, 0, .graph = 0, .step = step);
+        ENTER(ledger, 0, .graph = 1, .step = step);
+        enter_hazard(ledger, 0, step, 7, 0.001);
+    }
+    gs_json *report = finish(ledger);
+    CHECK(has(entry_of(report, "checks", 0), "runs", STEPS + 1) && says(report, "reason", "first"));
+    CHECK(count_of(report, "notes") == 1 && count_of(report, "tensors") == 1);
+    CHECK(count_of(report, "hazards") == 1 &&
+          count_of(entry_of(report, "hazards", 0), "history") < 500);
+    size_t length = count_of(report, "history");
+    CHECK(length < 700);
+    for (int graph = 0; graph < 2; graph++) {
+        const gs_json *last = entry_of(report, "history", length - 2 + (size_t)graph);
+        CHECK(has(last, "graph", graph) && gs_json_get_number(last, "step", 0) > 0.95 * STEPS);
+    }
+    CHECK(!gs_series_takes(1000, 0, 0));
+}
+
+static void test_growth_is_announced_once(void) {
+    gs_ledger *ledger = checked_ledger("run");
+    const double errors[] = {0.0001, 0.001, 0.01, 0.03};
+    for (int step = 0; step < 4; step++) {
+        CHECK(enter_hazard(ledger, 0, step, 7, errors[step]) == (step == 2));
+        CHECK(enter_hazard(ledger, 1, step, 7, 0.01) == 0);
+    }
+    gs_json *report = finish(ledger);
+    const gs_json *hazard = entry_of(report, "hazards", 0);
+    CHECK(has(hazard, "growing_since", 2) && has(hazard, "error", 0.03));
+    CHECK(says(report, "verdict", "pass"));
+}
+
+static void test_three_hazards_of_different_lines_are_notable(void) {
+    gs_ledger *ledger = checked_ledger("check");
+    for (int line = 1; line <= 5; line++) {
+        enter_hazard(ledger, 0, -1, line, 0.001 * line);
+        enter_hazard(ledger, 1, -1, line, 0.001 * line);
+    }
+    gs_json *report = finish(ledger);
+    CHECK(count_of(report, "hazards") == 10);
+    for (int i = 0; i < 10; i++) {
+        const gs_json *hazard = entry_of(report, "hazards", (size_t)i);
+        int line = 5 - i / 2;
+        CHECK(has(hazard, "line", line) && !gs_json_get(hazard, "history"));
+        CHECK(gs_json_get_bool(hazard, "notable", false) == (line > 2 && i % 2 == 0));
+    }
+}
+
+static void test_bad_input_changes_nothing(void) {
+    gs_ledger *ledger = checked_ledger("check");
+    gs_trial *trial = gs_trial_new(GRADSAN_FLOAT32, false);
+    gs_trial_declare(trial, gs_trial_add(trial, GRADSAN_FLOAT32, true), "missing");
+    gs_trial_judge(trial, NULL);
+    gradsan_error error = {0};
+    CHECK(!gs_ledger_enter(ledger, trial, "{\"tensors\": []}", &error) &&
+          strstr(error.message, "label"));
+    CHECK(!gs_ledger_enter(ledger, trial, "{", &error) && error.status == GRADSAN_BAD_FORMAT);
+    CHECK(!gs_ledger_hazards(ledger, 0, 0, "[{}", NULL));
+    gs_trial_free(trial);
+    gs_json *report = finish(ledger);
+    CHECK(says(report, "verdict", "pass") && count_of(report, "hazards") == 0);
+}
+
+int main(void) {
+    doc = gs_json_doc_new();
+    test_the_verdict_on_the_whole();
+    test_a_required_check_must_run_once();
+    test_a_tensor_shows_its_worst_check();
+    test_one_cause_is_one_finding();
+    test_a_fault_after_a_warning_is_news();
+    test_a_long_run_stays_small();
+    test_growth_is_announced_once();
+    test_three_hazards_of_different_lines_are_notable();
+    test_bad_input_changes_nothing();
+    gs_json_doc_free(doc);
+    return check_result();
+}
