@@ -118,7 +118,7 @@ def test_assert_gradients():
     with pytest.raises(AssertionError, match="warn"):
         assert_gradients(product, arguments(), compile=slightly, strict=True)
     with pytest.raises(AssertionError, match="inconclusive"):
-        assert_gradients(torch.compiler.disable(product), arguments())
+        assert_gradients(product, arguments(), compile={"disable": True})
 
 
 def test_mistakes_raise_at_once():

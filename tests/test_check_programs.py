@@ -68,7 +68,7 @@ def test_dropout_under_checkpointing():
         lambda x, w: checkpoint(block, x, w, use_reentrant=False).sum(), (leaf(6, 8), leaf(8, 8))
     )
     assert report.verdict == "pass", str(report)
-    assert {"backward", "trace", "eager"} <= ran(report), str(report)
+    assert {"backward", "eager"} <= ran(report), str(report)
     assert any("fallback_random" in note for note in report.notes)
 
 
@@ -194,7 +194,7 @@ def test_a_gradient_that_is_truly_zero():
 @pytest.mark.parametrize(
     ("function", "why"),
     [
-        (torch.compiler.disable(product), "No graph was compiled"),
+        (lambda x, w: torch.compiler.disable(product)(x, w), "No graph was compiled"),
         (lambda x, w: product(x, w).detach(), "no gradients"),
         (lambda x, w: product(x, w) * torch.nan, "NaN on both sides"),
     ],

@@ -78,7 +78,7 @@ class _DeferringMonitor(Monitor):
     def check_traces(self) -> None:
         while self._first_calls:
             graph, args, ambient, labels = self._first_calls.pop(0)
-            with ambient(), torch.compiler.set_stance("force_eager"):
+            with ambient():
                 graph.check_trace(args, labels)
 
 
@@ -174,7 +174,8 @@ class Examination:
                 self.ledger.check(
                     "backward", graph.number, ran=False, reason="no gradient flows through it"
                 )
-        differentiates = any(map(_differentiates_inside, self.graphs))
+        nodes = (node for graph in self.graphs for node in graph.program.graph.nodes)
+        differentiates = any(map(is_functional_transform, nodes))
         if not self.examiner.reference.has_gradients and not differentiates:
             self.ledger.doubt(
                 "The program has no gradients: no output depends on a tensor that requires one."
@@ -303,10 +304,11 @@ _SKIPPED_CAST = {
 }
 
 
-def _differentiates_inside(graph: Recording) -> bool:
-    """Whether the graph's outputs are themselves derivatives, as those of torch.func are."""
-    targets = (str(node.target) for node in graph.program.graph.nodes)
-    return any("increment_nesting" in target or "dual" in target for target in targets)
+def is_functional_transform(node: torch.fx.Node) -> bool:
+    """Whether the node belongs to torch.func, whose graphs return derivatives as outputs."""
+    return node.op == "call_function" and any(
+        part in str(node.target) for part in ("_increment_nesting", "_make_dual")
+    )
 
 
 def _refuse_missing_compiler(error: Exception) -> None:

@@ -12,7 +12,7 @@ from gradsan._graph import Flag, Kind
 from gradsan._judge import Entry
 from gradsan.pytorch.blame import cause_of_hazard, site_entry
 from gradsan.pytorch.eager import EagerReference
-from gradsan.pytorch.examine import Examination
+from gradsan.pytorch.examine import Examination, is_functional_transform
 from gradsan.pytorch.interventions import Intervention, InterventionSearch
 from gradsan.pytorch.probes import Outcome, Prober, outcome_of
 from gradsan.pytorch.sites import calling_line, site_at, site_of
@@ -44,7 +44,9 @@ def explain(examination: Examination) -> list[Entry]:
     stages, search = Stages(prober), InterventionSearch(prober)
     if hook := _dropped_hook(prober):
         return [hook | {"stage": stages.at_fault(prober.original.wrong)}]
-    chosen, cured = search.smallest()
+    # If Dynamo captured the wrong program, nothing done to its graphs can help.
+    captured_wrongly = stages.at_fault(prober.original.wrong, up_to="dynamo") == "dynamo"
+    chosen, cured = ([], frozenset()) if captured_wrongly else search.smallest()
     causes = _by_line(chosen) if len(chosen) <= _MOST_CAUSES else []
     findings = []
     for cause in causes:
@@ -146,12 +148,15 @@ def _guess(prober: Prober, tensors: Collection[str], stages: Stages) -> Entry:
     finding |= {"stage": stage, "message": _STAGE_MESSAGES[stage]}
     # What Dynamo gets wrong is most often a construct that it captures whole.
     nodes = (node for graph in prober.examination.graphs for node in graph.program.graph.nodes)
-    whole = [
-        node for node in nodes if isinstance(node.target, HigherOrderOperator) and site_of(node)
-    ]
+    whole = [node for node in nodes if _is_construct(node) and site_of(node)]
     if stage == "dynamo" and whole:
         finding |= _BLANK | site_entry(site_of(whole[0]))
     return finding
+
+
+def _is_construct(node: torch.fx.Node) -> bool:
+    """A higher-order operator, or the machinery of torch.func."""
+    return isinstance(node.target, HigherOrderOperator) or is_functional_transform(node)
 
 
 def _dropped_hook(prober: Prober) -> Entry | None:

@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 
 from gradsan._judge import Label
 from gradsan.pytorch.randomness import preserved_generators, seed_everything
+from gradsan.pytorch.stance import forced_eager
 from gradsan.pytorch.state import State, named_arguments, named_tensors
 from gradsan.pytorch.stats import comparable
 from gradsan.pytorch.trace import random_tangent, writable_alias
@@ -108,7 +109,7 @@ class Program:
             torch._dynamo.reset()
 
     def eager(self, *args: Any, **kwargs: Any) -> Any:
-        with torch.compiler.set_stance("force_eager"):
+        with forced_eager():
             return self.function(*args, **kwargs)
 
     def compile(self, variant: Variant | None = None) -> Callable[..., Any]:

@@ -53,8 +53,9 @@ class Stages:
         self._prober = prober
         self._outcomes: dict[str, Outcome] = {}
 
-    def at_fault(self, tensors: Collection[str]) -> str:
-        """The first stage after which one of these tensors is wrong."""
+    def at_fault(self, tensors: Collection[str], up_to: str | None = None) -> str:
+        """The first stage after which one of these tensors is wrong. If it is none `up_to` the given
+        one, the answer is some later stage."""
         for stage, variant in _ladder():
             if stage not in self._outcomes:
                 self._outcomes[stage] = self._prober.probe(
@@ -65,4 +66,6 @@ class Stages:
             undecided = stage == "inductor-codegen" and not outcome.finished
             if outcome.wrong.intersection(tensors) or undecided:
                 return stage
+            if stage == up_to:
+                break
         return "inductor-pass"

@@ -1,7 +1,8 @@
 """Copying tensors faithfully, and working on them without a trace."""
 
 import contextlib
-import os
+import functools
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,8 +13,9 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 LOW_PRECISION = (torch.bfloat16, torch.float16)
 
-# Snapshots stay on a GPU only while it has this many times their size to spare.
-_ROOM_TO_SPARE = 4
+# What snapshots may add to a GPU's memory in use. The rest goes to the host.
+_DEVICE_SHARE = 0.2
+_NEGLIGIBLE_BYTES = 1 << 26
 
 
 def is_inexact(dtype: torch.dtype | None) -> bool:
@@ -62,28 +64,28 @@ def duplicate(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     return laid_out(tensor.detach(), tensor.stride(), dtype)
 
 
-def has_room(device: torch.device, size: int) -> bool:
-    """Whether snapshots of `size` bytes should stay on `device` rather than go to the host."""
+def _device_budget(device: torch.device) -> float:
     if device.type != "cuda":
-        return True
-    if os.environ.get("GRADSAN_SNAPSHOTS") == "host":
-        return False
-    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return bool(torch.cuda.mem_get_info(device)[0] + cached > _ROOM_TO_SPARE * size)
+        return math.inf
+    return max(_DEVICE_SHARE * torch.cuda.memory_allocated(device), _NEGLIGIBLE_BYTES)
+
+
+def _on_host(tensor: Tensor) -> Tensor:
+    make = functools.partial(torch.empty_strided, tensor.shape, tensor.stride(), dtype=tensor.dtype)
+    try:
+        host = make(device="cpu", pin_memory=True)
+    except RuntimeError:  # the system limits pinned memory
+        host = make(device="cpu")
+    return host.copy_(tensor.detach(), non_blocking=True)
 
 
 class Snapshot:
-    """A tensor's contents at one moment, parked on the host if its device is short of memory."""
+    """A tensor's contents at one moment, which may be parked on the host."""
 
     def __init__(self, tensor: Tensor, *, on_device: bool) -> None:
         self._device = tensor.device
-        if on_device or not is_plain(tensor) or 0 in tensor.stride():
-            self._copy = duplicate(tensor)
-        else:
-            host = torch.empty_strided(
-                tensor.shape, tensor.stride(), dtype=tensor.dtype, pin_memory=True
-            )
-            self._copy = host.copy_(tensor.detach(), non_blocking=True)
+        stays = on_device or not is_plain(tensor) or 0 in tensor.stride()
+        self._copy = duplicate(tensor) if stays else _on_host(tensor)
 
     def get(self) -> Tensor:
         if self._copy.device == self._device:
@@ -95,9 +97,13 @@ class Snapshot:
 
 
 def snapshot_all(tensors: dict[Any, Tensor]) -> dict[Any, Snapshot]:
-    size = sum(tensor.numel() * tensor.element_size() for tensor in tensors.values())
-    room = {device: has_room(device, size) for device in {t.device for t in tensors.values()}}
-    return {key: Snapshot(t, on_device=room[t.device]) for key, t in tensors.items()}
+    """The smallest stay on their device, up to a share of the memory that is in use there."""
+    budgets = {device: _device_budget(device) for device in {t.device for t in tensors.values()}}
+    snapshots = {}
+    for key, tensor in sorted(tensors.items(), key=lambda item: item[1].numel()):
+        budgets[tensor.device] -= tensor.numel() * tensor.element_size()
+        snapshots[key] = Snapshot(tensor, on_device=budgets[tensor.device] >= 0)
+    return {key: snapshots[key] for key in tensors}
 
 
 def contents(value: Any) -> Any:

@@ -1,0 +1,99 @@
+"""What the checks cost on a GPU once the program is compiled, in steps and in peak memory.
+
+python bench/check_cost.py bench/models/gpt2.py bench/models/resnet50.py
+"""
+
+import argparse
+import contextlib
+import fcntl
+import statistics
+import tempfile
+import time
+
+import torch
+from spoil import scale, spoiling
+
+from gradsan._judge import Ledger
+from gradsan.pytorch.case import load_case
+from gradsan.pytorch.eager import EagerReference
+from gradsan.pytorch.monitor import Monitor
+
+
+class Switchable(Monitor):
+    on = False
+    last_call = None
+
+    def is_due(self, graph, args):
+        self.last_call = (graph, args)
+        return self.on
+
+
+def measure(work, repeats):
+    """The median seconds, and the peak bytes."""
+    torch.cuda.reset_peak_memory_stats()
+    seconds = []
+    for _ in range(repeats):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        work()
+        torch.cuda.synchronize()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds), torch.cuda.max_memory_allocated()
+
+
+@contextlib.contextmanager
+def alone_on_the_gpu():
+    """Copies of this benchmark compile side by side, and measure in turn."""
+    with open(f"{tempfile.gettempdir()}/gradsan-bench.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def report_on(path):
+    program = load_case(path).program("cuda", 0)
+    args, kwargs = program.arguments()
+    monitor = Switchable(Ledger("check", path), program.name_of)
+
+    def step():
+        for leaf in program.leaves.values():
+            leaf.grad = None
+        compiled(*args, **kwargs).backward()
+
+    with monitor.listening():
+        compiled = program.compile()
+        step()
+    with alone_on_the_gpu():
+        plain, plain_peak = measure(step, 30)
+        monitor.on = True
+        first, _ = measure(step, 1)
+        checked, peak = measure(step, 5)
+        report = monitor.ledger.report()
+        ran = {check["name"]: check["runs"] for check in report["checks"] if check["ran"]}
+        print(f"{path} on {torch.cuda.get_device_name()}, torch {torch.__version__}")
+        print(f"  a compiled step: {plain * 1e3:.1f} ms, {plain_peak / 2**20:.0f} MiB")
+        print(
+            f"  backward and forward: {(checked - plain) / plain:.1f} steps "
+            f"({first:.1f} s the first time), {peak / plain_peak:.2f} times the memory; "
+            f"{report['verdict']}, ran {ran}"
+        )
+        with spoiling(list(program.leaves.values())[-3].shape, scale, 0.25):
+            step()
+        print(f"  with one gradient scaled by 1.25: {monitor.ledger.report()['verdict']}")
+        monitor.on = False
+        graph, arguments = monitor.last_call
+        for name, work in (
+            ("trace", lambda: graph.check_trace(arguments)),
+            ("eager", lambda: EagerReference(program, 2).float64),
+        ):
+            seconds, peak = measure(work, 2)
+            print(
+                f"  {name}: {seconds / plain:.0f} steps, {peak / plain_peak:.1f} times the memory",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="+")
+    for case in parser.parse_args().cases:
+        report_on(case)

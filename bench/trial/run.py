@@ -1,0 +1,143 @@
+"""Checks healthy public architectures, then plants faults in them and counts what is caught.
+
+python bench/trial/run.py --device cpu --device cuda --jobs 16 [--pretrained] [NAME...]
+"""
+
+import argparse
+import json
+import random
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+SIZES = (0.01, 0.05, 0.25)
+SEVERITY = {"pass": 0, "inconclusive": 0, "warn": 1, "fault": 2}
+
+
+def plant(program, healthy):
+    """Each size and kind of fault, in a gradient drawn at random, under the backward check alone."""
+    from spoil import KINDS, spoiling
+
+    from gradsan._judge import Ledger
+    from gradsan.pytorch.monitor import Monitor
+
+    # A share of a gradient that is truly 0 is nothing. One gradient stands for each shape.
+    first_of_shape = {}
+    for tensor in healthy["tensors"]:
+        if tensor["kind"] == "gradient" and tensor["check"] == "backward":
+            first_of_shape.setdefault(tuple(tensor["shape"]), tensor)
+    targets = [one for one in first_of_shape.values() if one["floor"] and not one["note"]]
+    monitor = Monitor(Ledger("check", "warm-up"), program.name_of, ["backward"])
+    monitor.measured_hazards = 0
+    choices, outcomes = random.Random(0), []
+    with monitor.listening():
+        compiled = program.compile()
+        for size in SIZES:
+            for kind in KINDS:
+                target, monitor.ledger = choices.choice(targets), Ledger("check", "planted")
+                with spoiling(target["shape"], kind, size):
+                    next(program.steps(compiled, 1))
+                report = monitor.ledger.report()
+                caught = SEVERITY[report["verdict"]] > SEVERITY[healthy["verdict"]]
+                hit = max(
+                    report["tensors"],
+                    key=lambda one: 0 if one["note"] else one["error"] - one["floor"],
+                )
+                outcomes.append(
+                    [size, kind.__name__, caught, target["name"], hit["error"], hit["floor"]]
+                )
+    return outcomes
+
+
+def try_one(name, device):
+    import torch
+    from programs import PRETRAINED, PROGRAMS
+
+    from gradsan.pytorch.examine import Examiner
+    from gradsan.pytorch.program import Program
+
+    torch.manual_seed(0)
+    model, arguments = (PROGRAMS | PRETRAINED)[name]()
+    program = Program(model.to(device), tuple(one.to(device) for one in arguments))
+    with Examiner(program, name) as examiner:
+        report = examiner.examine(as_shipped=False).report()
+        wrong = [one for one in report["tensors"] if one["verdict"] != "pass"]
+        result = {
+            "verdict": report["verdict"],
+            "reason": report["reason"],
+            "findings": [[f["check"], f["mechanism"], f["source"]] for f in report["findings"]],
+            "wrong": [[one["name"], one["check"], one["error"], one["floor"]] for one in wrong[:4]],
+            "skipped": sorted(
+                {f"{c['name']}: {c['reason']}" for c in report["checks"] if not c["ran"]}
+            ),
+        }
+        print(json.dumps(result), flush=True)
+        print(json.dumps(result | {"planted": plant(program, report)}), flush=True)
+
+
+def in_own_process(job):
+    name, device, timeout = job
+    command = [sys.executable, __file__, "--one", name, "--device", device]
+    try:
+        done = subprocess.run(command, capture_output=True, timeout=timeout, check=False)
+        output, failure = done.stdout, done.stderr.decode()[-600:] if done.returncode else None
+    except subprocess.TimeoutExpired as expired:
+        output, failure = expired.stdout or b"", "timed out"
+    lines = [line for line in output.decode().splitlines() if line.startswith("{")]
+    result = {"name": name, "device": device, "failure": failure}
+    result |= json.loads(lines[-1]) if lines else {"verdict": "none"}
+    print(json.dumps(result), flush=True)
+    return result
+
+
+def summarise(results):
+    print(
+        "\n| Device | Programs | pass | warn | fault | other | "
+        + " | ".join(f"{s:.0%} caught" for s in SIZES)
+        + " |"
+    )
+    for device in sorted({result["device"] for result in results}):
+        own = [result for result in results if result["device"] == device]
+        counts = [
+            sum(one["verdict"] == verdict for one in own) for verdict in ("pass", "warn", "fault")
+        ]
+        planted = [outcome for one in own for outcome in one.get("planted", ())]
+        caught = [[outcome[2] for outcome in planted if outcome[0] == size] for size in SIZES]
+        cells = [
+            device,
+            len(own),
+            *counts,
+            len(own) - sum(counts),
+            *(f"{sum(c)} of {len(c)}" for c in caught),
+        ]
+        print("| " + " | ".join(map(str, cells)) + " |")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--device", action="append")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--timeout", type=float, default=1200)
+    parser.add_argument(
+        "--pretrained", action="store_true", help="the models that must be downloaded"
+    )
+    parser.add_argument("--one", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    devices = options.device or ["cpu"]
+    if options.one:
+        try_one(options.one, devices[0])
+        return
+    from programs import PRETRAINED, PROGRAMS
+
+    names = options.names or list(PRETRAINED if options.pretrained else PROGRAMS)
+    jobs = [(name, device, options.timeout) for name in reversed(names) for device in devices]
+    with ThreadPoolExecutor(options.jobs) as pool:
+        summarise(list(pool.map(in_own_process, jobs)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+"""Runs compiled functions eagerly."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._dynamo import eval_frame
+
+_HIGHER_ORDER_OPERATORS = os.path.join(os.path.dirname(torch.__file__), "_higher_order_ops")
+
+
+def _called_by_higher_order_operator() -> bool:
+    frame: Any = sys._getframe(2)
+    while frame is not None and frame.f_code.co_filename == eval_frame.__file__:
+        frame = frame.f_back
+    return frame is not None and frame.f_code.co_filename.startswith(_HIGHER_ORDER_OPERATORS)
+
+
+@contextlib.contextmanager
+def forced_eager() -> Iterator[None]:
+    """Like the stance `force_eager`, but `torch.cond` and its kin still work: even in eager mode
+    they need Dynamo, to capture their branches."""
+    original = eval_frame._callback_from_stance
+
+    def callback_from_stance(callback: Any) -> Any:
+        return callback if _called_by_higher_order_operator() else original(callback)
+
+    with (
+        torch.compiler.set_stance("force_eager"),
+        mock.patch.object(eval_frame, "_callback_from_stance", callback_from_stance),
+    ):
+        yield
