@@ -10,12 +10,12 @@ import signal
 import subprocess
 import sys
 import textwrap
-import time
 import venv
 from pathlib import Path
 
 import pytest
 from conftest import on_terminal
+from processes import state, wait_until
 
 from gradsan._native import EXECUTABLE
 
@@ -85,22 +85,6 @@ def work(cli, executable, script, temporary):
         return cli("versions", script(body), *flags, executable=executable, env=environment)
 
     return run
-
-
-def wait_until(condition):
-    for _ in range(3000):
-        if condition():
-            return
-        time.sleep(0.02)
-    pytest.fail("it never happened")
-
-
-def state(process_id):
-    """The first letter of the state that `ps` shows; "Z" if the process is dead or gone."""
-    listing = subprocess.run(
-        ["ps", "-o", "stat=", "-p", process_id], capture_output=True, text=True
-    )
-    return listing.stdout.strip()[:1] or "Z"
 
 
 def test_options_arrive_typed_and_prints_go_to_stderr(work):

@@ -27,7 +27,7 @@ _BYTES_PER_TASK = 2 << 30
 
 @dataclass(frozen=True)
 class Task:
-    """A module of `commands/tasks`, and its job's options. `label` names it in the progress line."""
+    """A module of `commands/tasks`, and its options. `label` names it in the progress line."""
 
     module: str
     label: str

@@ -39,7 +39,7 @@ def _baseline(path: str | None) -> Entry | None:
 
 
 def _probe(job: Job) -> tuple[Entry, Callable[..., Task]]:
-    """What the cases will run on, and a maker of tasks: forks where those work, as they are quick."""
+    """What the cases will run on, and a maker of tasks: of forks, unless those fail here."""
     common = {"device": job.options["device"], "seed": job.options["seed"]}
 
     def task(python: str | None, module: str, label: str, **options: str) -> Task:
@@ -140,4 +140,7 @@ def main(job: Job) -> Entry:
     for task, ending in run_tasks(audit.tasks, job.scratch, audit.jobs(), audit.show):
         audit.endings[task.label] = ending
         job.publish(conclude(audit.results() | {"complete": False}, baseline))
+    endings = list(audit.endings.values())
+    if len(endings) > 1 and all(e.refused and e.error == endings[0].error for e in endings):
+        raise UsageError(endings[0].error)  # It is the machine that lacks something.
     return conclude(audit.results(), baseline)

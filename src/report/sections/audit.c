@@ -3,6 +3,9 @@
 
 enum { PROGRAM_COLUMNS = 2 };
 
+static const char *const program_keys[] = {"producer", "normaliser", NULL};
+static const char *const outcome_keys[] = {"producer", "normaliser", "verdict", NULL};
+
 static const struct {
     const char *name;
     gs_tone tone;
@@ -20,6 +23,24 @@ static size_t status_of(const gs_json *entry) {
     return index;
 }
 
+/* "split rounding in 3 of 25 programs, from offset 100" */
+static const char *sweep_summary(gs_page *page, const gs_json *sweep) {
+    size_t programs = 0, faulty = 0;
+    const gs_json *earliest = NULL;
+    for (size_t i = 0; i < gs_json_count(sweep); i++) {
+        const gs_json *entry = gs_json_at(sweep, i);
+        programs += !gs_repeats(sweep, i, program_keys);
+        if (gs_is(entry, "verdict", "fault")) {
+            faulty += !gs_repeats(sweep, i, outcome_keys);
+            bool earlier = !earliest || gs_figure(entry, "offset") < gs_figure(earliest, "offset");
+            earliest = earlier ? entry : earliest;
+        }
+    }
+    return gs_say(page, "split rounding in %zu of %s%s", faulty,
+                  gs_counted(page, (double)programs, "program"),
+                  earliest ? gs_say(page, ", from %s", gs_numbered(page, earliest, "offset")) : "");
+}
+
 const char *gs_audit_headline(gs_page *page, const gs_json *report) {
     const gs_json *audit = gs_list(report, "audit");
     const gs_json *sweep = gs_list(report, "sweep");
@@ -31,12 +52,7 @@ const char *gs_audit_headline(gs_page *page, const gs_json *report) {
                       gs_counted(page, (double)tested, "known fault"), present == 1 ? "is" : "are",
                       fresh ? gs_say(page, ", %zu new", fresh) : "");
     }
-    if (gs_json_count(sweep)) {
-        return gs_say(page, "split rounding in %zu of %s",
-                      gs_count_equal(sweep, "verdict", "fault"),
-                      gs_counted(page, (double)gs_json_count(sweep), "program"));
-    }
-    return NULL;
+    return gs_json_count(sweep) ? sweep_summary(page, sweep) : NULL;
 }
 
 static void add_entry(gs_page *page, gs_table *table, const gs_json *entry) {
@@ -99,11 +115,20 @@ static void add_program(gs_page *page, gs_table *table, const gs_json *sweep, si
     gs_table_add_row(page, table, row);
 }
 
+static void tell_failures(gs_page *page, const gs_json *sweep) {
+    static const char *const reason_keys[] = {"reason", NULL};
+    for (size_t i = 0; i < gs_json_count(sweep); i++) {
+        const char *reason = gs_words(gs_json_at(sweep, i), "reason");
+        if (reason && !gs_repeats(sweep, i, reason_keys)) {
+            gs_page_prose(page, GS_WARN, gs_framed(page, "Inconclusive: ", reason, ""));
+        }
+    }
+}
+
 void gs_tell_sweep(gs_page *page, const gs_json *report) {
     static const gs_column columns[PROGRAM_COLUMNS] = {{"producer", GS_LABELS},
                                                        {"normaliser", GS_LABELS}};
     static const char *const offset_keys[] = {"offset", NULL};
-    static const char *const program_keys[] = {"producer", "normaliser", NULL};
     const gs_json *sweep = gs_list(report, "sweep");
     if (!gs_json_count(sweep)) {
         return;
@@ -124,6 +149,9 @@ void gs_tell_sweep(gs_page *page, const gs_json *report) {
     }
     gs_page_heading(page, "The scope of split rounding");
     gs_page_prose(page, GS_MUTED,
-                  "The worst gradient's error in each program; unmarked ones pass.");
+                  gs_say(page,
+                         "Found %s. Each figure is the worst gradient's error; unmarked ones pass.",
+                         sweep_summary(page, sweep)));
     gs_page_table(page, &table);
+    tell_failures(page, sweep);
 }

@@ -1,0 +1,56 @@
+"""Makes one row of `versions`, in the interpreter that the row is about."""
+
+import contextlib
+from typing import TYPE_CHECKING, Any
+
+from gradsan._worker import Job, MissingTorchError
+
+if TYPE_CHECKING:
+    from gradsan.pytorch.examine import Examiner
+
+
+class _RowJob(Job):
+    """Publishes the row in place of the checks' own reports, of which it takes the verdict."""
+
+    def __init__(self, job: Job, row: dict[str, Any]) -> None:
+        super().__init__(job.command, job.options, job._folder)
+        self._row = row
+        self.update()
+
+    def update(self, **members: object) -> dict[str, Any]:
+        self._row |= members
+        super().publish(self._row)
+        return self._row
+
+    def publish(self, report: dict[str, Any]) -> None:
+        self.update(verdict=report["verdict"])
+
+
+def _torch_version() -> str:
+    try:
+        import torch
+
+        return str(torch.__version__)
+    except Exception as cause:
+        raise MissingTorchError(f"cannot import PyTorch: {cause}") from None
+
+
+def _try_cures(job: _RowJob, examiner: "Examiner") -> None:
+    pass
+
+
+def main(job: Job) -> dict[str, Any]:
+    job.progress("loading PyTorch")
+    job = _RowJob(job, {"torch": _torch_version()})
+    # Only now, so that the row has its version even if this PyTorch is too old for these.
+    from gradsan.commands.check import open_case
+
+    with contextlib.ExitStack() as stack:
+        examiner = open_case(job, job.options["case"], stack)
+        job.update(device=examiner.program.device.type)
+        report = examiner.examine().report()
+        mechanism = next((finding["mechanism"] for finding in report["findings"]), None)
+        job.update(verdict=report["verdict"], error=report.get("reason"), mechanism=mechanism)
+        if report["verdict"] == "fault":
+            _try_cures(job, examiner)
+    return job.update()
