@@ -25,7 +25,7 @@ from typing import Any
 from gradsan._native import encode_json
 
 _EXIT_USAGE = 2
-_DECIDE_ABOUT_TORCH_THEMSELVES = ("convert", "demo", "versions", "tasks.version")
+_DECIDE_ABOUT_TORCH_THEMSELVES = ("audit", "convert", "demo", "versions", "tasks.version")
 _PARSERS: dict[str, Callable[[str], object]] = {"str": str, "int": int, "float": float}
 
 

@@ -11,7 +11,7 @@ from gradsan import _catalogue
 from gradsan._native import NativeError
 from gradsan._survey import conclude, load_baseline
 from gradsan._tasks import Child, Ending, Task, default_jobs, run_task, run_tasks
-from gradsan._worker import Job, UsageError
+from gradsan._worker import Job, UsageError, require_torch
 from gradsan.pytorch import forking
 
 Entry = dict[str, Any]
@@ -131,7 +131,8 @@ class _Audit:
 
 def main(job: Job) -> Entry:
     entries, baseline = _chosen_entries(job.options["only"]), _baseline(job.options["baseline"])
-    job.progress("loading the compiler", compiled=True)
+    job.progress("loading PyTorch", compiled=True)
+    require_torch()
     forking.preload()
     audit = _Audit(job, entries)
     if audit.device == "cpu" and audit.tasks:

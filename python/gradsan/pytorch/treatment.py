@@ -63,6 +63,13 @@ class Treatment:
                 self._judge(attempt)
             yield attempt
 
+    def try_required(self) -> Iterator[Attempt]:
+        """Judges the cures that every table has, and no other."""
+        for attempt in self.attempts:
+            if attempt.cure.required:
+                self._judge(attempt)
+                yield attempt
+
     def recommended(self) -> Attempt | None:
         index = recommend(self._standings())
         return None if index is None or not self.is_needed else self.attempts[index]

@@ -3,10 +3,11 @@
 import contextlib
 from typing import TYPE_CHECKING, Any
 
+from gradsan._cures import Effect
 from gradsan._worker import Job, MissingTorchError
 
 if TYPE_CHECKING:
-    from gradsan.pytorch.examine import Examiner
+    from gradsan.pytorch.examine import Examination
 
 
 class _RowJob(Job):
@@ -35,8 +36,16 @@ def _torch_version() -> str:
         raise MissingTorchError(f"cannot import PyTorch: {cause}") from None
 
 
-def _try_cures(job: _RowJob, examiner: "Examiner") -> None:
-    pass
+def _try_cures(job: _RowJob, examination: "Examination") -> None:
+    from gradsan.pytorch.treatment import Treatment
+
+    treatment = Treatment(examination)
+    # A cure stays None if this process does not live to judge it.
+    cures: dict[str, bool | None] = dict.fromkeys(row["name"] for row in treatment.workarounds())
+    job.update(cures=cures)
+    for attempt in treatment.try_required():
+        cures[attempt.cure.name] = attempt.effect == Effect.WORKS
+        job.update(cures=cures)
 
 
 def main(job: Job) -> dict[str, Any]:
@@ -44,13 +53,16 @@ def main(job: Job) -> dict[str, Any]:
     job = _RowJob(job, {"torch": _torch_version()})
     # Only now, so that the row has its version even if this PyTorch is too old for these.
     from gradsan.commands.check import open_case
+    from gradsan.pytorch import backend
 
+    backend.register()
     with contextlib.ExitStack() as stack:
         examiner = open_case(job, job.options["case"], stack)
         job.update(device=examiner.program.device.type)
-        report = examiner.examine().report()
+        examination = examiner.examine()
+        report = examination.report()
         mechanism = next((finding["mechanism"] for finding in report["findings"]), None)
         job.update(verdict=report["verdict"], error=report.get("reason"), mechanism=mechanism)
         if report["verdict"] == "fault":
-            _try_cures(job, examiner)
+            _try_cures(job, examination)
     return job.update()
