@@ -131,6 +131,8 @@ def _stand_in(method: Callable[[Boxed, list[Any]], Sequence[Any]], compiled: Box
     # Dynamo is live if the user calls backward inside a compiled function.
     result = torch._dynamo.disable(boxed)
     result._boxed_call = True
+    # Wrappers copy this, and PyTorch 2.10 would then mistake them all for `boxed`.
+    vars(result).pop("_torchdynamo_orig_callable", None)
     return result
 
 
