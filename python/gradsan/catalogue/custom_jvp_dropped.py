@@ -22,9 +22,11 @@ class Spike(torch.autograd.Function):
         return t / (1 + ctx.saved_tensors[0].abs())
 
 
-def slope(v, direction):
-    return torch.func.jvp(Spike.apply, (v,), (direction,))[1]
+# The gain leaves a gradient to check in versions that run the jvp itself eagerly.
+def slope(v, direction, gain):
+    return gain * torch.func.jvp(Spike.apply, (v,), (direction,))[1]
 
 
 def case(device):
-    return slope, (torch.randn(5, 7, device=device), torch.randn(5, 7, device=device))
+    v, direction = torch.randn(5, 7, device=device), torch.randn(5, 7, device=device)
+    return slope, (v, direction, torch.ones(7, device=device, requires_grad=True))
