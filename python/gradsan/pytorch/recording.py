@@ -63,7 +63,7 @@ class Recording:
         self.hazards: dict[int, Entry] = {}
         self.suspects: list[int] = []
         self.gradient_nodes: dict[str, int] = {}
-        self._sources = [_source_name(node) for node in program.graph.find_nodes(op="placeholder")]
+        self._sources = [source_name(node) for node in program.graph.find_nodes(op="placeholder")]
         self._compiled: Callable[..., Any] | None = None
         self._current: Call | None = None
         self._pending: dict[tuple[int, ...] | None, Call] = {}
@@ -377,6 +377,6 @@ def ambient_modes() -> Callable[[], contextlib.AbstractContextManager[None]]:
     return restored
 
 
-def _source_name(placeholder: fx.Node) -> str:
+def source_name(placeholder: fx.Node) -> str:
     name = getattr(getattr(placeholder, "_dynamo_source", None), "name", placeholder.name)
     return readable_name(name() if callable(name) else name) or placeholder.name

@@ -33,6 +33,11 @@ _CODES = {
 _DTYPES = {code: dtype for dtype, code in _CODES.items()}
 
 
+def code_of(dtype: torch.dtype) -> str | None:
+    """The format's name for a dtype."""
+    return _CODES.get(dtype)
+
+
 def _memory(tensor: torch.Tensor) -> memoryview:
     """The bytes of a contiguous tensor on the host, which the caller keeps alive."""
     return memoryview((ctypes.c_ubyte * tensor.nbytes).from_address(tensor.data_ptr()))
