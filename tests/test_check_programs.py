@@ -213,3 +213,12 @@ def test_only_the_compiled_program_raises():
     report = gradsan.check(broken, (leaf(6, 8), leaf(8, 8)), compile={"fullgraph": True})
     assert report.verdict == "inconclusive"
     assert "Only the compiled program raised" in report.reason
+
+
+@pytest.mark.every_torch
+def test_a_gradient_that_is_traced_as_a_broadcast_but_is_none():
+    def pooled(sequence, prefix):
+        return sequence.slice_scatter(prefix, dim=1, end=2).sum(1)
+
+    arguments = (leaf(3, 5, 4), leaf(3, 2, 4))
+    passes_every_check(gradsan.check(pooled, arguments, compile={"backend": "aot_eager"}))

@@ -67,7 +67,9 @@ def with_traced_strides(node: Node, value: Tensor, symbols: Symbols, dtype: torc
         return value.to(dtype).contiguous()
     if len(strides) != value.dim() or (value.stride() == strides and value.dtype == dtype):
         return value.to(dtype)
-    return laid_out(value, strides, dtype)
+    copy = laid_out(value, strides, dtype)
+    # Tracing can give a stride of 0 to a result whose elements differ, which it must not erase.
+    return value.to(dtype) if 0 in strides and not copy.equal(value.to(dtype)) else copy
 
 
 def run_native(joint: Joint, node: Node, values: Values, symbols: Symbols) -> Any:
