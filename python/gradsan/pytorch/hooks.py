@@ -71,6 +71,11 @@ def unobserved() -> Iterator[None]:
         yield
 
 
+def is_claimed() -> bool:
+    """Whether a compile on this thread has a listener, or is meant to go unheard."""
+    return bool(_listen) or getattr(_state, "paused", False)
+
+
 def compile_unobserved(module: fx.GraphModule, examples: list[Any]) -> Any:
     with unobserved(), caches_off():
         return torch._inductor.compile(module, examples, options={"triton.cudagraphs": False})

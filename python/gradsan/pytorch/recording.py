@@ -59,6 +59,7 @@ class Recording:
         self.calls = 0
         self.backward_calls = 0
         self.backward_checks = 0
+        self.overflowed = False  # whether the latest backward check met an overflow
         self.kernels: dict[str, list[str]] = {}
         self.hazards: dict[int, Entry] = {}
         self.suspects: list[int] = []
@@ -130,12 +131,15 @@ class Recording:
             call.symbols = joint.bind_symbols(given)
             inputs = given
         results = compiled(args)
-        if inputs and "forward" in self.monitor.checks:
+        if inputs and self.checks_forward():
             with self.monitor.attempt(self, "forward"):
                 self._check_forward(joint, call, inputs, results)
         if self.trains:
             self._await_backward(call, self._signature(joint.forward_outputs, results))
         return results
+
+    def checks_forward(self) -> bool:
+        return "forward" in self.monitor.checks
 
     def _check_forward(
         self, joint: Joint, call: Call, inputs: dict[int, Any], results: Sequence[Any]
@@ -250,6 +254,7 @@ class Recording:
             )
             return
         trial, obstacles = check_backward(received, gradients)
+        self.overflowed = Verdict.INCONCLUSIVE in trial.verdicts
         self.gradient_nodes = {label.name: node for node, label, _ in gradients}
         nodes = dict(enumerate(node for node, _, _ in gradients))
         sound = [

@@ -112,7 +112,7 @@ def contents(value: Any) -> Any:
 
 def forked_rng() -> contextlib.AbstractContextManager[Any]:
     """Restores PyTorch's generators on exit, without waking a GPU that is not in use."""
-    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
     return torch.random.fork_rng(devices)
 
 

@@ -145,7 +145,10 @@ def _run_side(function: Callable[..., Any], args: Sequence[Any], *, wide: bool) 
                 leaves[place] = copy.requires_grad_()
             # An intermediate may be written to in place; a leaf may not.
             copies[id(arg)] = copy if arg.is_leaf else writable_alias(copy)
-    torch.manual_seed(0)
+    # torch.manual_seed would leave its seed waiting for a GPU that is not yet in use.
+    torch.default_generator.manual_seed(0)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(0)
     return _Side(leaves, list(function(*(copies.get(id(arg), arg) for arg in args))))
 
 
