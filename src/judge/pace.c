@@ -1,0 +1,190 @@
+#include "judge/pace.h"
+
+#include <stdlib.h>
+
+enum {
+    FIRST_CHECKS = 3, /* CUDA graphs are replayed only from the third call. */
+    MOST_REPEATS = 24,
+    ROUNDS_PER_FORWARD = 4,
+    HURRIED_GROWTH = 4
+};
+
+/* What lies between the two shares is a reserve for graphs in a hurry. */
+#define USUAL_SHARE 0.015
+#define HURRIED_SHARE 0.019
+#define ALLOWANCE_SECONDS 1.0
+#define CHEAP_SECONDS 0.1
+
+typedef struct paced_graph {
+    int64_t checks, last_step;
+    int64_t checked_round, called_round;
+    int32_t repeats;
+    bool repeat, hurry, periodic;
+    double cost[2]; /* of the latest check of each pass */
+    bool stale[2];  /* whether that is an earlier check than the one under way */
+} paced_graph;
+
+struct gs_pace {
+    int64_t every, round;
+    int32_t rank, ranks, count;
+    paced_graph *graphs;
+    bool started;
+    double start, now;
+    double periodic_seconds, other_seconds; /* spent on checks, since the start */
+    double unclocked_seconds;               /* of those, since `now` */
+};
+
+gs_pace *gs_pace_new(int64_t every, int32_t rank, int32_t ranks) {
+    gs_pace *pace = calloc(1, sizeof *pace);
+    if (pace) {
+        bool placed = rank >= 0 && rank < ranks;
+        *pace = (gs_pace){.every = every, .rank = placed ? rank : 0, .ranks = placed ? ranks : 1};
+    }
+    return pace;
+}
+
+void gs_pace_free(gs_pace *pace) {
+    if (pace) {
+        free(pace->graphs);
+        free(pace);
+    }
+}
+
+int32_t gs_pace_add(gs_pace *pace) {
+    paced_graph *graphs = realloc(pace->graphs, ((size_t)pace->count + 1) * sizeof *graphs);
+    if (!graphs) {
+        return -1;
+    }
+    graphs[pace->count] = (paced_graph){.called_round = -1};
+    pace->graphs = graphs;
+    return pace->count++;
+}
+
+static paced_graph *find(gs_pace *pace, int32_t graph) {
+    return graph >= 0 && graph < pace->count ? &pace->graphs[graph] : NULL;
+}
+
+static double training_seconds(const gs_pace *pace) {
+    return pace->now + pace->unclocked_seconds - pace->start - pace->periodic_seconds -
+           pace->other_seconds;
+}
+
+static gs_due due_in_round(int64_t round) {
+    return round % ROUNDS_PER_FORWARD == 0 ? GS_DUE_BOTH_PASSES : GS_DUE_BACKWARD;
+}
+
+static double cost_of(const paced_graph *graph, gs_due due) {
+    return graph->cost[GS_WORK_BACKWARD] +
+           (due == GS_DUE_BOTH_PASSES ? graph->cost[GS_WORK_FORWARD] : 0);
+}
+
+/* Lower ranks have a head start, which spreads the ranks' checks evenly. */
+static bool can_afford(const gs_pace *pace, double share, double cost) {
+    return pace->ranks * pace->periodic_seconds + (pace->rank + 1) * cost <=
+           share * training_seconds(pace);
+}
+
+static void open_round_if_paid_for(gs_pace *pace) {
+    double cost = 0;
+    for (const paced_graph *graph = pace->graphs; graph < pace->graphs + pace->count; graph++) {
+        if (graph->called_round == pace->round) {
+            cost += cost_of(graph, due_in_round(pace->round + 1));
+        } else if (pace->round > 0 && graph->called_round == pace->round - 1) {
+            cost += cost_of(graph, due_in_round(pace->round)); /* It has yet to take its turn. */
+        }
+    }
+    if (cost > 0 && can_afford(pace, USUAL_SHARE, cost)) {
+        pace->round++;
+    }
+}
+
+static bool earns_an_extra(const gs_pace *pace, const paced_graph *graph, int64_t step) {
+    int64_t gap = graph->hurry ? graph->last_step / HURRIED_GROWTH : graph->last_step;
+    if (step - graph->last_step < gap) {
+        return false;
+    }
+    double cost = cost_of(graph, GS_DUE_BACKWARD);
+    bool allowed = cost > 0 && pace->periodic_seconds + cost <= ALLOWANCE_SECONDS;
+    if (graph->hurry) {
+        return allowed || can_afford(pace, HURRIED_SHARE, cost);
+    }
+    return allowed && cost <= CHEAP_SECONDS;
+}
+
+static gs_due periodic_due(gs_pace *pace, paced_graph *graph, int64_t step) {
+    if (pace->every > 0) {
+        return step % pace->every == 0 ? GS_DUE_BOTH_PASSES : GS_DUE_NOTHING;
+    }
+    graph->called_round = pace->round;
+    if (graph->checked_round == pace->round) {
+        open_round_if_paid_for(pace);
+        graph->called_round = pace->round;
+    }
+    if (graph->checked_round < pace->round) {
+        return due_in_round(pace->round);
+    }
+    return earns_an_extra(pace, graph, step) ? GS_DUE_BACKWARD : GS_DUE_NOTHING;
+}
+
+gs_due gs_pace_due(gs_pace *pace, int32_t number, bool trains, int64_t step, double now) {
+    paced_graph *graph = find(pace, number);
+    if (!graph) {
+        return GS_DUE_NOTHING;
+    }
+    bool first = graph->checks < (trains ? FIRST_CHECKS : 1) || graph->repeat;
+    pace->now = now;
+    pace->unclocked_seconds = 0;
+    if (!first && !pace->started) {
+        /* Compiling is over, and has earned nothing. */
+        pace->started = true;
+        pace->start = now;
+        pace->other_seconds = 0;
+    }
+    gs_due due = first ? GS_DUE_BOTH_PASSES : GS_DUE_NOTHING;
+    if (!first && trains) {
+        due = periodic_due(pace, graph, step);
+    }
+    if (due != GS_DUE_NOTHING) {
+        graph->checks++;
+        graph->last_step = step;
+        graph->checked_round = pace->round;
+        graph->periodic = !first;
+        graph->repeat = false;
+        graph->stale[GS_WORK_FORWARD] = graph->stale[GS_WORK_BACKWARD] = true;
+    }
+    return due;
+}
+
+void gs_pace_spend(gs_pace *pace, int32_t number, gs_work work, double seconds) {
+    paced_graph *graph = find(pace, number);
+    if (!graph || !(seconds >= 0)) {
+        return;
+    }
+    bool recurs = work == GS_WORK_FORWARD || work == GS_WORK_BACKWARD;
+    *(recurs && graph->periodic ? &pace->periodic_seconds : &pace->other_seconds) += seconds;
+    pace->unclocked_seconds += seconds;
+    if (recurs) {
+        graph->cost[work] = seconds + (graph->stale[work] ? 0 : graph->cost[work]);
+        graph->stale[work] = false;
+    }
+}
+
+void gs_pace_repeat(gs_pace *pace, int32_t number) {
+    paced_graph *graph = find(pace, number);
+    if (graph && !graph->repeat && !graph->periodic && graph->repeats < MOST_REPEATS) {
+        graph->repeat = true;
+        graph->repeats++;
+    }
+}
+
+void gs_pace_hurry(gs_pace *pace, int32_t number, bool hurry) {
+    paced_graph *graph = find(pace, number);
+    if (graph) {
+        graph->hurry = hurry;
+    }
+}
+
+double gs_pace_overhead(const gs_pace *pace) {
+    double total = training_seconds(pace) + pace->periodic_seconds;
+    return pace->started && total > 0 ? pace->periodic_seconds / total : 0;
+}

@@ -1,0 +1,51 @@
+/* Decides which calls of a training run's graphs are checked.
+ *
+ * A graph's first calls always are. After them, with a fixed period, each step that is a multiple
+ * of it is. Otherwise time is saved up before it is spent: once a small share of the run's time
+ * pays for one check of each graph in use, each gets one. Checks that are cheap also come whenever
+ * the step has doubled, and those of a graph that is in a hurry whenever it has grown by a quarter.
+ *
+ * So as long as a check costs what the last one did, periodic checks take less than 2% of the time,
+ * or one second if that is more. Times are seconds on any one clock. A pace is not thread-safe. */
+#ifndef GS_JUDGE_PACE_H
+#define GS_JUDGE_PACE_H
+
+#include "gradsan.h"
+
+typedef struct gs_pace gs_pace;
+
+typedef enum gs_due {
+    GS_DUE_NOTHING = 0,
+    GS_DUE_BOTH_PASSES = 1,
+    GS_DUE_BACKWARD = 2 /* Most periodic checks leave out the forward pass, which rarely drifts. */
+} gs_due;
+
+typedef enum gs_work { GS_WORK_FORWARD = 0, GS_WORK_BACKWARD = 1, GS_WORK_ONCE = 2 } gs_work;
+
+/* `every` is the fixed period, or 0 to adapt. A check on one of `ranks` processes keeps all of them
+ * waiting, so they share the time and take turns. NULL if memory ran out. */
+gs_pace *gs_pace_new(int64_t every, int32_t rank, int32_t ranks);
+void gs_pace_free(gs_pace *pace);
+
+/* The `number` of one more graph, or -1 if memory ran out. Other functions ignore unknown numbers.
+ */
+int32_t gs_pace_add(gs_pace *pace);
+
+/* What to check in the call that is about to start. Ask once for each call. A graph that does not
+ * train has only its first call checked. */
+gs_due gs_pace_due(gs_pace *pace, int32_t number, bool trains, int64_t step, double now);
+
+/* Accounts for work on the graph's latest check. All work for GS_DUE_BACKWARD is backward work. */
+void gs_pace_spend(gs_pace *pace, int32_t number, gs_work work, double seconds);
+
+/* Asks for one more first check, since the last could not judge every gradient. This is granted
+ * often enough for a gradient scaler to find its scale, and no more. */
+void gs_pace_repeat(gs_pace *pace, int32_t number);
+
+/* Says whether the graph's error is growing towards a fault. */
+void gs_pace_hurry(gs_pace *pace, int32_t number, bool hurry);
+
+/* The share of the time since the first checks that periodic ones took. */
+double gs_pace_overhead(const gs_pace *pace);
+
+#endif

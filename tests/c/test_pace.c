@@ -1,0 +1,121 @@
+/* The pace of checks, in simulated runs. */
+#include "check.h"
+#include "judge/pace.h"
+
+enum { MOST_GRAPHS = 8 };
+
+typedef struct run {
+    int64_t steps, every;
+    int32_t graphs, rank, ranks;
+    double step_seconds, check_seconds;
+    bool hurry;
+    /* What came of it, leaving out the first three steps. */
+    int64_t checks[MOST_GRAPHS], first_step, forward_checks;
+    double spent, overhead;
+} run;
+
+static double check_call(run *plan, gs_pace *pace, int32_t graph, int64_t step, double now) {
+    gs_due due = gs_pace_due(pace, graph, true, step, now);
+    CHECK(step >= 3 || due == GS_DUE_BOTH_PASSES);
+    if (due == GS_DUE_NOTHING) {
+        return 0;
+    }
+    double forward = due == GS_DUE_BOTH_PASSES ? plan->check_seconds / 2 : 0;
+    if (due == GS_DUE_BOTH_PASSES) {
+        gs_pace_spend(pace, graph, GS_WORK_FORWARD, forward);
+    }
+    gs_pace_spend(pace, graph, GS_WORK_BACKWARD, plan->check_seconds / 4);
+    gs_pace_spend(pace, graph, GS_WORK_BACKWARD, plan->check_seconds * 3 / 4);
+    if (step >= 3) {
+        plan->checks[graph]++;
+        plan->forward_checks += due == GS_DUE_BOTH_PASSES;
+        plan->first_step = plan->first_step ? plan->first_step : step;
+        plan->spent += forward + plan->check_seconds;
+    }
+    return forward + plan->check_seconds;
+}
+
+static run simulate(run plan) {
+    gs_pace *pace = gs_pace_new(plan.every, plan.rank, plan.ranks);
+    for (int32_t graph = 0; graph < plan.graphs; graph++) {
+        CHECK(gs_pace_add(pace) == graph);
+        gs_pace_hurry(pace, graph, plan.hurry);
+    }
+    double now = 1000;
+    for (int64_t step = 0; step < plan.steps; step++) {
+        for (int32_t graph = 0; graph < plan.graphs; graph++) {
+            now += check_call(&plan, pace, graph, step, now) + plan.step_seconds / plan.graphs;
+        }
+        now += step == 0 ? 600 : 0; /* compiling */
+        CHECK(plan.every || plan.spent <= fmax(1.001, 0.02 * (double)step * plan.step_seconds));
+    }
+    plan.overhead = gs_pace_overhead(pace);
+    gs_pace_free(pace);
+    return plan;
+}
+
+static void test_the_budget_is_kept_used_and_shared(void) {
+    static const double COSTS[] = {0.002, 0.05, 0.4, 3};
+    for (size_t i = 0; i < sizeof COSTS / sizeof *COSTS; i++) {
+        for (int32_t graphs = 1; graphs <= MOST_GRAPHS; graphs += 7) {
+            run plan = {.steps = 200000, .graphs = graphs, .step_seconds = 0.1};
+            plan.check_seconds = COSTS[i];
+            plan.hurry = i % 2 == 1;
+            run done = simulate(plan);
+            CHECK(done.overhead > 0.012 && done.overhead < 0.02);
+            CHECK_NEAR(done.overhead, done.spent / (20000 + done.spent), 1e-5);
+            CHECK(done.checks[graphs - 1] * 10 >= done.checks[0] * 8);
+            CHECK(plan.hurry || done.forward_checks > 0);
+        }
+    }
+}
+
+static void test_short_runs_and_hurried_graphs_get_extra_checks(void) {
+    run plan = {.steps = 300, .graphs = 1, .step_seconds = 0.001, .check_seconds = 0.02};
+    CHECK(simulate(plan).checks[0] == 7); /* 4, 8, ..., 256 */
+    plan.hurry = true;
+    CHECK(simulate(plan).checks[0] > 15);
+}
+
+static void test_a_fixed_period_ignores_the_cost(void) {
+    run plan = {.steps = 101, .every = 25, .graphs = 1, .step_seconds = 0.1, .check_seconds = 9};
+    run done = simulate(plan);
+    CHECK(done.checks[0] == 4 && done.forward_checks == 4 && done.first_step == 25);
+}
+
+static void test_ranks_take_turns(void) {
+    run plan = {.steps = 100000, .graphs = 1, .ranks = 4, .step_seconds = 0.1, .check_seconds = 1};
+    double overhead = 0;
+    int64_t before = 0;
+    for (plan.rank = 0; plan.rank < plan.ranks; plan.rank++) {
+        run done = simulate(plan);
+        CHECK(done.first_step > before + 600);
+        before = done.first_step;
+        overhead += done.overhead;
+    }
+    CHECK(overhead > 0.012 && overhead < 0.02);
+}
+
+static void test_first_checks(void) {
+    gs_pace *pace = gs_pace_new(0, 0, 1);
+    int32_t inference = gs_pace_add(pace), overflowing = gs_pace_add(pace);
+    int inference_checks = 0, repeated_checks = 0;
+    for (int64_t step = 0; step < 100; step++) {
+        inference_checks += gs_pace_due(pace, inference, false, step, 0) != GS_DUE_NOTHING;
+        repeated_checks += gs_pace_due(pace, overflowing, true, step, 0) != GS_DUE_NOTHING;
+        gs_pace_repeat(pace, overflowing);
+    }
+    CHECK(inference_checks == 1 && repeated_checks == 25);
+    CHECK(gs_pace_due(pace, 2, true, 0, 0) == GS_DUE_NOTHING);
+    CHECK(gs_pace_overhead(pace) == 0);
+    gs_pace_free(pace);
+}
+
+int main(void) {
+    test_the_budget_is_kept_used_and_shared();
+    test_short_runs_and_hurried_graphs_get_extra_checks();
+    test_a_fixed_period_ignores_the_cost();
+    test_ranks_take_turns();
+    test_first_checks();
+    return check_result();
+}
