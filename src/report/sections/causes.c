@@ -162,22 +162,42 @@ void gs_tell_cause(gs_page *page, const gs_json *cause) {
     }
 }
 
+static bool same_place(const gs_json *a, const gs_json *b) {
+    return gs_agree(a, b, "mechanism") && gs_agree(a, b, "file") && gs_agree(a, b, "line");
+}
+
+/* In a training run, a warning often comes before the fault that it grows into. */
+static bool grew_into(const gs_json *warning, const gs_json *fault) {
+    return gs_is(warning, "verdict", "warn") && gs_is(fault, "verdict", "fault") &&
+           same_place(warning, fault) && gs_figure(warning, "step") < gs_figure(fault, "step") &&
+           gs_json_get_number(warning, "rank", -1) == gs_json_get_number(fault, "rank", -1);
+}
+
+static void tell_finding(gs_page *page, const gs_json *findings, size_t index) {
+    const gs_json *finding = gs_json_at(findings, index);
+    for (size_t i = 0; i < index; i++) {
+        if (grew_into(finding, gs_json_at(findings, i))) {
+            gs_page_heading(page,
+                            gs_say(page, "Warned of at step %.0f", gs_figure(finding, "step")));
+            gs_page_prose(page, GS_MUTED, title_of(page, finding));
+            return;
+        }
+    }
+    gs_tell_cause(page, finding);
+}
+
 void gs_tell_findings(gs_page *page, const gs_json *report) {
     const gs_json *findings = gs_list(report, "findings");
     size_t count = gs_json_count(findings);
     size_t told =
         page->medium->roomy || count < FINDINGS_IN_TERMINAL ? count : FINDINGS_IN_TERMINAL;
     for (size_t i = 0; i < told; i++) {
-        gs_tell_cause(page, gs_json_at(findings, i));
+        tell_finding(page, findings, i);
     }
     if (told < count) {
         gs_page_heading(page, gs_counted(page, (double)(count - told), "more finding"));
         gs_page_prose(page, GS_MUTED, "--html and --json list all.");
     }
-}
-
-static bool same_place(const gs_json *a, const gs_json *b) {
-    return gs_agree(a, b, "mechanism") && gs_agree(a, b, "file") && gs_agree(a, b, "line");
 }
 
 static bool is_a_finding(const gs_json *hazard, const gs_json *findings) {
