@@ -7,6 +7,7 @@ from gradsan import testing
 from gradsan._api import check
 from gradsan._native import version as _version
 from gradsan._report import Check, Finding, Hazard, Report, Tensor
+from gradsan._watch import Watch, watch
 
-__all__ = ["Check", "Finding", "Hazard", "Report", "Tensor", "check", "testing"]
+__all__ = ["Check", "Finding", "Hazard", "Report", "Tensor", "Watch", "check", "testing", "watch"]
 __version__ = _version()

@@ -22,7 +22,6 @@ Verdict = Literal["pass", "warn", "fault", "inconclusive"]
 # The values of `gs_report_format`.
 _TEXT, _JSON, _JUNIT, _HTML = range(4)
 _FORMATS = {".json": _JSON, ".html": _HTML, ".htm": _HTML, ".xml": _JUNIT, ".txt": _TEXT}
-_DEFAULT_WIDTH = 0
 
 _ERROR = ctypes.POINTER(_native.Error)
 _STYLE = (ctypes.c_int, ctypes.c_bool)
@@ -37,9 +36,9 @@ _save = _native.function(
 )
 
 
-def _rendered(render: Any, *content: object) -> str:
+def _rendered(render: Any, *content: object, width: int = 0, colour: bool = False) -> str:
     error = _native.Error()
-    pointer = render(*content, _DEFAULT_WIDTH, False, ctypes.byref(error))
+    pointer = render(*content, width, colour, ctypes.byref(error))
     _native.raise_if(not pointer, error)
     return _native.take_string(pointer)
 
@@ -248,6 +247,9 @@ class Report:
                 f"cannot save a report as {os.fspath(path)!r}: "
                 f"give a file name that ends in one of {', '.join(_FORMATS)}"
             )
+        self._save_as(form, name)
+
+    def _save_as(self, form: int, name: bytes) -> None:
         error = _native.Error()
         if not _save(_native.encode_json(self._data), form, name, ctypes.byref(error)):
             raise OSError(error.message.decode(errors="replace"))

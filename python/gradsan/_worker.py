@@ -25,7 +25,8 @@ from typing import Any
 from gradsan._native import encode_json
 
 _EXIT_USAGE = 2
-_DECIDE_ABOUT_TORCH_THEMSELVES = ("audit", "convert", "demo", "versions", "tasks.version")
+_DECIDE_ABOUT_TORCH_THEMSELVES = ("audit", "convert", "demo", "run", "versions", "tasks.version")
+_ADVICE = "or set GRADSAN_PYTHON to the interpreter that you train with"
 _PARSERS: dict[str, Callable[[str], object]] = {"str": str, "int": int, "float": float}
 
 
@@ -79,19 +80,23 @@ class Job:
             partial.replace(self._folder / name)
 
 
-def require_torch() -> None:
-    """Imports PyTorch, or raises a MissingTorchError that says what to do."""
-    advice = "or set GRADSAN_PYTHON to the interpreter that you train with"
+def find_torch() -> None:
+    """Raises a MissingTorchError that says what to do, unless PyTorch is installed."""
     if importlib.util.find_spec("torch") is None:
         raise MissingTorchError(
             f"PyTorch is not installed for {sys.executable}. "
-            f"Run `{sys.executable} -m pip install torch`, {advice}."
+            f"Run `{sys.executable} -m pip install torch`, {_ADVICE}."
         )
+
+
+def require_torch() -> None:
+    """Imports PyTorch, or raises a MissingTorchError that says what to do."""
+    find_torch()
     try:
         importlib.import_module("torch")
     except Exception as cause:
         raise MissingTorchError(
-            f"{sys.executable} cannot import PyTorch ({cause}). Install it again, {advice}."
+            f"{sys.executable} cannot import PyTorch ({cause}). Install it again, {_ADVICE}."
         ) from None
 
 

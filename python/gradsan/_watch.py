@@ -1,0 +1,152 @@
+"""`gradsan.watch`, which `gradsan run` and the pytest plugin are built on."""
+
+import contextlib
+import os
+import platform
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from gradsan import _console
+from gradsan._catalogue import link_known_faults
+from gradsan._judge import Entry, Ledger
+from gradsan._report import Finding, Hazard, Report
+from gradsan.pytorch.interception import intercepting
+
+if TYPE_CHECKING:
+    from gradsan.pytorch.watcher import Watcher
+
+_NO_GRAPH = (
+    "Nothing was compiled in this process: torch.compile was not called, Dynamo ran everything "
+    "eagerly, or the backend does not go through AOTAutograd."
+)
+_NO_BACKWARD = "No backward pass of a compiled graph was checked."
+_LONGEST_PERIOD = 2**63 - 1
+
+
+class Watch:
+    """What `gradsan.watch` returns. It can be read inside its `with` block, and afterwards."""
+
+    def __init__(
+        self,
+        subject: str,
+        *,
+        hear: Callable[[Sequence[Finding | Hazard]], None],
+        every: int | None = None,
+        dump: str | None = None,
+        rank: int | None = None,
+    ) -> None:
+        self._ledger = Ledger("run", subject)
+        self._hear = hear
+        self._every = every
+        self._dump = dump
+        self._rank = rank
+        self._watcher: Watcher | None = None
+        self._stack: contextlib.ExitStack | None = None
+        self._metrics: dict[str, float] | None = None
+
+    def __enter__(self) -> "Watch":
+        if self._stack is not None:
+            raise RuntimeError("a watch is entered only once: call gradsan.watch again")
+        self._stack = contextlib.ExitStack()
+        self._stack.enter_context(intercepting(self._get_watcher))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._stack is not None:
+            self._stack.close()
+        if self._watcher is not None:
+            self._watcher.account_for_graphs()
+
+    def _get_watcher(self) -> "Watcher":
+        if self._watcher is None:
+            from gradsan.pytorch.watcher import Watcher
+
+            self._watcher = Watcher(self._ledger, self._tell, self._every, self._dump)
+            self._rank = self._watcher.rank if self._rank is None else self._rank
+        return self._watcher
+
+    def _tell(self, news: Sequence[Entry]) -> None:
+        self._metrics = None
+        ranked = [entry | {"rank": self._rank} for entry in news]
+        link_known_faults({"findings": [entry for entry in ranked if "verdict" in entry]})
+        self._hear([(Finding if "verdict" in e else Hazard)._from_dict(e) for e in ranked])
+
+    def _report_data(self) -> Entry:
+        report = self._watcher.report() if self._watcher else self._report_of_nothing()
+        vouched = any(check["name"] == "backward" and check["ran"] for check in report["checks"])
+        if self._watcher is None:
+            report["reason"] = _NO_GRAPH
+        elif not vouched and report["verdict"] in ("pass", "warn"):
+            report |= {"verdict": "inconclusive", "reason": _NO_BACKWARD}
+        if self._rank is not None:
+            for entry in (report, *report["findings"]):
+                entry["rank"] = self._rank
+        return link_known_faults(report)
+
+    def _report_of_nothing(self) -> Entry:
+        version = getattr(sys.modules.get("torch"), "__version__", None)
+        environment = {"torch": version, "device": None, "python": platform.python_version()}
+        return self._ledger.report() | {"environment": environment}
+
+    @property
+    def report(self) -> Report:
+        """What has been found so far."""
+        return Report._from_dict(self._report_data())
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """Numbers to log, as of the latest check. Reading them at every step is cheap."""
+        if self._metrics is None:
+            self._metrics = _metrics_of(self._report_data())
+        return dict(self._metrics)
+
+
+def _metrics_of(report: Entry) -> dict[str, float]:
+    verdicts = [finding["verdict"] for finding in report["findings"]]
+    training = report.get("training", {})
+    latest = {point["graph"]: point for point in report.get("history", ())}.values()
+    worst: Entry = max(latest, key=lambda point: point["error"] or 0.0, default={})
+    estimates = [hazard["error"] for hazard in report["hazards"] if hazard.get("error") is not None]
+    metrics = {
+        "faults": verdicts.count("fault"),
+        "warnings": verdicts.count("warn"),
+        "checks": training.get("checked", 0),
+        "failed_checks": training.get("failed", 0),
+        "overhead": training.get("overhead", 0),
+        "error": worst.get("error"),
+        "floor": worst.get("floor"),
+        "hazard_error": max(estimates, default=None),
+    }
+    return {f"gradsan/{name}": float(value) for name, value in metrics.items() if value is not None}
+
+
+def watch(
+    *,
+    every: int | None = None,
+    on_finding: Callable[[Finding], object] | None = None,
+    on_hazard: Callable[[Hazard], object] | None = None,
+    dump: str | os.PathLike[str] | None = None,
+) -> Watch:
+    """Checks every compiled graph that runs inside a `with` block, as `gradsan run` does.
+
+    `every` fixes the period, in calls of a graph; by default it adapts to keep the overhead under
+    2%. `on_finding` hears once of each warning and fault, and `on_hazard` of each hazard that
+    begins to grow; without them, these are printed on stderr. What a callback raises stops the
+    step that is being checked. `dump` is a folder for a case that shows the first fault.
+
+    Code that was compiled outside any watch compiles again.
+    """
+    if every is not None and not (type(every) is int and 0 < every <= _LONGEST_PERIOD):
+        raise ValueError(f"every must be a positive whole number or None, not {every!r}")
+    for name, callback in (("on_finding", on_finding), ("on_hazard", on_hazard)):
+        if callback is not None and not callable(callback):
+            raise TypeError(f"{name} must be a function, not {type(callback).__name__}")
+
+    def hear(news: Sequence[Finding | Hazard]) -> None:
+        for entry in news:
+            callback: Any = on_finding if isinstance(entry, Finding) else on_hazard
+            (_console.announce if callback is None else callback)(entry)
+
+    folder = None if dump is None else os.path.abspath(dump)
+    return Watch(sys.argv[0] if sys.argv else "", hear=hear, every=every, dump=folder)

@@ -1,0 +1,134 @@
+"""`gradsan run`."""
+
+import importlib.util
+import os
+import time
+from collections.abc import Sequence
+from ctypes import c_bool, c_char_p, c_int
+from typing import Any, NoReturn
+
+from gradsan import _console, _report, _script
+from gradsan._judge import Entry
+from gradsan._native import encode_json, function
+from gradsan._report import Finding, Hazard, Report
+from gradsan._watch import Watch
+from gradsan._worker import Job, UsageError, find_torch
+from gradsan.pytorch.ranks import check_out
+
+_FORMATS = {"json": _report._JSON, "html": _report._HTML, "junit": _report._JUNIT}
+_EXIT_UNSAVED = 2
+# With nothing new to tell, a report is saved only after this many times the last save's duration.
+_SAVE_SPACING = 4
+_UNFINISHED = "The script had not finished, and no check had found a fault."
+
+_exit_status = function("gs_report_exit_status_json", c_int, c_char_p, c_bool)
+
+
+class _Halt(SystemExit):
+    """Unwinds the script, past its `except Exception`."""
+
+
+def _is_stream(path: str) -> bool:
+    """Whether each report that is written would be added to the last, and not replace it."""
+    if not os.path.exists(path):
+        return False
+    return not os.path.isfile(path) or os.path.samestat(os.stat(path), os.fstat(1))
+
+
+class _Run:
+    """A script under watch, and its reports."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._options = options
+        self._files = {options[flag]: form for flag, form in _FORMATS.items() if options[flag]}
+        self._streams = set(filter(_is_stream, self._files))
+        self._next_save = 0.0
+        self._complaints: set[str] = set()
+        self._halted_at: int | None = None
+        dump, rank = options["dump"], options["rank"]
+        if dump is not None and rank is not None:
+            dump = os.path.join(dump, f"rank{rank}")
+        subject = options["script"] or options["module"]
+        self.watch = Watch(subject, hear=self._hear, every=options["every"], dump=dump, rank=rank)
+
+    def _hear(self, news: Sequence[Finding | Hazard]) -> None:
+        if news or time.perf_counter() >= self._next_save:
+            self.save_progress()
+        for entry in news:
+            _console.announce(entry)
+            if self._options["halt"] and isinstance(entry, Finding) and entry.verdict == "fault":
+                self._halted_at = entry.step
+        if self._halted_at is not None:
+            raise _Halt(1)
+
+    def _report(self, status: int | None) -> Entry:
+        """`status` is the script's own, if it has one."""
+        complete = status is not None and status >= 0
+        report = self.watch._report_data()
+        report |= {"script_exit": status, "complete": complete, "strict": self._options["strict"]}
+        if not complete and report["verdict"] != "fault":
+            report |= {"verdict": "inconclusive", "reason": _UNFINISHED}
+        return report
+
+    def save_progress(self) -> None:
+        start = time.perf_counter()
+        if paths := [path for path in self._files if path not in self._streams]:
+            self._save(Report._from_dict(self._report(None)), paths)
+        end = time.perf_counter()
+        self._next_save = end + _SAVE_SPACING * (end - start)
+
+    def _save(self, report: Report, paths: Sequence[str]) -> bool:
+        """A full disk must not stop the training, nor be complained of at every check."""
+        saved = True
+        for path in paths:
+            try:
+                report._save_as(self._files[path], os.fsencode(path))
+            except OSError as error:
+                saved = False
+                if path not in self._complaints:
+                    self._complaints.add(path)
+                    _console.say(f"gradsan: {error}\n")
+        return saved
+
+    def finish(self, status: int) -> int:
+        """Delivers the final report, and returns the status to exit with."""
+        if self._halted_at is None:
+            data = self._report(status)
+        else:
+            data, status = self._report(None) | {"complete": True}, 0
+            note = f"--halt stopped the script at step {self._halted_at}."
+            data["notes"] = [*data.get("notes", ()), note]
+        report = Report._from_dict(data)
+        _console.say("")  # What the script printed comes first, also in a report's stream.
+        self._complaints.clear()
+        saved = self._save(report, list(self._files))
+        _console.show(report)
+        if status != 0:
+            return status
+        status = (
+            _exit_status(encode_json(data), self._options["strict"]) if saved else _EXIT_UNSAVED
+        )
+        if self._options["rank"] is not None and self._halted_at is None:
+            check_out(self._options["rank"], wait=status != 0)
+        return status
+
+
+def _refuse_unknown_module(module: str) -> None:
+    # Looking for a submodule would run its package.
+    package = module.partition(".")[0]
+    if not package or importlib.util.find_spec(package) is None:
+        raise UsageError(f"-m {module}: no such module.")
+
+
+def main(job: Job) -> NoReturn:
+    script, module = job.options["script"], job.options["module"]
+    _script.enter_folder_of(script)
+    find_torch()
+    if module is not None:
+        _refuse_unknown_module(module)
+    run, process = _Run(job.options), os.getpid()
+    run.save_progress()
+    with run.watch:
+        status = _script.run(script, module, job.options["arguments"])
+    # A child that the script forked ends here too.
+    _script.leave(run.finish(status) if os.getpid() == process else status)

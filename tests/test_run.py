@@ -1,0 +1,96 @@
+"""`gradsan run` on training scripts that know nothing of it."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import ROOT, read_report
+
+SCRIPTS = Path(__file__).with_name("scripts")
+DRIFTING = SCRIPTS / "drifting_logits.py"
+
+
+def checks_of(report, name):
+    return [check for check in report["checks"] if check["name"] == name]
+
+
+def test_training_is_untouched(cli):
+    script = SCRIPTS / "dropout_batchnorm.py"
+    plain = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
+    watched = cli("run", "--every", 7, script)
+    assert (watched.status, watched.stdout) == (0, plain.stdout), watched.stderr
+    report = watched.report
+    assert (report["verdict"], report["complete"], report["script_exit"]) == ("pass", True, 0)
+    assert [check["runs"] for check in checks_of(report, "backward")] == [3 + 199 // 7]
+    assert [check["runs"] for check in checks_of(report, "forward")] == [3 + 199 // 7, 1]
+    assert [check["runs"] for check in checks_of(report, "trace")] == [1, 1]
+    assert {"0.weight", "1.bias", "4.weight"} <= {tensor["name"] for tensor in report["tensors"]}
+
+
+@pytest.mark.every_torch
+def test_drift_draws_a_warning_then_a_fault_that_the_dump_shows(cli, tmp_path):
+    result = cli("run", "--every", 2, "--halt", "--dump", "fault", DRIFTING, cwd=tmp_path)
+    assert (result.status, result.stdout) == (1, ""), result.stderr
+    fault, warning = result.report["findings"]
+    assert (fault["verdict"], warning["verdict"]) == ("fault", "warn")
+    assert 2 < result.report["hazards"][0]["growing_since"] <= warning["step"] < fault["step"]
+    assert result.report["training"]["calls"] == fault["step"] + 1
+    assert result.stderr.count("gradsan: fault at step") == 1
+    assert fault["mechanism"] == "split-rounding" and "head.bias" in fault["tensors"]
+
+    case = tmp_path / "fault/case.py"
+    assert result.report["training"]["dump"] == str(case)
+    again = cli("check", "--device", "cpu", case)
+    assert again.status == 1, again.stderr
+    assert again.report["findings"][0]["mechanism"] == "split-rounding"
+    errors = [
+        next(tensor["error"] for tensor in report["tensors"] if tensor["shape"] == [128])
+        for report in (result.report, again.report)
+    ]
+    assert errors[1] == pytest.approx(errors[0], rel=0.01)
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+@pytest.mark.parametrize("flags", [[], ["--fsdp"]], ids=["ddp", "fsdp2"])
+def test_a_fault_on_one_rank_is_reported_with_that_rank(cli, tmp_path, flags):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launcher += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    command = ["-m", "gradsan", "run", "--json", "run.json", DRIFTING, "--steps=3", *flags]
+    done = subprocess.run(
+        [*launcher, *command],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(ROOT / "python"), "GLOO_SOCKET_IFNAME": "lo"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.stdout.replace("\n", "") == "finished" * 2, done.stdout + done.stderr
+    paths = [tmp_path / f"run.rank{rank}.json" for rank in range(2)]
+    assert [read_report(path)["verdict"] for path in paths] == ["pass", "fault"], done.stderr
+    merged = cli("report", *paths)
+    assert merged.status == 1
+    assert {finding["rank"] for finding in merged.report["findings"]} == {1}
+    assert "head.bias" in merged.report["findings"][0]["tensors"]
+    assert all(check["ran"] for check in merged.report["checks"])
+
+
+@pytest.mark.parametrize("mode", ["reduce-overhead", "max-autotune"])
+def test_cuda_graphs_and_a_gradient_scaler(cli, mode):
+    if not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("no GPU")
+    script = SCRIPTS / "scaled_on_gpu.py"
+    plain = subprocess.run([sys.executable, script, mode], capture_output=True, text=True)
+    watched = cli("run", "--every", 10, script, mode)
+    assert (watched.status, watched.report["verdict"]) == (0, "pass"), watched.stderr
+    assert watched.report["training"]["failed"] == 0
+    assert checks_of(watched.report, "backward")[0]["runs"] >= 3
+    # Autotuning may choose other kernels in each process.
+    assert mode == "max-autotune" or watched.stdout == plain.stdout, plain.stderr
