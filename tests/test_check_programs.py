@@ -72,6 +72,12 @@ def test_dropout_under_checkpointing():
     assert any("fallback_random" in note for note in report.notes)
 
 
+def test_dropout_of_a_tensor_that_is_not_contiguous():
+    report = gradsan.check(lambda x: F.dropout(x.t().sin(), 0.5).sum(), (leaf(8, 8),))
+    assert report.verdict == "pass", str(report)
+    assert {"backward", "trace", "eager"} <= ran(report), str(report)
+
+
 def test_a_custom_function_and_keyword_arguments():
     class Reversed(torch.autograd.Function):
         @staticmethod

@@ -5,14 +5,20 @@ python bench/trial/run.py --device cpu --device cuda --jobs 16 [--pretrained] [N
 
 import argparse
 import json
+import multiprocessing
 import random
-import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+import traceback
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
+PRELOADED = [
+    "gradsan.pytorch.examine",
+    "torch._inductor.compile_fx",
+    "timm",
+    "transformers.modeling_utils",
+]
 SIZES = (0.01, 0.05, 0.25)
 SEVERITY = {"pass": 0, "inconclusive": 0, "warn": 1, "fault": 2}
 
@@ -74,23 +80,16 @@ def try_one(name, device):
                 {f"{c['name']}: {c['reason']}" for c in report["checks"] if not c["ran"]}
             ),
         }
-        print(json.dumps(result), flush=True)
-        print(json.dumps(result | {"planted": plant(program, report)}), flush=True)
+        return result | {"planted": plant(program, report)}
 
 
-def in_own_process(job):
-    name, device, timeout = job
-    command = [sys.executable, __file__, "--one", name, "--device", device]
+def guarded(job):
+    name, device = job
     try:
-        done = subprocess.run(command, capture_output=True, timeout=timeout, check=False)
-        output, failure = done.stdout, done.stderr.decode()[-600:] if done.returncode else None
-    except subprocess.TimeoutExpired as expired:
-        output, failure = expired.stdout or b"", "timed out"
-    lines = [line for line in output.decode().splitlines() if line.startswith("{")]
-    result = {"name": name, "device": device, "failure": failure}
-    result |= json.loads(lines[-1]) if lines else {"verdict": "none"}
-    print(json.dumps(result), flush=True)
-    return result
+        result = try_one(name, device)
+    except Exception:
+        result = {"verdict": "none", "failure": traceback.format_exc()[-600:]}
+    return {"name": name, "device": device} | result
 
 
 def summarise(results):
@@ -121,22 +120,31 @@ def main():
     parser.add_argument("names", nargs="*")
     parser.add_argument("--device", action="append")
     parser.add_argument("--jobs", type=int, default=1)
-    parser.add_argument("--timeout", type=float, default=1200)
     parser.add_argument(
         "--pretrained", action="store_true", help="the models that must be downloaded"
     )
-    parser.add_argument("--one", help=argparse.SUPPRESS)
+    parser.add_argument(
+        "--summarise", nargs="+", metavar="LOG", help="only tabulate earlier output"
+    )
     options = parser.parse_args()
-    devices = options.device or ["cpu"]
-    if options.one:
-        try_one(options.one, devices[0])
+    if options.summarise:
+        lines = [line for log in options.summarise for line in Path(log).read_text().splitlines()]
+        results = [json.loads(line) for line in lines if line.startswith('{"name"')]
+        summarise(list({(one["name"], one["device"]): one for one in results}.values()))
         return
     from programs import PRETRAINED, PROGRAMS
 
     names = options.names or list(PRETRAINED if options.pretrained else PROGRAMS)
-    jobs = [(name, device, options.timeout) for name in reversed(names) for device in devices]
-    with ThreadPoolExecutor(options.jobs) as pool:
-        summarise(list(pool.map(in_own_process, jobs)))
+    # Each program gets a process of its own, forked after the slow imports.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(PRELOADED)
+    results = []
+    with context.Pool(options.jobs, maxtasksperchild=1) as pool:
+        jobs = [(name, device) for device in options.device or ["cpu"] for name in names]
+        for result in pool.imap_unordered(guarded, jobs):
+            print(json.dumps(result), flush=True)
+            results.append(result)
+    summarise(results)
 
 
 if __name__ == "__main__":

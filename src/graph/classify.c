@@ -27,7 +27,7 @@ static const struct {
     {GS_KIND_POINTWISE, " aten.cat aten.gather aten.index aten._unsafe_index aten.embedding"
                         " aten.slice_scatter aten.select_scatter aten.constant_pad_nd aten.copy"
                         " aten.where aten.repeat prims.rev prims.fma "},
-    {GS_KIND_SCATTER_ADD, " aten.scatter_add aten.scatter_reduce aten.index_add"
+    {GS_KIND_SCATTER_ADD, " aten.scatter_add aten.index_add"
                           " aten._unsafe_masked_index_put_accumulate "},
     {GS_KIND_RANKING, " aten.topk aten.sort aten.max_pool2d_with_indices aten.adaptive_max_pool2d"
                       " aten.max_pool3d_with_indices prims._low_memory_max_pool_with_offsets "},

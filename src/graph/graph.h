@@ -49,7 +49,7 @@ enum {
     GS_TAG_VIEW = 1 << 6,
     GS_TAG_RANDOM = 1 << 7,
     GS_TAG_SUBGRAPH = 1 << 8,
-    GS_TAG_ACCUMULATES = 1 << 9, /* its `accumulate` argument is set */
+    GS_TAG_ACCUMULATES = 1 << 9, /* its arguments make it add into its target */
     GS_STORED_FORWARD = 1 << 10, /* Inductor wrote it to a buffer in that pass */
     GS_STORED_BACKWARD = 1 << 11,
 };

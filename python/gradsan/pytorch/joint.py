@@ -49,6 +49,7 @@ class Node:
     flags: int
     site: Site | None
     argument: int | None = None  # for an input: its position among Dynamo's arguments
+    part_of: str = ""  # the operator whose decomposition it comes from
     kind: Kind = Kind.INPUT
     dtypes: Any = None  # a dtype, or a list for an operator with several results
     shape: tuple[Any, ...] = ()
@@ -148,6 +149,7 @@ def _classify(target: Any, args: Any, kwargs: Any) -> tuple[str, int]:
     if name in ("aten.max", "aten.min") and torch.Tag.pointwise in target.tags:
         name += "imum"
     accumulates = "index_put" in name and argument(target, args, kwargs, "accumulate")
+    accumulates = accumulates or argument(target, args, kwargs, "reduce") in ("sum", "mean")
     return name, (
         Flag.POINTWISE * (torch.Tag.pointwise in target.tags)
         | Flag.VIEW * target.is_view
@@ -304,6 +306,7 @@ class Joint:
             op, tags = _classify(target, args, kwargs)
         index, site = len(self.nodes), site_of(source)
         node = Node(index, source.name, op, target, args, dict(kwargs), inputs, tags, site)
+        node.part_of = str(source.meta.get("original_aten", ""))
         node.argument = _position(source.meta.get("desc"))
         _describe_value(node, source.meta.get("val", held))
         return node

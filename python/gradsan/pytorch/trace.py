@@ -6,6 +6,7 @@ runtime, in place of the compiled code, so that it does the mapping of arguments
 """
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +28,9 @@ from gradsan.pytorch.tensors import duplicate, is_inexact, wide_dtype
 
 WIDE = torch.float64
 _SEEDS = ("prims.inductor_seeds", "prims.inductor_seed", "prims.inductor_lookup_seed")
+_DRAWS = re.compile("dropout|rand|bernoulli|uniform|normal|exponential")
+# With the same random numbers, outputs agree to this or to their own rounding.
+_ALIGNED_ERROR = 1e-5
 
 
 class UntraceableError(Exception):
@@ -45,15 +49,27 @@ class _ExactReplay(Replay):
         if node.op in _SEEDS:
             return torch.zeros(node.shape, dtype=torch.int64, device=self._device(node, values))
         if node.op == "prims.inductor_random":
-            (size, seed, mode), _ = operators.wide_arguments(node, values, WIDE)
-            return (self._draws.uniform if mode == "rand" else self._draws.normal)(
-                size, seed.device
-            )
+            return self._draw(node, values)
         if node.kind == Kind.ATTENTION:
             return run_attention_wide(node, values, WIDE)
         if node.kind == Kind.RANDOM or node.op == "gradsan.pin":
             return operators.run_wide(node, values, WIDE)
         return super()._value(node, track)
+
+    def _draw(self, node: Node, values: Values) -> Tensor:
+        (size, seed, mode), _ = operators.wide_arguments(node, values, WIDE)
+        draw = self._draws.uniform if mode == "rand" else self._draws.normal
+        # Noise like a tensor that is not contiguous is drawn in memory order, and then permuted.
+        for user in self.joint.nodes[node.index :]:
+            if (
+                user.op == "aten.permute"
+                and user.inputs[0] == node.index
+                and _DRAWS.search(user.part_of)
+            ):
+                order = user.args[1]
+                drawn = draw([size[axis] for axis in order], seed.device)
+                return drawn.permute([order.index(axis) for axis in range(len(order))])
+        return draw(size, seed.device)
 
     def _device(self, node: Node, values: Values) -> torch.device:
         devices = [item for item in node.args if isinstance(item, torch.device)]
@@ -237,8 +253,9 @@ def check_trace(
         expected = _results(side, tangents)
     with _eagerly() as replayed:
         actual = _results(_run_side(run_with(StandIn(joint, replayed)), args, wide=False), tangents)
+    unaligned = UntraceableError("its random numbers could not be aligned with eager's")
     if draws.log != replayed.log or _draws_otherwise(joint):
-        raise UntraceableError("its random numbers could not be aligned with eager's")
+        raise unaligned
 
     trial = Trial(joint.graph.precision())
     keys = [key for key in expected if key in actual]
@@ -249,6 +266,9 @@ def check_trace(
         )
     evidence.flush()
     if trial.judge().is_wrong:
+        outputs = [place for place, (kind, _) in enumerate(keys) if kind == "output"]
+        if draws.log and any(trial.error(p) > 4 * trial.floor(p) + _ALIGNED_ERROR for p in outputs):
+            raise unaligned
         with _eagerly():
             eager = _results(_run_side(program, args, wide=False), tangents)
         _side_with_eager(trial, [(actual[key], expected[key], eager[key]) for key in keys])
