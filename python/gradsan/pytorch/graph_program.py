@@ -114,7 +114,9 @@ class GraphProgram:
         blocks, function = self.definitions(compact=compact), "graph"
         if self.ambient or self.tangents is not None:
             blocks += [*([[_WITH_TANGENT]] if self.tangents else []), self._step_source()]
-            function = "(lambda *args: step(*args))"
+            # Reports name the arguments by these parameters.
+            names = ", ".join([*self.inputs, *self.tangent_inputs()])
+            function = f"(lambda {names}: step({names}))"
         lines = [*([f"stored = {loading}"] if made.stored else []), *made.lines]
         blocks.append(["def case(device):", *indented([*lines, f"return {function}, {arguments}"])])
         return blocks
