@@ -47,8 +47,8 @@ def test_drift_draws_a_warning_then_a_fault_that_the_dump_shows(cli, tmp_path):
     assert again.status == 1, again.stderr
     assert again.report["findings"][0]["mechanism"] == "split-rounding"
     errors = [
-        next(tensor["error"] for tensor in report["tensors"] if tensor["shape"] == [128])
-        for report in (result.report, again.report)
+        {t["name"].replace(".", "_"): t["error"] for t in tensors if t["verdict"] == "fault"}
+        for tensors in (result.report["tensors"], again.report["tensors"])
     ]
     assert errors[1] == pytest.approx(errors[0], rel=0.01)
 

@@ -12,6 +12,7 @@ from conftest import ROOT
 from torch import nn
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.utils import make_boxed_func
+from torch.utils.checkpoint import checkpoint
 
 import gradsan
 
@@ -121,6 +122,29 @@ def test_accumulated_losses_are_matched_with_their_calls():
     with gradsan.watch(every=2) as watch:
         sum(compiled(torch.randn(4, 8)).sum() for _ in range(6)).backward()
     assert (watch.report.verdict, runs(watch.report)) == ("pass", [4])
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_graph_inside_a_checkpoint_is_checked(reentrant):
+    compiled = model(saboteur(6))
+    with gradsan.watch(every=5, on_finding=lambda _: None) as watch:
+        for step in range(12):
+            x = torch.randn(4, 8, requires_grad=True)
+            checkpoint(compiled, x, use_reentrant=reentrant).sum().backward()
+            assert step > 5 or watch.report.verdict == "pass"
+    assert watch.report.verdict == "fault"
+
+
+def test_a_wrong_decomposition_is_seen_by_the_trace_check():
+    backend = aot_autograd(
+        fw_compiler=lambda graph, _: make_boxed_func(graph),
+        decompositions={torch.ops.aten.tanh_backward.default: lambda up, y: up * (1 - y)},
+    )
+    with gradsan.watch(on_finding=lambda _: None) as watch:
+        train(model(backend), 2)
+    assert [(one.verdict, one.check, one.step) for one in watch.report.findings] == [
+        ("fault", "trace", 1)
+    ]
 
 
 def test_without_a_backward_pass_nothing_is_vouched_for():

@@ -1,5 +1,6 @@
 """`gradsan run`."""
 
+import contextlib
 import importlib.util
 import os
 import time
@@ -9,7 +10,7 @@ from typing import Any, NoReturn
 
 from gradsan import _console, _report, _script
 from gradsan._judge import Entry
-from gradsan._native import encode_json, function
+from gradsan._native import NativeError, encode_json, function
 from gradsan._report import Finding, Hazard, Report
 from gradsan._watch import Watch
 from gradsan._worker import Job, UsageError, find_torch
@@ -53,7 +54,9 @@ class _Run:
 
     def _hear(self, news: Sequence[Finding | Hazard]) -> None:
         if news or time.perf_counter() >= self._next_save:
-            self.save_progress()
+            # There will be other chances, and the training must go on.
+            with contextlib.suppress(MemoryError, NativeError):
+                self.save_progress()
         for entry in news:
             _console.announce(entry)
             if self._options["halt"] and isinstance(entry, Finding) and entry.verdict == "fault":

@@ -10,6 +10,8 @@ from torch import Tensor, fx
 from torch._dynamo.symbolic_convert import tls as dynamo_thread
 
 from gradsan._judge import Entry
+from gradsan.pytorch.graph_inputs import copy_inputs
+from gradsan.pytorch.graph_program import capture, write_case
 from gradsan.pytorch.recording import ambient_modes
 from gradsan.pytorch.stats import comparable
 from gradsan.pytorch.tensors import aside
@@ -27,12 +29,13 @@ def compile_keywords() -> dict[str, Any]:
     if name != "inductor" and name in torch._dynamo.list_backends(exclude_tags=()):
         return {"backend": name}
     # The mode, the options and the global settings have all been applied by now.
-    settings = torch._inductor.config._get_dict(skip_default=True)
-    options = {
-        key: value
-        for key, value in sorted(settings.items())
-        if isinstance(value, int | float | str) and not any(word in key for word in _HOUSEKEEPING)
-    }
+    config, options = torch._inductor.config, {}
+    for key, entry in sorted(config._config.items()):
+        if entry.alias is None and not config._is_default(key):
+            value = getattr(config, key)
+            matters = not any(word in key for word in _HOUSEKEEPING)
+            if matters and isinstance(value, int | float | str) and value != entry.default:
+                options[key] = value
     return {"options": options} if options else {}
 
 
@@ -40,8 +43,6 @@ class KeptCall:
     """The arguments of one call as they were before it, and later the tangents of its outputs."""
 
     def __init__(self, args: Sequence[Any]) -> None:
-        from gradsan.pytorch.graph_inputs import copy_inputs
-
         self._ambient = ambient_modes()
         # Parameters stay as they are until the backward pass is over.
         perishable = {
@@ -84,8 +85,6 @@ class KeptCall:
         finding: Entry,
     ) -> str:
         """Returns the case's path. Before the backward pass, its tangents are left to chance."""
-        from gradsan.pytorch.graph_program import capture, write_case
-
         with aside(), self._ambient():
             program = capture(module, self._args, name_of, keywords)
         if self._tangents:
