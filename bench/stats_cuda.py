@@ -9,7 +9,7 @@ import argparse
 import time
 
 import torch
-from stats_peers import best_seconds, name_of, noisy_pair, require_agreement, statistics
+from stats_peers import best_seconds, four_sums, name_of, noisy_pair, require_agreement, statistics
 from torch import Tensor
 
 from gradsan.pytorch.stats import compare, cuda_obstacle
@@ -51,18 +51,20 @@ def against_peers(dtype: torch.dtype, size: int, device: str, repeats: int) -> N
     pair = noisy_pair((size // 2 // dtype.itemsize,), (dtype, dtype), device)
     target = torch.empty_like(pair[0])
     fused = torch.compile(statistics, dynamic=False)
+    bare = torch.compile(four_sums, dynamic=False)
     require_agreement(compare([pair])[0].stats.distance, fused(*pair)[2])
     # A copy of one tensor moves as many bytes as a read of both.
     runs = {
         "gradsan": lambda: compare([pair]),
         "copy": lambda: wait(target.copy_(pair[0])),
         "Inductor": lambda: wait(fused(*pair)),
+        "Inductor, four bare sums": lambda: wait(bare(*pair)),
     }
     seconds = best_seconds(runs, repeats)
     print(f"{name_of(dtype)}, {size >> 20} MiB in the two tensors")
     for name, taken in seconds.items():
         share = seconds["copy"] / taken
-        print(f"  {name:10}{taken * 1e3:8.3f} ms{size / taken / 1e9:8.0f} GB/s{share:6.0%} of copy")
+        print(f"  {name:26}{taken * 1e3:8.3f} ms{size / taken / 1e9:8.0f} GB/s{share:6.0%} of copy")
 
 
 def alone(title: str, group: tuple[Tensor, ...], repeats: int) -> None:

@@ -50,6 +50,7 @@ class Node:
     site: Site | None
     argument: int | None = None  # for an input: its position among Dynamo's arguments
     part_of: str = ""  # the operator whose decomposition it comes from
+    variable: tuple[int, ...] = ()  # the positional arguments that a replay may have to replace
     kind: Kind = Kind.INPUT
     dtypes: Any = None  # a dtype, or a list for an operator with several results
     shape: tuple[Any, ...] = ()
@@ -162,6 +163,12 @@ def _position(desc: Any) -> int | None:
     while desc is not None and type(desc).__name__ != "PlainAOTInput":
         desc = getattr(desc, "base", None) or getattr(desc, "base_of", None)
     return None if desc is None else int(desc.idx)
+
+
+def _is_variable(arg: Any) -> bool:
+    if isinstance(arg, list | tuple):
+        return any(map(_is_variable, arg))
+    return isinstance(arg, Ref | torch.dtype | fx.GraphModule | dict)
 
 
 def _constant(value: Any) -> Callable[[], Any]:
@@ -306,6 +313,7 @@ class Joint:
             op, tags = _classify(target, args, kwargs)
         index, site = len(self.nodes), site_of(source)
         node = Node(index, source.name, op, target, args, dict(kwargs), inputs, tags, site)
+        node.variable = tuple(place for place, arg in enumerate(args) if _is_variable(arg))
         node.part_of = str(source.meta.get("original_aten", ""))
         node.argument = _position(source.meta.get("desc"))
         _describe_value(node, source.meta.get("val", held))

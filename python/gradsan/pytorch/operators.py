@@ -27,10 +27,20 @@ def substitute(item: Any, convert: Callable[[Any], Any]) -> Any:
     return convert(item)
 
 
+def _arguments(node: Node, convert: Callable[[Any], Any]) -> tuple[list[Any], dict[str, Any]]:
+    """`substitute` on the node's arguments, which skips the constant ones: replays spend their time
+    here."""
+    args = list(node.args)
+    for place in node.variable:
+        arg = args[place]
+        args[place] = convert(arg) if type(arg) is Ref else substitute(arg, convert)
+    return args, substitute(node.kwargs, convert) if node.kwargs else {}
+
+
 def widened(item: Any, wide: torch.dtype) -> Any:
     """A floating tensor, dtype or subgraph in the `wide` dtype; anything else as it is."""
     if isinstance(item, Tensor):
-        return item.to(wide_dtype(item.dtype, wide))
+        return item if item.dtype == wide else item.to(wide_dtype(item.dtype, wide))
     if isinstance(item, torch.dtype):
         return wide_dtype(item, wide)
     return _wide_subgraph(item, wide) if isinstance(item, fx.GraphModule) else item
@@ -55,7 +65,11 @@ def as_traced(node: Node, value: Any, symbols: Symbols, *, layout: bool = False)
         return [
             item.to(dtype) if isinstance(item, Tensor) and dtype else item for item, dtype in pairs
         ]
-    if not isinstance(value, Tensor) or node.dtype is None:
+    if (
+        not isinstance(value, Tensor)
+        or node.dtype is None
+        or (value.dtype == node.dtype and not layout)
+    ):
         return value
     return with_traced_strides(node, value, symbols, node.dtype) if layout else value.to(node.dtype)
 
@@ -82,7 +96,7 @@ def run_native(joint: Joint, node: Node, values: Values, symbols: Symbols) -> An
             return item
         return as_traced(joint.nodes[item.index], values[item.index], symbols, layout=layout)
 
-    args, kwargs = substitute((node.args, node.kwargs), convert)
+    args, kwargs = _arguments(node, convert)
     return node.target(*args, **kwargs)
 
 
@@ -90,7 +104,7 @@ def wide_arguments(node: Node, values: Values, wide: torch.dtype) -> Any:
     def convert(item: Any) -> Any:
         return widened(values[item.index] if isinstance(item, Ref) else item, wide)
 
-    return substitute((node.args, node.kwargs), convert)
+    return _arguments(node, convert)
 
 
 def run_wide(node: Node, values: Values, wide: torch.dtype) -> Any:
@@ -103,8 +117,8 @@ def run_wide(node: Node, values: Values, wide: torch.dtype) -> Any:
 
 def run_view(joint: Joint, node: Node, values: Values, symbols: Symbols) -> Any:
     """In whatever dtype its input has. A replay's strides need not be the traced ones."""
-    args, kwargs = substitute(
-        (node.args, node.kwargs), lambda item: values[item.index] if isinstance(item, Ref) else item
+    args, kwargs = _arguments(
+        node, lambda item: values[item.index] if isinstance(item, Ref) else item
     )
     if node.target in (aten.view.default, aten._unsafe_view.default):
         return args[0].reshape(args[1])
