@@ -189,3 +189,15 @@ def test_variants_are_timed_on_graphs_of_their_own():
     assert {len(cost.step_seconds) for cost in costs.values()} == {2}
     # The repeated input, and two or three more tensors of its megabyte.
     assert all(2 << 20 <= cost.peak_memory_bytes < 5 << 20 for cost in costs.values())
+
+
+def test_a_drifting_script_leads_through_its_dump_to_a_cure(cli, tmp_path):
+    script = Path(__file__).with_name("scripts") / "drifting_logits.py"
+    watched = cli("run", "--every", 10, "--halt", "--dump", "fault", script, cwd=tmp_path)
+    assert watched.status == 1, watched.stderr
+    result = cli("fix", watched.report["training"]["dump"], "--device", "cpu", cwd=tmp_path)
+    assert (result.status, result.report["verdict"]) == (0, "fault"), result.stderr
+    assert (by_name(result.report)["pin"]["cures"], by_name(result.report)["pin"]["verdict"]) == (
+        True,
+        "pass",
+    )

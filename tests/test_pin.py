@@ -207,3 +207,14 @@ def test_the_entry_point_loads_the_backend():
     value = re.search(r'torch_dynamo_backends\]\ngradsan = "(.+)"', project)[1]
     entry = importlib.metadata.EntryPoint("gradsan", value, "torch_dynamo_backends")
     assert isinstance(entry.load(), Backend)
+
+
+def test_a_transform_is_never_cut_in_two():
+    def slope(x):
+        return torch.func.jvp(lambda v: v.sin().exp(), (x,), (x,))[1]
+
+    options = {UNCOMPILED: [f"{__file__}:{slope.__code__.co_firstlineno + 1}:sin"]}
+    x = torch.randn(4)
+    torch.testing.assert_close(
+        torch.compile(slope, backend="gradsan", options=options)(x), slope(x)
+    )

@@ -59,6 +59,7 @@ class Batches:
     def __init__(self, program: Program, source: Iterable[Any] | None, steps: int) -> None:
         self._program = program
         self._tensors: dict[Hashable, _Kept] = {}
+        self._bytes = 0
         self.was_cut_short = False
         drawn = [] if source is None else list(self._draw(source, steps + _MOST_HELD_OUT))
         if source is not None and not drawn:
@@ -92,7 +93,7 @@ class Batches:
                     "batches(device) must yield tuples of arguments, "
                     f"not a {type(batch).__name__}. A single argument is written (x,)."
                 )
-            if sum(kept.copy.nbytes for kept in self._tensors.values()) > MOST_BYTES:
+            if self._bytes > MOST_BYTES:
                 self.was_cut_short = True
                 return
             yield tuple(pytree.tree_map_only(Tensor, self._keep, batch))
@@ -101,6 +102,7 @@ class Batches:
         if not is_plain(tensor) or (tensor.requires_grad and self._program.name_of(tensor)):
             return tensor
         kept = _Kept(tensor)
+        self._bytes += 0 if kept.key in self._tensors else kept.copy.nbytes
         return self._tensors.setdefault(kept.key, kept)
 
     def _places_of_weights(self, drawn: list[Batch]) -> set[int]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import fx
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor import lowering
 from torch._inductor.custom_graph_pass import CustomPartitionerFn
@@ -98,7 +98,7 @@ class PinningPartitioner(CustomPartitionerFn):
         self._only = only
 
     def __call__(
-        self, gm: fx.GraphModule, joint_inputs: Sequence[Tensor], **kwargs: Any
+        self, gm: fx.GraphModule, joint_inputs: Sequence[Any], **kwargs: Any
     ) -> tuple[fx.GraphModule, fx.GraphModule]:
         graphs = (self._inner or min_cut_rematerialization_partition)(gm, joint_inputs, **kwargs)
         joint = Joint(*graphs)

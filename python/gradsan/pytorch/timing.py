@@ -52,11 +52,10 @@ class _Runner:
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:
         """A variant that raises drops out, and the others go on."""
-        stance = "default" if self._variant else "force_eager"
         try:
             with (
                 self._lanes.using(self._name, self._variant or Variant()),
-                torch.compiler.set_stance(stance),
+                torch.compiler.set_stance("default" if self._variant else "force_eager"),
             ):
                 yield
         except Exception as error:

@@ -1,5 +1,6 @@
 """Runs chosen operators of a Dynamo graph eagerly, and compiles the stretches between them."""
 
+import itertools
 import os
 import re
 from collections.abc import Callable, Collection
@@ -12,6 +13,8 @@ from torch.fx.passes.split_module import split_module
 from gradsan.pytorch.sites import site_of
 
 _SELECTOR = re.compile(r".+:[0-9]+(:[^:]+)?", re.DOTALL)
+_TRANSFORM = re.compile("increment_nesting|enter_dual_level")
+_stretch_numbers = itertools.count()
 
 
 def parse_selectors(given: object) -> frozenset[str]:
@@ -49,6 +52,17 @@ def _is_selected(node: fx.Node, selectors: Collection[str]) -> bool:
     )
 
 
+def _as_function(part: fx.GraphModule) -> Callable[..., Any]:
+    """Some versions of Dynamo skip a bare graph module, but none skips a function that calls it."""
+
+    def stretch(*args: Any) -> Any:
+        return part(*args)
+
+    # Dynamo counts graphs and tracks sizes by code and name, so each stretch gets its own.
+    stretch.__code__ = stretch.__code__.replace(co_name=f"stretch_{next(_stretch_numbers)}")
+    return stretch
+
+
 def compile_around(
     module: fx.GraphModule, selectors: Collection[str], backend: Callable[..., Any]
 ) -> Callable[..., Any] | None:
@@ -65,9 +79,13 @@ def compile_around(
         stretch_of[node] = stretch
     if stretch == 0:
         return None
+    if any(_TRANSFORM.search(str(node.target)) for node in module.graph.nodes):
+        # A stretch that enters a transform of torch.func and does not leave it corrupts PyTorch.
+        return module.forward
     whole = split_module(module, module, stretch_of.__getitem__, keep_original_order=True)
     for name, part in list(whole.named_children()):
-        if name.startswith("submod_") and int(name.removeprefix("submod_")) % 2 == 0:
+        if isinstance(part, fx.GraphModule) and re.fullmatch("submod_[0-9]*[02468]", name):
             part.recompile()
-            setattr(whole, name, torch.compile(part, backend=backend))
+            delattr(whole, name)
+            setattr(whole, name, torch.compile(_as_function(part), backend=backend))
     return whole.forward
