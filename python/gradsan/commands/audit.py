@@ -69,7 +69,7 @@ def _status(entry: Entry, device: str, ending: Ending) -> tuple[str, str | None]
 
 def _audit_row(entry: Entry, device: str, ending: Ending) -> Entry:
     status, reason = _status(entry, device, ending)
-    finding = next(iter(ending.result.get("findings", ())), {})
+    finding: Entry = next(iter(ending.result.get("findings", ())), {})
     return {
         **{key: entry[key] for key in ("id", "title", "mechanism", "cure")},
         "url": entry["urls"][0],

@@ -80,7 +80,7 @@ def _shift(program: Program, producer: str, offset: int) -> None:
 
 def _cell(report: Entry) -> Entry:
     deciding = [tensor for tensor in report["tensors"] if tensor["verdict"] == report["verdict"]]
-    worst = max(deciding, key=lambda tensor: tensor["error"] or 0, default={})
+    worst: Entry = max(deciding, key=lambda tensor: tensor["error"] or 0, default={})
     return {
         "verdict": report["verdict"],
         "error": worst.get("error"),

@@ -49,7 +49,8 @@ const char *gs_audit_headline(gs_page *page, const gs_json *report) {
     size_t fresh = gs_count_true(audit, "new");
     if (tested) {
         return gs_say(page, "%zu of %s %s present%s", present,
-                      gs_counted(page, (double)tested, "known fault"), present == 1 ? "is" : "are",
+                      gs_counted(page, (double)tested, "known fault"),
+                      present == 1 || tested == 1 ? "is" : "are",
                       fresh ? gs_say(page, ", %zu new", fresh) : "");
     }
     return gs_json_count(sweep) ? sweep_summary(page, sweep) : NULL;
