@@ -117,14 +117,20 @@ def cures_for(program: Program) -> Iterator[Cure]:
                 yield dataclasses.replace(cure, variant=Variant(None, **changes))
 
 
+def settings_code(variant: Variant) -> list[str]:
+    """Lines that put the variant's settings in force for the whole process."""
+    lines = []
+    for field, module in _CONFIGS.items():
+        settings = getattr(variant, field)
+        lines += [f"import {module}"] if settings else []
+        lines += [f"{module}.{name} = {_literal(value)}" for name, value in settings.items()]
+    return lines
+
+
 def code_for(program: Program, variant: Variant) -> str:
     """Lines that compile `model` as the variant compiles the program."""
     by_itself = program.compiles_itself(variant)
-    lines = []
-    for field, module in _CONFIGS.items():
-        settings = getattr(variant, field) if by_itself or field != "options" else {}
-        lines += [f"import {module}"] if settings else []
-        lines += [f"{module}.{name} = {_literal(value)}" for name, value in settings.items()]
+    lines = settings_code(variant if by_itself else dataclasses.replace(variant, options={}))
     if not by_itself:
         keywords = (
             f", {key}={_literal(value)}" for key, value in program.keywords(variant).items()

@@ -15,6 +15,7 @@ from gradsan.pytorch.monitor import describe_failure
 from gradsan.pytorch.program import Program, Results
 from gradsan.pytorch.randomness import aligned_draws, generator_states
 from gradsan.pytorch.replay import jittered
+from gradsan.pytorch.state import State
 from gradsan.pytorch.stats import comparable, compare
 from gradsan.pytorch.tensors import contents, snapshot_all
 
@@ -133,17 +134,19 @@ class EagerReference:
             yield self.float64
         for run in range(_JITTERED_RUNS):
             if run == len(self._samples):
-                jitter = functools.partial(self._jitter, _JITTER * epsilon / 2, (run + 1) / 7)
+                jitter = functools.partial(move_inputs, self.program.state, epsilon, run + 1)
                 try:
                     self._samples.append(self._sample(jitter, contextlib.nullcontext()))
                 except Exception:
                     return  # the moved inputs left the program's domain
             yield self._samples[run]
 
-    def _jitter(self, size: float, phase: float) -> None:
-        for tensor in self.program.state.tensors.values():
-            if comparable(tensor) and tensor.is_floating_point() and 0 not in tensor.stride():
-                tensor.data.copy_(jittered(tensor.data.double(), size, phase))
+
+def move_inputs(state: State, epsilon: float, run: int) -> None:
+    """Moves every floating tensor by about a rounding, in a way of its own for each run."""
+    for tensor in state.tensors.values():
+        if comparable(tensor) and tensor.is_floating_point() and 0 not in tensor.stride():
+            tensor.data.copy_(jittered(tensor.data.double(), _JITTER * epsilon / 2, run / 7))
 
 
 def _or_zeros(tensor: Tensor | None, like: Tensor) -> Tensor:
