@@ -1,0 +1,220 @@
+"""`gradsan repro`."""
+
+import contextlib
+import dataclasses
+import itertools
+import linecache
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gradsan._catalogue import link_known_faults
+from gradsan._cures import Effect, Effort
+from gradsan._judge import Entry
+from gradsan._worker import Job, UsageError
+from gradsan.commands.check import open_case
+from gradsan.pytorch import backend
+from gradsan.pytorch.case import choose_device, load_case
+from gradsan.pytorch.examine import Examination, Examiner
+from gradsan.pytorch.explain import explain
+from gradsan.pytorch.graph_program import GraphProgram
+from gradsan.pytorch.monitor import describe_failure
+from gradsan.pytorch.program import Variant
+from gradsan.pytorch.randomness import seed_everything
+from gradsan.pytorch.repro.graphs import capture_graphs
+from gradsan.pytorch.repro.issue import Evidence, issue_text
+from gradsan.pytorch.repro.neighbours import Neighbours
+from gradsan.pytorch.repro.oracle import find_oracle
+from gradsan.pytorch.repro.output import ISSUE, SCRIPT, TEST, Output
+from gradsan.pytorch.repro.script import Reproducer, Setting, original_source
+from gradsan.pytorch.repro.shrink import Shrinker, rounding_for, suspects_in
+from gradsan.pytorch.treatment import Treatment
+
+_DEFAULT_BUDGET = 180.0
+
+
+class _Reproduction:
+    """Keeps the user's folder and the published report at the best that is known."""
+
+    def __init__(self, job: Job, examination: Examination, output: Output) -> None:
+        self._job, self._examination, self._output = job, examination, output
+        self._report = link_known_faults(examination.report())
+        self._finding = self._report["findings"][0]
+        self._setting = Setting(choose_device(job.options["device"]), examination.program.seed)
+        self._nodes = sum(_node_count(graph.program) for graph in examination.graphs)
+        self._summary: Entry = {}
+        self.notes: list[str] = []
+
+    def report(self) -> Entry:
+        summary = self._summary if self._output.files else {"shrunk": False}
+        repro = {"directory": self._job.options["output"], "files": self._output.files} | summary
+        return self._report | {"repro": repro, "notes": self._report.get("notes", []) + self.notes}
+
+    def _write(self, reproducer: Reproducer, evidence: Evidence | None = None) -> None:
+        issue = issue_text(reproducer, self._report, evidence or Evidence(self._report["findings"]))
+        source, script = reproducer.source, reproducer.script()
+        try:
+            self._output.replace(source, {SCRIPT: script, TEST: reproducer.test(), ISSUE: issue})
+        except OSError as error:
+            raise UsageError(f"cannot write to {self._output.folder}: {error}") from None
+        self._summary = {
+            "shrunk": source.program is not None,
+            "nodes_before": self._nodes,
+            "nodes_after": len(source.program.steps) if source.program else self._nodes,
+            "lines": script.count("\n"),
+            "holds_user_data": source.holds_user_data,
+        }
+        self._job.publish(self.report() | {"complete": False})
+
+    def _progress(self, message: str) -> None:
+        self._job.progress(message, compiled=True)
+
+    def _graphs(self) -> list[GraphProgram]:
+        """The graphs that can be written as source, the likeliest to have the fault first."""
+        self._progress("capturing the graphs")
+        try:
+            captured = capture_graphs(self._examination.program)
+        except Exception as error:
+            self.notes.append(f"The graphs could not be captured: {describe_failure(error)}")
+            return []
+        graphs = []
+        for number, graph in enumerate(captured):
+            if isinstance(graph, GraphProgram):
+                blamed = number == self._finding.get("graph")
+                graphs.append((not blamed, not suspects_in(graph, self._finding), number, graph))
+            else:
+                self.notes.append(f"Graph {number} cannot be written as source: {graph}.")
+        return [entry[-1] for entry in sorted(graphs)]
+
+    def shrunk(self) -> list[Reproducer]:
+        """Reproducers of one graph, the smallest first."""
+        budget = self._job.options["budget"]
+        deadline = time.monotonic() + (_DEFAULT_BUDGET if budget is None else budget)
+        shrinker = Shrinker(
+            self._finding, self._setting, self._job.scratch, deadline, self._progress, self._write
+        )
+        any(map(shrinker.shrink, self._graphs()))
+        if time.monotonic() >= deadline:
+            self.notes.append("The time for shrinking ran out. A larger --budget may shrink more.")
+        return shrinker.kept[::-1]
+
+    def unshrunk(self, copies: dict[str, Path]) -> Iterator[Reproducer]:
+        """A reproducer around the original case, if some measure shows its fault."""
+        self._progress("measuring the original case")
+        path, program = self._job.options["case"], self._examination.program
+        reference = self._examination.examiner.reference
+
+        def case(device: str) -> Any:
+            module = load_case(path).module
+            seed_everything(program.seed)
+            return module.case(device)
+
+        setting = dataclasses.replace(
+            self._setting,
+            is_random=reference.is_random,
+            finds_modules=True,
+            compiles_itself=program.compiles_itself(Variant()),
+            has_keywords=True,
+        )
+        oracle = find_oracle(
+            {"case": case, "COMPILE": program.compile_keywords},
+            [dataclasses.replace(setting, steps=steps) for steps in sorted({1, reference.count})],
+            rounding_for(self._finding, torch.finfo(self._examination.precision()).eps),
+            insist=self._report["verdict"] == "fault",
+        )
+        if oracle is not None:
+            name = os.path.basename(path)
+            files = {name: Path(os.path.abspath(path))} | copies
+            yield Reproducer(original_source(name, files, program.seed), oracle)
+
+    def confirm(self, reproducer: Reproducer) -> bool:
+        """Writes the files, and sees in fresh processes that the script fails and can be cured."""
+        self._write(reproducer)
+        self._progress(f"running {SCRIPT}")
+        status, printed = self._output.run(self._job.scratch)
+        if status != 1:
+            self.notes.append(f"A reproducer was set aside, as by itself it gave: {printed}")
+            return False
+        evidence = Evidence(self._report["findings"], printed)
+        self._write(reproducer, evidence)
+        with self._examined(reproducer) as examination:
+            cured = self._cure(examination, evidence)
+            if not cured and reproducer.source.program is not None:
+                return False
+            self._write(reproducer, evidence)
+            explained = link_known_faults({"findings": explain(examination)})["findings"]
+        evidence.findings = explained or evidence.findings
+        if not reproducer.oracle.is_sound:
+            self.notes.append(f"Rounding alone could move {SCRIPT}'s measure past its limit.")
+        self._write(reproducer, evidence)
+        return True
+
+    @contextlib.contextmanager
+    def _examined(self, reproducer: Reproducer) -> Iterator[Examination]:
+        """A shrunk script is itself a case, in which causes and cures are quicker to find."""
+        if reproducer.source.program is None:
+            yield self._examination
+            return
+        path = os.fspath(self._output.folder / SCRIPT)
+        linecache.checkcache(path)
+        program = load_case(path).program(self._setting.device, self._setting.seed)
+        with Examiner(program, path, self._job) as examiner:
+            with examiner.probing(f"checking {SCRIPT}"):
+                examination = examiner.examine(as_shipped=False)
+            yield examination
+
+    def _cure(self, examination: Examination, evidence: Evidence) -> bool:
+        """False if the script still fails under a cure that works and needs only PyTorch."""
+        treatment = Treatment(examination)
+        tried = list(treatment.try_cures(Effort.REQUIRED))
+        evidence.workarounds = treatment.workarounds()
+        cures = [attempt.cure for attempt in tried if attempt.effect == Effect.WORKS]
+        plain = [cure for cure in cures if cure.variant.backend != backend.NAME]
+        if not plain:
+            return True
+        cure = min(plain, key=lambda one: not one.keeps_inductor)
+        self._progress(f"running {SCRIPT} with {cure.name}")
+        status, printed = self._output.run(self._job.scratch, cure.variant)
+        if status == 0:
+            evidence.cured = (cure.name, printed)
+        else:
+            self.notes.append(f"A reproducer did not pass with {cure.name}, a cure: {printed}")
+        return status == 0
+
+
+def _node_count(module: torch.fx.GraphModule) -> int:
+    return sum(node.op.startswith("call_") for node in module.graph.nodes)
+
+
+def _open_output(job: Job) -> Output:
+    folder = Path(os.path.abspath(job.options["output"]))
+    for path in (folder / name for name in (SCRIPT, TEST, ISSUE)):
+        if path.is_dir():
+            raise UsageError(f"{path} is a folder. Choose another --output.")
+        if (
+            path.exists()
+            and os.path.exists(job.options["case"])
+            and path.samefile(job.options["case"])
+        ):
+            raise UsageError(f"{path} is the case itself. Choose another --output.")
+    return Output(folder)
+
+
+def main(job: Job) -> dict[str, Any]:
+    output = _open_output(job)
+    neighbours = Neighbours(job.options["case"])
+    with contextlib.ExitStack() as stack:
+        examination = open_case(job, job.options["case"], stack).examine()
+        copies, report = neighbours.collect(), examination.report()
+        if not report["findings"]:
+            return report | {"repro": {"directory": job.options["output"], "files": []}}
+        work = _Reproduction(job, examination, output)
+        job.publish(work.report() | {"complete": False})
+        if not any(map(work.confirm, itertools.chain(work.shrunk(), work.unshrunk(copies)))):
+            output.withdraw()
+            work.notes.append("No script that needs only PyTorch was seen to show this.")
+        return work.report()

@@ -1,0 +1,92 @@
+"""Puts a reproducer's files in a folder, and runs them in a process of their own."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+
+from gradsan.pytorch.cures import settings_code
+from gradsan.pytorch.program import Variant
+from gradsan.pytorch.repro.script import CASE_FOLDER, TENSOR_FILE, Source
+
+SCRIPT, TEST, ISSUE = "repro.py", "test_regression.py", "issue.md"
+
+_WITH_BACKEND = """plain = torch.compile
+torch.compile = lambda f, mode=None, options=None, **more: plain(f, **more | {{"backend": {!r}}})"""
+_RUN_SCRIPT = "runpy.run_path(sys.argv[1], run_name='__main__')"
+
+
+def write_sources(folder: Path, source: Source, texts: Mapping[str, str]) -> list[str]:
+    """Makes all the files aside, moves each into place, and returns their names."""
+    folder.mkdir(parents=True, exist_ok=True)
+    copies = {f"{CASE_FOLDER}/{name}": path for name, path in source.copies.items()}
+    names = [*texts, *([TENSOR_FILE] if source.tensors else []), *copies]
+    with tempfile.TemporaryDirectory(prefix=".gradsan-", dir=folder) as staging:
+        for name in names:
+            staged = Path(staging, name)
+            staged.parent.mkdir(parents=True, exist_ok=True)
+            if name in texts:
+                staged.write_text(texts[name], encoding="utf-8")
+            elif name in copies:
+                shutil.copyfile(copies[name], staged)
+            else:
+                # A view would bring the whole of its storage.
+                tensors = {
+                    k: v.contiguous().to("cpu", copy=True) for k, v in source.tensors.items()
+                }
+                torch.save(tensors, staged)
+        for name in reversed(names):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            os.replace(Path(staging, name), folder / name)
+    return names
+
+
+class Output:
+    """The user's folder. Only files that this run has written are ever removed from it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.files: list[str] = []
+
+    def replace(self, source: Source, texts: Mapping[str, str]) -> None:
+        written = write_sources(self.folder, source, texts)
+        self._remove(set(self.files) - set(written))
+        self.files = written
+
+    def withdraw(self) -> None:
+        self._remove(set(self.files))
+        self.files = []
+
+    def _remove(self, names: set[str]) -> None:
+        for name in names:
+            (self.folder / name).unlink(missing_ok=True)
+            for parent in list(Path(name).parents)[:-1]:
+                with contextlib.suppress(OSError):  # it holds something else
+                    (self.folder / parent).rmdir()
+
+    def run(self, cwd: Path, cure: Variant | None = None) -> tuple[int | None, str]:
+        """The script's status and figures; or None and its last words, if it did not get so far."""
+        command = [sys.executable, "-B"]
+        if cure is not None:
+            lines = ["import runpy, sys, torch", *settings_code(cure)]
+            lines += [_WITH_BACKEND.format(cure.backend)] if cure.backend else []
+            command += ["-c", "\n".join([*lines, _RUN_SCRIPT])]
+        done = subprocess.run(
+            [*command, self.folder / SCRIPT],
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            check=False,
+        )
+        for line in reversed(done.stdout.splitlines()):
+            if f"{torch.__version__} " in line and ", limit " in line:
+                return done.returncode, line
+        return None, "".join(done.stderr.strip().splitlines()[-1:])
