@@ -197,6 +197,15 @@ def test_a_gradient_that_is_truly_zero():
     passes_every_check(gradsan.check(shifted, (leaf(6, 8), leaf(6, 1))))
 
 
+def test_a_saved_mean_that_is_truly_zero():
+    def twice_normalised(x, w):
+        with torch.autocast("cpu", torch.bfloat16):
+            normalised = F.layer_norm(x, (64,))
+            return product(F.layer_norm((normalised[:, 0] + normalised[:, 1]) / 2, (64,)), w)
+
+    passes_every_check(gradsan.check(twice_normalised, (leaf(4, 3, 64), leaf(64, 8))))
+
+
 @pytest.mark.parametrize(
     ("function", "why"),
     [

@@ -135,8 +135,8 @@ def main():
     from programs import PRETRAINED, PROGRAMS
 
     names = options.names or list(PRETRAINED if options.pretrained else PROGRAMS)
-    # Each program gets a process of its own, forked after the slow imports.
-    context = multiprocessing.get_context("forkserver")
+    # Each program gets a process of its own. Forking saves the slow imports, but those wake a GPU.
+    context = multiprocessing.get_context("spawn" if options.device != ["cpu"] else "forkserver")
     context.set_forkserver_preload(PRELOADED)
     results = []
     with context.Pool(options.jobs, maxtasksperchild=1) as pool:

@@ -111,6 +111,8 @@ class Replay:
         rounds = self._rounds(node, track)
         if rounds and (node.kind >= Kind.SCATTER_ADD or self._reads_rounded(node, track)):
             return self._native(node, values)
+        if track.dither and node.kind == Kind.REDUCTION:
+            values = {index: _biased(values[index]) for index in node.inputs}
         value = self._wide(node, values)
         return self._rounded(node, value, track) if rounds else value
 
@@ -174,6 +176,15 @@ class Later:
 
     def __call__(self) -> Any:
         return self._make()
+
+
+def _biased(value: Any) -> Any:
+    """Every term raised by one float32 rounding of its size: what a sum may lose as it accumulates,
+    and all that is left of it where the terms cancel."""
+    if not isinstance(value, Tensor) or not value.is_floating_point():
+        return value
+    wide = value.double()
+    return wide + wide.abs().nan_to_num(0, 0) * (torch.finfo(torch.float32).eps / 2)
 
 
 def _may_communicate(node: Node) -> bool:
