@@ -7,7 +7,8 @@ CMAKE ?= cmake
 
 BIN := $(CURDIR)/.venv/bin
 WITH_TOOLS := PATH="$(BIN):$$PATH"
-INSTALL := .venv/bin/uv pip install
+# Without bytecode, and with PYTHONDONTWRITEBYTECODE set, each import of PyTorch takes ten seconds.
+INSTALL := .venv/bin/uv pip install --compile-bytecode
 PYTEST := -m pytest --numprocesses $(JOBS) --durations 10
 # The program itself, since its launcher in .venv/bin needs an old setuptools.
 CLANG_TIDY := .venv/lib/python*/site-packages/clang_tidy/data/bin/clang-tidy

@@ -89,7 +89,7 @@ def test_a_wrong_decomposition_in_a_deep_batch_norm_network():
     model, arguments = DeepNetwork(), (torch.randn(32, 16),)
     healthy = gradsan.check(model, arguments)
     assert healthy.verdict == "pass"
-    assert min(t.cosine for t in healthy.tensors if t.name.endswith("weight")) < 0.9
+    assert any("no power" in (check.reason or "") for check in healthy.checks)
 
     with decomposed_as(aten.softplus_backward.default, wrong_derivative):
         report = gradsan.check(model, arguments)

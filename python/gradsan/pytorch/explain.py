@@ -91,9 +91,9 @@ def _describe(cause: Sequence[Intervention], finding: Entry, stages: Stages) -> 
     operators = " and ".join(str(item.selector).rpartition(":")[2] for item in cause)
     described: Entry = {"intervention": f"running {operators} uncompiled"}
     described["uncompiled"] = [item.selector for item in cause]
-    lines = [(step["file"], step["line"]) for step in finding.get("path", ())]
-    if finding["mechanism"] and first.site and first.site[:2] in lines:
-        return described
+    if hazard := _hazard_at(first, finding):
+        kernels = sorted(set(first.graph.kernels.get(hazard["node"], ())))
+        return described | cause_of_hazard(hazard) | {"kernels": kernels}
     stage = (
         finding["stage"]
         if finding["mechanism"] == "stale-cache"
@@ -103,6 +103,16 @@ def _describe(cause: Sequence[Intervention], finding: Entry, stages: Stages) -> 
     if finding["mechanism"] in ("stale-cache", "skipped-cast"):
         return described | {"mechanism": finding["mechanism"]}
     return described | {"message": _STAGE_MESSAGES[stage]}
+
+
+def _hazard_at(item: Intervention, finding: Entry) -> Entry | None:
+    """A hazard that passes through the line, and was blamed already or is wrong at any magnitude."""
+    for hazard in item.graph.joint.analysis.descriptions if item.graph.joint else ():
+        blamed = all(hazard[key] == finding.get(key) for key in ("mechanism", "node"))
+        lines = [(step["file"], step["line"]) for step in hazard["path"]]
+        if (blamed or hazard["notable"]) and item.site and item.site[:2] in lines:
+            return hazard
+    return None
 
 
 def _pinned_hazard(pin: Intervention) -> Entry:

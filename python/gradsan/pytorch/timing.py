@@ -16,6 +16,7 @@ from torch import Tensor
 from gradsan.pytorch.lanes import Lanes, side_by_side
 from gradsan.pytorch.monitor import describe_failure
 from gradsan.pytorch.program import Program, Variant
+from gradsan.pytorch.stance import forced_eager
 from gradsan.pytorch.state import named_tensors
 
 # The second call may compile again, and CUDA graphs are replayed only from the third.
@@ -55,7 +56,7 @@ class _Runner:
         try:
             with (
                 self._lanes.using(self._name, self._variant or Variant()),
-                torch.compiler.set_stance("default" if self._variant else "force_eager"),
+                contextlib.nullcontext() if self._variant else forced_eager(),
             ):
                 yield
         except Exception as error:
