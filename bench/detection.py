@@ -94,9 +94,8 @@ def main():
     for method in ("gradsan", *PEERS):
         missed = [name for name, found in caught.items() if not found[method]]
         raised = sum(found[method] for found in false.values())
-        print(
-            f"| {method} | {len(caught) - len(missed)} of {len(caught)} | {raised} of {len(false)} | {', '.join(missed)} |"
-        )
+        detected = f"{len(caught) - len(missed)} of {len(caught)}"
+        print(f"| {method} | {detected} | {raised} of {len(false)} | {', '.join(missed)} |")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""`gradsan.check` and `assert_gradients` as a caller meets them: what they return, and what they leave."""
+"""`gradsan.check` and `assert_gradients`: what they return, and what they leave."""
 
 import os
 import random

@@ -24,7 +24,7 @@ SEVERITY = {"pass": 0, "inconclusive": 0, "warn": 1, "fault": 2}
 
 
 def plant(program, healthy):
-    """Each size and kind of fault, in a gradient drawn at random, under the backward check alone."""
+    """Each size and kind of fault, in a random gradient, under the backward check alone."""
     from spoil import KINDS, spoiling
 
     from gradsan._judge import Ledger

@@ -23,7 +23,7 @@ def check(
 
     The program runs several times. Afterwards its parameters, buffers and gradients, the random
     generators and the compiler's settings are as they were. Dynamo's cache is empty, so compiled
-    functions compile again on their next call. If the program raises when run eagerly, so does this.
+    functions compile again on their next call. If the eager program raises, so does this.
     """
     if not callable(fn):
         raise TypeError(f"fn must be a function or a module, not {type(fn).__name__}")

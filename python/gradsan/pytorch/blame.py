@@ -30,7 +30,7 @@ def cause_of_hazard(hazard: Entry) -> Entry:
 def guess_cause(
     check: str, joint: Joint | None, wrong: Mapping[int, bool], hazards: Mapping[int, Entry]
 ) -> tuple[Entry, list[int]]:
-    """A finding's keys, and the suspect nodes. `wrong` says which nodes were seen wrong or right."""
+    """A finding's keys, and the suspect nodes. `wrong` says which were seen wrong or right."""
     cause: Entry = {"message": _MESSAGES[check], "stage": _STAGES.get(check)}
     if joint is None:
         return cause, []

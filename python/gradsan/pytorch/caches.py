@@ -49,7 +49,7 @@ def caches_are_empty() -> bool:
 
 @contextlib.contextmanager
 def caches_read_only() -> Iterator[None]:
-    """The caches answer as they would in the user's run, but new entries go to a temporary folder."""
+    """The caches answer as in the user's run, but new entries go to a temporary folder."""
     with contextlib.ExitStack() as stack:
         overlay = stack.enter_context(tempfile.TemporaryDirectory(prefix="gradsan-"))
         for cache in _graph_caches():

@@ -98,9 +98,10 @@ class Case:
             if not isinstance(keywords, dict):
                 raise TypeError(f"it is {_kind_of(keywords)}")
             inspect.signature(torch.compile).bind(None, **keywords)
-            torch.compile(
-                _kind_of, **{k: dict(v) if k == "options" and v else v for k, v in keywords.items()}
-            )
+            copied = dict(keywords)
+            if copied.get("options"):
+                copied["options"] = dict(copied["options"])
+            torch.compile(_kind_of, **copied)
         except Exception as error:
             cause = str(error).partition(", known options")[0]
             raise UsageError(

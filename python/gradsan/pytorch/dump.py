@@ -29,7 +29,8 @@ def compile_keywords() -> dict[str, Any]:
     if name != "inductor" and name in torch._dynamo.list_backends(exclude_tags=()):
         return {"backend": name}
     # The mode, the options and the global settings have all been applied by now.
-    config, options = torch._inductor.config, {}
+    config: Any = torch._inductor.config
+    options = {}
     for key, entry in sorted(config._config.items()):
         if entry.alias is None and not config._is_default(key):
             value = getattr(config, key)

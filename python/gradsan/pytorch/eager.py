@@ -1,4 +1,4 @@
-"""The `eager` check: whole steps, compiled and eager, scaled by eager's own distance from float64."""
+"""The `eager` check: whole steps, compiled and eager, scaled by eager's distance from float64."""
 
 import contextlib
 import functools
@@ -60,7 +60,9 @@ class EagerReference:
         steps: list[dict[Label, Any]] = []
         try:
             for results in self.program.steps(noting_draws, count):
-                dense = {label: tensor for label, tensor in results.items() if comparable(tensor)}
+                dense = {
+                    label: t for label, t in results.items() if t is not None and comparable(t)
+                }
                 steps.append(results | snapshot_all(dense))
         except Exception as error:
             # A program that can run only once is checked on that one step.

@@ -83,7 +83,7 @@ class _DeferringMonitor(Monitor):
 
 
 def _kept(args: Sequence[Any]) -> list[Any]:
-    """Copies of intermediates, which may be overwritten. Leaves are restored before they are used."""
+    """Copies of intermediates, which may be overwritten. Leaves are restored before use."""
     copies: dict[int, Tensor] = {}
     for arg in args:
         if comparable(arg) and not arg.is_leaf and id(arg) not in copies:
@@ -141,7 +141,7 @@ class Examination:
         self.examiner.observer.publish(report | {"complete": False})
 
     def _compiled_steps(self, variant: Variant) -> list[Difference]:
-        """Compiles anew and compares each step with eager's. Empty if the compiled program raised."""
+        """Compiles anew and compares each step with eager's. Empty if the program raised."""
         reference = self.examiner.reference
         differences = []
         try:
@@ -260,7 +260,7 @@ class Examination:
         )
 
     def _blame(self, trial: Trial) -> Entry:
-        """Blames the graph with the most telling hazard, or else the first with a wrong gradient."""
+        """Blames the graph with the most telling hazard, or the first with a wrong gradient."""
         wrong = {
             label["name"]: verdict.is_wrong
             for label, verdict in zip(trial.labels, trial.verdicts, strict=True)
@@ -351,7 +351,7 @@ class Examiner:
         ledger: Ledger | None = None,
         first_graph: int = 0,
     ) -> Examination:
-        """Runs the checks. `as_shipped` adds a compile with the caches on, which finds stale entries."""
+        """Runs the checks. `as_shipped` adds a compile with the caches on, for stale entries."""
         examination = Examination(
             self, variant or Variant(), ledger or Ledger("check", self.subject)
         )
@@ -360,7 +360,7 @@ class Examiner:
 
     @contextlib.contextmanager
     def probing(self, message: str) -> Iterator[None]:
-        """Examinations inside this context publish nothing, and show `message` as their progress."""
+        """Examinations in this context publish nothing, and show `message` as progress."""
         observer = self.observer
         self.observer = _Probing(observer.progress, message)
         try:

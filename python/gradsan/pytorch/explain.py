@@ -106,7 +106,7 @@ def _describe(cause: Sequence[Intervention], finding: Entry, stages: Stages) -> 
 
 
 def _hazard_at(item: Intervention, finding: Entry) -> Entry | None:
-    """A hazard that passes through the line, and was blamed already or is wrong at any magnitude."""
+    """A hazard through the line that was blamed already or is wrong at any magnitude."""
     for hazard in item.graph.joint.analysis.descriptions if item.graph.joint else ():
         blamed = all(hazard[key] == finding.get(key) for key in ("mechanism", "node"))
         lines = [(step["file"], step["line"]) for step in hazard["path"]]
@@ -137,7 +137,8 @@ def _nodes_at(item: Intervention) -> Entry:
         return {}
     ranked = [*(joint.nodes[index] for index in item.graph.suspects), *joint.nodes]
     nodes = [n for n in ranked if n.site and n.site[:2] == item.site[:2] and n.kind > Kind.ITEM]
-    path, kernels = [], set()
+    path = []
+    kernels: set[str] = set()
     for side, flag in (("forward", Flag.IN_FORWARD), ("backward", Flag.IN_BACKWARD)):
         if node := next((node for node in nodes if node.flags & flag), None):
             role = "computes it" if side == "forward" else "differentiates it"

@@ -23,7 +23,7 @@ _FLOAT32_NOISE = 3e-6
 
 
 def _sample(joint: Joint, hazard: Hazard, value: Tensor) -> list[float]:
-    """Elements that stand for those which decide the statistic: in a softmax, each row's largest."""
+    """Elements like those which decide the statistic: in a softmax, each row's largest."""
     flat = value.flatten()
     if hazard.exponential:
         rows = joint.nodes[hazard.forward].elements / max(joint.nodes[hazard.node].elements, 1)

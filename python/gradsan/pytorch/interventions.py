@@ -1,4 +1,4 @@
-"""Finds the smallest set of values to pin, and of operators to leave uncompiled, that cures a fault."""
+"""Finds the fewest values to pin, and operators to leave uncompiled, that cure a fault."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

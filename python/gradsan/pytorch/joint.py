@@ -110,8 +110,9 @@ def _draws(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
 
 def _unwrap_attention(node: fx.Node) -> tuple[Any, Any, Any]:
     """Checkpointing treats attention as random even without dropout. This undoes that."""
-    position = _RNG_WRAPPERS.get(getattr(node.target, "__name__", ""))
-    if position is None or node.target.__name__ == "run_and_save_rng_state":
+    name = getattr(node.target, "__name__", "")
+    position = _RNG_WRAPPERS.get(name)
+    if position is None or name == "run_and_save_rng_state":
         return node.target, node.args, node.kwargs
     inner, args = node.args[position], node.args[position + 1 :]
     kwargs = {key: value for key, value in node.kwargs.items() if key != "rng_state"}

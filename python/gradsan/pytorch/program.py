@@ -173,8 +173,9 @@ class Program:
             (t, self._tangent(step, name, t)) for name, t in outputs.items() if t.requires_grad
         ]
         if weighted:
+            tensors, tangents = zip(*weighted, strict=True)
             with torch._C._DisableAutocast():
-                torch.autograd.backward(*zip(*weighted, strict=True))
+                torch.autograd.backward(tensors, tangents)
         gradients = {Label(name, "gradient"): leaf.grad for name, leaf in self.leaves.items()}
         gradients = {label: g if g is None else _dense(g) for label, g in gradients.items()}
         return gradients | results | _changes(before, self._mutable())
@@ -197,7 +198,7 @@ class Program:
 
     def _discover_leaves(self, outputs: Mapping[str, Tensor]) -> None:
         """Adds the leaves that only the autograd graph knows, and notes the narrowest dtype."""
-        seen = {tensor.grad_fn for tensor in outputs.values()} - {None}
+        seen = {tensor.grad_fn for tensor in outputs.values() if tensor.grad_fn is not None}
         stack = list(seen)
         while stack:
             node = stack.pop()
@@ -216,7 +217,7 @@ class Program:
             ):
                 name = self._names[id(leaf)] = f"parameter {len(self.leaves)}"
                 self.leaves[name], self._outside_grads[name], leaf.grad = leaf, leaf.grad, None
-            following = {parent for parent, _ in node.next_functions} - seen - {None}
+            following = {parent for parent, _ in node.next_functions if parent is not None} - seen
             seen |= following
             stack.extend(following)
 

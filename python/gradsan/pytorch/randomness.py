@@ -1,7 +1,7 @@
 """Makes eager, float64 and compiled runs of a random program draw the same numbers.
 
 PyTorch's random kernels fill memory in an order that depends on dtype and layout. Inside
-`aligned_draws` each one is replaced by a function of the generator's state and the logical position.
+`aligned_draws` each one becomes a function of the generator's state and the logical position.
 """
 
 import contextlib

@@ -1,4 +1,4 @@
-"""One compiled graph: stands in for its compiled code, and runs the checks on calls that are due."""
+"""One compiled graph: stands in for its compiled code, and checks the calls that are due."""
 
 import contextlib
 import functools
@@ -71,6 +71,12 @@ class Recording:
         self._stand_in: StandIn | None = None
         self._meter = HazardMeter()
 
+    @property
+    def _known_joint(self) -> Joint:
+        """For the steps of a check, which starts only if the graph was understood."""
+        assert self.joint is not None
+        return self.joint
+
     def partitioned(self, forward: fx.GraphModule, backward: fx.GraphModule | None) -> None:
         self.trains = backward is not None
         with self.monitor.attempt(self, "backward" if self.trains else "forward"):
@@ -119,7 +125,7 @@ class Recording:
         joint, call, self._current = self.joint, self._current, None
         if joint is None or call is None:
             results = compiled(args)
-            if self._pending:
+            if joint is not None and self._pending:
                 # The memory of a call that was never differentiated has been reused.
                 self._pending.pop(self._signature(joint.forward_outputs, results), None)
             return results
@@ -175,7 +181,7 @@ class Recording:
         return Label(f"{node.name} ({kind}, graph {self.number})", kind, internal=True)
 
     def _input_label(self, call: Call, index: int) -> Label:
-        node = self.joint.nodes[index]
+        node = self._known_joint.nodes[index]
         if node.argument is not None and node.argument < len(call.labels):
             return call.labels[node.argument]
         return Label(f"{node.name} (graph {self.number})", "gradient", internal=True)
@@ -184,14 +190,14 @@ class Recording:
 
     def _signature(self, nodes: Sequence[int | None], values: Sequence[Any]) -> tuple[int, ...]:
         """The addresses of the saved tensors, which both passes of one call see."""
-        flags = {i: self.joint.nodes[i].flags for i in nodes if i is not None}
+        joint = self._known_joint
         saved = {
             index: value.data_ptr()
             for index, value in zip(nodes, values, strict=False)
-            if flags.get(index, 0) & Flag.SAVED and comparable(value)
+            if index is not None and joint.nodes[index].flags & Flag.SAVED and comparable(value)
         }
         # Sharded parameters move between the passes, so inputs count only if nothing else is saved.
-        computed = sorted(index for index in saved if is_computed(self.joint, index))
+        computed = sorted(index for index in saved if is_computed(joint, index))
         return tuple(saved[index] for index in computed or sorted(saved))
 
     def _await_backward(self, call: Call, signature: tuple[int, ...]) -> None:
@@ -351,8 +357,9 @@ class Recording:
 
     def blame(self, check: str, wrong: Mapping[int, bool]) -> Entry:
         """The likeliest cause, given which of the graph's nodes were seen wrong and right."""
-        hazards = self.hazards or dict(enumerate(self.joint.analysis.descriptions))
-        cause, suspects = guess_cause(check, self.joint, wrong, hazards)
+        joint = self._known_joint
+        hazards = self.hazards or dict(enumerate(joint.analysis.descriptions))
+        cause, suspects = guess_cause(check, joint, wrong, hazards)
         self.suspects = list(dict.fromkeys([*self.suspects, *suspects]))
         return cause | {"kernels": sorted(set(self.kernels.get(cause.get("node", ""), ())))}
 

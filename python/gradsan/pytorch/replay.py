@@ -158,7 +158,7 @@ class Replay:
         return operators.as_traced(node, value, self.symbols)
 
     def _nudged(self, value: Any, track: Track) -> Any:
-        """A float32 input moved by a few roundings, so that comparisons that nearly tie can flip."""
+        """A float32 input moved by a few roundings, so that near ties can flip."""
         if (
             isinstance(value, Tensor)
             and value.dtype == torch.float32
@@ -210,7 +210,8 @@ def precision_of(joint: Joint, device_type: str) -> int:
     narrowest = joint.graph.precision()
     if device_type == "cuda" and narrowest == dtype_code(torch.float32):
         ops = {node.op for node in joint.nodes if node.kind == Kind.PRODUCT}
-        convolves = "aten.convolution" in ops and torch.backends.cudnn.conv.fp32_precision == "tf32"
+        cudnn: Any = torch.backends.cudnn  # which gains its settings at run time
+        convolves = "aten.convolution" in ops and cudnn.conv.fp32_precision == "tf32"
         if convolves or (ops and torch.backends.cuda.matmul.fp32_precision == "tf32"):
             return dtype_code(torch.float16)
     return narrowest

@@ -46,12 +46,12 @@ def _innermost(stack_trace: str) -> tuple[str, int] | None:
 
 
 def site_of(node: fx.Node) -> Site | None:
-    """The innermost line outside PyTorch that led to the node; a backward node's is its forward's."""
+    """The innermost line outside PyTorch that led to the node, or to its forward node."""
     frame = _innermost(node.meta.get("stack_trace") or "")
     modules = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
     path, module_type = next(reversed(modules.values()), ("", None))
     if frame is None or is_library_file(frame[0]):
-        built_at = _constructions.get(module_type, ())
+        built_at = _constructions.get(module_type, ()) if module_type else ()
         frame = next(iter(built_at)) if len(built_at) == 1 else frame
     if frame is None:
         return None

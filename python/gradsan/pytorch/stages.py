@@ -22,10 +22,11 @@ _PASSES = (
 
 def _without_inductor(partition: Callable[..., Any], *, decompose: bool) -> Variant:
     def backend(module: Any, examples: Any, **_: Any) -> Any:
+        decompositions: Any = select_decomp_table() if decompose else None
         return aot_autograd(
             fw_compiler=boxed_nop,
             partition_fn=partition,
-            decompositions=select_decomp_table() if decompose else None,
+            decompositions=decompositions,
             keep_inference_input_mutations=True,
         )(module, examples)
 
@@ -33,7 +34,7 @@ def _without_inductor(partition: Callable[..., Any], *, decompose: bool) -> Vari
 
 
 def _inductors_partition(*args: Any, **kwargs: Any) -> Any:
-    return min_cut_rematerialization_partition(*args, **kwargs, compiler="inductor")
+    return min_cut_rematerialization_partition(*args, **(kwargs | {"compiler": "inductor"}))
 
 
 def _ladder() -> Iterator[tuple[str, Variant]]:
@@ -54,8 +55,8 @@ class Stages:
         self._outcomes: dict[str, Outcome] = {}
 
     def at_fault(self, tensors: Collection[str], up_to: str | None = None) -> str:
-        """The first stage after which one of these tensors is wrong. If it is none `up_to` the given
-        one, the answer is some later stage."""
+        """The first stage after which one of these tensors is wrong. If it is none `up_to` the
+        given one, the answer is some later stage."""
         for stage, variant in _ladder():
             if stage not in self._outcomes:
                 self._outcomes[stage] = self._prober.probe(

@@ -25,13 +25,14 @@ _WEIGHT = Label("weight", "gradient")
 _PREDICTS = 0.01
 
 _SYMPTOM = (
-    "With logged=True this loss gains a detached term, which cannot change its gradient. Nor can an "
-    "offset that is added to every logit. The table compares the two weight gradients: each cosine "
-    "and norm ratio should be 1. The last columns are gradsan's check of each function alone."
+    "With logged=True this loss gains a detached term, which cannot change its gradient. Nor can "
+    "an offset that is added to every logit. The table compares the two weight gradients: each "
+    "cosine and norm ratio should be 1. The last columns are gradsan's check of each function "
+    "alone."
 )
 _WHY_BY_HAND = (
-    " On a GPU the fault needs only F.log_softmax. On a CPU, that function's second loop reloads the "
-    "stored logits and is consistent by luck, so the log-softmax is written out here."
+    " On a GPU the fault needs only F.log_softmax. On a CPU, that function's second loop reloads "
+    "the stored logits and is consistent by luck, so the log-softmax is written out here."
 )
 _CAUSE = (
     "A fused kernel takes the softmax's statistics from float32 logits, and stores the logits for "
@@ -90,8 +91,8 @@ class Story:
             self._add(
                 "This PyTorch has a mitigation",
                 f"As installed, PyTorch {torch.__version__} does not show the fault here. It has "
-                f"the mitigation {MITIGATION}, which is on by default and rounds the values that are "
-                "saved for backward. All that follows runs with it off.",
+                f"the mitigation {MITIGATION}, which is on by default and rounds the values that "
+                "are saved for backward. All that follows runs with it off.",
             )
             self._options = {MITIGATION: False}
             twins = self._twins(OFFSETS[-1])
@@ -163,9 +164,9 @@ class Story:
         x, weight, bias = (tensor.detach().cpu().contiguous() for tensor in twins[0].arguments)
         targets = torch.full((len(x),), programs.TARGET)
         addresses = (x.data_ptr(), weight.data_ptr(), bias.data_ptr(), targets.data_ptr())
-        problem = _model.Problem(
-            *addresses, len(x), x.shape[1], len(weight), *x.shape[2:], weight.shape[-1]
-        )
+        batch, channels, height, width = x.shape
+        sizes = (batch, channels, len(weight), height, width, weight.shape[-1])
+        problem = _model.Problem(*addresses, *sizes)
         real = [run.compiled.cpu().flatten() for run in twins if run.compiled is not None]
         rows = []
         for policy in _model.POLICIES:
@@ -198,7 +199,8 @@ class Story:
         self._add(
             "The cures",
             f"The same at offset {OFFSETS[-1]}, compiled in three other ways. The last is Inductor "
-            "with just that one rounding added. `gradsan fix` tries these on your program, and times them.",
+            "with just that one rounding added. `gradsan fix` tries these on your program, and "
+            "times them.",
             columns=["cure", "compiled cosine / norm ratio", "plain", "logged"],
             rows=rows,
         )

@@ -6,6 +6,7 @@ runtime, in place of the compiled code, so that it does the mapping of arguments
 """
 
 import contextlib
+import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -102,7 +103,7 @@ class StandIn:
         for node in joint.nodes:
             if node.kind == Kind.SYMBOL and not node.flags & Flag.IN_BACKWARD:
                 inputs.setdefault(
-                    node.index, Later(lambda n=node: resolve(n.expression, self._symbols))
+                    node.index, Later(functools.partial(resolve, node.expression, self._symbols))
                 )
         return self._results(joint.backward_outputs, self._run(inputs, joint.backward_outputs))
 
@@ -285,8 +286,8 @@ def _draws_otherwise(joint: Joint) -> bool:
 def _side_with_eager(trial: Trial, groups: Sequence[tuple[Tensor, Tensor, Tensor]]) -> None:
     """Excuses a result that is much nearer to plain eager than to float64.
 
-    Float64 changes what some programs mean: an epsilon that depends on the dtype, or a cast that was
-    no copy.
+    Float64 changes what some programs mean: an epsilon that depends on the dtype, or a cast that
+    was no copy.
     """
     to_float64 = compare([(actual, expected, eager) for actual, expected, eager in groups])
     to_eager = compare([(actual, eager) for actual, _, eager in groups])
