@@ -53,7 +53,8 @@ def copy_inputs(tensors: Mapping[str, Tensor]) -> dict[str, Input]:
 
 def _extent(tensor: Tensor) -> tuple[int, int]:
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.storage_offset(), tensor.storage_offset() + (last + 1 if tensor.numel() else 0)
+    start = int(tensor.storage_offset())
+    return start, start + (last + 1 if tensor.numel() else 0)
 
 
 def _by_storage(tensors: Mapping[str, Tensor]) -> list[list[str]]:
@@ -83,7 +84,7 @@ def dense_order(tensor: Tensor) -> list[int] | None:
     """The dimensions from the slowest to the fastest, unless there are gaps or overlaps."""
     if tensor.is_contiguous():
         return list(range(tensor.dim()))
-    order = sorted(range(tensor.dim()), key=lambda dimension: -tensor.stride(dimension))
+    order = sorted(range(tensor.dim()), key=lambda dimension: -tensor.stride()[dimension])
     return order if tensor.permute(order).is_contiguous() else None
 
 

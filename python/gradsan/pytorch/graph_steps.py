@@ -114,7 +114,8 @@ class Translator:
         self, module: fx.GraphModule, known: Mapping[fx.Node, Any], *, grad: bool = True
     ) -> tuple[list[Step], Any]:
         """The steps and the result, given what stands for the placeholders."""
-        values, steps = dict(known), []
+        values = dict(known)
+        steps: list[Step] = []
         autocasts: list[str] = []
         outer_grad = grad
         for node in (node for node in module.graph.nodes if node not in known):
@@ -168,10 +169,8 @@ class Translator:
             return _public_name(node.target), args, kwargs
         name = node.target.name()
         if name == "tag_activation_checkpoint":
-            if (
-                "_checkpoint_context_fn"
-                in node.graph.owning_module.get_submodule(node.args[0].target).meta
-            ):
+            body: Any = getattr(node.graph.owning_module, str(node.all_input_nodes[0].target))
+            if "_checkpoint_context_fn" in body.meta:
                 raise UnwritableError("it has a selective checkpoint, whose policy is user code")
             return "torch.utils.checkpoint.checkpoint", args, {"use_reentrant": False} | kwargs
         if name == "cond":

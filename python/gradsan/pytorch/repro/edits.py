@@ -36,7 +36,9 @@ class Cutter:
     def _record(self, device: str, seed: int) -> None:
         steps = []
         for step in self.program.steps:
-            steps += [step, Step(f"_{step.name}", "tap", (step.name, Ref(step.name)))]
+            steps.append(step)
+            if step.target != "operator.setitem":  # which has no value
+                steps.append(Step(f"_{step.name}", "tap", (step.name, Ref(step.name))))
         tapped = dataclasses.replace(self.program, steps=tuple(steps))
         code = "\n".join(line for block in tapped.case_blocks("tensors") for line in block)
         stored = {name: value.clone() for name, value in tapped.input_source().stored.items()}

@@ -7,6 +7,7 @@ import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -58,7 +59,7 @@ class Shrinker:
         assert program is not None
         return program
 
-    def _budget(self, share: float = 1.0) -> dict[str, float]:
+    def _budget(self, share: float = 1.0) -> dict[str, Any]:
         return {"probes": _MOST_PROBES, "seconds": share * (self.deadline - time.monotonic())}
 
     def shrink(self, program: GraphProgram) -> bool:
