@@ -9,7 +9,7 @@ BIN := $(CURDIR)/.venv/bin
 WITH_TOOLS := PATH="$(BIN):$$PATH"
 # Without bytecode, and with PYTHONDONTWRITEBYTECODE set, each import of PyTorch takes ten seconds.
 INSTALL := .venv/bin/uv pip install --compile-bytecode
-PYTEST := -m pytest --numprocesses $(JOBS) --durations 10
+PYTEST := -m pytest --numprocesses $(JOBS) --dist worksteal --durations 10
 # The program itself, since its launcher in .venv/bin needs an old setuptools.
 CLANG_TIDY := .venv/lib/python*/site-packages/clang_tidy/data/bin/clang-tidy
 C_FILES = $(shell find bench cli examples fuzz include src tests -name '*.[ch]')
@@ -49,6 +49,12 @@ test-neon: .venv/build.installed
 	if [ -e tests/neon.sh ]; then $(WITH_TOOLS) bash tests/neon.sh; fi
 
 test-python: export PYTHONPATH := $(CURDIR)/python
+test-python: export PYTHONDONTWRITEBYTECODE :=
+test-python: export TORCHINDUCTOR_CACHE_DIR := $(CURDIR)/build/inductor
+# Each worker has one core. Inductor need not start a Python to try out each instruction set.
+test-python: export OMP_NUM_THREADS := 1
+test-python: export TORCHINDUCTOR_COMPILE_THREADS := 1
+test-python: export TORCHINDUCTOR_VEC_ISA_OK := 1
 test-python: .venv/test.installed .venv-oldest/installed dev
 	$(WITH_TOOLS) .venv/bin/python $(PYTEST)
 	$(WITH_TOOLS) .venv-oldest/bin/python $(PYTEST) -m every_torch

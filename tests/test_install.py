@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 import venv
 
 import numpy as np
@@ -16,6 +17,22 @@ import torch
 
 def case(device):
     return torch.nn.Linear(4, 2).to(device), (torch.randn(3, 4, device=device),)
+"""
+
+# It names gradsan only as a backend, so both that and the plugin come from the package's metadata.
+SUITE = """
+import pytest, torch
+from torch._dynamo.backends.common import aot_autograd
+
+def test_backend():
+    torch.compile(torch.nn.Linear(4, 2), backend="gradsan")(torch.randn(3, 4)).sum().backward()
+
+@pytest.mark.xfail(strict=True, raises=pytest.fail.Exception)
+def test_plugin():
+    wrong = {torch.ops.aten.tanh_backward.default: lambda up, y: up}
+    backend = aot_autograd(fw_compiler=lambda graph, _: graph, decompositions=wrong)
+    x = torch.randn(8, requires_grad=True)
+    torch.compile(lambda x: x.tanh(), backend=backend)(x).sum().backward()
 """
 
 
@@ -39,6 +56,15 @@ def source(kind, folder):
     if not (ROOT / ".git").exists():
         pytest.skip("this copy is not a git checkout")
     return f"git+{ROOT.as_uri()}"
+
+
+def check_entry_points(environment, folder):
+    """Lends our PyTorch and pytest to the environment, and runs SUITE there."""
+    (packages,) = environment.glob("lib/python*/site-packages")
+    (packages / "lent.pth").write_text(sysconfig.get_path("purelib"))
+    (folder / "test_suite.py").write_text(SUITE)
+    output = run(environment / "bin/python", "-m", "pytest", "--gradsan", folder / "test_suite.py")
+    assert "1 passed, 1 xfailed" in output
 
 
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
@@ -65,6 +91,8 @@ def test_pip_install(cli, tmp_path, kind):
     assert f"PyTorch is not installed for {programs}" in alone.stderr
     borrowing = gradsan("check", "case.py", "--device", "cpu")
     assert (borrowing.status, borrowing.report["verdict"]) == (0, "pass"), borrowing.stderr
+    if kind == "wheel":
+        check_entry_points(programs.parent, tmp_path)
 
 
 def test_cmake_install_serves_the_c_example(cli, tmp_path):

@@ -34,7 +34,8 @@ def _without_inductor(partition: Callable[..., Any], *, decompose: bool) -> Vari
 
 
 def _inductors_partition(*args: Any, **kwargs: Any) -> Any:
-    return min_cut_rematerialization_partition(*args, **(kwargs | {"compiler": "inductor"}))
+    kwargs["compiler"] = "inductor"
+    return min_cut_rematerialization_partition(*args, **kwargs)
 
 
 def _ladder() -> Iterator[tuple[str, Variant]]:
