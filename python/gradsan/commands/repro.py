@@ -42,12 +42,15 @@ class _Reproduction:
 
     def __init__(self, job: Job, examination: Examination, output: Output) -> None:
         self._job, self._examination, self._output = job, examination, output
-        self._report = link_known_faults(examination.report())
-        self._finding = self._report["findings"][0]
+        self._report = link_known_faults(examination.report()) | {"command": "repro"}
         self._setting = Setting(choose_device(job.options["device"]), examination.program.seed)
         self._nodes = sum(_node_count(graph.program) for graph in examination.graphs)
         self._summary: Entry = {}
         self.notes: list[str] = []
+
+    @property
+    def _finding(self) -> Entry:
+        return self._report["findings"][0]
 
     def report(self) -> Entry:
         summary = self._summary if self._output.files else {"shrunk": False}
@@ -122,7 +125,11 @@ class _Reproduction:
         )
         oracle = find_oracle(
             {"case": case, "COMPILE": program.compile_keywords},
-            [dataclasses.replace(setting, steps=steps) for steps in sorted({1, reference.count})],
+            [
+                dataclasses.replace(setting, steps=steps, forces_eager=forced)
+                for forced in sorted({setting.compiles_itself, True})
+                for steps in sorted({1, reference.count})
+            ],
             rounding_for(self._finding, torch.finfo(self._examination.precision()).eps),
             insist=self._report["verdict"] == "fault",
         )
@@ -209,10 +216,10 @@ def main(job: Job) -> dict[str, Any]:
     neighbours = Neighbours(job.options["case"])
     with contextlib.ExitStack() as stack:
         examination = open_case(job, job.options["case"], stack).examine()
-        copies, report = neighbours.collect(), examination.report()
-        if not report["findings"]:
-            return report | {"repro": {"directory": job.options["output"], "files": []}}
+        copies = neighbours.collect()
         work = _Reproduction(job, examination, output)
+        if not work.report()["findings"]:
+            return work.report()
         job.publish(work.report() | {"complete": False})
         if not any(map(work.confirm, itertools.chain(work.shrunk(), work.unshrunk(copies)))):
             output.withdraw()

@@ -109,6 +109,8 @@ def _expression(step: Step, inlined: Mapping[str, _Text]) -> _Text:
         return _Text(f"{left} {_SIGNS[sign]} {right}", atomic=False)
     if sign == "neg":
         return _Text(f"-{_operand(args[0], inlined)}", atomic=False)
+    if target == "torch.ops.aten.numpy_T":
+        return _Text(f"{_operand(args[0], inlined)}.T")
     if sign == "getitem":
         return _Text(f"{_operand(args[0], inlined)}[{_index(args[1], inlined)}]")
     if target.startswith("."):

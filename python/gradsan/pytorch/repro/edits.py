@@ -27,11 +27,7 @@ class Cutter:
         self._values: dict[str, Input] = {}
         self._tangents: dict[str, Input] = {}
         self._record(device, seed)
-        places = {step.name: place for place, step in enumerate(program.steps)}
-        self.dataflow = Dataflow(
-            [[places[name] for name in step.reads if name in places] for step in program.steps],
-            [step.name in self._values for step in program.steps],
-        )
+        self.dataflow = _dataflow(program, self._values)
 
     def _record(self, device: str, seed: int) -> None:
         steps = []
@@ -89,6 +85,29 @@ class Cutter:
             outputs=tuple(outputs),
             tangents=None if program.tangents is None else tangents,
         )
+
+
+def _dataflow(program: GraphProgram, recorded: Collection[str]) -> Dataflow:
+    places = {step.name: place for place, step in enumerate(program.steps)}
+    return Dataflow(
+        [[places[name] for name in step.reads if name in places] for step in program.steps],
+        [step.name in recorded for step in program.steps],
+    )
+
+
+def with_one_output(program: GraphProgram, output: str) -> GraphProgram:
+    """Only what this output depends on, and what is written in place."""
+    wanted = [n for n, s in enumerate(program.steps) if s.name == output or s.writes_in_place]
+    roles = _dataflow(program, ()).cut(wanted)
+    steps = tuple(s for s, role in zip(program.steps, roles, strict=True) if role != Role.DROPPED)
+    read = {output, *(name for step in steps for name in step.reads)}
+    return dataclasses.replace(
+        program,
+        inputs={name: item for name, item in program.inputs.items() if name in read},
+        steps=steps,
+        outputs=(output,),
+        tangents=program.tangents and {n: t for n, t in program.tangents.items() if n == output},
+    )
 
 
 def without_surroundings(program: GraphProgram) -> GraphProgram:

@@ -20,6 +20,7 @@ from gradsan.pytorch.caches import caches_read_only
 from gradsan.pytorch.eager import move_inputs
 from gradsan.pytorch.float64 import Float64
 from gradsan.pytorch.repro.script import Oracle, Setting
+from gradsan.pytorch.stance import forced_eager
 from gradsan.pytorch.state import State, named_arguments, named_tensors
 from gradsan.pytorch.tensors import is_plain
 
@@ -119,7 +120,7 @@ class Survey:
                         stack.enter_context(Float64())
                 return function(*args)
 
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
+            stack.enter_context(forced_eager())
             return self._run(lambda function: lambda *args: call(function, args))
 
     def _margin(self, key: _Key) -> float:
@@ -151,7 +152,8 @@ class Survey:
         error, floor = self._errors[key], self._floors[key]
         if not math.isfinite(error):
             return self._oracle(key, max(0.1, _MARGIN * floor))
-        return self._oracle(key, max(math.sqrt(error * floor), min(error, 1) / 10))
+        error = min(error, max(1.0, _AMPLE * floor))
+        return self._oracle(key, max(math.sqrt(error * floor), error / 10))
 
     def nearest_to_sound(self) -> Oracle | None:
         """The best that there is when rounding could explain every measure."""

@@ -86,6 +86,7 @@ class Setting:
     is_random: bool = False
     finds_modules: bool = False
     compiles_itself: bool = False
+    forces_eager: bool = False  # for compiled parts; it breaks `scan`, so it is not the rule
     has_keywords: bool = False
 
     def run_source(self, watched: str) -> str:
@@ -103,7 +104,7 @@ class Setting:
 
     @property
     def eager(self) -> str:
-        return 'torch.compiler.set_stance("force_eager")' if self.finds_modules else "lambda f: f"
+        return 'torch.compiler.set_stance("force_eager")' if self.forces_eager else "lambda f: f"
 
     @property
     def compiled(self) -> str:

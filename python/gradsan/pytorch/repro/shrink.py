@@ -25,6 +25,7 @@ from gradsan.pytorch.repro.script import Oracle, Reproducer, Setting, graph_sour
 _SMALL_GRAPH = 32
 _SMALLEST_SIZE = 2
 _MOST_PROBES = 1000
+_MOST_OUTPUTS = 3
 
 
 def rounding_for(finding: Entry, epsilon: float) -> Rounding:
@@ -69,9 +70,11 @@ class Shrinker:
         self._cut_around_suspects(program)
         if not self.kept and not self.holds(program):
             return False
+        self._keep_one_output()
         self.holds(edits.without_surroundings(self._best))
         self._seed_inputs(share=0.25)
         self._drop_steps()
+        self._keep_one_output()
         self.holds(edits.without_surroundings(self._best))
         self._seed_inputs(share=0.5)
         self._shrink_shapes()
@@ -92,6 +95,13 @@ class Shrinker:
             smallest(
                 low, len(order), lambda n: self.holds(cutter.cut(order[:n])), **self._budget(0.6)
             )
+
+    def _keep_one_output(self) -> None:
+        program = self._best
+        if len(program.results) > 1:
+            candidates = [edits.with_one_output(program, name) for name in program.results]
+            candidates.sort(key=lambda candidate: -len(suspects_in(candidate, self.finding)))
+            any(map(self.holds, candidates[:_MOST_OUTPUTS]))
 
     def _drop_steps(self) -> None:
         if prepared := self._cutter(self._best):
