@@ -1,7 +1,9 @@
 """`gradsan.check` and `assert_gradients`: what they return, and what they leave."""
 
+import gc
 import os
 import random
+import weakref
 
 import pytest
 import torch
@@ -10,6 +12,7 @@ from torch import nn
 
 import gradsan
 from gradsan._judge import Ledger
+from gradsan.pytorch import recording
 from gradsan.pytorch.caches import caches_off
 from gradsan.pytorch.monitor import Monitor
 from gradsan.testing import assert_gradients
@@ -129,3 +132,21 @@ def test_mistakes_raise_at_once():
         gradsan.check(product, (x, w), compile={"moed": "default"})
     with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
         gradsan.check(product, (w, x))
+
+
+def test_a_check_frees_its_snapshots_even_from_a_reference_cycle(monkeypatch):
+    calls = []
+
+    class Cyclic(recording.BackwardCall):
+        def __init__(self, *args):
+            super().__init__(*args)
+            self.itself = self
+            calls.append(weakref.ref(self))
+
+    monkeypatch.setattr(recording, "BackwardCall", Cyclic)
+    torch._dynamo.reset()
+    with Monitor(Ledger("check", "product"), lambda tensor: None).listening():
+        torch.compile(product)(*arguments()).backward()
+    assert [call() for call in calls] == [None]
+    assert gc.isenabled()
+    torch._dynamo.reset()

@@ -19,6 +19,15 @@ from gradsan.pytorch.tensors import contents
 DITHERS = (0.13, 0.29, 0.41)
 
 
+def _recover(joint: Joint, inputs: Mapping[int, Any], symbols: Symbols, index: int) -> Any:
+    """A value that was saved, or of which a reshape was."""
+    if index in inputs:
+        return contents(inputs[index])
+    reshape = joint.analysis.recovered_from[index]
+    value = _recover(joint, inputs, symbols, reshape)
+    return undo_reshape(joint.nodes[reshape], joint.nodes[index], value, symbols)
+
+
 class BackwardCall:
     """What one call of a backward graph received, as the values that a replay starts from."""
 
@@ -32,15 +41,11 @@ class BackwardCall:
             if node.index in inputs or node.flags & Flag.IN_BACKWARD:
                 continue
             if roles[node.index] & Role.RECOVERED:
-                self.given[node.index] = Later(functools.partial(self._recover, node.index))
+                # Not a method: a reference cycle would keep the snapshots until Python collects it.
+                recover = functools.partial(_recover, joint, inputs, symbols, node.index)
+                self.given[node.index] = Later(recover)
             elif node.kind == Kind.SYMBOL:
                 self.given[node.index] = Later(functools.partial(resolve, node.expression, symbols))
-
-    def _recover(self, index: int) -> Any:
-        if index in self.inputs:
-            return contents(self.inputs[index])
-        nodes, reshape = self.joint.nodes, self.joint.analysis.recovered_from[index]
-        return undo_reshape(nodes[reshape], nodes[index], self._recover(reshape), self.symbols)
 
     def replay(
         self, wide: torch.dtype, results: Sequence[int], tracks: Sequence[Track]

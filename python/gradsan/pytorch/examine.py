@@ -200,7 +200,8 @@ class Examination:
         self.examiner.observer.progress(
             "compiling again with eager's random numbers", compiled=True
         )
-        options = {**self.variant.options, "fallback_random": True}
+        # The aligned kernels read their numbers back, which no CUDA graph can capture.
+        options = {**self.variant.options, "fallback_random": True, "triton.cudagraphs": False}
         variant = dataclasses.replace(self.variant, options=options)
         with caches_off(), unobserved(), reference.aligning() as draws:
             aligned = self._compiled_steps(variant)

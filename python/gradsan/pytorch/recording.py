@@ -20,7 +20,7 @@ from gradsan.pytorch.hooks import Boxed, Codegen
 from gradsan.pytorch.joint import Joint, Symbols
 from gradsan.pytorch.sites import readable_name
 from gradsan.pytorch.stats import comparable
-from gradsan.pytorch.tensors import snapshot_all
+from gradsan.pytorch.tensors import leaving_no_garbage, snapshot_all
 from gradsan.pytorch.trace import StandIn, check_trace
 
 if TYPE_CHECKING:
@@ -129,6 +129,12 @@ class Recording:
                 # The memory of a call that was never differentiated has been reused.
                 self._pending.pop(self._signature(joint.forward_outputs, results), None)
             return results
+        with leaving_no_garbage():
+            return self._checked_forward(joint, call, compiled, args)
+
+    def _checked_forward(
+        self, joint: Joint, call: Call, compiled: Boxed, args: list[Any]
+    ) -> Sequence[Any]:
         inputs: dict[int, Any] = {}
         with self.monitor.attempt(self, "forward"):
             given = dict(zip(joint.forward_inputs, args, strict=True))
@@ -159,7 +165,6 @@ class Recording:
             if node.kind == Kind.MUTATION and node.inputs[0] in inputs:
                 values[node.index] = inputs[node.inputs[0]]
         if not values:
-            self.skip("forward", "it computes no tensor")
             return
         observed = {
             index: (self._value_label(joint, call, index), v) for index, v in values.items()
@@ -222,6 +227,12 @@ class Recording:
         if joint is None or call is None or "backward" not in self.monitor.checks:
             return compiled(args)
         self.backward_checks += 1
+        with leaving_no_garbage():
+            return self._checked_backward(joint, call, compiled, args)
+
+    def _checked_backward(
+        self, joint: Joint, call: Call, compiled: Boxed, args: list[Any]
+    ) -> Sequence[Any]:
         received = None
         with self.monitor.attempt(self, "backward"):
             received = self._receive(joint, call, args)
@@ -340,7 +351,8 @@ class Recording:
             else None
         )
         if unjudged == len(trial.verdicts):
-            self.skip(check, reason or "it computes no tensor that can be compared")
+            if reason:  # without one, the graph has nothing for this check to judge
+                self.skip(check, reason)
             return
         monitor.ledger.check(check, self.number, ran=True, reason=reason)
         context: Entry = {"graph": self.number, "step": step}

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import math
 import warnings
 from collections.abc import Iterator, Sequence
@@ -114,6 +115,23 @@ def forked_rng() -> contextlib.AbstractContextManager[Any]:
     """Restores PyTorch's generators on exit, without waking a GPU that is not in use."""
     devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
     return torch.random.fork_rng(devices)
+
+
+@contextlib.contextmanager
+def leaving_no_garbage() -> Iterator[None]:
+    """Frees whatever reference cycles the work inside leaves behind.
+
+    One may hold gigabytes of snapshots, and Python might not look at it for thousands of steps. With
+    the collector paused, all that the work makes stays young, so collecting it is quick.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.collect(0)
+        if was_enabled:
+            gc.enable()
 
 
 @contextlib.contextmanager
