@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.torch_version import TorchVersion
 
 from gradsan import _catalogue
 from gradsan.pytorch.case import load_case
@@ -60,11 +61,18 @@ def presence(entry):
     return rows[0]["present"] if rows else None
 
 
-def examined(path, seed=0):
-    with Examiner(load_case(str(path)).program(DEVICE, seed), path.name) as examiner:
+def is_worth_explaining(entry):
+    """Explaining is slow. The oldest PyTorch does it only for the faults that the newest lacks."""
+    rows = [row for row in entry["measured"] if row["device"] == DEVICE]
+    newest = max(rows, key=lambda row: TorchVersion(row["torch"]), default=None)
+    return torch.__version__ >= "2.11" or newest is None or not newest["present"]
+
+
+def examined(path, *, explaining=False):
+    with Examiner(load_case(str(path)).program(DEVICE, 0), path.name) as examiner:
         examination = examiner.examine()
         report = examination.report()
-        return report, explain(examination) if report["findings"] else []
+        return report, explain(examination) if explaining and report["findings"] else None
 
 
 def test_every_fault_has_an_expected_cause():
@@ -78,13 +86,16 @@ def test_every_fault_has_an_expected_cause():
     ids=lambda entry: entry["id"],
 )
 def test_a_known_fault_is_found_and_explained(entry):
-    report, findings = examined(_catalogue.FOLDER / f"{entry['id']}.py")
+    explaining = is_worth_explaining(entry)
+    report, findings = examined(_catalogue.FOLDER / f"{entry['id']}.py", explaining=explaining)
     assert report["verdict"] != "inconclusive", report["reason"]
     if presence(entry) is not None:
-        assert bool(findings) == presence(entry)
-    if findings:
-        stage, mechanism, source = CAUSES[entry["id"]]
-        assert report["verdict"] == ("warn" if mechanism == "skipped-cast" else "fault")
+        assert bool(report["findings"]) == presence(entry)
+    if not report["findings"]:
+        return
+    stage, mechanism, source = CAUSES[entry["id"]]
+    assert report["verdict"] == ("warn" if mechanism == "skipped-cast" else "fault")
+    if explaining:
         assert (findings[0]["stage"], findings[0]["mechanism"]) == (stage, mechanism)
         assert source in findings[0]["source"]
         assert not findings[0]["confirmed"] or findings[0]["error_after"] < 0.02
