@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradsan.pytorch.joint import Node, argument
+from gradsan.pytorch.joint import Node
 from gradsan.pytorch.operators import Values, wide_arguments
+from gradsan.pytorch.tags import argument
 
 
 def run_attention_wide(node: Node, values: Values, wide: torch.dtype) -> list[Tensor | None]:

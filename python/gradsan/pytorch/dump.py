@@ -10,12 +10,12 @@ from torch import Tensor, fx
 from torch._dynamo.symbolic_convert import tls as dynamo_thread
 
 from gradsan._judge import Entry
+from gradsan.pytorch.arguments import writable_alias
 from gradsan.pytorch.graph_inputs import copy_inputs
 from gradsan.pytorch.graph_program import capture, write_case
-from gradsan.pytorch.recording import ambient_modes
+from gradsan.pytorch.stance import ambient_modes
 from gradsan.pytorch.stats import comparable
 from gradsan.pytorch.tensors import aside
-from gradsan.pytorch.trace import writable_alias
 
 # Settings whose names hold these words have no effect on what is generated.
 _HOUSEKEEPING = ("cache", "compile_threads", "trace.", "worker")

@@ -18,8 +18,9 @@ from gradsan.pytorch.eager import Difference, EagerReference, judge_against_eage
 from gradsan.pytorch.hooks import unobserved
 from gradsan.pytorch.monitor import GRAPH_CHECKS, Monitor, describe_failure
 from gradsan.pytorch.program import Program, Results, Variant
-from gradsan.pytorch.recording import Recording, ambient_modes
+from gradsan.pytorch.recording import Recording
 from gradsan.pytorch.replay import precision_of
+from gradsan.pytorch.stance import ambient_modes
 from gradsan.pytorch.stats import comparable
 from gradsan.pytorch.tensors import duplicate
 

@@ -32,7 +32,7 @@ from gradsan.pytorch.graph_steps import (
     autocast_mode,
     names_in,
 )
-from gradsan.pytorch.recording import source_name
+from gradsan.pytorch.sites import source_name
 from gradsan.pytorch.tensors import aside
 
 __all__ = ["GraphProgram", "UnwritableError", "capture", "write_case"]

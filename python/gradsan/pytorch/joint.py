@@ -10,22 +10,15 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch._ops import HigherOrderOperator, OpOverload
 from torch.utils import _pytree as pytree
 
 from gradsan._graph import NONE, Analysis, Flag, Graph, Kind, Schedule, Site
 from gradsan._stats import dtype_code
 from gradsan.pytorch.sites import site_of
+from gradsan.pytorch.tags import name_and_tags, unwrap_attention
 
 Symbols = dict[Any, Any]
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-
-# Where each wrapper that checkpointing puts around a random operator has that operator.
-_RNG_WRAPPERS = {
-    "run_and_save_rng_state": 0,
-    "graphsafe_run_with_rng_state": 0,
-    "run_with_rng_state": 1,
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,14 +59,6 @@ class Node:
         return self.dtypes
 
 
-def argument(target: Any, args: Sequence[Any], kwargs: dict[str, Any], name: str) -> Any:
-    """An operator's argument by its name in the schema, or None."""
-    for position, formal in enumerate(target._schema.arguments):
-        if formal.name == name:
-            return args[position] if position < len(args) else kwargs.get(name)
-    return None
-
-
 def resolve(size: Any, symbols: Symbols) -> Any:
     """The number that a size, stride or expression has in one call."""
     if isinstance(size, int | float):
@@ -92,71 +77,6 @@ def _expression(size: Any) -> Any:
 
 def _hint(size: Any) -> int:
     return int(size.node.hint or 2) if isinstance(size, torch.SymInt) else int(size)
-
-
-def _is_attention(target: Any) -> bool:
-    return isinstance(target, OpOverload) and "attention" in target._opname
-
-
-def _draws(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    if not isinstance(target, OpOverload) or torch.Tag.nondeterministic_seeded not in target.tags:
-        return False
-    if _is_attention(target):
-        return "backward" not in target._opname and bool(
-            argument(target, args, kwargs, "dropout_p")
-        )
-    return True
-
-
-def _unwrap_attention(node: fx.Node) -> tuple[Any, Any, Any]:
-    """Checkpointing treats attention as random even without dropout. This undoes that."""
-    name = getattr(node.target, "__name__", "")
-    position = _RNG_WRAPPERS.get(name)
-    if position is None or name == "run_and_save_rng_state":
-        return node.target, node.args, node.kwargs
-    inner, args = node.args[position], node.args[position + 1 :]
-    kwargs = {key: value for key, value in node.kwargs.items() if key != "rng_state"}
-    if _is_attention(inner) and not _draws(inner, args, kwargs):
-        return inner, args, kwargs
-    return node.target, node.args, node.kwargs
-
-
-def _name_of(target: Any) -> str:
-    if isinstance(target, HigherOrderOperator):
-        return f"higher_order.{target.name()}"
-    if target is torch.ops.aten.view.dtype:
-        return "aten.view_dtype"
-    if isinstance(target, OpOverload):
-        return str(target.overloadpacket)
-    return str(getattr(target, "__name__", target))
-
-
-def _classify(target: Any, args: Any, kwargs: Any) -> tuple[str, int]:
-    """The name and tags from which the C library works out the operator's kind."""
-    name = _name_of(target)
-    modules = [a for a in pytree.tree_leaves((args, kwargs)) if isinstance(a, fx.GraphModule)]
-    inner = [
-        node
-        for module in modules
-        for part in module.modules()
-        if isinstance(part, fx.GraphModule)
-        for node in part.graph.nodes
-    ]
-    if any("c10d" in str(node.target) for node in inner):
-        return f"{name} around c10d", 0
-    if _draws(target, args, kwargs) or any(_draws(n.target, n.args, n.kwargs) for n in inner):
-        return "aten.attention_with_dropout" if _is_attention(target) else name, Flag.RANDOM
-    if not isinstance(target, OpOverload):
-        return name, Flag.SUBGRAPH if modules else 0
-    if name in ("aten.max", "aten.min") and torch.Tag.pointwise in target.tags:
-        name += "imum"
-    accumulates = "index_put" in name and argument(target, args, kwargs, "accumulate")
-    accumulates = accumulates or argument(target, args, kwargs, "reduce") in ("sum", "mean")
-    return name, (
-        Flag.POINTWISE * (torch.Tag.pointwise in target.tags)
-        | Flag.VIEW * target.is_view
-        | Flag.ACCUMULATES * bool(accumulates)
-    )
 
 
 def _position(desc: Any) -> int | None:
@@ -297,7 +217,7 @@ class Joint:
         raise ValueError("the graph has no output")
 
     def _new_node(self, source: fx.Node, values: dict[fx.Node, Any], held: Any) -> Node:
-        target, args, kwargs = _unwrap_attention(source)
+        target, args, kwargs = unwrap_attention(source)
         inputs: list[int] = []
 
         def look_up(item: fx.Node) -> Any:
@@ -311,7 +231,7 @@ class Joint:
         elif source.op == "get_attr":
             op, tags, target = "constant", 0, _constant(held)
         else:
-            op, tags = _classify(target, args, kwargs)
+            op, tags = name_and_tags(target, args, kwargs)
         index, site = len(self.nodes), site_of(source)
         node = Node(index, source.name, op, target, args, dict(kwargs), inputs, tags, site)
         node.variable = tuple(place for place, arg in enumerate(args) if _is_variable(arg))

@@ -7,14 +7,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from gradsan._judge import Label
+from gradsan.pytorch.arguments import Arguments, random_tangent
 from gradsan.pytorch.randomness import preserved_generators, seed_everything
 from gradsan.pytorch.stance import forced_eager
 from gradsan.pytorch.state import State, named_arguments, named_tensors
 from gradsan.pytorch.stats import comparable
-from gradsan.pytorch.trace import random_tangent, writable_alias
 
 # What one step gives: gradients (None if a leaf got none), outputs and changes of state.
 Results = dict[Label, Tensor | None]
@@ -71,7 +70,7 @@ class Program:
         self.function = function
         self.compile_keywords = dict(compile_keywords or {})
         self.seed = seed
-        self._arguments = _Arguments(args, dict(kwargs or {}))
+        self._arguments = Arguments(args, dict(kwargs or {}))
         args, kwargs = self._arguments.with_leaves
         names = named_arguments(function, args, kwargs)
         self.roots = [("", function), *zip(names, args, strict=True), *kwargs.items()]
@@ -266,37 +265,3 @@ def _leaves(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
             leaves[f"{name}._base"] = base
             known.add(id(base))
     return leaves
-
-
-class _Arguments:
-    """Arguments whose history, if they have one, is replaced by a leaf with the same memory.
-
-    The user's own graph could be differentiated only once, and is not ours to free.
-    """
-
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._given = (args, kwargs)
-        self._cuts: dict[int, Tensor] = {}
-        for item in pytree.tree_leaves(self._given):
-            if isinstance(item, Tensor) and not (base := _base_of(item)).is_leaf:
-                self._cuts.setdefault(id(base), base.detach().requires_grad_())
-        self.with_leaves = self._rebuilt(self._cuts)
-
-    def fresh(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return self._rebuilt({key: writable_alias(leaf) for key, leaf in self._cuts.items()})
-
-    def _rebuilt(self, bases: Mapping[int, Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        made: dict[int, Tensor] = dict(bases)
-
-        def replace(tensor: Tensor) -> Tensor:
-            if id(tensor) not in made and id(_base_of(tensor)) in bases:
-                layout = (tensor.shape, tensor.stride(), tensor.storage_offset())
-                made[id(tensor)] = bases[id(tensor._base)].as_strided(*layout)
-            return made.get(id(tensor), tensor)
-
-        return pytree.tree_map_only(Tensor, replace, self._given) if bases else self._given
-
-
-def _base_of(tensor: Tensor) -> Tensor:
-    base = tensor._base
-    return tensor if base is None or tensor.is_leaf or base.dtype != tensor.dtype else base

@@ -1,9 +1,7 @@
 """One compiled graph: stands in for its compiled code, and checks the calls that are due."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -17,16 +15,18 @@ from gradsan.pytorch.blame import guess_cause
 from gradsan.pytorch.forward import check_forward, is_computed
 from gradsan.pytorch.headroom import HazardMeter
 from gradsan.pytorch.hooks import Boxed, Codegen
-from gradsan.pytorch.joint import Joint, Symbols
-from gradsan.pytorch.sites import readable_name
+from gradsan.pytorch.joint import Joint
+from gradsan.pytorch.pending import Call, PendingCalls
+from gradsan.pytorch.sites import source_name
+from gradsan.pytorch.stance import ambient_modes
+from gradsan.pytorch.stand_in import StandIn
 from gradsan.pytorch.stats import comparable
 from gradsan.pytorch.tensors import leaving_no_garbage, snapshot_all
-from gradsan.pytorch.trace import StandIn, check_trace
+from gradsan.pytorch.trace import check_trace
 
 if TYPE_CHECKING:
     from gradsan.pytorch.monitor import Monitor
 
-_MOST_PENDING = 64
 # A gradient whose floor is wider than this is too noisy to measure a hazard on.
 _SOUND_FLOOR = 0.05
 _AGAINST = {
@@ -34,17 +34,6 @@ _AGAINST = {
     "forward": "a high-precision replay of the forward graph",
     "trace": "the eager program in float64",
 }
-
-
-@dataclass
-class Call:
-    """What the backward check needs to know of the forward call that it belongs to."""
-
-    step: int
-    labels: list[Label]  # of the gradient of each of Dynamo's arguments
-    durable: set[int]  # addresses of parameters, which no compiled backward overwrites
-    symbols: Symbols = field(default_factory=dict)
-    overwritten: dict[int, Any] = field(default_factory=dict)  # inputs as they were before
 
 
 class Recording:
@@ -67,7 +56,7 @@ class Recording:
         self._sources = [source_name(node) for node in program.graph.find_nodes(op="placeholder")]
         self._compiled: Callable[..., Any] | None = None
         self._current: Call | None = None
-        self._pending: dict[tuple[int, ...] | None, Call] = {}
+        self._pending = PendingCalls()
         self._stand_in: StandIn | None = None
         self._meter = HazardMeter()
 
@@ -125,9 +114,8 @@ class Recording:
         joint, call, self._current = self.joint, self._current, None
         if joint is None or call is None:
             results = compiled(args)
-            if joint is not None and self._pending:
-                # The memory of a call that was never differentiated has been reused.
-                self._pending.pop(self._signature(joint.forward_outputs, results), None)
+            if joint is not None:
+                self._pending.forget(joint, results)
             return results
         with leaving_no_garbage():
             return self._checked_forward(joint, call, compiled, args)
@@ -147,7 +135,7 @@ class Recording:
             with self.monitor.attempt(self, "forward"):
                 self._check_forward(joint, call, inputs, results)
         if self.trains:
-            self._await_backward(call, self._signature(joint.forward_outputs, results))
+            self._pending.add(joint, results, call)
         return results
 
     def checks_forward(self) -> bool:
@@ -191,39 +179,14 @@ class Recording:
             return call.labels[node.argument]
         return Label(f"{node.name} (graph {self.number})", "gradient", internal=True)
 
-    # ---- Matching a backward call with its forward call ----
-
-    def _signature(self, nodes: Sequence[int | None], values: Sequence[Any]) -> tuple[int, ...]:
-        """The addresses of the saved tensors, which both passes of one call see."""
-        joint = self._known_joint
-        saved = {
-            index: value.data_ptr()
-            for index, value in zip(nodes, values, strict=False)
-            if index is not None and joint.nodes[index].flags & Flag.SAVED and comparable(value)
-        }
-        # Sharded parameters move between the passes, so inputs count only if nothing else is saved.
-        computed = sorted(index for index in saved if is_computed(joint, index))
-        return tuple(saved[index] for index in computed or sorted(saved))
-
-    def _await_backward(self, call: Call, signature: tuple[int, ...]) -> None:
-        # Hooks that offload or recompute saved tensors hand backward other memory.
-        moved = torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
-        self._pending[signature] = call
-        if moved:
-            self._pending[None] = Call(call.step, call.labels, call.durable)
-        while len(self._pending) > _MOST_PENDING:
-            del self._pending[next(iter(self._pending))]
-
     # ---- The backward pass ----
 
     def backward(self, compiled: Boxed, args: list[Any]) -> Sequence[Any]:
         if self._stand_in is not None:
             return self._stand_in.backward(args)
         self.backward_calls += 1
-        joint, call = self.joint, None
-        if self._pending and joint is not None:
-            matched = self._pending.pop(self._signature(joint.backward_inputs, args), None)
-            call = matched or self._pending.pop(None, None)
+        joint = self.joint
+        call = None if joint is None else self._pending.take(joint, args)
         if joint is None or call is None or "backward" not in self.monitor.checks:
             return compiled(args)
         self.backward_checks += 1
@@ -377,30 +340,3 @@ class Recording:
 
 
 _WIDE_CODES = (dtype_code(torch.float32), dtype_code(torch.float64))
-
-
-def ambient_modes() -> Callable[[], contextlib.AbstractContextManager[None]]:
-    """A way to bring back the grad mode and autocast that are in force now."""
-    autocasts = [
-        functools.partial(
-            torch.autocast, device, torch.get_autocast_dtype(device), cache_enabled=False
-        )
-        for device in ("cpu", "cuda")
-        if torch.is_autocast_enabled(device)
-    ]
-    grad_mode = torch.is_grad_enabled()
-
-    @contextlib.contextmanager
-    def restored() -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(torch.set_grad_enabled(grad_mode))
-            for autocast in autocasts:
-                stack.enter_context(autocast())
-            yield
-
-    return restored
-
-
-def source_name(placeholder: fx.Node) -> str:
-    name = getattr(getattr(placeholder, "_dynamo_source", None), "name", placeholder.name)
-    return readable_name(name() if callable(name) else name) or placeholder.name

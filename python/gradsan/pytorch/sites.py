@@ -83,3 +83,8 @@ def noting_constructions() -> Iterator[None]:
     _constructions.clear()
     with mock.patch.object(torch.nn.Module, "__init__", initialise):
         yield
+
+
+def source_name(placeholder: fx.Node) -> str:
+    name = getattr(getattr(placeholder, "_dynamo_source", None), "name", placeholder.name)
+    return readable_name(name() if callable(name) else name) or placeholder.name

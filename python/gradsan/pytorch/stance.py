@@ -1,9 +1,10 @@
-"""Runs compiled functions eagerly."""
+"""The modes under which a program runs: forced eager, and those of an earlier moment."""
 
 import contextlib
+import functools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -34,3 +35,25 @@ def forced_eager() -> Iterator[None]:
         mock.patch.object(eval_frame, "_callback_from_stance", callback_from_stance),
     ):
         yield
+
+
+def ambient_modes() -> Callable[[], contextlib.AbstractContextManager[None]]:
+    """A way to bring back the grad mode and autocast that are in force now."""
+    autocasts = [
+        functools.partial(
+            torch.autocast, device, torch.get_autocast_dtype(device), cache_enabled=False
+        )
+        for device in ("cpu", "cuda")
+        if torch.is_autocast_enabled(device)
+    ]
+    grad_mode = torch.is_grad_enabled()
+
+    @contextlib.contextmanager
+    def restored() -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.set_grad_enabled(grad_mode))
+            for autocast in autocasts:
+                stack.enter_context(autocast())
+            yield
+
+    return restored

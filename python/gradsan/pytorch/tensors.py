@@ -121,7 +121,7 @@ def forked_rng() -> contextlib.AbstractContextManager[Any]:
 def leaving_no_garbage() -> Iterator[None]:
     """Frees whatever reference cycles the work inside leaves behind.
 
-    One may hold gigabytes of snapshots, and Python might not look at it for thousands of steps. With
+    One may hold gigabytes of snapshots, and Python might not find it for thousands of steps. With
     the collector paused, all that the work makes stays young, so collecting it is quick.
     """
     was_enabled = gc.isenabled()

@@ -6,8 +6,6 @@ runtime, in place of the compiled code, so that it does the mapping of arguments
 """
 
 import contextlib
-import functools
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,113 +15,21 @@ from torch import Tensor, fx
 
 from gradsan._graph import Flag, Kind
 from gradsan._judge import Label, Trial
-from gradsan.pytorch import operators
-from gradsan.pytorch.attention import run_attention_wide
+from gradsan.pytorch.arguments import random_tangent, writable_alias
 from gradsan.pytorch.float64 import Float64
-from gradsan.pytorch.joint import Joint, Node, Symbols, resolve
-from gradsan.pytorch.operators import Values
+from gradsan.pytorch.joint import Joint
 from gradsan.pytorch.randomness import Draws, aligned_draws
-from gradsan.pytorch.replay import Evidence, Later, Replay, Track
+from gradsan.pytorch.replay import Evidence
+from gradsan.pytorch.stand_in import SEEDS, WIDE, StandIn
 from gradsan.pytorch.stats import comparable, compare
 from gradsan.pytorch.tensors import duplicate, is_inexact, wide_dtype
 
-WIDE = torch.float64
-_SEEDS = ("prims.inductor_seeds", "prims.inductor_seed", "prims.inductor_lookup_seed")
-_DRAWS = re.compile("dropout|rand|bernoulli|uniform|normal|exponential")
 # With the same random numbers, outputs agree to this or to their own rounding.
 _ALIGNED_ERROR = 1e-5
 
 
 class UntraceableError(Exception):
     """This graph has something that the check cannot run faithfully."""
-
-
-class _ExactReplay(Replay):
-    """Leaves nothing in low precision, and draws the numbers that the eager side draws."""
-
-    def __init__(self, joint: Joint, symbols: Symbols, draws: Draws) -> None:
-        super().__init__(joint, symbols, WIDE, backward=False)
-        self._draws = draws
-
-    def _value(self, node: Node, track: Track) -> Any:
-        values = track.values
-        if node.op in _SEEDS:
-            return torch.zeros(node.shape, dtype=torch.int64, device=self._device(node, values))
-        if node.op == "prims.inductor_random":
-            return self._draw(node, values)
-        if node.kind == Kind.ATTENTION:
-            return run_attention_wide(node, values, WIDE)
-        if node.kind == Kind.RANDOM or node.op == "gradsan.pin":
-            return operators.run_wide(node, values, WIDE)
-        return super()._value(node, track)
-
-    def _draw(self, node: Node, values: Values) -> Tensor:
-        (size, seed, mode), _ = operators.wide_arguments(node, values, WIDE)
-        draw = self._draws.uniform if mode == "rand" else self._draws.normal
-        # Noise like a tensor that is not contiguous is drawn in memory order, and then permuted.
-        for user in self.joint.nodes[node.index :]:
-            if (
-                user.op == "aten.permute"
-                and user.inputs[0] == node.index
-                and _DRAWS.search(user.part_of)
-            ):
-                order = user.args[1]
-                drawn = draw([size[axis] for axis in order], seed.device)
-                return drawn.permute([order.index(axis) for axis in range(len(order))])
-        return draw(size, seed.device)
-
-    def _device(self, node: Node, values: Values) -> torch.device:
-        devices = [item for item in node.args if isinstance(item, torch.device)]
-        return devices[0] if devices else values[node.inputs[0]].device
-
-
-class StandIn:
-    """Plays the compiled forward and backward graphs for one call, in float64 throughout."""
-
-    def __init__(self, joint: Joint, draws: Draws) -> None:
-        self._joint = joint
-        self._draws = draws
-        self._symbols: Symbols = {}
-        self._kept: Values = {}
-
-    def forward(self, args: list[Any]) -> list[Any]:
-        joint = self._joint
-        inputs = dict(zip(joint.forward_inputs, args, strict=True))
-        self._symbols = joint.bind_symbols(inputs)
-        writes = [node for node in joint.nodes if node.kind == Kind.MUTATION]
-        inputs |= {node.inputs[0]: duplicate(inputs[node.inputs[0]]) for node in writes}
-        # Draws happen in the program's order, and backward reuses them.
-        draws = [n.index for n in joint.nodes if n.kind in (Kind.RANDOM, Kind.SEEDED)]
-        self._kept = self._run(inputs, [*draws, *joint.forward_outputs])
-        return self._results(joint.forward_outputs, self._kept)
-
-    def backward(self, args: list[Any]) -> list[Any]:
-        joint = self._joint
-        inputs = dict(zip(joint.backward_inputs, args, strict=True)) | self._kept
-        for node in joint.nodes:
-            if node.kind == Kind.SYMBOL and not node.flags & Flag.IN_BACKWARD:
-                inputs.setdefault(
-                    node.index, Later(functools.partial(resolve, node.expression, self._symbols))
-                )
-        return self._results(joint.backward_outputs, self._run(inputs, joint.backward_outputs))
-
-    def _run(self, given: Values, roots: Sequence[int | None]) -> Values:
-        wanted, track = dict.fromkeys(index for index in roots if index is not None), Track()
-        with torch._C._DisableAutocast():
-            steps = _ExactReplay(self._joint, self._symbols, self._draws).run(
-                given, [*wanted], [track]
-            )
-            return {node.index: track.values[node.index] for node in steps if node.index in wanted}
-
-    def _results(self, nodes: Sequence[int | None], values: Values) -> list[Any]:
-        return [
-            None
-            if index is None
-            else operators.as_traced(
-                self._joint.nodes[index], values[index], self._symbols, layout=True
-            )
-            for index in nodes
-        ]
 
 
 @dataclass
@@ -169,21 +75,6 @@ def _run_side(function: Callable[..., Any], args: Sequence[Any], *, wide: bool) 
     return _Side(leaves, list(function(*(copies.get(id(arg), arg) for arg in args))))
 
 
-class _Alias(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, leaf: Tensor) -> Tensor:
-        return leaf.detach()
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        return gradient
-
-
-def writable_alias(leaf: Tensor) -> Tensor:
-    """A non-leaf with the leaf's memory and layout, whose gradient is the leaf's."""
-    return _Alias.apply(leaf)
-
-
 def _gradients(side: _Side, tangents: dict[int, Tensor]) -> dict[int, Tensor]:
     """The gradient of each leaf, with zeros for none."""
     used = {place: t for place, t in tangents.items() if side.outputs[place].requires_grad}
@@ -199,14 +90,6 @@ def _gradients(side: _Side, tangents: dict[int, Tensor]) -> dict[int, Tensor]:
     return {
         place: torch.zeros_like(leaf) if g is None else g.to_dense() for (place, leaf), g in pairs
     }
-
-
-def random_tangent(output: Tensor, generator: torch.Generator) -> Tensor:
-    """Numbers between -2 and 2, never 0, that half precision holds exactly."""
-    shape = (*output.shape, 2) if output.is_complex() else output.shape
-    numbers = (torch.randint(-64, 64, shape, generator=generator, device="cpu") + 0.5) / 32
-    numbers = numbers.to(output.device)
-    return torch.view_as_complex(numbers) if output.is_complex() else numbers
 
 
 def _results(side: _Side, tangents: dict[int, Tensor]) -> dict[tuple[str, int], Tensor]:
@@ -280,7 +163,7 @@ def _draws_otherwise(joint: Joint) -> bool:
     """Whether a random operator of the graph has a kernel that `aligned_draws` does not replace."""
     aligned = ("dropout", "bernoulli", "rand", "randn", "_like", "uniform", "normal", "exponential")
     drawing = (node.op for node in joint.nodes if node.kind == Kind.RANDOM)
-    return any(op not in _SEEDS and not op.endswith(aligned) for op in drawing)
+    return any(op not in SEEDS and not op.endswith(aligned) for op in drawing)
 
 
 def _side_with_eager(trial: Trial, groups: Sequence[tuple[Tensor, Tensor, Tensor]]) -> None:
