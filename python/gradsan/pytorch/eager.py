@@ -106,6 +106,10 @@ class EagerReference:
             return None
         finally:
             self._forget_wide_gradients()
+        if mode.met_higher_order_operator and any(map(_lost_a_gradient, sample)):
+            # Under a dispatch mode, `scan` and its kin may not see the tensors they close over.
+            self.float64_obstacle = "a higher-order operator lost gradients"
+            return None
         self._casts_round = mode.narrowing_casts > 0
         return sample
 
@@ -142,6 +146,11 @@ class EagerReference:
                 except Exception:
                     return  # the moved inputs left the program's domain
             yield self._samples[run]
+
+
+def _lost_a_gradient(step: dict[Label, Stats]) -> bool:
+    gradients = (stats for label, stats in step.items() if label.kind == "gradient")
+    return any(stats.norm == 0 < stats.reference_norm for stats in gradients)
 
 
 def move_inputs(state: State, epsilon: float, run: int) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
+from torch._ops import HigherOrderOperator, OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gradsan.pytorch.operators import substitute
@@ -32,6 +32,7 @@ class Float64(TorchDispatchMode):
         super().__init__()
         self.keep_casts = keep_casts
         self.narrowing_casts = 0
+        self.met_higher_order_operator = False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # A handler runs with lazy conjugation and negation off, which kernels built on them need.
@@ -42,6 +43,7 @@ class Float64(TorchDispatchMode):
             return self._run(func, args, kwargs or {})
 
     def _run(self, func: Any, args: Any, kwargs: Any) -> Any:
+        self.met_higher_order_operator |= isinstance(func, HigherOrderOperator)
         if not isinstance(func, OpOverload) or func.is_view:
             return func(*args, **kwargs)
         if not any(isinstance(item, Tensor) for item in _leaves(args)):
