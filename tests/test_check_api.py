@@ -150,3 +150,32 @@ def test_a_check_frees_its_snapshots_even_from_a_reference_cycle(monkeypatch):
     assert [call() for call in calls] == [None]
     assert gc.isenabled()
     torch._dynamo.reset()
+
+
+def test_state_outside_modules_is_restored():
+    class Cache:
+        def __init__(self):
+            self.rows = torch.randn(6, 8)
+
+    calls = 0
+
+    def cached(x, w, cache):
+        nonlocal calls
+        calls += 1
+        loss = product(x + cache.rows, w) * calls
+        cache.rows = x.detach() * 2
+        return loss
+
+    cache = Cache()
+    rows = cache.rows
+    report = gradsan.check(cached, (*arguments(), cache), compile={"backend": "aot_eager"})
+    assert report.verdict == "pass"
+    assert all(tensor.floor < 1e-4 for tensor in report.tensors)
+    assert (calls, cache.rows is rows) == (0, True)
+
+
+def test_a_lazy_module_is_refused_and_unharmed():
+    model = nn.LazyLinear(4)
+    with pytest.raises(ValueError, match="lazy"):
+        gradsan.check(model, (torch.randn(6, 8),))
+    assert model(torch.randn(6, 8)).shape == (6, 4)

@@ -14,7 +14,7 @@ import pytest
 from sample_reports import MARKUP, sample
 
 from gradsan._native import EXECUTABLE
-from gradsan._report import Check, Finding, Hazard, Report, Tensor
+from gradsan._report import Check, Finding, Hazard, Report, TensorResult
 
 
 @pytest.fixture
@@ -33,10 +33,12 @@ def test_entries_are_typed(report):
     assert len({*report.findings, *report.hazards, *report.tensors}) == 8
 
 
-@pytest.mark.parametrize("kind", [Check, Tensor, Finding, Hazard])
+@pytest.mark.parametrize("kind", [Check, TensorResult, Finding, Hazard])
 def test_every_key_of_the_schema_is_a_field(kind):
     schema = json.loads(EXECUTABLE.with_name("report.schema.json").read_text())
-    keys = set(schema["$defs"][kind.__name__.lower()]["properties"]) - {"subject"}
+    keys = set(schema["$defs"][kind.__name__.lower().removesuffix("result")]["properties"]) - {
+        "subject"
+    }
     assert {field.name for field in dataclasses.fields(kind) if field.repr} == keys
 
 

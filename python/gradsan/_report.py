@@ -89,7 +89,7 @@ class Check(_Entry):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Tensor(_Entry):
+class TensorResult(_Entry):
     """One tensor's worst check. `error` and `floor` are relative L2 distances."""
 
     name: str = ""
@@ -207,9 +207,9 @@ class Report:
         return self._entries("checks", Check)
 
     @property
-    def tensors(self) -> tuple[Tensor, ...]:
+    def tensors(self) -> tuple[TensorResult, ...]:
         """Every tensor that was judged, in model order."""
-        return self._entries("tensors", Tensor)
+        return self._entries("tensors", TensorResult)
 
     @property
     def findings(self) -> tuple[Finding, ...]:

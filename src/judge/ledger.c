@@ -146,7 +146,7 @@ static void find_doubt(const gs_ledger *ledger, gs_text *doubt) {
                            gs_json_get_string(check, "reason", "no reason is known"));
             return;
         }
-        any_ran |= ran;
+        any_ran |= ran && strcmp(gs_json_get_string(check, "name", ""), "forward") != 0;
     }
     const gs_json *tensors = gs_json_get(ledger->report, "tensors");
     for (size_t i = 0; i < gs_json_count(tensors); i++) {
@@ -159,7 +159,7 @@ static void find_doubt(const gs_ledger *ledger, gs_text *doubt) {
         }
     }
     if (!any_ran) {
-        gs_text_add(doubt, "No check ran.");
+        gs_text_add(doubt, "No check of the gradients ran.");
     }
 }
 

@@ -49,6 +49,12 @@ int gs_verdict_severity(gradsan_verdict verdict) {
     return (unsigned)verdict < GS_COUNT(SEVERITY) ? SEVERITY[verdict] : 1;
 }
 
+int gs_outcome_severity(gradsan_verdict verdict) {
+    static const int SEVERITY[] = {
+        [GRADSAN_PASS] = 0, [GRADSAN_WARN] = 1, [GRADSAN_INCONCLUSIVE] = 2, [GRADSAN_FAULT] = 3};
+    return (unsigned)verdict < GS_COUNT(SEVERITY) ? SEVERITY[verdict] : 2;
+}
+
 static bars share_bars(gradsan_dtype precision) {
     if (gs_is_low_precision(precision)) {
         return SHARE_LOW_PRECISION;

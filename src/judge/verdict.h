@@ -28,6 +28,10 @@ gs_judgement gs_judge(const gs_evidence *evidence);
 /* Orders verdicts: pass < inconclusive < warn < fault. */
 int gs_verdict_severity(gradsan_verdict verdict);
 
+/* Orders the verdicts of whole reports, where a part that could not vouch must not hide behind
+ * another's warning: pass < warn < inconclusive < fault. */
+int gs_outcome_severity(gradsan_verdict verdict);
+
 /* The verdict of that name, or -1. */
 int gs_verdict_named(const char *name);
 

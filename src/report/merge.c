@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "judge/verdict.h"
+
 typedef struct merger {
     gs_json_doc *doc;
     gs_json *merged;
@@ -101,7 +103,8 @@ static void settle_outcome(const merger *merge) {
     gs_json *training = gs_json_object(merge->doc);
     for (size_t i = 0; i < merge->count; i++) {
         const gs_json *report = merge->reports[i];
-        if (gs_severity_of(report) > gs_severity_of(worst)) {
+        if (gs_outcome_severity(gs_report_verdict(report)) >
+            gs_outcome_severity(gs_report_verdict(worst))) {
             worst = report;
         }
         if (!gs_json_get_bool(report, "complete", true)) {

@@ -47,7 +47,9 @@ int gs_report_exit_status(const gs_json *report, bool strict) {
                                                                                : by_verdict;
     }
     if (gs_is(report, "command", "audit")) {
-        return gs_count_true(gs_list(report, "audit"), "new") ? EXIT_FOUND : otherwise;
+        const gs_json *audit = gs_list(report, "audit");
+        otherwise = gs_count_true(audit, "may_be_new") ? EXIT_INCONCLUSIVE : otherwise;
+        return gs_count_true(audit, "new") ? EXIT_FOUND : otherwise;
     }
     return gs_is(report, "command", "demo") ? EXIT_CLEAN : by_verdict;
 }

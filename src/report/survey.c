@@ -52,12 +52,13 @@ static void note_changes(gs_json_doc *doc, gs_json *report, const gs_json *basel
     const gs_json *audit = gs_list(report, "audit");
     gs_text gone = {0}, unsure = {0};
     for (size_t i = 0; i < gs_json_count(audit); i++) {
-        const gs_json *entry = gs_json_at(audit, i);
+        gs_json *entry = gs_json_at(audit, i);
         const char *id = gs_json_get_string(entry, "id", "");
         bool before = was_present(baseline, entry);
         if (before && gs_is(entry, "status", "absent")) {
             gs_text_format(&gone, "%s%s", gone.length ? ", " : "Gone since the baseline: ", id);
         } else if (!before && gs_is(entry, "status", "inconclusive")) {
+            gs_json_set_bool(doc, entry, "may_be_new", true);
             gs_text_format(&unsure, "%s%s", unsure.length ? ", " : "Not ruled out as new: ", id);
         }
     }
@@ -102,7 +103,7 @@ static void set_verdict(gs_json_doc *doc, gs_json *report) {
     gradsan_verdict worst = GRADSAN_PASS;
     for (gradsan_verdict verdict = GRADSAN_PASS; verdict <= GRADSAN_INCONCLUSIVE; verdict++) {
         total += counts[verdict];
-        if (counts[verdict] && gs_verdict_severity(verdict) > gs_verdict_severity(worst)) {
+        if (counts[verdict] && gs_outcome_severity(verdict) > gs_outcome_severity(worst)) {
             worst = verdict;
         }
     }

@@ -93,7 +93,7 @@ static void test_the_verdict_on_the_whole(void) {
     CHECK(verdict_after(0, NULL, "") == GRADSAN_INCONCLUSIVE);
     CHECK(verdict_after(DOUBTFUL, NULL, "It crashed.") == GRADSAN_INCONCLUSIVE);
     CHECK(verdict_after(FAULTY, NULL, "It crashed.") == GRADSAN_FAULT);
-    CHECK(says(finish(gs_ledger_new("check", NULL, NULL)), "reason", "No check ran"));
+    CHECK(says(finish(gs_ledger_new("check", NULL, NULL)), "reason", "No check of the gradients"));
 }
 
 static void test_a_required_check_must_run_once(void) {

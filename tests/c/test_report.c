@@ -30,6 +30,7 @@ static void test_exit_statuses(void) {
         {"audit", "fault", "{'audit': [{'status': 'present', 'new': false}]}", 0, 0},
         {"audit", "fault", "{'audit': [{'status': 'present', 'new': true}]}", 1, 1},
         {"demo", "fault", "{}", 0, 0},
+        {"audit", "fault", "{'audit': [{'may_be_new': true}]}", 3, 3},
         {"demo", "inconclusive", "{}", 0, 0},
     };
     for (size_t i = 0; i < GS_COUNT(cases); i++) {
@@ -57,6 +58,11 @@ static void test_refusals_name_the_cause(void) {
     char *json = rendered(report_with("check", "pass", "{}"), GS_REPORT_JSON);
     CHECK(!gs_report_render_json(json, 4, 0, false, &error) && strstr(error.message, "format"));
     free(json);
+}
+
+static void test_a_warning_does_not_hide_a_dead_rank(void) {
+    gs_json *ranks[] = {report_with("run", "warn", "{}"), report_with("run", "inconclusive", "{}")};
+    CHECK(gs_is(gs_report_merge(doc, ranks, GS_COUNT(ranks)), "verdict", "inconclusive"));
 }
 
 static void test_ranks_merge(void) {
@@ -109,6 +115,7 @@ int main(void) {
     test_exit_statuses();
     test_refusals_name_the_cause();
     test_ranks_merge();
+    test_a_warning_does_not_hide_a_dead_rank();
     test_unlike_reports_merge();
     test_stray_bytes_are_spelled_out();
     gs_json_doc_free(doc);

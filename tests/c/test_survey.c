@@ -38,7 +38,9 @@ static void test_only_what_the_baseline_lacks_is_new(void) {
 
     const gs_json *alone = audit_of(entries, NULL);
     CHECK(gs_report_verdict(alone) == GRADSAN_FAULT && gs_report_exit_status(alone, true) == 0);
-    CHECK(gs_report_exit_status(audit_of(entries, alone), true) == 0);
+    /* The entry that crashed could be new. Without it, nothing is. */
+    CHECK(gs_report_exit_status(audit_of(entries, alone), true) == 3);
+    CHECK(gs_report_exit_status(audit_of("{'id': 'kept', 'status': 'present'}", alone), true) == 0);
 }
 
 static void test_the_verdict_is_the_worst_entrys(void) {
@@ -52,7 +54,7 @@ static void test_the_verdict_is_the_worst_entrys(void) {
         {"{'audit': [{'status': 'absent'}], 'sweep': [{'verdict': 'fault'}]}", GRADSAN_FAULT},
         {"{'versions': [{'verdict': 'pass'}, {'verdict': 'pass'}]}", GRADSAN_PASS},
         {"{'versions': [{'verdict': 'pass'}, {'error': 'broken'}]}", GRADSAN_INCONCLUSIVE},
-        {"{'versions': [{'verdict': 'inconclusive'}, {'verdict': 'warn'}]}", GRADSAN_WARN},
+        {"{'versions': [{'verdict': 'inconclusive'}, {'verdict': 'warn'}]}", GRADSAN_INCONCLUSIVE},
         {"{'versions': [{'verdict': 'fault'}, {'verdict': 'warn'}]}", GRADSAN_FAULT}};
     for (size_t i = 0; i < GS_COUNT(cases); i++) {
         const gs_json *report =

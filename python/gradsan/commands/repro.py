@@ -14,7 +14,7 @@ import torch
 
 from gradsan._catalogue import link_known_faults
 from gradsan._cures import Effect, Effort
-from gradsan._judge import Entry
+from gradsan._judge import Entry, Ledger
 from gradsan._worker import Job, UsageError
 from gradsan.commands.check import open_case
 from gradsan.pytorch import backend
@@ -213,9 +213,10 @@ def _open_output(job: Job) -> Output:
 
 def main(job: Job) -> dict[str, Any]:
     output = _open_output(job)
-    neighbours = Neighbours(job.options["case"])
+    path = job.options["case"]
+    neighbours = Neighbours(path)
     with contextlib.ExitStack() as stack:
-        examination = open_case(job, job.options["case"], stack).examine()
+        examination = open_case(job, path, stack).examine(ledger=Ledger("repro", path))
         copies = neighbours.collect()
         work = _Reproduction(job, examination, output)
         if not work.report()["findings"]:

@@ -6,11 +6,12 @@ import inspect
 import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from gradsan._worker import UsageError
 from gradsan.pytorch.eager import ProgramError
@@ -90,7 +91,19 @@ class Case:
                 f"{self.path}: {_EXPECTED}, but the second is {_kind_of(args)}. "
                 "A single argument is written (x,)."
             )
-        return Program(function, tuple(args), None, self._compile_keywords(), seed)
+        if isinstance(function, torch.nn.Module) and any(map(is_lazy, function.parameters())):
+            self._give_shapes(function, args)
+        try:
+            return Program(function, tuple(args), None, self._compile_keywords(), seed)
+        except ValueError as error:
+            raise UsageError(f"{self.path}: {error}.") from None
+
+    def _give_shapes(self, module: torch.nn.Module, args: Sequence[object]) -> None:
+        with blaming_input(self.path), torch.no_grad():
+            try:
+                module(*args)
+            except Exception as error:
+                raise ProgramError from error
 
     def _compile_keywords(self) -> dict[str, object]:
         keywords = getattr(self.module, "COMPILE", None) or {}

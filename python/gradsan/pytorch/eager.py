@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 from gradsan._judge import Label, Trial, Verdict
 from gradsan._stats import Stats, dtype_code
@@ -14,8 +14,6 @@ from gradsan.pytorch.float64 import Float64
 from gradsan.pytorch.monitor import describe_failure
 from gradsan.pytorch.program import Program, Results
 from gradsan.pytorch.randomness import aligned_draws, generator_states
-from gradsan.pytorch.replay import jittered
-from gradsan.pytorch.state import State
 from gradsan.pytorch.stats import comparable, compare
 from gradsan.pytorch.tensors import contents, snapshot_all
 
@@ -28,6 +26,7 @@ _JITTER = 1.5
 # The casts that the user wrote are the reason for eager's distance from float64 if keeping them
 # brings float64 this many times nearer.
 _EXPLAINED_BY_CASTS = 10
+_CASTS = ("to", "type", "type_as", "half", "bfloat16")
 
 
 class ProgramError(Exception):
@@ -98,20 +97,20 @@ class EagerReference:
 
     @functools.cached_property
     def float64(self) -> Sample | None:
+        # Wide tensors alone will do for a program that names no dtype.
         mode = Float64()
-        try:
-            sample = self._sample(self.program.state.widen, mode)
-        except Exception as error:
-            self.float64_obstacle = describe_failure(error)
-            return None
-        finally:
-            self._forget_wide_gradients()
-        if mode.met_higher_order_operator and any(map(_lost_a_gradient, sample)):
-            # Under a dispatch mode, `scan` and its kin may not see the tensors they close over.
-            self.float64_obstacle = "a higher-order operator lost gradients"
-            return None
-        self._casts_round = mode.narrowing_casts > 0
-        return sample
+        for context in (mode, contextlib.nullcontext()):
+            try:
+                sample = self._sample(self.program.state.widen, context)
+            except Exception as error:
+                self.float64_obstacle = self.float64_obstacle or describe_failure(error)
+                continue
+            finally:
+                self._forget_wide_gradients()
+            self.float64_obstacle = None
+            self._casts_round = context is mode and mode.narrowing_casts > 0
+            return sample
+        return None
 
     @functools.cached_property
     def float64_with_casts(self) -> Sample | None:
@@ -146,18 +145,6 @@ class EagerReference:
                 except Exception:
                     return  # the moved inputs left the program's domain
             yield self._samples[run]
-
-
-def _lost_a_gradient(step: dict[Label, Stats]) -> bool:
-    gradients = (stats for label, stats in step.items() if label.kind == "gradient")
-    return any(stats.norm == 0 < stats.reference_norm for stats in gradients)
-
-
-def move_inputs(state: State, epsilon: float, run: int) -> None:
-    """Moves every floating tensor by about a rounding, in a way of its own for each run."""
-    for tensor in state.tensors.values():
-        if comparable(tensor) and tensor.is_floating_point() and 0 not in tensor.stride():
-            tensor.data.copy_(jittered(tensor.data.double(), _JITTER * epsilon / 2, run / 7))
 
 
 def _or_zeros(tensor: Tensor | None, like: Tensor) -> Tensor:
@@ -266,3 +253,28 @@ def judge_casts(
     ]
     trial = difference.trial(dtype_code(precision), labels)
     return trial if difference.widen(trial, kept) == Verdict.FAULT else None
+
+
+def has_round_trip(program: fx.GraphModule) -> bool:
+    """Whether the program rounds on purpose: it narrows a value, and goes on in a wider dtype.
+
+    A cast that only matches the dtype of its neighbours is a rounding that a compiler may skip.
+    """
+    narrowed: set[fx.Node] = set()
+    for node in program.graph.nodes:
+        sources = [source for source in node.all_input_nodes if _width(source)]
+        widest = max(map(_width, sources), default=0)
+        if narrowed.intersection(sources) and _width(node) >= torch.float32.itemsize:
+            return True
+        passed_on = len(sources) == 1 and sources[0] in narrowed
+        if 0 < _width(node) < torch.float32.itemsize and (
+            passed_on or (node.target in _CASTS and widest > _width(node))
+        ):
+            narrowed.add(node)
+    return False
+
+
+def _width(node: fx.Node) -> int:
+    """The bytes of a floating element; 0 for any other value."""
+    value = node.meta.get("example_value")
+    return value.element_size() if isinstance(value, Tensor) and value.is_floating_point() else 0

@@ -14,7 +14,13 @@ from gradsan._judge import Entry, Label, Ledger, Trial, Verdict
 from gradsan._stats import dtype_code
 from gradsan.pytorch.blame import guess_cause
 from gradsan.pytorch.caches import caches_are_empty, caches_off, caches_read_only
-from gradsan.pytorch.eager import Difference, EagerReference, judge_against_eager, judge_casts
+from gradsan.pytorch.eager import (
+    Difference,
+    EagerReference,
+    has_round_trip,
+    judge_against_eager,
+    judge_casts,
+)
 from gradsan.pytorch.hooks import unobserved
 from gradsan.pytorch.monitor import GRAPH_CHECKS, Monitor, describe_failure
 from gradsan.pytorch.program import Program, Results, Variant
@@ -141,7 +147,7 @@ class Examination:
             report |= {"verdict": "inconclusive", "reason": "The checks did not finish."}
         self.examiner.observer.publish(report | {"complete": False})
 
-    def _compiled_steps(self, variant: Variant) -> list[Difference]:
+    def _compiled_steps(self, variant: Variant, *, is_users: bool = True) -> list[Difference]:
         """Compiles anew and compares each step with eager's. Empty if the program raised."""
         reference = self.examiner.reference
         differences = []
@@ -156,7 +162,10 @@ class Examination:
                         }
         except Exception as error:
             _refuse_missing_compiler(error)
-            self.ledger.doubt(f"Only the compiled program raised: {describe_failure(error)}")
+            if is_users:
+                self.ledger.doubt(f"Only the compiled program raised: {describe_failure(error)}")
+            else:
+                self.ledger.check("eager", None, ran=False, reason=describe_failure(error))
             return []
         return differences
 
@@ -205,7 +214,7 @@ class Examination:
         options = {**self.variant.options, "fallback_random": True, "triton.cudagraphs": False}
         variant = dataclasses.replace(self.variant, options=options)
         with caches_off(), unobserved(), reference.aligning() as draws:
-            aligned = self._compiled_steps(variant)
+            aligned = self._compiled_steps(variant, is_users=False)
         if aligned and not reference.draws <= draws.log:
             reason = "the compiled program's random numbers could not be aligned with eager's"
             self.ledger.check("eager", None, ran=False, reason=reason)
@@ -231,6 +240,7 @@ class Examination:
         """Enters the steps' trials, and says whether anything was wrong."""
         reference, precision = self.examiner.reference, self.precision()
         self.examiner.observer.progress("comparing with eager mode and float64")
+        rounds_on_purpose = any(has_round_trip(graph.program) for graph in self.graphs)
         wrong = False
         for difference in differences:
             trial = judge_against_eager(difference, [reference], precision)
@@ -238,7 +248,7 @@ class Examination:
             context: Entry = {"step": difference.step}
             if trial.judge().is_wrong:
                 context["cause"], wrong = cause or self._blame(trial), True
-            elif casts := judge_casts(difference, reference, precision):
+            elif rounds_on_purpose and (casts := judge_casts(difference, reference, precision)):
                 skipped = self._blame(casts) | _SKIPPED_CAST
                 self.ledger.enter(
                     casts, "eager", "eager mode", warn_only=True, cause=skipped, **context
@@ -290,7 +300,7 @@ _WHY_NO_GRAPH = (
 )
 _FALLBACK_RANDOM = (
     "The program is random, so the eager check ran on a second compile with fallback_random=True. "
-    "The other checks ran on the program as it is."
+    "The other checks ran on the program as it is. Stale cache entries were not looked for."
 )
 _DROPOUT_IN_ATTENTION = "dropout inside an attention kernel cannot be aligned with eager's"
 _STALE_CACHE = {
@@ -381,4 +391,5 @@ class _Probing(Unobserved):
 
 def _steps_needed(program: Program) -> int:
     """A first call and a later one. CUDA graphs are replayed only from the third."""
-    return 3 if program.uses_cuda_graphs(Variant()) else 2
+    unknown_mode = program.compiles_itself(Variant()) and program.device.type == "cuda"
+    return 3 if unknown_mode or program.uses_cuda_graphs(Variant()) else 2

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import HigherOrderOperator, OpOverload
+from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gradsan.pytorch.operators import substitute
@@ -28,11 +28,12 @@ class Float64(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self, *, keep_casts: bool = False) -> None:
+    def __init__(self, *, keep_casts: bool = False, captured: bool = False) -> None:
+        """`captured` says that the code is Dynamo's graph, and not the user's Python."""
         super().__init__()
+        self._captured = captured
         self.keep_casts = keep_casts
         self.narrowing_casts = 0
-        self.met_higher_order_operator = False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # A handler runs with lazy conjugation and negation off, which kernels built on them need.
@@ -43,7 +44,9 @@ class Float64(TorchDispatchMode):
             return self._run(func, args, kwargs or {})
 
     def _run(self, func: Any, args: Any, kwargs: Any) -> Any:
-        self.met_higher_order_operator |= isinstance(func, HigherOrderOperator)
+        if not isinstance(func, OpOverload) and not self._captured:
+            # Under any mode, these fail to capture their closures, and silently lose gradients.
+            raise NotImplementedError(f"{func} cannot run under a dispatch mode")
         if not isinstance(func, OpOverload) or func.is_view:
             return func(*args, **kwargs)
         if not any(isinstance(item, Tensor) for item in _leaves(args)):

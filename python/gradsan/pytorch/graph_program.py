@@ -37,6 +37,8 @@ from gradsan.pytorch.tensors import aside
 
 __all__ = ["GraphProgram", "UnwritableError", "capture", "write_case"]
 
+_HEADER = '"""A case for gradsan."""'
+
 CASE_FILE, TENSOR_FILE = "case.py", "case.safetensors"
 
 _LOAD = '''def load(device, dtypes):
@@ -129,7 +131,7 @@ class GraphProgram:
         blocks[-1:-1] = [[_LOAD.format(file=TENSOR_FILE)]] if stored else []
         code = "\n\n\n".join("\n".join(block) for block in blocks)
         # The user's text stays off the first two lines, where Python looks for an encoding.
-        head = ['"""A case for gradsan."""', "", f"# {plain_text(title)}", ""]
+        head = [_HEADER, "", f"# {plain_text(title)}", ""]
         head += ["import json", "from pathlib import Path", ""] if stored else []
         head += imports_for(code)
         if self.compile_keywords:
@@ -229,6 +231,9 @@ def _bind_sizes(
 def write_case(folder: str | os.PathLike[str], program: GraphProgram, title: str = "") -> Path:
     """Writes `case.py` and its tensors, each whole or not at all, and returns the former's path."""
     source, stored = program.case_source(title or "One compiled graph, with its real arguments.")
+    existing = Path(folder, CASE_FILE)
+    if existing.exists() and not existing.read_bytes().startswith(_HEADER.encode()):
+        raise FileExistsError(f"{existing} was not written by gradsan, so it is left alone")
     os.makedirs(folder, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".gradsan-", dir=folder) as staging, aside():
         Path(staging, CASE_FILE).write_text(source, encoding="utf-8")

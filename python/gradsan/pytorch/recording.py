@@ -317,7 +317,10 @@ class Recording:
             if reason:  # without one, the graph has nothing for this check to judge
                 self.skip(check, reason)
             return
-        monitor.ledger.check(check, self.number, ran=True, reason=reason)
+        if reason and check == "backward" and obstacles and 2 * unjudged > len(trial.verdicts):
+            self.skip(check, reason)  # what it did see can still be a fault, but earns no pass
+        else:
+            monitor.ledger.check(check, self.number, ran=True, reason=reason)
         context: Entry = {"graph": self.number, "step": step}
         if verdict.is_wrong:
             seen = {

@@ -1,11 +1,13 @@
 """Finds the tensors that a program can reach, and puts them back as they were."""
 
+import argparse
 import contextlib
 import functools
 import inspect
+import sys
 import types
-from collections import deque
-from collections.abc import Iterator, Mapping
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -24,6 +26,8 @@ from gradsan.pytorch.tensors import (
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 _MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
 _ATOMS = (str, bytes, int, float, type(None), type, types.ModuleType, torch.dtype, torch.device)
+_NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
+_CONTAINERS = (dict, list, deque, OrderedDict, defaultdict)
 # Anything larger is a data set or a vocabulary, not state.
 _LARGEST_CONTAINER = 10_000
 _MOST_OBJECTS = 200_000
@@ -59,6 +63,14 @@ def _function_parts(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
         yield from ((name, known[name]) for name in _names_in(function.__code__) if name in known)
 
 
+def _has_attributes(item: Any) -> bool:
+    """The compiler's objects and the standard library's, such as loggers, are no model's state."""
+    home = str(type(item).__module__)
+    foreign = home.partition(".")[0] in sys.stdlib_module_names or home.startswith("torch._")
+    own = not foreign or isinstance(item, (torch.nn.Module, *_NAMESPACES))
+    return own and type(getattr(item, "__dict__", None)) is dict and not isinstance(item, Tensor)
+
+
 def parts(name: str, item: Any) -> Iterator[tuple[str, Any]]:
     """What an object holds, each with the name that the user would give it."""
     if isinstance(item, torch.nn.Module):
@@ -79,7 +91,7 @@ def parts(name: str, item: Any) -> Iterator[tuple[str, Any]]:
         yield from ((name, item.func), ("args", item.args), *item.keywords.items())
     elif isinstance(item, types.FunctionType):
         yield from _function_parts(item)
-    elif hasattr(item, "__dict__") and not isinstance(item, Tensor):
+    elif _has_attributes(item):
         yield from ((_join(name, key), value) for key, value in vars(item).items())
 
 
@@ -120,28 +132,47 @@ def named_arguments(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, A
     return [names[place] if place < len(names) else f"args[{place}]" for place in range(len(args))]
 
 
+def _refill(container: Any, items: Any) -> None:
+    container.clear()
+    (container.update if isinstance(container, dict) else container.extend)(items)
+
+
+def _resets_of(item: Any) -> Iterator[Callable[[], object]]:
+    """Ways to undo what a step may do to an object, such as raise a counter or grow a cache."""
+    if isinstance(item, torch.Generator):
+        yield functools.partial(item.set_state, item.get_state())
+    elif isinstance(item, types.FunctionType) and _is_users(item):
+        for cell in item.__closure__ or ():
+            with contextlib.suppress(ValueError):  # the variable has no value yet
+                yield functools.partial(setattr, cell, "cell_contents", cell.cell_contents)
+        known = item.__globals__
+        named = {name: known[name] for name in _names_in(item.__code__) if name in known}
+        yield functools.partial(known.update, named)
+    elif type(item) in _CONTAINERS and len(item) <= _LARGEST_CONTAINER:
+        yield functools.partial(_refill, item, item.copy())
+    elif _has_attributes(item):
+        tables = [value for name, value in vars(item).items() if name in _MODULE_INTERNALS]
+        for table in (vars(item), *(one for one in tables if isinstance(one, dict))):
+            yield functools.partial(_refill, table, table.copy())
+
+
 class State:
-    """The contents of a program's tensors and the attributes of its modules, at one moment."""
+    """The contents of a program's tensors and of the objects that hold them, at one moment."""
 
     def __init__(self, roots: list[tuple[str, Any]]) -> None:
         self.tensors = named_tensors(roots)
+        if any(map(torch.nn.parameter.is_lazy, self.tensors.values())):
+            raise ValueError(
+                "the model has lazy parameters: call it once first, to give them shapes"
+            )
         self._saved = snapshot_all({name: t.data for name, t in self.tensors.items()})
         self._data = {name: tensor.data for name, tensor in self.tensors.items()}
-        holders = [item for _, item in reachable(roots) if isinstance(item, torch.nn.Module)]
-        containers = [vars(module) for module in holders]
-        containers += [value for table in containers for value in table.values()]
-        containers += [item for _, item in roots]
-        self._containers = [
-            (container, container.copy())
-            for container in containers
-            if isinstance(container, dict | list)
-        ]
+        self._resets = [reset for _, item in reachable(roots) for reset in _resets_of(item)]
 
     def restore(self) -> None:
         """Writes through `.data`, so that graphs the user holds stay valid."""
-        for container, items in self._containers:
-            container.clear()
-            (container.update if isinstance(container, dict) else container.extend)(items)
+        for reset in self._resets:
+            reset()
         with torch.no_grad():
             for name, tensor in self.tensors.items():
                 data = self._data[name]

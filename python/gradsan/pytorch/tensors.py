@@ -7,6 +7,7 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -143,7 +144,7 @@ def aside() -> Iterator[None]:
         torch._C._DisableAutocast(),
         torch.no_grad(),
         forked_rng(),
-        warnings.catch_warnings(),
+        # catch_warnings would make the program's own warnings print a second time.
+        mock.patch.object(warnings, "filters", [("ignore", None, Warning, None, 0)]),
     ):
-        warnings.simplefilter("ignore")
         yield

@@ -127,7 +127,7 @@ def check_trace(
     """
     _refuse_the_untraceable(joint, args)
     generator = torch.Generator().manual_seed(0)
-    with _eagerly() as draws, Float64():
+    with _eagerly() as draws, Float64(captured=True):
         side = _run_side(program, args, wide=True)
         tangents = {
             place: random_tangent(output, generator)

@@ -22,11 +22,18 @@ torch.compile = lambda f, mode=None, options=None, **more: plain(f, **more | {{"
 _RUN_SCRIPT = "runpy.run_path(sys.argv[1], run_name='__main__')"
 
 
+def _copies(source: Source) -> dict[str, Path]:
+    return {f"{CASE_FOLDER}/{name}": Path(path) for name, path in source.copies.items()}
+
+
+def _names(source: Source, texts: Mapping[str, str]) -> list[str]:
+    return [*texts, *([TENSOR_FILE] if source.tensors else []), *_copies(source)]
+
+
 def write_sources(folder: Path, source: Source, texts: Mapping[str, str]) -> list[str]:
     """Makes all the files aside, moves each into place, and returns their names."""
     folder.mkdir(parents=True, exist_ok=True)
-    copies = {f"{CASE_FOLDER}/{name}": path for name, path in source.copies.items()}
-    names = [*texts, *([TENSOR_FILE] if source.tensors else []), *copies]
+    copies, names = _copies(source), _names(source, texts)
     with tempfile.TemporaryDirectory(prefix=".gradsan-", dir=folder) as staging:
         for name in names:
             staged = Path(staging, name)
@@ -48,13 +55,17 @@ def write_sources(folder: Path, source: Source, texts: Mapping[str, str]) -> lis
 
 
 class Output:
-    """The user's folder. Only files that this run has written are ever removed from it."""
+    """The user's folder. A file that this run replaces comes back if its own is withdrawn."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.files: list[str] = []
+        self._displaced: dict[str, bytes] = {}
 
     def replace(self, source: Source, texts: Mapping[str, str]) -> None:
+        for name in set(_names(source, texts)) - set(self.files):
+            if (self.folder / name).is_file():
+                self._displaced[name] = (self.folder / name).read_bytes()
         written = write_sources(self.folder, source, texts)
         self._remove(set(self.files) - set(written))
         self.files = written
@@ -65,6 +76,9 @@ class Output:
 
     def _remove(self, names: set[str]) -> None:
         for name in names:
+            if name in self._displaced:
+                (self.folder / name).write_bytes(self._displaced.pop(name))
+                continue
             (self.folder / name).unlink(missing_ok=True)
             for parent in list(Path(name).parents)[:-1]:
                 with contextlib.suppress(OSError):  # it holds something else
