@@ -14,6 +14,8 @@ from gradsan.pytorch.float64 import Float64
 from gradsan.pytorch.monitor import describe_failure
 from gradsan.pytorch.program import Program, Results
 from gradsan.pytorch.randomness import aligned_draws, generator_states
+from gradsan.pytorch.replay import jittered
+from gradsan.pytorch.state import State
 from gradsan.pytorch.stats import comparable, compare
 from gradsan.pytorch.tensors import contents, snapshot_all
 
@@ -145,6 +147,13 @@ class EagerReference:
                 except Exception:
                     return  # the moved inputs left the program's domain
             yield self._samples[run]
+
+
+def move_inputs(state: State, epsilon: float, run: int) -> None:
+    """Moves every floating tensor by about a rounding, in a way of its own for each run."""
+    for tensor in state.tensors.values():
+        if comparable(tensor) and tensor.is_floating_point() and 0 not in tensor.stride():
+            tensor.data.copy_(jittered(tensor.data.double(), _JITTER * epsilon / 2, run / 7))
 
 
 def _or_zeros(tensor: Tensor | None, like: Tensor) -> Tensor:
