@@ -52,6 +52,9 @@ CAUSES = {
     ),
     "mix_order_shared_table": ("inductor-codegen", None, "F.layer_norm("),
 }
+# Other answers that are right. AOTAutograd marks the detached output as having no gradient, which
+# does harm only once Inductor returns one tensor for both `stats` and its detached alias.
+OTHER_CAUSES = {"detached_output_kills_sibling_grads": [("inductor-codegen", None, "stats = ")]}
 
 
 def presence(entry):
@@ -93,12 +96,14 @@ def test_a_known_fault_is_found_and_explained(entry):
         assert bool(report["findings"]) == presence(entry)
     if not report["findings"]:
         return
-    stage, mechanism, source = CAUSES[entry["id"]]
-    assert report["verdict"] == ("warn" if mechanism == "skipped-cast" else "fault")
+    causes = [CAUSES[entry["id"]], *OTHER_CAUSES.get(entry["id"], ())]
+    assert report["verdict"] == ("warn" if causes[0][1] == "skipped-cast" else "fault")
     if explaining:
-        assert (findings[0]["stage"], findings[0]["mechanism"]) == (stage, mechanism)
-        assert source in findings[0]["source"]
-        assert not findings[0]["confirmed"] or findings[0]["error_after"] < 0.02
+        first = findings[0]
+        sources = {(stage, mechanism): source for stage, mechanism, source in causes}
+        assert (first["stage"], first["mechanism"]) in sources
+        assert sources[first["stage"], first["mechanism"]] in first["source"]
+        assert not first["confirmed"] or first["error_after"] < 0.02
 
 
 @pytest.mark.parametrize("path", HEALTHY, ids=lambda path: path.stem)

@@ -42,7 +42,7 @@ class _Reproduction:
 
     def __init__(self, job: Job, examination: Examination, output: Output) -> None:
         self._job, self._examination, self._output = job, examination, output
-        self._report = link_known_faults(examination.report()) | {"command": "repro"}
+        self._report: Entry = link_known_faults(examination.report()) | {"command": "repro"}
         self._setting = Setting(choose_device(job.options["device"]), examination.program.seed)
         self._nodes = sum(_node_count(graph.program) for graph in examination.graphs)
         self._summary: Entry = {}
