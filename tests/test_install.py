@@ -32,7 +32,9 @@ def test_plugin():
     wrong = {torch.ops.aten.tanh_backward.default: lambda up, y: up}
     backend = aot_autograd(fw_compiler=lambda graph, _: graph, decompositions=wrong)
     x = torch.randn(8, requires_grad=True)
-    torch.compile(lambda x: x.tanh(), backend=backend)(x).sum().backward()
+    compiled = torch.compile(lambda x: x.tanh(), backend=backend)
+    for _ in range(2):
+        compiled(x).sum().backward()
 """
 
 
