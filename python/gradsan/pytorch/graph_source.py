@@ -168,9 +168,20 @@ def function_source(body: Body, *, compact: bool = False) -> list[str]:
     return [*lines, f"{INDENT}return {literal(body.result)}"]
 
 
-def class_source(name: str, forward: str, backward: str, has_context: bool) -> list[str]:
-    """An autograd.Function around the two graphs that Dynamo made of one."""
+def class_source(
+    name: str, forward: str, backward: str, has_context: bool, lifted: int
+) -> list[str]:
+    """An autograd.Function around the two graphs that Dynamo made of one.
+
+    The backward graph has no result for the last `lifted` arguments, which Dynamo added.
+    """
     context = "None, " if has_context else ""
+    call = f"{backward}({context}*gradients, *ctx.kept)"
+    padded = [
+        f"results = {call}",
+        "results = results if isinstance(results, (tuple, list)) else [results]",
+        f"return (*results{', None' * lifted})",
+    ]
     return [
         f"class {name}(torch.autograd.Function):",
         "    @staticmethod",
@@ -180,7 +191,7 @@ def class_source(name: str, forward: str, backward: str, has_context: bool) -> l
         "",
         "    @staticmethod",
         "    def backward(ctx, *gradients):",
-        f"        return {backward}({context}*gradients, *ctx.kept)",
+        *indented(padded if lifted else [f"return {call}"], 2),
     ]
 
 

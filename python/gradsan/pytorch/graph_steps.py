@@ -95,7 +95,7 @@ class Translator:
 
     def __init__(self) -> None:
         self.bodies: list[Body] = []
-        self.functions: list[tuple[str, str, str, bool]] = []  # class, forward, backward, has ctx
+        self.functions: list[tuple[str, str, str, bool, int]] = []  # arguments of `class_source`
         self.constants: dict[str, torch.Tensor] = {}
         self._taken = set(_RESERVED)
 
@@ -178,7 +178,8 @@ class Translator:
         if name == "autograd_function_apply" and not kwargs.get("non_differentiable_idx"):
             function = self.fresh("Function")
             has_context = "args_tensor_mask" in kwargs
-            self.functions.append((function, args[0].name, args[1].name, has_context))
+            lifted = len(args[2:]) - sum(kwargs["args_tensor_mask"]) if has_context else 0
+            self.functions.append((function, args[0].name, args[1].name, has_context, lifted))
             return f"{function}.apply", args[2:], {}
         raise UnwritableError(f"it uses the higher-order operator {name}")
 
