@@ -43,7 +43,9 @@ def test_each_install_is_one_row_broken_or_not(cli, tmp_path):
         assert (row["python"], row["torch"], row["verdict"]) == (str(python), None, "inconclusive")
         assert error in row["error"]
     assert (working["torch"], working["verdict"]) == (torch.__version__, "fault")
-    assert working["cures"] == {"pin": True, "emulate_precision_casts": True, "aot_eager": True}
+    # On the CPU, that option of PyTorch 2.10 does not restore eager's rounding.
+    emulates = torch.__version__ >= "2.11"
+    assert working["cures"] == {"pin": True, "emulate_precision_casts": emulates, "aot_eager": True}
     assert f"present in {torch.__version__}" in result.stdout
     assert result.status == 1
 
