@@ -102,7 +102,10 @@ class Survey:
         for run in range(0 if self._rounding.trusts_float64 else 1, _MOVED_RUNS + 1):
             # The moved inputs may leave the program's domain, and some operators lack float64.
             with contextlib.suppress(Exception):
-                yield self._distances(self._rounded_otherwise(run))
+                results = self._rounded_otherwise(run)
+                # A run that loses most gradients, as float64 does in `scan`, is broken.
+                if 2 * _gradient_count(results) >= _gradient_count(self._eager):
+                    yield self._distances(results)
 
     def _rounded_otherwise(self, run: int) -> dict[str, Tensor]:
         """Run 0 is in float64; the others start from inputs that are moved by a rounding."""
@@ -163,6 +166,10 @@ class Survey:
             return None
         oracle = self._oracle(key, min(self._errors[key], 1) / 2)
         return dataclasses.replace(oracle, is_sound=False)
+
+
+def _gradient_count(results: Mapping[str, Tensor]) -> int:
+    return sum(bool(tensor.any()) for key, tensor in results.items() if key.endswith(".grad"))
 
 
 def find_oracle(
