@@ -97,7 +97,7 @@ def wheels(request, monkeypatch, tmp_path):
     folder, programs = tmp_path / "wheels", tmp_path / "programs"
     folder.mkdir()
     programs.mkdir()
-    for name in ("torch", "numpy"):
+    for name in ("torch", "numpy", "setuptools"):
         with zipfile.ZipFile(folder / f"{name}-0.1.2-py3-none-any.whl", "w") as wheel:
             info = f"{name}-0.1.2.dist-info"
             wheel.writestr(

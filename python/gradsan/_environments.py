@@ -57,7 +57,8 @@ def _cache_folder() -> Path:
 def _recipes(folder: Path, version: str) -> Iterator[list[list[str]]]:
     """Each installer's commands, the quicker installer first."""
     python = str(folder / "bin" / "python")
-    packages = [f"torch=={version}{'.*' if version.count('.') == 1 else ''}", "numpy"]
+    # PyTorch 2.10 needs setuptools to compile, but asks for it only from Python 3.12 on.
+    packages = [f"torch=={version}{'.*' if version.count('.') == 1 else ''}", "numpy", "setuptools"]
     if uv := shutil.which("uv"):
         yield [
             [uv, "venv", "--quiet", "--python", sys.executable, str(folder)],
