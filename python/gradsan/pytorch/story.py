@@ -38,8 +38,8 @@ _CAUSE = (
     "A fused kernel takes the softmax's statistics from float32 logits, and stores the logits for "
     "the backward pass as bfloat16. Near 1000, bfloat16 numbers lie 4 apart, so the probabilities "
     "that backward rebuilds are off by a factor of up to e squared, and no longer sum to 1. A "
-    "detached term changes what is fused, and with that the error. The finding above is the proof: "
-    "rounding that one value removes the error."
+    "detached term can change what is fused, and with that the error; where it does not, the two "
+    "agree and both are wrong. The finding is the proof: rounding one value removes the error."
 )
 _POLICIES = (
     "A model in plain C, which shares nothing with PyTorch or with gradsan's replay, computes the "
