@@ -82,7 +82,7 @@ def report_on(path):
         monitor.on = False
         graph, arguments = monitor.last_call
         for name, work in (
-            ("trace", lambda: graph.check_trace(arguments)),
+            ("trace", lambda: graph.check_trace(arguments, graph.labels(arguments), 0)),
             ("eager", lambda: EagerReference(program, 2).float64),
         ):
             seconds, peak = measure(work, 2)

@@ -55,7 +55,7 @@ def fill_caches(path, name, options):
 
 def compare(path, pinned, options):
     from gradsan._inference import step_time_ratio
-    from gradsan.pytorch.examine import environment
+    from gradsan.pytorch.machine import environment
     from gradsan.pytorch.timing import measure_costs
 
     program, variants = prepare(path, options)

@@ -40,9 +40,6 @@ gs_handler gs_cli_delegate; /* hands the whole command to the Python worker */
 /* The value of the operand or flag of that name (without dashes), or NULL if it was not given. */
 const char *gs_cli_option(const gs_cli *cli, const char *name);
 
-/* Adds "what: why" to the report's notes. */
-void gs_cli_add_note(gs_json_doc *doc, gs_json *report, const char *what, const char *why);
-
 /* A private temporary folder, made on first use. It is removed however the process ends. */
 const char *gs_cli_scratch(gradsan_error *error);
 

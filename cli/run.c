@@ -1,5 +1,6 @@
 /* `gradsan run`: becomes Python, so that the script keeps its own streams, signals and status. */
 #include "commands.h"
+#include "io/file.h"
 #include "launch.h"
 #include "paths.h"
 
@@ -7,7 +8,6 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 /* The rank under torchrun, or NULL. RANK alone is too common a name to go by. */
@@ -17,12 +17,6 @@ static const char *launcher_rank(void) {
     return launched && rank && rank[0] && rank[strspn(rank, "0123456789")] == '\0' ? rank : NULL;
 }
 
-static bool is_stream(const char *path) {
-    struct stat status;
-    return gs_is_stdout(path) ||
-           (stat(path, &status) == 0 && (S_ISCHR(status.st_mode) || S_ISFIFO(status.st_mode)));
-}
-
 /* Appends the path made absolute, since the script may change its folder. A rank, if there is one,
  * goes before the extension. */
 static void add_output_path(gs_text *out, const char *path, const char *rank) {
@@ -30,7 +24,7 @@ static void add_output_path(gs_text *out, const char *path, const char *rank) {
     if (path[0] != '/' && getcwd(folder, sizeof folder)) {
         gs_text_format(out, "%s/", folder);
     }
-    if (!rank || is_stream(path)) {
+    if (!rank || gs_file_is_stream(path)) {
         gs_text_add(out, path);
         return;
     }

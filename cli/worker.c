@@ -2,7 +2,7 @@
 #include "cleanup.h"
 #include "commands.h"
 #include "launch.h"
-#include "report/report.h"
+#include "report/amend.h"
 #include "supervise.h"
 
 #include <errno.h>
@@ -128,28 +128,6 @@ gs_json *gs_cli_call_worker(gs_cli *cli, const char *command, const gs_option *o
     return run.kind == DONE && !gs_cleanup_interruption() ? run.published : fail_with(&run, error);
 }
 
-void gs_cli_add_note(gs_json_doc *doc, gs_json *report, const char *what, const char *why) {
-    gs_json *notes = gs_json_get(report, "notes");
-    if (gs_json_type_of(notes) != GS_JSON_ARRAY) {
-        notes = gs_json_set(doc, report, "notes", gs_json_array(doc));
-    }
-    gs_text note = {0};
-    gs_text_format(&note, "%s: %s", what, why);
-    gs_json_push(doc, notes, gs_json_string(doc, note.failed ? what : note.data));
-    gs_text_free(&note);
-}
-
-/* A fault that was found stays one. Any better verdict has not been earned. */
-static void mark_incomplete(gs_json_doc *doc, gs_json *report, const char *reason) {
-    gs_json_set_bool(doc, report, "complete", false);
-    if (gs_report_verdict(report) != GRADSAN_FAULT) {
-        gs_json_set_string(doc, report, "verdict", gradsan_verdict_name(GRADSAN_INCONCLUSIVE));
-        gs_json_set_string(doc, report, "reason", reason);
-        return;
-    }
-    gs_cli_add_note(doc, report, "Cut short", reason);
-}
-
 gs_json *gs_cli_delegate(gs_cli *cli, gradsan_error *error) {
     const char *command = cli->command->name;
     result run = {0};
@@ -168,7 +146,12 @@ gs_json *gs_cli_delegate(gs_cli *cli, gradsan_error *error) {
     if (!report) {
         return fail_with(&run, error);
     }
-    mark_incomplete(cli->doc, report, run.reason);
+    gs_report_cut_short(cli->doc, report, run.reason);
+    if (gs_report_verdict(report) == GRADSAN_FAULT) {
+        gs_text note = {0};
+        gs_text_format(&note, "Cut short: %s", run.reason);
+        gs_report_take_note(cli->doc, report, &note);
+    }
     if (run.kind != CUT_SHORT) {
         cli->status = GS_EXIT_USAGE;
     } else if (gs_report_exit_status(report, false) == 0) {

@@ -141,9 +141,9 @@ def test_a_wrong_decomposition_is_seen_by_the_trace_check():
         decompositions={torch.ops.aten.tanh_backward.default: lambda up, y: up * (1 - y)},
     )
     with gradsan.watch(on_finding=lambda _: None) as watch:
-        train(model(backend), 2)
+        train(model(backend), 1)
     assert [(one.verdict, one.check, one.step) for one in watch.report.findings] == [
-        ("fault", "trace", 1)
+        ("fault", "trace", 0)
     ]
 
 

@@ -43,7 +43,8 @@ class _Sanitizer:
         if item.get_closest_marker("no_gradsan"):
             yield
             return
-        with Watch(item.nodeid, hear=lambda news: None, every=self._every) as item.stash[_WATCH]:
+        item.stash[_WATCH] = Watch._create(item.nodeid, hear=lambda news: None, every=self._every)
+        with item.stash[_WATCH]:
             yield
         del item.stash[_WATCH]
 

@@ -16,18 +16,22 @@ from gradsan.pytorch.interception import intercepting
 if TYPE_CHECKING:
     from gradsan.pytorch.watcher import Watcher
 
-_NO_GRAPH = (
-    "Nothing was compiled in this process: torch.compile was not called, Dynamo ran everything "
-    "eagerly, or the backend does not go through AOTAutograd."
-)
-_NO_BACKWARD = "No backward pass of a compiled graph was checked."
 _LONGEST_PERIOD = 2**63 - 1
 
 
 class Watch:
     """What `gradsan.watch` returns. It can be read inside its `with` block, and afterwards."""
 
-    def __init__(
+    def __init__(self) -> None:
+        raise TypeError("a Watch is made by gradsan.watch")
+
+    @classmethod
+    def _create(cls, subject: str, **settings: Any) -> "Watch":
+        watch = object.__new__(cls)
+        watch._set_up(subject, **settings)
+        return watch
+
+    def _set_up(
         self,
         subject: str,
         *,
@@ -74,11 +78,6 @@ class Watch:
 
     def _report_data(self) -> Entry:
         report = self._watcher.report() if self._watcher else self._report_of_nothing()
-        vouched = any(check["name"] == "backward" and check["ran"] for check in report["checks"])
-        if self._watcher is None:
-            report["reason"] = _NO_GRAPH
-        elif not vouched and report["verdict"] in ("pass", "warn"):
-            report |= {"verdict": "inconclusive", "reason": _NO_BACKWARD}
         if self._rank is not None:
             for entry in (report, *report["findings"]):
                 entry["rank"] = self._rank
@@ -149,4 +148,4 @@ def watch(
             (_console.announce if callback is None else callback)(entry)
 
     folder = None if dump is None else os.path.abspath(dump)
-    return Watch(sys.argv[0] if sys.argv else "", hear=hear, every=every, dump=folder)
+    return Watch._create(sys.argv[0] if sys.argv else "", hear=hear, every=every, dump=folder)

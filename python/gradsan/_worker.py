@@ -65,7 +65,8 @@ class Job:
         self._store_note("progress", "compiled" if compiled else "eager", message)
 
     def publish(self, report: dict[str, Any]) -> None:
-        """Stores the report so far, which the user gets if the command is cut short."""
+        """Stores the report so far, which the user gets, marked as partial, if the command is cut
+        short."""
         self._store("report", encode_json(report))
 
     def _store_note(self, name: str, kind: str, message: str) -> None:

@@ -44,25 +44,6 @@ static cause cause_of(const gs_match *match, gradsan_verdict verdict) {
     return gs_is_comparable(match) ? WRONG_VALUES : OTHER_SHAPE;
 }
 
-typedef struct ranked {
-    gs_json *entry;
-    const gs_match *match;
-    int severity;
-    double error; /* infinite if it could not be measured */
-} ranked;
-
-static int worst_first(const void *left, const void *right) {
-    const ranked *a = left;
-    const ranked *b = right;
-    if (a->severity != b->severity) {
-        return b->severity - a->severity;
-    }
-    if (a->error != b->error) {
-        return a->error > b->error ? -1 : 1;
-    }
-    return (a->match > b->match) - (a->match < b->match);
-}
-
 static void add_finding(gs_json_doc *doc, gs_json *report, const gs_json *entries,
                         const char *message) {
     static const char *const UNKNOWN[] = {"stage", "mechanism", "file", "line", "step", "rank"};
@@ -84,23 +65,23 @@ static void add_finding(gs_json_doc *doc, gs_json *report, const gs_json *entrie
 
 static void add_tensors(gs_json_doc *doc, gs_json *report, const gs_match *matches, size_t count,
                         bool has_reference) {
-    ranked *order = gs_json_allocate(doc, count, sizeof *order);
-    if (!order) {
+    gs_json *entries = gs_json_array(doc);
+    for (size_t i = 0; i < count; i++) {
+        gs_json_push(doc, entries, gs_judge_match(doc, &matches[i], has_reference));
+    }
+    gs_ranked *order = gs_json_allocate(doc, count, sizeof *order);
+    if (!order || gs_json_failed(doc)) {
         return;
     }
-    for (size_t i = 0; i < count; i++) {
-        gs_json *entry = gs_judge_match(doc, &matches[i], has_reference);
-        order[i] = (ranked){entry, &matches[i], gs_severity_of(entry),
-                            gs_json_get_number(entry, "error", INFINITY)};
-    }
-    qsort(order, count, sizeof *order, worst_first);
+    gs_rank_tensors(entries, order);
     gs_json *by_cause[CAUSES + 1] = {NULL};
     for (int kind = 0; kind < CAUSES; kind++) {
         by_cause[kind] = gs_json_array(doc);
     }
     for (size_t i = 0; i < count; i++) {
-        gs_json *entry = gs_json_push(doc, gs_list(report, "tensors"), order[i].entry);
-        gs_json_push(doc, by_cause[cause_of(order[i].match, gs_report_verdict(entry))], entry);
+        gs_json *entry = gs_json_push(doc, gs_list(report, "tensors"), order[i].tensor);
+        gs_json_push(doc, by_cause[cause_of(&matches[order[i].index], gs_report_verdict(entry))],
+                     entry);
     }
     for (int kind = 0; kind < CAUSES; kind++) {
         if (gs_json_count(by_cause[kind])) {

@@ -219,6 +219,11 @@ bool gs_file_write(const char *path, const char *bytes, size_t length, gradsan_e
     return code == 0 || fail_with(code, "write", path, error);
 }
 
+bool gs_file_is_stream(const char *path) {
+    destination to;
+    return locate(path, &to) == 0 && !to.replaceable;
+}
+
 bool gs_file_can_write(const char *path, gradsan_error *error) {
     destination to;
     int code = locate(path, &to);

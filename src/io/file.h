@@ -13,6 +13,9 @@ bool gs_file_read(const char *path, size_t limit, gs_text *out, gradsan_error *e
  * device) is written to directly. */
 bool gs_file_write(const char *path, const char *bytes, size_t length, gradsan_error *error);
 
+/* Whether gs_file_write would write to `path` directly, and not replace it. */
+bool gs_file_is_stream(const char *path);
+
 /* Whether gs_file_write can be expected to succeed. Creates and changes nothing. */
 bool gs_file_can_write(const char *path, gradsan_error *error);
 

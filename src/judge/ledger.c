@@ -4,7 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "report/report.h"
+#include "report/amend.h"
+#include "report/query.h"
 
 #define DENSE_POINTS 256
 #define SPARSE_SPACING 1.02
@@ -72,13 +73,7 @@ bool gs_series_takes(size_t length, double last_step, double step) {
 }
 
 void gs_ledger_note(gs_ledger *ledger, const char *note) {
-    gs_json *notes = gs_ledger_list(ledger, "notes");
-    for (size_t i = 0; i < gs_json_count(notes); i++) {
-        if (strcmp(gs_json_as_string(gs_json_at(notes, i), ""), note) == 0) {
-            return;
-        }
-    }
-    gs_json_push(ledger->doc, notes, gs_json_string(ledger->doc, note));
+    gs_report_add_note(ledger->doc, ledger->report, note);
 }
 
 void gs_ledger_doubt(gs_ledger *ledger, const char *reason) {
@@ -129,6 +124,28 @@ void gs_ledger_check(gs_ledger *ledger, const char *name, int32_t graph, bool ra
     }
 }
 
+/* Why the checks that ran are too few for a verdict, or NULL. A watched script has no `eager`
+ * check, so only `backward` vouches for it. */
+static const char *find_shortfall(const gs_json *report) {
+    const gs_json *checks = gs_list(report, "checks");
+    bool watched = gs_is(report, "command", "run");
+    for (size_t i = 0; i < gs_json_count(checks); i++) {
+        const gs_json *check = gs_json_at(checks, i);
+        bool vouches =
+            watched ? gs_is(check, "name", "backward") : !gs_is(check, "name", "forward");
+        if (vouches && gs_json_get_bool(check, "ran", false)) {
+            return NULL;
+        }
+    }
+    if (!watched) {
+        return "No check of the gradients ran.";
+    }
+    return gs_json_count(checks)
+               ? "No backward pass of a compiled graph was checked."
+               : "Nothing was compiled in this process: torch.compile was not called, Dynamo ran "
+                 "everything eagerly, or the backend does not go through AOTAutograd.";
+}
+
 /* Writes why no check can vouch for the result, if that is so. */
 static void find_doubt(const gs_ledger *ledger, gs_text *doubt) {
     if (ledger->doubt) {
@@ -136,17 +153,14 @@ static void find_doubt(const gs_ledger *ledger, gs_text *doubt) {
         return;
     }
     const gs_json *checks = gs_json_get(ledger->report, "checks");
-    bool any_ran = false;
     for (size_t i = 0; i < gs_json_count(checks); i++) {
         const gs_json *check = gs_json_at(checks, i);
-        bool ran = gs_json_get_bool(check, "ran", false);
-        if (!ran && gs_json_get_bool(check, "required", false)) {
+        if (!gs_json_get_bool(check, "ran", false) && gs_json_get_bool(check, "required", false)) {
             gs_text_format(doubt, "The %s check could not run: %s",
                            gs_json_get_string(check, "name", ""),
                            gs_json_get_string(check, "reason", "no reason is known"));
             return;
         }
-        any_ran |= ran && strcmp(gs_json_get_string(check, "name", ""), "forward") != 0;
     }
     const gs_json *tensors = gs_json_get(ledger->report, "tensors");
     for (size_t i = 0; i < gs_json_count(tensors); i++) {
@@ -158,8 +172,9 @@ static void find_doubt(const gs_ledger *ledger, gs_text *doubt) {
             return;
         }
     }
-    if (!any_ran) {
-        gs_text_add(doubt, "No check of the gradients ran.");
+    const char *shortfall = find_shortfall(ledger->report);
+    if (shortfall) {
+        gs_text_add(doubt, shortfall);
     }
 }
 
@@ -181,8 +196,7 @@ char *gs_ledger_report(const gs_ledger *ledger, gradsan_error *error) {
         find_doubt(ledger, &doubt);
     }
     verdict = doubt.length ? GRADSAN_INCONCLUSIVE : verdict;
-    gs_json_set_string(doc, report, "verdict", gradsan_verdict_name(verdict));
-    gs_json_set_string(doc, report, "reason", doubt.data);
+    gs_report_set_verdict(doc, report, verdict, doubt.data);
 
     char *json = NULL;
     if (doubt.failed || gs_json_failed(ledger->doc)) {

@@ -3,6 +3,7 @@
 #include "judge/verdict.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 gs_json *gs_list(const gs_json *entry, const char *key) {
@@ -68,4 +69,27 @@ bool gs_repeats(const gs_json *list, size_t index, const char *const *keys) {
 
 int gs_severity_of(const gs_json *entry) {
     return gs_verdict_severity(gs_report_verdict(entry));
+}
+
+static int worst_first(const void *left, const void *right) {
+    const gs_ranked *a = left;
+    const gs_ranked *b = right;
+    if (a->severity != b->severity) {
+        return b->severity - a->severity;
+    }
+    if (a->error != b->error) {
+        return a->error > b->error ? -1 : 1;
+    }
+    return a->index < b->index ? -1 : 1;
+}
+
+void gs_rank_tensors(const gs_json *tensors, gs_ranked *order) {
+    size_t count = gs_json_count(tensors);
+    for (size_t i = 0; i < count; i++) {
+        gs_json *tensor = gs_json_at(tensors, i);
+        double unmeasured = gs_report_verdict(tensor) == GRADSAN_PASS ? -1 : INFINITY;
+        order[i] = (gs_ranked){tensor, i, gs_severity_of(tensor),
+                               gs_json_get_number(tensor, "error", unmeasured)};
+    }
+    qsort(order, count, sizeof *order, worst_first);
 }

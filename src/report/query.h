@@ -27,4 +27,15 @@ bool gs_repeats(const gs_json *list, size_t index, const char *const *keys);
 
 int gs_severity_of(const gs_json *entry);
 
+/* A tensor's entry, and its place in the list that it came from. */
+typedef struct gs_ranked {
+    gs_json *tensor;
+    size_t index;
+    int severity;
+    double error; /* if there is no figure: infinite, or -1 for a tensor that passes */
+} gs_ranked;
+
+/* Fills `order`, which has room for all the tensors, with the worst first. */
+void gs_rank_tensors(const gs_json *tensors, gs_ranked *order);
+
 #endif

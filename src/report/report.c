@@ -28,6 +28,12 @@ gradsan_verdict gs_report_verdict(const gs_json *entry) {
     return verdict < 0 ? GRADSAN_INCONCLUSIVE : (gradsan_verdict)verdict;
 }
 
+void gs_report_set_verdict(gs_json_doc *doc, gs_json *report, gradsan_verdict verdict,
+                           const char *reason) {
+    gs_json_set_string(doc, report, "verdict", gradsan_verdict_name(verdict));
+    gs_json_set_string(doc, report, "reason", reason);
+}
+
 static bool refuse(gradsan_error *error, const char *key, const char *expected) {
     return gs_fail(error, GRADSAN_BAD_FORMAT, "not a gradsan report: \"%s\" must be %s", key,
                    expected);

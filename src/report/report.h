@@ -37,6 +37,10 @@ gs_json *gs_report_merge(gs_json_doc *doc, gs_json *const *reports, size_t count
 /* The `verdict` of a report or of one of its entries; inconclusive if it has none. */
 gradsan_verdict gs_report_verdict(const gs_json *entry);
 
+/* `reason` says why the verdict is inconclusive, and is NULL with any other. */
+void gs_report_set_verdict(gs_json_doc *doc, gs_json *report, gradsan_verdict verdict,
+                           const char *reason);
+
 /* ---- Exit status ---- */
 
 /* The status of the command that made the report, by that command's own rule. */

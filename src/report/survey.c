@@ -1,6 +1,7 @@
 #include "report/survey.h"
 
 #include "judge/verdict.h"
+#include "report/amend.h"
 #include "report/query.h"
 
 #include <string.h>
@@ -27,6 +28,13 @@ gs_json *gs_baseline_load(gs_json_doc *doc, const char *path, gradsan_error *err
     return report;
 }
 
+const char *gs_audit_status(gradsan_verdict verdict, bool finished, bool warn_counts) {
+    if (verdict == GRADSAN_FAULT || (verdict == GRADSAN_WARN && warn_counts)) {
+        return "present";
+    }
+    return finished && verdict != GRADSAN_INCONCLUSIVE ? "absent" : "inconclusive";
+}
+
 static bool was_present(const gs_json *baseline, const gs_json *entry) {
     const gs_json *audit = gs_list(baseline, "audit");
     for (size_t i = 0; i < gs_json_count(audit); i++) {
@@ -36,16 +44,6 @@ static bool was_present(const gs_json *baseline, const gs_json *entry) {
         }
     }
     return false;
-}
-
-/* Adds the sentence to the report's notes, and frees it. */
-static void add_note(gs_json_doc *doc, gs_json *report, gs_text *sentence) {
-    if (sentence->length && !sentence->failed) {
-        gs_json *notes = gs_list(report, "notes");
-        notes = notes ? notes : gs_json_set(doc, report, "notes", gs_json_array(doc));
-        gs_json_push(doc, notes, gs_json_string(doc, sentence->data));
-    }
-    gs_text_free(sentence);
 }
 
 static void note_changes(gs_json_doc *doc, gs_json *report, const gs_json *baseline) {
@@ -62,8 +60,8 @@ static void note_changes(gs_json_doc *doc, gs_json *report, const gs_json *basel
             gs_text_format(&unsure, "%s%s", unsure.length ? ", " : "Not ruled out as new: ", id);
         }
     }
-    add_note(doc, report, &gone);
-    add_note(doc, report, &unsure);
+    gs_report_take_note(doc, report, &gone);
+    gs_report_take_note(doc, report, &unsure);
 }
 
 static void note_mismatch(gs_json_doc *doc, gs_json *report, const gs_json *baseline) {
@@ -73,12 +71,11 @@ static void note_mismatch(gs_json_doc *doc, gs_json *report, const gs_json *base
         !gs_agree(theirs, gs_json_get(report, "environment"), "device")) {
         gs_text_format(&note, "The baseline was made on another device: %s.",
                        gs_words(theirs, "device"));
-        add_note(doc, report, &note);
+        gs_report_take_note(doc, report, &note);
     }
     if (!gs_json_get_bool(baseline, "complete", true)) {
-        gs_text partial = {0};
-        gs_text_add(&partial, "The baseline is partial, so a fault that it missed counts as new.");
-        add_note(doc, report, &partial);
+        gs_report_add_note(doc, report,
+                           "The baseline is partial, so a fault that it missed counts as new.");
     }
 }
 
@@ -114,8 +111,7 @@ static void set_verdict(gs_json_doc *doc, gs_json *report) {
     } else if (worst == GRADSAN_INCONCLUSIVE) {
         gs_text_format(&reason, "%zu of %zu could not be checked.", counts[worst], total);
     }
-    gs_json_set_string(doc, report, "verdict", gradsan_verdict_name(worst));
-    gs_json_set_string(doc, report, "reason", reason.length ? reason.data : NULL);
+    gs_report_set_verdict(doc, report, worst, reason.length ? reason.data : NULL);
     gs_text_free(&reason);
 }
 

@@ -7,6 +7,9 @@
 /* An earlier audit. NULL, with an error that names the path, if the file is anything else. */
 gs_json *gs_baseline_load(gs_json_doc *doc, const char *path, gradsan_error *error);
 
+/* The status of a known fault whose case got this verdict. Some faults only ever draw a warning. */
+const char *gs_audit_status(gradsan_verdict verdict, bool finished, bool warn_counts);
+
 /* A report with the members of `results`, which names its `command` and has the lists `audit`,
  * `sweep` or `versions`. Its verdict is the worst of their entries'. Each entry of `audit` is
  * marked as `new` or not; without a baseline, none is. */

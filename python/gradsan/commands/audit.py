@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from gradsan import _catalogue
+from gradsan._conclusions import audit_status, conclude_survey, load_baseline
 from gradsan._native import NativeError
-from gradsan._survey import conclude, load_baseline
 from gradsan._tasks import Child, Ending, Task, default_jobs, run_task, run_tasks
 from gradsan._worker import Job, UsageError, require_torch
 from gradsan.pytorch import forking
@@ -55,16 +55,20 @@ def _probe(job: Job) -> tuple[Entry, Callable[..., Task]]:
 
 
 def _status(entry: Entry, device: str, ending: Ending) -> tuple[str, str | None]:
-    verdict = ending.result.get("verdict")
     if device not in entry["devices"]:
         return "not-applicable", f"needs {' or '.join(entry['devices'])}"
     if missing := ending.result.get("missing"):
         return "not-applicable", f"needs {', '.join(missing)}"
-    if verdict == "fault" or (verdict == "warn" and entry.get("warn_counts")):
-        return "present", None
-    if ending.error or verdict == "inconclusive":
-        return "inconclusive", ending.error or ending.result["reason"]
-    return "absent", "a small inconsistency remains" if verdict == "warn" else None
+    verdict = ending.result.get("verdict", "inconclusive")
+    status = audit_status(
+        verdict, finished=not ending.error, warn_counts=bool(entry.get("warn_counts"))
+    )
+    if status == "inconclusive":
+        return status, ending.error or ending.result["reason"]
+    return status, "a small inconsistency remains" if (status, verdict) == (
+        "absent",
+        "warn",
+    ) else None
 
 
 def _audit_row(entry: Entry, device: str, ending: Ending) -> Entry:
@@ -137,11 +141,11 @@ def main(job: Job) -> Entry:
     audit = _Audit(job, entries)
     if audit.device == "cpu" and audit.tasks:
         forking.study_processor()
-    job.publish(conclude(audit.results() | {"complete": False}, baseline))
+    job.publish(conclude_survey(audit.results(), baseline))
     for task, ending in run_tasks(audit.tasks, job.scratch, audit.jobs(), audit.show):
         audit.endings[task.label] = ending
-        job.publish(conclude(audit.results() | {"complete": False}, baseline))
+        job.publish(conclude_survey(audit.results(), baseline))
     endings = list(audit.endings.values())
     if len(endings) > 1 and all(e.refused and e.error == endings[0].error for e in endings):
         raise UsageError(endings[0].error)  # It is the machine that lacks something.
-    return conclude(audit.results(), baseline)
+    return conclude_survey(audit.results(), baseline)

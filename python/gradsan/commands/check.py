@@ -46,6 +46,6 @@ def main(job: Job) -> dict[str, Any]:
             _examine_twin(job, examination, stack)
         report = examination.report()
         if job.options["explain"] and report["findings"]:
-            job.publish(report | {"complete": False})
+            job.publish(report)
             report |= {"findings": explain(examination), "explained": True}
         return link_known_faults(report)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gradsan._catalogue import link_known_faults
+from gradsan._conclusions import conclude_training
 from gradsan._cures import Effort
 from gradsan._inference import Convergence, judge_convergence
 from gradsan._judge import Entry, Ledger
@@ -171,14 +172,10 @@ class _Study:
         }
         notes = [*(self._checked.get("notes") or ()), *self._notes, self._cured.failure]
         report = self._checked | {"convergence": convergence, "notes": list(filter(None, notes))}
-        if convergence["verdict"] == "worse":
-            return report | {"verdict": "fault", "reason": None}
-        if self._compiled.failure:
-            return report | {"verdict": "inconclusive", "reason": self._compiled.failure}
-        return report
+        return conclude_training(report, self._compiled.failure)
 
     def _publish(self) -> None:
-        self._job.publish(self.report() | {"complete": False})
+        self._job.publish(self.report())
 
 
 def main(job: Job) -> dict[str, Any]:

@@ -73,7 +73,7 @@ def main(job: Job) -> dict[str, Any]:
         treatment = Treatment(examination)
 
         def publish() -> None:
-            job.publish(report | {"workarounds": treatment.workarounds(), "complete": False})
+            job.publish(report | {"workarounds": treatment.workarounds()})
 
         publish()
         effort = Effort.SEVERAL if treatment.is_needed else Effort.REQUIRED

@@ -71,7 +71,7 @@ class _Reproduction:
             "lines": script.count("\n"),
             "holds_user_data": source.holds_user_data,
         }
-        self._job.publish(self.report() | {"complete": False})
+        self._job.publish(self.report())
 
     def _progress(self, message: str) -> None:
         self._job.progress(message, compiled=True)
@@ -221,7 +221,7 @@ def main(job: Job) -> dict[str, Any]:
         work = _Reproduction(job, examination, output)
         if not work.report()["findings"]:
             return work.report()
-        job.publish(work.report() | {"complete": False})
+        job.publish(work.report())
         if not any(map(work.confirm, itertools.chain(work.shrunk(), work.unshrunk(copies)))):
             output.withdraw()
             work.notes.append("No script that needs only PyTorch was seen to show this.")

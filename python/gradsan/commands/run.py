@@ -9,6 +9,7 @@ from ctypes import c_bool, c_char_p, c_int
 from typing import Any, NoReturn
 
 from gradsan import _console, _report, _script
+from gradsan._conclusions import cut_short
 from gradsan._judge import Entry
 from gradsan._native import NativeError, encode_json, function
 from gradsan._report import Finding, Hazard, Report
@@ -23,17 +24,11 @@ _SAVE_SPACING = 4
 _UNFINISHED = "The script had not finished, and no check had found a fault."
 
 _exit_status = function("gs_report_exit_status_json", c_int, c_char_p, c_bool)
+_is_stream = function("gs_file_is_stream", c_bool, c_char_p)
 
 
 class _Halt(SystemExit):
     """Unwinds the script, past its `except Exception`."""
-
-
-def _is_stream(path: str) -> bool:
-    """Whether each report that is written would be added to the last, and not replace it."""
-    if not os.path.exists(path):
-        return False
-    return not os.path.isfile(path) or os.path.samestat(os.stat(path), os.fstat(1))
 
 
 class _Run:
@@ -42,7 +37,7 @@ class _Run:
     def __init__(self, options: dict[str, Any]) -> None:
         self._options = options
         self._files = {options[flag]: form for flag, form in _FORMATS.items() if options[flag]}
-        self._streams = set(filter(_is_stream, self._files))
+        self._streams = {path for path in self._files if _is_stream(os.fsencode(path))}
         self._next_save = 0.0
         self._complaints: set[str] = set()
         self._halted_at: int | None = None
@@ -50,7 +45,9 @@ class _Run:
         if dump is not None and rank is not None:
             dump = os.path.join(dump, f"rank{rank}")
         subject = options["script"] or options["module"]
-        self.watch = Watch(subject, hear=self._hear, every=options["every"], dump=dump, rank=rank)
+        self.watch = Watch._create(
+            subject, hear=self._hear, every=options["every"], dump=dump, rank=rank
+        )
 
     def _hear(self, news: Sequence[Finding | Hazard]) -> None:
         if news or time.perf_counter() >= self._next_save:
@@ -66,12 +63,9 @@ class _Run:
 
     def _report(self, status: int | None) -> Entry:
         """`status` is the script's own, if it has one."""
-        complete = status is not None and status >= 0
         report = self.watch._report_data()
-        report |= {"script_exit": status, "complete": complete, "strict": self._options["strict"]}
-        if not complete and report["verdict"] != "fault":
-            report |= {"verdict": "inconclusive", "reason": _UNFINISHED}
-        return report
+        report |= {"script_exit": status, "complete": True, "strict": self._options["strict"]}
+        return report if status is not None and status >= 0 else cut_short(report, _UNFINISHED)
 
     def save_progress(self) -> None:
         start = time.perf_counter()

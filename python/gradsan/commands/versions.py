@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from gradsan._conclusions import conclude_survey
 from gradsan._environments import InstallError, foreign_variables, parse_versions, provide
-from gradsan._survey import conclude
 from gradsan._tasks import Child, Ending, Task, run_task
 from gradsan._worker import Job, UsageError
 
@@ -49,7 +49,7 @@ class _Survey:
 
     def _enter(self, place: int, ending: Ending) -> None:
         self.rows[place] |= ending.result | {"error": ending.error or ending.result.get("error")}
-        self._job.publish(self.report() | {"complete": False})
+        self._job.publish(self.report())
 
     def _watch(self, place: int, running: list[Child]) -> None:
         message = f"{running[0].activity()} ({running[0].task.label})"
@@ -83,7 +83,7 @@ class _Survey:
     def report(self) -> Entry:
         devices = sorted({row["device"] for row in self.rows if row.get("device")})
         mixed = "The installs chose different devices. Name one with --device to compare them."
-        return conclude(
+        return conclude_survey(
             {
                 "command": "versions",
                 "subject": self._job.options["case"],
@@ -102,7 +102,7 @@ def main(job: Job) -> Entry:
     survey = _Survey(job)
     if not survey.rows:
         raise UsageError("name the installs to compare, with --python EXE or --torch LIST.")
-    job.publish(survey.report() | {"complete": False})
+    job.publish(survey.report())
     endings = [survey.check(place) for place in range(len(survey.rows))]
     if all(ending.refused for ending in endings):
         raise UsageError(endings[0].error)

@@ -15,7 +15,7 @@ from torch.nn.parameter import is_lazy
 
 from gradsan._worker import UsageError
 from gradsan.pytorch.eager import ProgramError
-from gradsan.pytorch.examine import NoCompilerError
+from gradsan.pytorch.machine import NoCompilerError
 from gradsan.pytorch.program import Program
 from gradsan.pytorch.randomness import seed_everything
 from gradsan.pytorch.sites import is_library_file, noting_constructions

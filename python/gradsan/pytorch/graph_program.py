@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from gradsan._staging import staged
 from gradsan.pytorch import tensor_files
 from gradsan.pytorch.graph_inputs import Input, InputSource, copy_inputs, input_source
 from gradsan.pytorch.graph_source import (
@@ -234,11 +234,8 @@ def write_case(folder: str | os.PathLike[str], program: GraphProgram, title: str
     existing = Path(folder, CASE_FILE)
     if existing.exists() and not existing.read_bytes().startswith(_HEADER.encode()):
         raise FileExistsError(f"{existing} was not written by gradsan, so it is left alone")
-    os.makedirs(folder, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".gradsan-", dir=folder) as staging, aside():
-        Path(staging, CASE_FILE).write_text(source, encoding="utf-8")
+    with staged(Path(folder), [CASE_FILE, *([TENSOR_FILE] if stored else [])]) as staging, aside():
+        (staging / CASE_FILE).write_text(source, encoding="utf-8")
         if stored:
-            tensor_files.save(stored, Path(staging, TENSOR_FILE))
-            os.replace(Path(staging, TENSOR_FILE), Path(folder, TENSOR_FILE))
-        os.replace(Path(staging, CASE_FILE), Path(folder, CASE_FILE))
+            tensor_files.save(stored, staging / TENSOR_FILE)
     return Path(folder, CASE_FILE)

@@ -56,13 +56,17 @@ class Monitor:
         """Hears of new findings, and of hazards that have begun to grow."""
 
     @contextlib.contextmanager
-    def attempt(self, graph: Recording, check: str) -> Iterator[None]:
-        """Around all work for a check. A failure skips that check and disturbs nothing else."""
+    def skipping_on_failure(self, graph: Recording, check: str) -> Iterator[None]:
         try:
-            with aside():
-                yield
+            yield
         except Exception as error:
             graph.skip(check, describe_failure(error))
+
+    @contextlib.contextmanager
+    def attempt(self, graph: Recording, check: str) -> Iterator[None]:
+        """Around all work for a check. A failure skips that check and disturbs nothing else."""
+        with self.skipping_on_failure(graph, check), aside():
+            yield
         if obstacle := cuda_obstacle():
             self.ledger.note(f"Tensors were compared on the CPU, which is slower: {obstacle}")
 

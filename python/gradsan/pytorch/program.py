@@ -1,6 +1,7 @@
 """The user's program, and how to run training steps of it from the same state again and again."""
 
 import contextlib
+import types
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +13,7 @@ from gradsan._judge import Label
 from gradsan.pytorch.arguments import Arguments, random_tangent
 from gradsan.pytorch.randomness import preserved_generators, seed_everything
 from gradsan.pytorch.stance import forced_eager
-from gradsan.pytorch.state import State, named_arguments, named_tensors
+from gradsan.pytorch.state import State, is_users, named_arguments, named_tensors, reachable
 from gradsan.pytorch.stats import comparable
 
 # What one step gives: gradients (None if a leaf got none), outputs and changes of state.
@@ -46,13 +47,21 @@ def _compiled_original(function: Any) -> Any:
     return None if disabled else getattr(function, "_torchdynamo_orig_callable", None)
 
 
-def _has_compiled_parts(function: Any) -> bool:
-    modules = function.modules() if isinstance(function, torch.nn.Module) else ()
-    return _compiled_original(function) is not None or any(
-        module._compiled_call_impl
-        or _compiled_original(module)
-        or _compiled_original(module.forward)
-        for module in modules
+def _is_compiled_module(item: Any) -> bool:
+    return isinstance(item, torch.nn.Module) and bool(
+        item._compiled_call_impl or _compiled_original(item) or _compiled_original(item.forward)
+    )
+
+
+def _has_compiled_parts(function: Any, roots: list[tuple[str, Any]]) -> bool:
+    """A library's compiled helper, such as flex_attention, does not count: it is meant to be
+    compiled with the code around it."""
+    if isinstance(function, torch.nn.Module):
+        return any(map(_is_compiled_module, function.modules()))
+    return any(
+        _is_compiled_module(item)
+        or (isinstance(item, types.FunctionType) and is_users(_compiled_original(item)))
+        for _, item in reachable(roots)
     )
 
 
@@ -75,6 +84,8 @@ class Program:
         names = named_arguments(function, args, kwargs)
         self.roots = [("", function), *zip(names, args, strict=True), *kwargs.items()]
         self.state = State(self.roots)
+        self._is_compiled = _compiled_original(function) is not None
+        self._has_compiled_parts = _has_compiled_parts(function, self.roots)
         self.leaves = _leaves(self.state.tensors)
         self._names = {
             id(tensor): name for name, tensor in (self.state.tensors | self.leaves).items()
@@ -118,7 +129,13 @@ class Program:
 
     def compiles_itself(self, variant: Variant) -> bool:
         """Whether the program's own calls of `torch.compile` are all that this variant needs."""
-        return not (variant.backend or self.compile_keywords) and _has_compiled_parts(self.function)
+        has_own = self._is_compiled or self._has_compiled_parts
+        return has_own and not (variant.backend or self.compile_keywords)
+
+    def calls_compiled_code(self, variant: Variant) -> bool:
+        """Whether this variant leaves the code around the program's compiled parts uncompiled."""
+        whole = self._is_compiled or _is_compiled_module(self.function)
+        return self.compiles_itself(variant) and not whole
 
     def wrap(self, variant: Variant) -> Callable[..., Any]:
         """Like `compile`, but Dynamo keeps the graphs that it has."""

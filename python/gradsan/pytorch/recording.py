@@ -106,6 +106,16 @@ class Recording:
         required = check == "backward" and not wide
         self.monitor.ledger.check(check, self.number, ran=False, reason=reason, required=required)
 
+    def account_for_backward(self) -> None:
+        """Enters why a graph that trains has had no backward check, if that is so."""
+        if not self.trains or self.backward_checks:
+            return
+        if self.backward_calls or torch._dynamo.config.compiled_autograd:
+            self.skip("backward", "its backward pass ran where it could not be recorded")
+        else:
+            reason = "no gradient flowed through it"
+            self.monitor.ledger.check("backward", self.number, ran=False, reason=reason)
+
     # ---- The forward pass ----
 
     def forward(self, compiled: Boxed, args: list[Any]) -> Sequence[Any]:
@@ -253,7 +263,7 @@ class Recording:
 
     # ---- The trace check ----
 
-    def check_trace(self, args: Sequence[Any], labels: Sequence[Label] | None = None) -> None:
+    def check_trace(self, args: Sequence[Any], labels: Sequence[Label], step: int) -> None:
         """Runs the `trace` check on Dynamo's arguments, in the caller's grad mode and autocast.
 
         The compiled code is not called. The check covers gradients only once a real backward pass
@@ -262,12 +272,11 @@ class Recording:
         joint, compiled = self.joint, self._compiled
         if joint is None or compiled is None:
             return
-        names = labels or self.labels(args)
         ambient = ambient_modes()
 
         def label(kind: str, place: int) -> Label:
             output = Label(f"output {place} (graph {self.number})", kind, internal=True)
-            return names[place] if kind == "gradient" else output
+            return labels[place] if kind == "gradient" else output
 
         def run_with(stand_in: StandIn) -> Callable[..., Any]:
             self._stand_in = stand_in
@@ -286,7 +295,7 @@ class Recording:
             finally:
                 self._stand_in = None
             nodes = {place: joint.result_node(*key) for place, key in enumerate(keys)}
-            self._enter("trace", self.calls, trial, nodes, [])
+            self._enter("trace", step, trial, nodes, [])
 
     # ---- Entering results ----
 

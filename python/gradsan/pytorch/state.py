@@ -37,7 +37,7 @@ def _join(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix and name else prefix or name
 
 
-def _is_users(function: Any) -> bool:
+def is_users(function: Any) -> bool:
     path = getattr(getattr(function, "__code__", None), "co_filename", None)
     return path is not None and not is_library_file(path) and "-packages" not in path
 
@@ -51,14 +51,14 @@ def _function_parts(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
     wrapped = getattr(function, "__wrapped__", None)
     if wrapped is not None:
         yield "", wrapped
-    if wrapped is None or _is_users(function):
+    if wrapped is None or is_users(function):
         for name, cell in zip(
             function.__code__.co_freevars, function.__closure__ or (), strict=True
         ):
             with contextlib.suppress(ValueError):  # the variable has no value yet
                 yield name, cell.cell_contents
         yield from (("default", value) for value in function.__defaults__ or ())
-    if _is_users(function):
+    if is_users(function):
         known = function.__globals__
         yield from ((name, known[name]) for name in _names_in(function.__code__) if name in known)
 
@@ -141,7 +141,7 @@ def _resets_of(item: Any) -> Iterator[Callable[[], object]]:
     """Ways to undo what a step may do to an object, such as raise a counter or grow a cache."""
     if isinstance(item, torch.Generator):
         yield functools.partial(item.set_state, item.get_state())
-    elif isinstance(item, types.FunctionType) and _is_users(item):
+    elif isinstance(item, types.FunctionType) and is_users(item):
         for cell in item.__closure__ or ():
             with contextlib.suppress(ValueError):  # the variable has no value yet
                 yield functools.partial(setattr, cell, "cell_contents", cell.cell_contents)

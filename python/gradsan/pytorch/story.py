@@ -13,7 +13,8 @@ from gradsan import _demo_programs as programs
 from gradsan import _model
 from gradsan._catalogue import link_known_faults
 from gradsan._judge import Entry, Label
-from gradsan.pytorch.examine import Examiner, Observer
+from gradsan._observer import Observer
+from gradsan.pytorch.examine import Examiner
 from gradsan.pytorch.explain import explain
 from gradsan.pytorch.program import Program, Variant
 from gradsan.pytorch.randomness import seed_everything

@@ -1,6 +1,7 @@
 """Checks the graphs of a program that is training, at the pace that src/judge/pace.h sets."""
 
 import contextlib
+import functools
 import threading
 import time
 import weakref
@@ -14,15 +15,14 @@ from torch._subclasses.fake_tensor import is_fake
 from gradsan._judge import Entry, Label, Ledger
 from gradsan._pace import Due, Pace, Work
 from gradsan.pytorch.dump import KeptCall, compile_keywords
-from gradsan.pytorch.examine import environment
+from gradsan.pytorch.held_call import HeldCall
 from gradsan.pytorch.interception import current_watcher
+from gradsan.pytorch.machine import environment
 from gradsan.pytorch.monitor import GRAPH_CHECKS, Monitor, describe_failure
 from gradsan.pytorch.names import Names
 from gradsan.pytorch.recording import Recording
 from gradsan.pytorch.tensors import aside
 from gradsan.pytorch.trace import UntraceableError
-
-_UNRECORDED = "its backward pass ran where it could not be recorded"
 
 
 class WatchedGraph(Recording):
@@ -37,6 +37,7 @@ class WatchedGraph(Recording):
             self.compile_keywords = compile_keywords()
         self.due = Due.NOTHING
         self.traced = False
+        self.held: HeldCall | None = None  # the call to trace, once a backward pass has run
         self.kept: KeptCall | None = None  # the call that is being checked, if it may be dumped
         watcher.adopt(self)
 
@@ -61,6 +62,11 @@ class WatchedGraph(Recording):
     def backward(self, compiled: Any, args: list[Any]) -> Sequence[Any]:
         if self._stand_in is not None:
             return super().backward(compiled, args)
+        if self.held is not None:
+            held, self.held = self.held, None
+            trace = functools.partial(self.monitor.trace_held, self, held)
+            # The engine calls this when the whole pass is over, and its activations are freed.
+            torch.autograd.Variable._execution_engine.queue_callback(trace)
         try:
             return super().backward(compiled, args)
         finally:
@@ -116,7 +122,7 @@ class Watcher(Monitor):
         self.rank = rank if ranks > 1 else None
         # The autograd engine has a thread for each device, and the ledger is not thread-safe.
         self.lock = threading.RLock()
-        self._numbers: weakref.WeakKeyDictionary[Recording, int] = weakref.WeakKeyDictionary()
+        self._numbers: weakref.WeakKeyDictionary[WatchedGraph, int] = weakref.WeakKeyDictionary()
         self._device = torch.device("cpu")
         self._news: list[Entry] = []
         self._faulty: set[int] = set()
@@ -147,9 +153,24 @@ class Watcher(Monitor):
         self._prepare(graph, args)
         if traces:
             graph.traced = True
-            graph.check_trace(args)
+            graph.check_trace(args, graph.labels(args), graph.calls)
+        elif not graph.traced and graph.held is None:
+            with self.lock, self.skipping_on_failure(graph, "trace"):
+                graph.held = HeldCall(graph, args, copy=False)
         self._counts["checked"] += bool(graph.due)
         return bool(graph.due)
+
+    def trace_held(self, graph: WatchedGraph, held: HeldCall) -> None:
+        """If the call's arguments are gone, the graph's next call is traced instead."""
+        if graph.traced or not held.is_intact:
+            return
+        graph.traced = True
+        try:
+            with held.modes():
+                self._prepare(graph, held.args)
+            held.check_trace()
+        finally:
+            graph.kept = None
 
     def _prepare(self, graph: WatchedGraph, args: Sequence[Any]) -> None:
         devices = (arg.device for arg in args if isinstance(arg, Tensor) and arg.is_cuda)
@@ -236,13 +257,9 @@ class Watcher(Monitor):
     def account_for_graphs(self) -> None:
         """Enters why each graph that trains, and has had no backward check, went without."""
         for graph in list(self._numbers):
-            if graph.monitor is not self or not graph.trains or graph.backward_checks:
-                continue
-            if graph.backward_calls or torch._dynamo.config.compiled_autograd:
-                graph.skip("backward", _UNRECORDED)
-            else:
-                reason = "no gradient flowed through it"
-                self.ledger.check("backward", graph.number, ran=False, reason=reason)
+            if graph.monitor is self:
+                graph.held = None
+                graph.account_for_backward()
 
     def report(self) -> Entry:
         training = self._counts | {"overhead": self._pace.overhead, "dump": self._dump}

@@ -7,13 +7,6 @@
 
 enum { FEW_IN_TERMINAL = 8, FEW_ON_PAGE = 20 };
 
-typedef struct ranked {
-    const gs_json *tensor;
-    int severity;
-    double error;
-    size_t index;
-} ranked;
-
 /* Columns that would only repeat one value are left out of the short table. */
 typedef struct extras {
     bool verdict, check, detail;
@@ -95,28 +88,10 @@ const char *gs_tensor_note(gs_page *page, const gs_json *tensor) {
     return gs_pair(page, gs_words(tensor, "note"), "; ", note);
 }
 
-static int worst_first(const void *left, const void *right) {
-    const ranked *a = left;
-    const ranked *b = right;
-    if (a->severity != b->severity) {
-        return b->severity - a->severity;
-    }
-    if (a->error != b->error) {
-        return a->error > b->error ? -1 : 1;
-    }
-    return a->index < b->index ? -1 : 1;
-}
-
-static ranked *rank(gs_page *page, const gs_json *tensors) {
-    size_t count = gs_json_count(tensors);
-    ranked *order = gs_page_allocate(page, count, sizeof *order);
+static gs_ranked *rank(gs_page *page, const gs_json *tensors) {
+    gs_ranked *order = gs_page_allocate(page, gs_json_count(tensors), sizeof *order);
     if (order) {
-        for (size_t i = 0; i < count; i++) {
-            const gs_json *tensor = gs_json_at(tensors, i);
-            double error = gs_json_get_number(tensor, "error", is_flagged(tensor) ? INFINITY : -1);
-            order[i] = (ranked){tensor, gs_severity_of(tensor), error, i};
-        }
-        qsort(order, count, sizeof *order, worst_first);
+        gs_rank_tensors(tensors, order);
     }
     return order;
 }
@@ -158,7 +133,7 @@ static void add_row(gs_page *page, gs_table *table, const gs_json *tensor, extra
     gs_table_add_row(page, table, row);
 }
 
-static void tell_references(gs_page *page, const ranked *order, size_t count, bool several) {
+static void tell_references(gs_page *page, const gs_ranked *order, size_t count, bool several) {
     for (size_t i = 0; i < count; i++) {
         const gs_json *tensor = order[i].tensor;
         bool told = !gs_words(tensor, "against") || !gs_has(tensor, "error");
@@ -175,7 +150,7 @@ static void tell_references(gs_page *page, const ranked *order, size_t count, bo
     }
 }
 
-static void tell_flagged(gs_page *page, const ranked *order, size_t flagged) {
+static void tell_flagged(gs_page *page, const gs_ranked *order, size_t flagged) {
     size_t limit = page->medium->roomy ? FEW_ON_PAGE : FEW_IN_TERMINAL;
     size_t count = flagged < limit ? flagged : limit;
     const gs_json *worst = order[0].tensor;
@@ -237,7 +212,7 @@ static void tell_all(gs_page *page, const gs_json *tensors) {
 void gs_tell_tensors(gs_page *page, const gs_json *report) {
     const gs_json *tensors = gs_list(report, "tensors");
     size_t count = gs_json_count(tensors);
-    const ranked *order = count ? rank(page, tensors) : NULL;
+    const gs_ranked *order = count ? rank(page, tensors) : NULL;
     if (!order) {
         return;
     }

@@ -6,7 +6,7 @@ import torch
 
 from gradsan._worker import Job
 from gradsan.pytorch.case import choose_device
-from gradsan.pytorch.examine import environment
+from gradsan.pytorch.machine import environment
 
 
 def main(job: Job) -> dict[str, Any]:

@@ -1,16 +1,15 @@
 """Puts a reproducer's files in a folder, and runs them in a process of their own."""
 
 import contextlib
-import os
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 import torch
 
+from gradsan._staging import staged
 from gradsan.pytorch.cures import settings_code
 from gradsan.pytorch.program import Variant
 from gradsan.pytorch.repro.script import CASE_FOLDER, TENSOR_FILE, Source
@@ -32,25 +31,16 @@ def _names(source: Source, texts: Mapping[str, str]) -> list[str]:
 
 def write_sources(folder: Path, source: Source, texts: Mapping[str, str]) -> list[str]:
     """Makes all the files aside, moves each into place, and returns their names."""
-    folder.mkdir(parents=True, exist_ok=True)
     copies, names = _copies(source), _names(source, texts)
-    with tempfile.TemporaryDirectory(prefix=".gradsan-", dir=folder) as staging:
-        for name in names:
-            staged = Path(staging, name)
-            staged.parent.mkdir(parents=True, exist_ok=True)
-            if name in texts:
-                staged.write_text(texts[name], encoding="utf-8")
-            elif name in copies:
-                shutil.copyfile(copies[name], staged)
-            else:
-                # A view would bring the whole of its storage.
-                tensors = {
-                    k: v.contiguous().to("cpu", copy=True) for k, v in source.tensors.items()
-                }
-                torch.save(tensors, staged)
-        for name in reversed(names):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            os.replace(Path(staging, name), folder / name)
+    with staged(folder, names) as staging:
+        for name, text in texts.items():
+            (staging / name).write_text(text, encoding="utf-8")
+        for name, original in copies.items():
+            shutil.copyfile(original, staging / name)
+        if source.tensors:
+            # A view would bring the whole of its storage.
+            tensors = {k: v.contiguous().to("cpu", copy=True) for k, v in source.tensors.items()}
+            torch.save(tensors, staging / TENSOR_FILE)
     return names
 
 

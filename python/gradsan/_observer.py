@@ -1,0 +1,29 @@
+"""Who hears how far an examination has come."""
+
+from typing import Any, Protocol
+
+
+class Observer(Protocol):
+    """A worker's Job is one."""
+
+    def progress(self, message: str, *, compiled: bool = False) -> None: ...
+
+    def publish(self, report: dict[str, Any]) -> None: ...
+
+
+class Unobserved:
+    def progress(self, message: str, *, compiled: bool = False) -> None:
+        pass
+
+    def publish(self, report: dict[str, Any]) -> None:
+        pass
+
+
+class Probing(Unobserved):
+    """Publishes nothing, and shows one message in place of all progress."""
+
+    def __init__(self, observer: Observer, message: str) -> None:
+        self._observer, self._message = observer, message
+
+    def progress(self, message: str, *, compiled: bool = False) -> None:
+        self._observer.progress(self._message, compiled=True)

@@ -1,0 +1,26 @@
+/* Changes to a report that is already made, by rules that several commands share. */
+#ifndef GS_REPORT_AMEND_H
+#define GS_REPORT_AMEND_H
+
+#include "report/report.h"
+
+/* Adds a sentence to the notes, once. An empty one, or NULL, adds nothing. */
+void gs_report_add_note(gs_json_doc *doc, gs_json *report, const char *sentence);
+
+/* The same, for a sentence that the call frees. */
+void gs_report_take_note(gs_json_doc *doc, gs_json *report, gs_text *sentence);
+
+/* Marks the work as unfinished. A fault that was found stays one; any better verdict has not been
+ * earned, and becomes `inconclusive` for this reason. */
+void gs_report_cut_short(gs_json_doc *doc, gs_json *report, const char *reason);
+
+/* Lets the report's `convergence` overrule its check: training `worse` is a fault. Otherwise a
+ * `failure` of the compiled arm, if not NULL, leaves the question open. */
+void gs_report_conclude_training(gs_json_doc *doc, gs_json *report, const char *failure);
+
+/* ---- The same as JSON text, for the Python package. Free results with gs_free. ---- */
+
+char *gs_report_cut_short_json(const char *json, const char *reason, gradsan_error *error);
+char *gs_report_conclude_training_json(const char *json, const char *failure, gradsan_error *error);
+
+#endif

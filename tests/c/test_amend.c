@@ -1,0 +1,48 @@
+#include "report/amend.h"
+
+#include "check.h"
+#include "report/query.h"
+#include "report_support.h"
+
+static void test_unfinished_work_keeps_only_a_fault(void) {
+    static const char *const verdicts[] = {"pass", "warn", "inconclusive", "fault"};
+    for (size_t i = 0; i < GS_COUNT(verdicts); i++) {
+        gs_json *report = report_with("check", verdicts[i], "{}");
+        gs_report_cut_short(doc, report, "stopped");
+        bool fault = strcmp(verdicts[i], "fault") == 0;
+        CHECK(gs_report_verdict(report) == (fault ? GRADSAN_FAULT : GRADSAN_INCONCLUSIVE));
+        CHECK(gs_is(report, "reason", "stopped") == !fault);
+        CHECK(!gs_json_get_bool(report, "complete", true));
+    }
+}
+
+static void test_training_overrules_the_check(void) {
+    static const struct {
+        const char *checked, *members, *failure;
+        gradsan_verdict verdict;
+    } cases[] = {{"pass", "{'convergence': {'verdict': 'worse'}}", "raised", GRADSAN_FAULT},
+                 {"fault", "{'convergence': {'verdict': 'same'}}", "raised", GRADSAN_INCONCLUSIVE},
+                 {"warn", "{'convergence': {'verdict': 'same'}}", NULL, GRADSAN_WARN}};
+    for (size_t i = 0; i < GS_COUNT(cases); i++) {
+        gs_json *report = report_with("converge", cases[i].checked, cases[i].members);
+        gs_report_conclude_training(doc, report, cases[i].failure);
+        CHECK(gs_report_verdict(report) == cases[i].verdict);
+    }
+}
+
+static void test_a_note_is_added_once(void) {
+    gs_json *report = report_with("check", "pass", "{}");
+    gs_report_add_note(doc, report, "One.");
+    gs_report_add_note(doc, report, "");
+    gs_report_add_note(doc, report, "One.");
+    CHECK(gs_json_count(gs_list(report, "notes")) == 1);
+}
+
+int main(void) {
+    doc = gs_json_doc_new();
+    test_unfinished_work_keeps_only_a_fault();
+    test_training_overrules_the_check();
+    test_a_note_is_added_once();
+    gs_json_doc_free(doc);
+    return check_result();
+}
