@@ -1,7 +1,7 @@
 #include "cleanup.h"
 
 #include "cli.h"
-#include "terminal.h"
+#include "io/file.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -43,6 +43,8 @@ FLAG(every, "every", "N", POSITIVE,
      .help = "Check every Nth training call of a graph (default: as often as 2% overhead allows)");
 FLAG(halt, "halt", NULL, NONE, .help = "Stop the script at the first fault");
 FLAG(dump, "dump", "DIR", FOLDER, .help = "Write a case that shows the fault, with its tensors");
+FLAG(scripts_device, "device", "DEVICE", TEXT, .help = "Has no effect: the script chooses");
+FLAG(scripts_seed, "seed", "N", WHOLE, .help = "Has no effect: the script chooses");
 FLAG(rank, "rank", "N", WHOLE, .help = NULL);
 
 OPERAND(side_a, "a", "A", INPUT, .required = true, .help = "The tensors that you trust");
@@ -69,8 +71,8 @@ const gs_command gs_commands[] = {
                     "go before the script. Exits with the script's status if that is not 0, else 1 "
                     "if there is a fault.",
      .example = "--dump fault train.py --lr 3e-4",
-     .parameters = {&script, &arguments, &module, &every, &halt, &dump, &rank, &device, &seed,
-                    REPORT_FLAGS}},
+     .parameters = {&script, &arguments, &module, &every, &halt, &dump, &rank, &scripts_device,
+                    &scripts_seed, REPORT_FLAGS}},
     {.name = "fix",
      .handler = gs_cli_delegate,
      .usage = "CASE.py [OPTION...]",

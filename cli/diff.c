@@ -36,8 +36,8 @@ static const char *convert(void *context, const char *path, gradsan_error *error
 gs_json *gs_cli_diff(gs_cli *cli, gradsan_error *error) {
     conversions made = {.cli = cli, .notes = gs_json_array(cli->doc)};
     gs_converter converter = {.convert = convert, .context = &made};
-    gs_json *report = gs_diff_converting(cli->doc, gs_cli_option(cli, "a"), gs_cli_option(cli, "b"),
-                                         gs_cli_option(cli, "reference"), &converter, error);
+    gs_json *report = gs_diff(cli->doc, gs_cli_option(cli, "a"), gs_cli_option(cli, "b"),
+                              gs_cli_option(cli, "reference"), &converter, error);
     for (size_t i = 0; i < gs_json_count(made.notes); i++) {
         gs_json_push(cli->doc, gs_json_get(report, "notes"), gs_json_at(made.notes, i));
     }

@@ -2,6 +2,7 @@
 #include "cleanup.h"
 #include "commands.h"
 #include "help.h"
+#include "io/file.h"
 #include "parse.h"
 #include "paths.h"
 #include "report/report.h"
@@ -25,8 +26,9 @@ static const struct {
 static bool print(int descriptor, gs_text *text) {
     gradsan_error error;
     bool printed = !text->failed || gs_no_memory(&error);
-    if (printed && !gs_write_all(descriptor, text->data, text->length) && errno != EPIPE) {
-        printed = gs_fail(&error, GRADSAN_IO_ERROR, "cannot print: %s", strerror(errno));
+    int code = printed ? gs_write_all(descriptor, text->data, text->length) : 0;
+    if (code != 0 && code != EPIPE) {
+        printed = gs_fail(&error, GRADSAN_IO_ERROR, "cannot print: %s", strerror(code));
     }
     if (!printed) {
         gs_complain(error.message);

@@ -2,6 +2,7 @@
 
 #include "commands.h"
 #include "io/file.h"
+#include "io/tensor_set.h"
 
 #include <errno.h>
 #include <libgen.h>
@@ -27,18 +28,14 @@ static bool stat_parent(const char *path, struct stat *status) {
     return stat(dirname(copy), status) == 0;
 }
 
-static const char *last_part(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
-/* Whether two paths name one regular file, which need not exist yet. */
+/* Whether two paths name standard output, or one regular file, which need not exist yet. */
 static bool same_file(const char *a, const char *b) {
     struct stat first, second;
     if (stat(a, &first) == 0 && stat(b, &second) == 0) {
-        return same_node(&first, &second) && S_ISREG(first.st_mode);
+        return same_node(&first, &second) &&
+               (S_ISREG(first.st_mode) || (gs_is_stdout(a) && strcmp(a, "/dev/null") != 0));
     }
-    return strcmp(last_part(a), last_part(b)) == 0 && stat_parent(a, &first) &&
+    return strcmp(gs_base_name(a), gs_base_name(b)) == 0 && stat_parent(a, &first) &&
            stat_parent(b, &second) && same_node(&first, &second);
 }
 
@@ -94,6 +91,11 @@ static bool can_write(const gs_cli *cli, const gs_option *output, gradsan_error 
         }
         return gs_fail(error, GRADSAN_BAD_ARGUMENT, "--%s and --%s both name %s", output->name,
                        other->name, other->value);
+    }
+    /* It may be a shard, or lie in a folder that is an input. */
+    if (gs_names_tensor_file(output->value) && access(output->value, F_OK) == 0) {
+        return gs_fail(error, GRADSAN_BAD_ARGUMENT, "--%s would overwrite the tensors in %s",
+                       output->name, output->value);
     }
     return gs_file_can_write(output->value, error);
 }

@@ -1,5 +1,7 @@
 #include "progress.h"
 
+#include "io/file.h"
+#include "report/escape.h"
 #include "terminal.h"
 
 #include <stdio.h>
@@ -25,7 +27,7 @@ static int fit(char *text, int limit) {
 void gs_progress_show(gs_progress *progress, const char *message, double seconds) {
     gs_text line = {0};
     gs_text_format(&line, "[%d:%02d] ", (int)seconds / 60, (int)seconds % 60);
-    gs_add_harmless(&line, message);
+    gs_add_visible(&line, message, "\n\t");
     if (!line.failed && !progress->mid_line) {
         int widest = (int)sizeof progress->shown / 4, width = gs_terminal_width(STDERR_FILENO);
         int columns = fit(line.data, (width < widest ? width : widest) - 1);

@@ -3,6 +3,7 @@
 #include "io/file.h"
 #include "launch.h"
 #include "paths.h"
+#include "terminal.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -28,7 +29,7 @@ static void add_output_path(gs_text *out, const char *path, const char *rank) {
         gs_text_add(out, path);
         return;
     }
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    const char *name = gs_base_name(path);
     const char *dot = strrchr(name, '.'), *extension = dot && dot > name ? dot : strchr(name, '\0');
     gs_text_format(out, "%.*s.rank%s%s", (int)(extension - path), path, rank, extension);
 }
@@ -47,6 +48,9 @@ gs_json *gs_cli_run(gs_cli *cli, gradsan_error *error) {
     if (!gs_cli_option(cli, "script") && !gs_cli_option(cli, "module")) {
         gs_fail(error, GRADSAN_BAD_ARGUMENT, "run needs SCRIPT.py or -m MODULE");
         return NULL;
+    }
+    if (gs_cli_option(cli, "device") || gs_cli_option(cli, "seed")) {
+        gs_complain("--device and --seed have no effect on `run`, as the script chooses both");
     }
     const char *rank = launcher_rank();
     gs_text paths[GS_MAX_PARAMETERS] = {0};

@@ -12,12 +12,6 @@ bool gs_wants_colour(int descriptor);
 /* $COLUMNS, else the terminal's width, else 100. */
 int gs_terminal_width(int descriptor);
 
-/* Writes all the bytes. False, with errno set, if it could not. */
-bool gs_write_all(int descriptor, const char *bytes, size_t length);
-
-/* Appends the text with each control character, but for newline and tab, replaced by '?'. */
-void gs_add_harmless(gs_text *out, const char *text);
-
 /* Prints "gradsan: " and the message on stderr. */
 void gs_complain(const char *message);
 

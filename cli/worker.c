@@ -154,8 +154,6 @@ gs_json *gs_cli_delegate(gs_cli *cli, gradsan_error *error) {
     }
     if (run.kind != CUT_SHORT) {
         cli->status = GS_EXIT_USAGE;
-    } else if (gs_report_exit_status(report, false) == 0) {
-        cli->status = gs_verdict_exit_status(GRADSAN_INCONCLUSIVE, false);
     }
     return report;
 }

@@ -9,10 +9,10 @@ endif()
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
-# Before 1.0, each minor release may change the ABI.
+# Releases only add to gradsan.h, so any later one serves a program that was built for this one.
 set_target_properties(gradsan PROPERTIES
   VERSION ${PROJECT_VERSION}
-  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  SOVERSION 0)
 target_include_directories(gradsan INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 install(TARGETS gradsan EXPORT gradsan)
@@ -21,7 +21,7 @@ install(FILES include/gradsan.h TYPE INCLUDE)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/gradsan)
 install(EXPORT gradsan NAMESPACE gradsan:: FILE gradsan-config.cmake DESTINATION ${package_folder})
-write_basic_package_version_file(gradsan-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(gradsan-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES "${PROJECT_BINARY_DIR}/gradsan-config-version.cmake" DESTINATION ${package_folder})
 
 # Paths relative to the .pc file stay right under `cmake --install --prefix`.

@@ -20,10 +20,10 @@ int fuzz_tensor_file(const char *path, const char *partner, const uint8_t *data,
                  "the input can be saved");
     gs_json_doc *doc = gs_json_doc_new();
     gradsan_error error = {0};
-    const gs_json *report = gs_diff(doc, path, path, NULL, &error);
+    const gs_json *report = gs_diff(doc, path, path, NULL, NULL, &error);
     if (report) {
         fuzz_require(gs_json_count(gs_json_get(report, "findings")) == 0, "a file equals itself");
-        fuzz_require(gs_diff(doc, partner, path, partner, &error),
+        fuzz_require(gs_diff(doc, partner, path, partner, NULL, &error),
                      "a file that is valid can be compared with another");
     } else {
         fuzz_require(strstr(error.message, path), "a refusal names the file");

@@ -1,7 +1,8 @@
 /* gradsan: tell wrong gradients from rounding.
  *
  * This header is the whole public C API. The library exports other symbols, prefixed `gs_`, for
- * its own Python package; they are private and change without notice.
+ * its own Python package; they are private and change without notice. Later releases add functions
+ * and enumerators, and never change these, or the layout of a struct.
  *
  * No function aborts, exits or prints. A function that can fail returns false (or NULL) and
  * describes the cause in `error`, which the caller owns and may pass as NULL. Every function is
@@ -101,7 +102,8 @@ typedef struct gradsan_stats {
 } gradsan_stats;
 
 /* Compares two tensors of one shape in a single pass. Dtypes and strides may differ. The result
- * does not depend on the number of threads. */
+ * does not depend on the number of threads. It also fails if the environment variable GRADSAN_ISA
+ * or GRADSAN_THREADS has a value that cannot be used. */
 bool gradsan_compare(const gradsan_view *value, const gradsan_view *reference, gradsan_stats *stats,
                      gradsan_error *error);
 
@@ -118,8 +120,13 @@ typedef enum gradsan_verdict {
 const char *gradsan_verdict_name(gradsan_verdict verdict);
 
 /* Judges a comparison. `floor` is the relative L2 error that legitimate rounding explains, or 0 if
- * only one rounding to `precision` is expected. `precision` is the narrowest dtype that the value
- * was computed in. */
+ * only one rounding to `precision` is expected. Against a reference of 0, it is relative to the
+ * value. `precision` is the narrowest dtype that the value was computed in.
+ *
+ * A warning takes 4 times the floor and a fault 10 times. They also take an error of 1% and 5%
+ * below float32, 0.1% and 1% in float32, and 0.001% and 0.1% in float64. NaN or infinity on one
+ * side only is a fault. NaN on both sides, NULL, and a floor that is negative or NaN give
+ * GRADSAN_INCONCLUSIVE. */
 gradsan_verdict gradsan_judge(const gradsan_stats *stats, double floor, gradsan_dtype precision);
 
 #ifdef __cplusplus

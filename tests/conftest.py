@@ -43,6 +43,18 @@ class Result:
     report: dict | None
 
 
+def closed(schema):
+    """The schema, whose entries refuse keys that it does not describe: what is written is public."""
+    if not isinstance(schema, dict):
+        return schema
+    inner = {key: part if key == "parts" else closed(part) for key, part in schema.items()}
+    if "properties" in schema and "$schema" not in schema:
+        # Merging adds these two to any entry.
+        inner["properties"] = {"subject": {}, "rank": {}} | inner["properties"]
+        inner["additionalProperties"] = False
+    return inner
+
+
 def read_report(path):
     """The report in a file, validated against the published schema."""
     report = json.loads(Path(path).read_text(encoding="utf-8"))
@@ -51,7 +63,7 @@ def read_report(path):
     except ImportError:
         return report
     if SCHEMA.exists():
-        jsonschema.validate(report, json.loads(SCHEMA.read_text(encoding="utf-8")))
+        jsonschema.validate(report, closed(json.loads(SCHEMA.read_text(encoding="utf-8"))))
     return report
 
 

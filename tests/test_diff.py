@@ -208,6 +208,48 @@ def test_a_reference_sets_the_floor(diff):
 def test_a_reference_far_from_a_is_pointed_out(diff):
     result = diff({"x": normal(99)}, {"x": normal(99, 1)}, {"x": normal(99, 2)})
     assert "B can hardly fail" in result.report["notes"][0]
+    assert result.status == 3
+
+
+@pytest.mark.parametrize("scale", [1024, 1 / 1024])
+def test_a_reference_at_another_scale_excuses_nothing(diff, scale):
+    a = normal(99)
+    assert diff({"x": a}, {"x": -a}, {"x": a * scale}).status == 3
+    assert diff({"x": a}, {"x": a}, {"x": a * scale}).status == 0
+
+
+def test_noise_around_a_true_zero_passes(diff):
+    assert diff({"x": normal(99)}, {"x": normal(99, 1)}, {"x": 1e-9 * normal(99, 2)}).status == 0
+
+
+def test_a_coarse_reference_does_not_lower_the_bars(diff):
+    a, indices = normal(99), np.arange(500)
+    b = {"x": a * np.float32(1.009), "n": indices + (indices == 7)}
+    result = diff({"x": a, "n": indices}, b, {"x": a.astype(np.float16), "n": indices / 1})
+    assert verdicts(result) == {"x": "warn", "n": "fault"}
+
+
+def test_subnormal_numbers_round_coarsely(diff):
+    tiny = np.float32(1e-7) * normal(999)
+    assert diff({"x": tiny}, {"x": tiny.astype(np.float16)}).status == 0
+    assert diff({"x": tiny}, {"x": (20 * tiny).astype(np.float16)}).status == 1
+
+
+def test_a_warning_does_not_hide_a_tensor_that_cannot_be_judged(diff):
+    a, nan = normal(99), np.full(3, np.nan)
+    assert diff({"x": a, "y": nan}, {"x": a * np.float32(1.003), "y": nan}).status == 3
+
+
+def test_a_submodule_is_not_taken_for_a_wrapper(diff):
+    result = diff({"module.a": normal(9), "a": normal(9, 1)}, {"module.a": normal(9)})
+    assert verdicts(result) == {"a": "fault", "module.a": "pass"}
+
+
+def test_a_report_never_replaces_tensors(cli, tmp_path):
+    write_folder(tmp_path / "a", {"w": normal(9)})
+    result = cli("diff", "a", "a", "--json", "a/w.npy", cwd=tmp_path)
+    assert result.status == 2 and "would overwrite the tensors" in result.stderr
+    assert (np.load(tmp_path / "a/w.npy") == normal(9)).all()
 
 
 def test_values_that_are_not_finite(diff):

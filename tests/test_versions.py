@@ -41,7 +41,7 @@ def test_each_install_is_one_row_broken_or_not(cli, tmp_path):
     *rows, working = result.report["versions"]
     for row, (python, error) in zip(rows, broken.items(), strict=True):
         assert (row["python"], row["torch"], row["verdict"]) == (str(python), None, "inconclusive")
-        assert error in row["error"]
+        assert error in row["reason"]
     assert (working["torch"], working["verdict"]) == (torch.__version__, "fault")
     # On the CPU, that option of PyTorch 2.10 does not restore eager's rounding.
     emulates = torch.__version__ >= "2.11"

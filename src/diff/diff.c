@@ -5,10 +5,14 @@
 #include <stdlib.h>
 
 #include "diff/match.h"
+#include "report/amend.h"
 #include "report/query.h"
 
 /* With a floor this high, even a tensor of zeros passes. */
 #define DISTANT_REFERENCE 0.25
+
+#define NEGLIGIBLE_SHARE 0.01
+#define ALIGNED_COSINE 0.99
 
 static const char NO_REFERENCE[] =
     "Without a reference, B is allowed only the rounding of the dtype that it was saved in. That "
@@ -90,33 +94,66 @@ static void add_tensors(gs_json_doc *doc, gs_json *report, const gs_match *match
     }
 }
 
-static gs_json *string_from(gs_json_doc *doc, gs_text *text) {
-    gs_json *string = gs_json_string(doc, text->data ? text->data : "");
-    gs_text_free(text);
-    return string;
+/* Whether A is too far from the reference for that distance to bound anything. */
+static bool is_distant(const gs_match *match) {
+    return match->a_to_reference.error >= DISTANT_REFERENCE;
 }
 
-/* The report's verdict is its worst tensor's, and stays inconclusive if it has none. */
-static void conclude(gs_json_doc *doc, gs_json *report, size_t compared) {
+/* Whether A is the rounding noise around a true 0, and not just the reference at another scale. */
+static bool is_noise_around_zero(const gs_match *match) {
+    const gradsan_stats *own = &match->a_to_reference;
+    bool aligned = own->count > 2 && fabs(own->cosine) >= ALIGNED_COSINE;
+    return own->reference_norm <= NEGLIGIBLE_SHARE * own->norm && !aligned;
+}
+
+/* A reference that is far from A everywhere, as another run's or an unscaled one is, would excuse
+ * any B. */
+static bool reference_excuses_anything(const gs_match *matches, size_t count) {
+    bool excused = false;
+    for (const gs_match *match = matches; match < matches + count; match++) {
+        if (!gs_uses_reference(match) || match->a_to_reference.norm == 0) {
+            continue;
+        }
+        if (!is_distant(match)) {
+            return false;
+        }
+        excused |= match->b_to_a.error >= DISTANT_REFERENCE && !is_noise_around_zero(match);
+    }
+    return excused;
+}
+
+static void add_check(gs_json_doc *doc, gs_json *report, size_t compared) {
     gs_json *check = gs_json_push(doc, gs_list(report, "checks"), gs_json_object(doc));
     gs_json_set_string(doc, check, "name", "diff");
     gs_json_set_string(doc, check, "graph", NULL);
     gs_json_set_bool(doc, check, "ran", compared > 0);
     gs_json_set_string(doc, check, "reason",
                        compared ? NULL : "A and B have no tensor in common that can be compared");
-    const gs_json *worst = gs_json_at(gs_list(report, "tensors"), 0);
-    gs_json_set(doc, report, "verdict", gs_json_get(worst, "verdict"));
-    if (!worst) {
-        gs_json_set_string(doc, report, "reason", "A and B hold no tensors");
-    } else if (gs_report_verdict(worst) == GRADSAN_INCONCLUSIVE) {
-        gs_text reason = {0};
-        gs_text_format(&reason, "%s cannot be judged: %s", gs_json_get_string(worst, "name", ""),
-                       gs_json_get_string(worst, "note", ""));
-        gs_json_set(doc, report, "reason", string_from(doc, &reason));
-    }
 }
 
-static void note_left_out(gs_json_doc *doc, gs_json *notes, const gs_json *left_out) {
+/* The report's verdict is its worst tensor's, unless something keeps it from being earned. */
+static void conclude(gs_json_doc *doc, gs_json *report, const gs_match *matches, size_t count) {
+    const gs_json *tensors = gs_list(report, "tensors");
+    const gs_json *worst = gs_json_at(tensors, 0);
+    for (size_t i = 1; i < gs_json_count(tensors); i++) {
+        worst = gs_worse_outcome(worst, gs_json_at(tensors, i));
+    }
+    gs_text doubt = {0};
+    if (!worst) {
+        gs_text_add(&doubt, "A and B hold no tensors");
+    } else if (gs_report_verdict(worst) == GRADSAN_INCONCLUSIVE) {
+        gs_text_format(&doubt, "%s cannot be judged: %s", gs_json_get_string(worst, "name", ""),
+                       gs_json_get_string(worst, "note", ""));
+    } else if (!gs_is(worst, "verdict", "fault") && reference_excuses_anything(matches, count)) {
+        gs_text_add(&doubt, "B differs from A, and the reference is too far from A to judge it by");
+    }
+    bool doubted = doubt.length || doubt.failed;
+    gs_report_set_verdict(doc, report, doubted ? GRADSAN_INCONCLUSIVE : gs_report_verdict(worst),
+                          doubt.data);
+    gs_text_free(&doubt);
+}
+
+static void note_left_out(gs_json_doc *doc, gs_json *report, const gs_json *left_out) {
     enum { MOST_NAMED = 3 };
     size_t count = gs_json_count(left_out);
     gs_text note = {0};
@@ -129,18 +166,18 @@ static void note_left_out(gs_json_doc *doc, gs_json *notes, const gs_json *left_
     }
     if (count) {
         gs_text_add(&note, ".");
-        gs_json_push(doc, notes, string_from(doc, &note));
+        gs_report_take_note(doc, report, &note);
     }
 }
 
 /* Says where the reference could not help. */
-static void note_reference(gs_json_doc *doc, gs_json *notes, const gs_match *matches, size_t count,
+static void note_reference(gs_json_doc *doc, gs_json *report, const gs_match *matches, size_t count,
                            size_t compared) {
     size_t used = 0;
     size_t distant = 0;
     for (size_t i = 0; i < count; i++) {
         used += gs_uses_reference(&matches[i]);
-        distant += matches[i].a_to_reference.error >= DISTANT_REFERENCE;
+        distant += is_distant(&matches[i]);
     }
     gs_text note = {0};
     if (used < compared) {
@@ -148,7 +185,7 @@ static void note_reference(gs_json_doc *doc, gs_json *notes, const gs_match *mat
                        "The reference has no counterpart for %zu of %zu tensors. For those, B is "
                        "judged against A by the dtype's rounding alone, which tells little.",
                        compared - used, compared);
-        gs_json_push(doc, notes, string_from(doc, &note));
+        gs_report_take_note(doc, report, &note);
     }
     if (distant) {
         gs_text_format(&note,
@@ -156,7 +193,7 @@ static void note_reference(gs_json_doc *doc, gs_json *notes, const gs_match *mat
                        "can hardly fail there. Either their true value is 0, or A or the "
                        "reference is wrong.",
                        100 * DISTANT_REFERENCE, distant, used);
-        gs_json_push(doc, notes, string_from(doc, &note));
+        gs_report_take_note(doc, report, &note);
     }
 }
 
@@ -171,21 +208,22 @@ static gs_json *make_report(gs_json_doc *doc, const char *const *paths, const gs
     gs_json *report = gs_report_new(doc, "diff", subject.data);
     gs_text_free(&subject);
     add_tensors(doc, report, matches, count, paths[GS_REFERENCE] != NULL);
-    conclude(doc, report, compared);
-    gs_json *notes = gs_json_set(doc, report, "notes", gs_json_array(doc));
+    add_check(doc, report, compared);
+    conclude(doc, report, matches, count);
+    gs_json_set(doc, report, "notes", gs_json_array(doc));
     if (paths[GS_REFERENCE]) {
-        note_reference(doc, notes, matches, count, compared);
+        note_reference(doc, report, matches, count, compared);
     } else {
-        gs_json_push(doc, notes, gs_json_string(doc, NO_REFERENCE));
+        gs_report_add_note(doc, report, NO_REFERENCE);
     }
     for (int side = 0; side < GS_SIDES; side++) {
-        note_left_out(doc, notes, sets[side].left_out);
+        note_left_out(doc, report, sets[side].left_out);
     }
     return report;
 }
 
-gs_json *gs_diff_converting(gs_json_doc *doc, const char *a, const char *b, const char *reference,
-                            const gs_converter *converter, gradsan_error *error) {
+gs_json *gs_diff(gs_json_doc *doc, const char *a, const char *b, const char *reference,
+                 const gs_converter *converter, gradsan_error *error) {
     const char *paths[GS_SIDES] = {a, b, reference};
     gs_json_doc *arena = gs_json_doc_new();
     gs_tensor_set sets[GS_SIDES];
@@ -208,9 +246,4 @@ gs_json *gs_diff_converting(gs_json_doc *doc, const char *a, const char *b, cons
     }
     gs_json_doc_free(arena);
     return report;
-}
-
-gs_json *gs_diff(gs_json_doc *doc, const char *a, const char *b, const char *reference,
-                 gradsan_error *error) {
-    return gs_diff_converting(doc, a, b, reference, NULL, error);
 }

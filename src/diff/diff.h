@@ -5,12 +5,8 @@
 #include "io/tensor_set.h"
 
 /* The report, made in `doc`, on the files or folders `a` and `b`. `reference` may be NULL. Returns
- * NULL if a file is refused, as PyTorch files are here. */
+ * NULL if a file is refused, as PyTorch files are without a `converter`. */
 gs_json *gs_diff(gs_json_doc *doc, const char *a, const char *b, const char *reference,
-                 gradsan_error *error);
-
-/* The same, with a way to read PyTorch files. */
-gs_json *gs_diff_converting(gs_json_doc *doc, const char *a, const char *b, const char *reference,
-                            const gs_converter *converter, gradsan_error *error);
+                 const gs_converter *converter, gradsan_error *error);
 
 #endif

@@ -17,21 +17,31 @@ static gradsan_dtype coarsest_dtype(const gs_match *match, int sides) {
     return coarsest;
 }
 
+/* What rounding does to numbers so small that the dtype spaces them evenly. */
+static double underflow_noise(gradsan_dtype dtype, int64_t count) {
+    return gs_dtype(dtype)->smallest * sqrt((double)count / 12);
+}
+
 /* No peer scale is given: tensors that share a file need not have been computed together. */
 static gs_evidence evidence_of(const gs_match *match) {
-    bool uses_reference = gs_uses_reference(match);
-    gradsan_dtype dtype = coarsest_dtype(match, uses_reference ? GS_SIDES : GS_REFERENCE);
+    gradsan_dtype dtype = coarsest_dtype(match, GS_REFERENCE);
     gs_evidence evidence = {.stats = match->b_to_a, .dtype = dtype, .precision = dtype};
-    if (uses_reference) {
-        const gradsan_stats *own = &match->a_to_reference;
-        evidence.stats = match->b_to_reference;
-        evidence.floor = own->distance;
-        evidence.floor_overflows = own->nonfinite_mismatches && !match->b_to_a.nonfinite_mismatches;
-        if (gs_unit_roundoff(dtype) == 0) {
-            /* Indices that A itself gets wrong show that rounding moves them. */
-            evidence.floor = (double)own->unequal;
-            evidence.precision = own->unequal ? GRADSAN_FLOAT32 : dtype;
-        }
+    evidence.floor = underflow_noise(dtype, match->b_to_a.count);
+    const gradsan_stats *own = &match->a_to_reference;
+    bool discrete = gs_unit_roundoff(dtype) == 0;
+    bool a_is_exact = own->distance == 0 && !own->unequal && !own->nonfinite_mismatches;
+    if (!gs_uses_reference(match) || (discrete && a_is_exact)) {
+        return evidence;
+    }
+    evidence.stats = match->b_to_reference;
+    evidence.dtype = coarsest_dtype(match, GS_SIDES);
+    evidence.floor = fmax(evidence.floor, own->distance);
+    evidence.floor_overflows = own->nonfinite_mismatches && !match->b_to_a.nonfinite_mismatches;
+    if (discrete) {
+        /* Indices that A itself gets wrong show that rounding moves them. */
+        evidence.floor =
+            gs_unit_roundoff(evidence.dtype) == 0 ? (double)own->unequal : own->distance;
+        evidence.precision = GRADSAN_FLOAT32;
     }
     return evidence;
 }

@@ -112,6 +112,19 @@ static bool list_names(gs_json_doc *arena, const gs_tensor_set *set, bool use_lo
     return true;
 }
 
+static bool is_subset(gs_json_doc *arena, const names *part, const names *whole) {
+    gs_json *known = gs_json_object(arena);
+    for (size_t i = 0; i < whole->count; i++) {
+        gs_json_set_bool(arena, known, whole->items[i], true);
+    }
+    for (size_t i = 0; i < part->count; i++) {
+        if (!gs_json_get(known, part->items[i])) {
+            return false;
+        }
+    }
+    return true;
+}
+
 /* Fills in the names of `left` and `right` and who pairs with whom. */
 static bool pair_sets(gs_json_doc *arena, const gs_tensor_set *left_set, names *left,
                       const gs_tensor_set *right_set, names *right, bool use_long) {
@@ -123,6 +136,11 @@ static bool pair_sets(gs_json_doc *arena, const gs_tensor_set *left_set, names *
         (left_set->tensors->is_nameless || right_set->tensors->is_nameless)) {
         pair(left, 0, right, 0);
         return true;
+    }
+    /* What looks like a wrapper is a submodule if the other side has those very names. */
+    if (left->shared != right->shared &&
+        (is_subset(arena, left, right) || is_subset(arena, right, left))) {
+        left->shared = right->shared = 0;
     }
     return pair_names(left, right);
 }
@@ -158,21 +176,22 @@ static const gs_stored_tensor *partner_in(const gs_tensor_set *set, size_t partn
 
 gs_match *gs_match_names(gs_json_doc *arena, const gs_tensor_set sets[GS_SIDES], size_t *count,
                          gradsan_error *error) {
-    bool use_long = false;
+    bool repeats[GS_SIDES];
     for (int side = 0; side < GS_SIDES; side++) {
-        bool repeats = names_repeat(arena, &sets[side]);
-        if (repeats && !check_unambiguous(arena, &sets[side], error)) {
+        repeats[side] = names_repeat(arena, &sets[side]);
+        if (repeats[side] && !check_unambiguous(arena, &sets[side], error)) {
             return NULL;
         }
-        use_long |= repeats;
     }
+    bool use_long = repeats[GS_A] || repeats[GS_B];
     names a;
     names b;
     names a_again;
     names reference;
     gs_match *matches = calloc(sets[GS_A].count + sets[GS_B].count + 1, sizeof *matches);
     if (!matches || !pair_sets(arena, &sets[GS_A], &a, &sets[GS_B], &b, use_long) ||
-        !pair_sets(arena, &sets[GS_A], &a_again, &sets[GS_REFERENCE], &reference, use_long)) {
+        !pair_sets(arena, &sets[GS_A], &a_again, &sets[GS_REFERENCE], &reference,
+                   use_long || repeats[GS_REFERENCE])) {
         free(matches);
         gs_no_memory(error);
         return NULL;

@@ -133,7 +133,7 @@ static int locate(const char *path, destination *to) {
     return code ? code : check_folder(to);
 }
 
-static int write_all(int descriptor, const char *bytes, size_t length) {
+int gs_write_all(int descriptor, const char *bytes, size_t length) {
     while (length) {
         ssize_t count = write(descriptor, bytes, length);
         if (count < 0 && errno != EINTR) {
@@ -154,10 +154,12 @@ static int close_after(int descriptor, int code) {
 static int write_directly(const destination *to, const char *bytes, size_t length) {
     if (to->stream >= 0) {
         (void)fflush(to->stream == STDOUT_FILENO ? stdout : stderr);
-        return write_all(to->stream, bytes, length);
+        int code = gs_write_all(to->stream, bytes, length);
+        return code == EPIPE ? 0 : code; /* its reader, such as `head`, has seen enough */
     }
     int descriptor = open(to->path, O_WRONLY | O_TRUNC | O_CLOEXEC);
-    return descriptor < 0 ? errno : close_after(descriptor, write_all(descriptor, bytes, length));
+    return descriptor < 0 ? errno
+                          : close_after(descriptor, gs_write_all(descriptor, bytes, length));
 }
 
 /* Returns a descriptor, or -1. Unlike mkstemp, it leaves the permissions to the umask. */
@@ -184,7 +186,7 @@ static int replace(const destination *to, const char *bytes, size_t length) {
     if (to->exists) {
         (void)fchmod(descriptor, to->mode);
     }
-    int code = write_all(descriptor, bytes, length);
+    int code = gs_write_all(descriptor, bytes, length);
     if (code == 0 && fsync(descriptor) != 0 && errno != EINVAL) {
         code = errno;
     }
@@ -228,4 +230,9 @@ bool gs_file_can_write(const char *path, gradsan_error *error) {
     destination to;
     int code = locate(path, &to);
     return code == 0 || fail_with(code, "write", path, error);
+}
+
+const char *gs_base_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
 }

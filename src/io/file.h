@@ -19,4 +19,10 @@ bool gs_file_is_stream(const char *path);
 /* Whether gs_file_write can be expected to succeed. Creates and changes nothing. */
 bool gs_file_can_write(const char *path, gradsan_error *error);
 
+/* Writes all the bytes to a descriptor. Returns 0 or an errno value. */
+int gs_write_all(int descriptor, const char *bytes, size_t length);
+
+/* What follows the path's last slash. */
+const char *gs_base_name(const char *path);
+
 #endif

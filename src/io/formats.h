@@ -3,6 +3,7 @@
 #ifndef GS_IO_FORMATS_H
 #define GS_IO_FORMATS_H
 
+#include "io/file.h"
 #include "io/refusal.h"
 #include "io/tensor_set.h"
 #include "io/zip.h"
@@ -34,9 +35,6 @@ void gs_leave_out(gs_tensor_set *set, const char *path);
 
 /* The three strings as one, in the arena; "" if memory ran out, which the arena remembers. */
 const char *gs_join(gs_tensor_set *set, const char *first, const char *second, const char *third);
-
-/* What follows the path's last slash. */
-const char *gs_base_name(const char *path);
 
 /* The name without the ending that marks its format, in the arena; NULL if it has no such ending.
  */

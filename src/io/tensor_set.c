@@ -10,11 +10,6 @@ bool gs_ends_with(const char *string, const char *ending) {
     return length >= strlen(ending) && strcasecmp(string + length - strlen(ending), ending) == 0;
 }
 
-const char *gs_base_name(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 const char *gs_join(gs_tensor_set *set, const char *first, const char *second, const char *third) {
     char *joined =
         gs_json_allocate(set->arena, strlen(first) + strlen(second) + strlen(third) + 1, 1);
@@ -25,7 +20,7 @@ const char *gs_join(gs_tensor_set *set, const char *first, const char *second, c
     return joined;
 }
 
-const char *gs_without_format_ending(gs_tensor_set *set, const char *name) {
+static size_t format_ending_length(const char *name) {
     static const char *const ENDINGS[] = {
         ".safetensors", ".safetensors.index.json", ".bin.index.json", ".npy", ".npz", ".pt",
         ".pth"};
@@ -34,6 +29,15 @@ const char *gs_without_format_ending(gs_tensor_set *set, const char *name) {
     for (size_t i = 0; i < GS_COUNT(ENDINGS); i++) {
         cut = gs_ends_with(name, ENDINGS[i]) ? strlen(ENDINGS[i]) : cut;
     }
+    return cut;
+}
+
+bool gs_names_tensor_file(const char *path) {
+    return format_ending_length(path) || gs_ends_with(path, ".bin");
+}
+
+const char *gs_without_format_ending(gs_tensor_set *set, const char *name) {
+    size_t cut = format_ending_length(name);
     return cut ? gs_json_keep(set->arena, name, strlen(name) - cut) : NULL;
 }
 

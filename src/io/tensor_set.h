@@ -41,6 +41,9 @@ typedef struct gs_tensor_set {
 bool gs_tensor_set_open(gs_tensor_set *set, const char *path, gradsan_error *error);
 void gs_tensor_set_free(gs_tensor_set *set);
 
+/* Whether the path ends as a tensor file, a shard or an index does. */
+bool gs_names_tensor_file(const char *path);
+
 /* Puts the tensor's file and member before the message. Returns false. */
 bool gs_blame_tensor(gradsan_error *error, const gs_stored_tensor *tensor);
 

@@ -17,6 +17,7 @@ gs_ledger *gs_ledger_new(const char *command, const char *subject, gradsan_error
         ledger->doc = gs_json_doc_new();
         ledger->report = gs_report_new(ledger->doc, command, subject);
         ledger->places = gs_json_object(ledger->doc);
+        ledger->required = gs_json_array(ledger->doc);
     }
     if (!ledger || gs_json_failed(ledger->doc)) {
         gs_ledger_free(ledger);
@@ -57,6 +58,7 @@ static void compact(gs_ledger *ledger) {
     gs_ledger moved = {.doc = gs_json_doc_new()};
     moved.report = gs_json_copy(moved.doc, ledger->report);
     moved.places = gs_json_copy(moved.doc, ledger->places);
+    moved.required = gs_json_copy(moved.doc, ledger->required);
     if (ledger->doubt) {
         gs_ledger_doubt(&moved, ledger->doubt);
     }
@@ -103,6 +105,16 @@ static gs_json *find_check(gs_ledger *ledger, const char *name, int32_t graph) {
     return check;
 }
 
+static bool is_required(const gs_ledger *ledger, const gs_json *check) {
+    for (size_t i = 0; i < gs_json_count(ledger->required); i++) {
+        const gs_json *required = gs_json_at(ledger->required, i);
+        if (gs_agree(required, check, "graph") && gs_agree(required, check, "name")) {
+            return true;
+        }
+    }
+    return false;
+}
+
 void gs_ledger_check(gs_ledger *ledger, const char *name, int32_t graph, bool ran, bool required,
                      const char *reason) {
     if (++ledger->attempts % ATTEMPTS_BETWEEN_COMPACTIONS == 0) {
@@ -119,8 +131,8 @@ void gs_ledger_check(gs_ledger *ledger, const char *name, int32_t graph, bool ra
     if (first_run || (reason && !gs_json_get_string(check, "reason", NULL))) {
         gs_json_set_string(doc, check, "reason", reason);
     }
-    if (required && !gs_json_get(check, "required")) {
-        gs_json_set_bool(doc, check, "required", true);
+    if (required && !is_required(ledger, check)) {
+        gs_json_push(doc, ledger->required, gs_json_copy(doc, check));
     }
 }
 
@@ -155,7 +167,7 @@ static void find_doubt(const gs_ledger *ledger, gs_text *doubt) {
     const gs_json *checks = gs_json_get(ledger->report, "checks");
     for (size_t i = 0; i < gs_json_count(checks); i++) {
         const gs_json *check = gs_json_at(checks, i);
-        if (!gs_json_get_bool(check, "ran", false) && gs_json_get_bool(check, "required", false)) {
+        if (!gs_json_get_bool(check, "ran", false) && is_required(ledger, check)) {
             gs_text_format(doubt, "The %s check could not run: %s",
                            gs_json_get_string(check, "name", ""),
                            gs_json_get_string(check, "reason", "no reason is known"));
@@ -178,15 +190,11 @@ static void find_doubt(const gs_ledger *ledger, gs_text *doubt) {
     }
 }
 
-static bool is_worse(const gs_json *a, const gs_json *b) {
-    return gs_verdict_severity(gs_report_verdict(a)) > gs_verdict_severity(gs_report_verdict(b));
-}
-
 char *gs_ledger_report(const gs_ledger *ledger, gradsan_error *error) {
     gs_json_doc *doc = gs_json_doc_new();
     gs_json *report = gs_json_copy(doc, ledger->report);
     gs_json *findings = gs_json_get(report, "findings");
-    gs_json_sort(doc, findings, is_worse);
+    gs_json_sort(doc, findings, gs_is_more_severe);
     gs_rank_hazards(doc, gs_json_get(report, "hazards"));
 
     gradsan_verdict verdict =

@@ -148,9 +148,8 @@ gradsan_verdict gradsan_judge(const gradsan_stats *stats, double floor, gradsan_
     if (!stats || !gs_dtype(precision) || !(floor >= 0)) {
         return GRADSAN_INCONCLUSIVE;
     }
-    gs_evidence evidence = {.stats = *stats,
-                            .floor = floor * stats->reference_norm,
-                            .dtype = precision,
-                            .precision = precision};
+    double size = stats->reference_norm > 0 ? stats->reference_norm : stats->norm;
+    gs_evidence evidence = {
+        .stats = *stats, .floor = floor * size, .dtype = precision, .precision = precision};
     return gs_judge(&evidence).verdict;
 }

@@ -67,6 +67,8 @@ static void add_verdict(suite *tests) {
     gs_text text = {0};
     gs_report_render(&text, tests->report, GS_REPORT_TEXT, NULL);
     bool broken = gs_report_verdict(tests->report) == GRADSAN_INCONCLUSIVE ||
+                  gs_report_exit_status(tests->report, tests->strict) ==
+                      gs_verdict_exit_status(GRADSAN_INCONCLUSIVE, false) ||
                   gs_json_get_number(tests->report, "script_exit", 0) != 0;
     outcome trouble = broken ? BROKEN : FAILED;
     outcome result = tests->command_failed ? trouble : PASSED;
@@ -97,7 +99,7 @@ static test_case version_case(const suite *tests, const gs_json *version) {
         .name = gs_pair(page, gs_framed(page, "torch ", gs_words(version, "torch"), ""), " in ",
                         gs_words(version, "python")),
         .outcome = outcome_of(tests, version),
-        .message = gs_pair(page, gs_words(version, "verdict"), ": ", gs_words(version, "error"))};
+        .message = gs_pair(page, gs_words(version, "verdict"), ": ", gs_words(version, "reason"))};
 }
 
 static test_case audit_case(const suite *tests, const gs_json *entry) {

@@ -4,8 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "judge/verdict.h"
-
 typedef struct merger {
     gs_json_doc *doc;
     gs_json *merged;
@@ -22,13 +20,9 @@ static bool all_agree(const merger *merge, const char *key) {
     return true;
 }
 
-static void copy_member(gs_json_doc *doc, gs_json *to, const gs_json *from, const char *key) {
-    gs_json_set(doc, to, key, gs_json_copy(doc, gs_json_get(from, key)));
-}
-
 static void inherit(gs_json_doc *doc, gs_json *entry, const gs_json *report, const char *key) {
     if (gs_json_type_of(entry) == GS_JSON_OBJECT && !gs_has(entry, key) && gs_has(report, key)) {
-        copy_member(doc, entry, report, key);
+        gs_json_copy_member(doc, entry, report, key);
     }
 }
 
@@ -73,9 +67,9 @@ static void absorb(const merger *merge, const gs_json *report) {
             join_list(merge, report, key);
             continue;
         }
-        copy_member(merge->doc, part, report, key);
+        gs_json_copy_member(merge->doc, part, report, key);
         if (!gs_json_get(merge->merged, key) && strcmp(key, "rank") != 0) {
-            copy_member(merge->doc, merge->merged, report, key);
+            gs_json_copy_member(merge->doc, merge->merged, report, key);
         }
     }
     if (!gs_list(report, "parts")) {
@@ -97,34 +91,44 @@ static void add_training(gs_json_doc *doc, gs_json *total, const gs_json *traini
     inherit(doc, total, training, "dump");
 }
 
+/* A failure comes first, and then a script that has not ended. */
+static int exit_severity(const gs_json *report) {
+    if (!gs_has(report, "script_exit")) {
+        return gs_json_get(report, "script_exit") != NULL;
+    }
+    return gs_figure(report, "script_exit") != 0 ? 2 : 0;
+}
+
 /* The keys for which the first report's value would hide another's bad news. */
 static void settle_outcome(const merger *merge) {
     const gs_json *worst = merge->reports[0];
     gs_json *training = gs_json_object(merge->doc);
     for (size_t i = 0; i < merge->count; i++) {
         const gs_json *report = merge->reports[i];
-        if (gs_outcome_severity(gs_report_verdict(report)) >
-            gs_outcome_severity(gs_report_verdict(worst))) {
-            worst = report;
-        }
+        worst = gs_worse_outcome(worst, report);
         if (!gs_json_get_bool(report, "complete", true)) {
             gs_json_set_bool(merge->doc, merge->merged, "complete", false);
         }
-        if (gs_json_get_number(report, "script_exit", 0) != 0) {
-            copy_member(merge->doc, merge->merged, report, "script_exit");
+        if (exit_severity(report) > exit_severity(merge->merged)) {
+            gs_json_copy_member(merge->doc, merge->merged, report, "script_exit");
+        }
+        if (gs_is(gs_json_get(report, "convergence"), "verdict", "worse")) {
+            gs_json_copy_member(merge->doc, merge->merged, report, "convergence");
         }
         if (gs_has(report, "training")) {
             add_training(merge->doc, training, gs_json_get(report, "training"));
             gs_json_set(merge->doc, merge->merged, "training", training);
         }
     }
-    copy_member(merge->doc, merge->merged, worst, "verdict");
-    copy_member(merge->doc, merge->merged, worst, "reason");
-    copy_member(merge->doc, merge->merged, worst, "environment");
+    gs_json_copy_member(merge->doc, merge->merged, worst, "verdict");
+    gs_json_copy_member(merge->doc, merge->merged, worst, "reason");
+    gs_json_copy_member(merge->doc, merge->merged, worst, "environment");
 }
 
-static bool more_severe(const gs_json *a, const gs_json *b) {
-    return gs_severity_of(a) > gs_severity_of(b);
+/* These commands' headline and status speak of one case, and would be wrong of several. */
+static bool speaks_of_one_case(const gs_json *report) {
+    return gs_is(report, "command", "fix") || gs_is(report, "command", "converge") ||
+           gs_is(report, "command", "repro");
 }
 
 static bool more_notable(const gs_json *a, const gs_json *b) {
@@ -138,14 +142,14 @@ gs_json *gs_report_merge(gs_json_doc *doc, gs_json *const *reports, size_t count
         for (size_t i = 0; i < count; i++) {
             absorb(&merge, reports[i]);
         }
-        if (all_agree(&merge, "command")) {
-            copy_member(doc, merge.merged, reports[0], "command");
+        if (all_agree(&merge, "command") && !speaks_of_one_case(reports[0])) {
+            gs_json_copy_member(doc, merge.merged, reports[0], "command");
         }
         if (all_agree(&merge, "subject")) {
-            copy_member(doc, merge.merged, reports[0], "subject");
+            gs_json_copy_member(doc, merge.merged, reports[0], "subject");
         }
         settle_outcome(&merge);
-        gs_json_sort(doc, gs_list(merge.merged, "findings"), more_severe);
+        gs_json_sort(doc, gs_list(merge.merged, "findings"), gs_is_more_severe);
         gs_json_sort(doc, gs_list(merge.merged, "hazards"), more_notable);
     }
     return gs_json_failed(doc) ? NULL : merge.merged;

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { DEFAULT_WIDTH = 100, MIN_WIDTH = 20, MAX_WIDTH = 120, FIRST_ROWS = 8 };
+enum { MAX_WIDTH = 120, FIRST_ROWS = 8 };
 
 struct gs_page_memory {
     struct gs_page_memory *next;
@@ -18,8 +18,8 @@ gs_page gs_page_open(const gs_medium *medium, gs_text *out, const gs_style *styl
     if (style) {
         page.style = *style;
     }
-    int width = page.style.width > 0 ? page.style.width : DEFAULT_WIDTH;
-    page.style.width = (int)fmin(fmax(width, MIN_WIDTH), MAX_WIDTH);
+    int width = page.style.width > 0 ? page.style.width : GS_DEFAULT_WIDTH;
+    page.style.width = (int)fmin(fmax(width, GS_NARROWEST), MAX_WIDTH);
     return page;
 }
 

@@ -71,6 +71,16 @@ int gs_severity_of(const gs_json *entry) {
     return gs_verdict_severity(gs_report_verdict(entry));
 }
 
+bool gs_is_more_severe(const gs_json *a, const gs_json *b) {
+    return gs_severity_of(a) > gs_severity_of(b);
+}
+
+const gs_json *gs_worse_outcome(const gs_json *a, const gs_json *b) {
+    return gs_outcome_severity(gs_report_verdict(b)) > gs_outcome_severity(gs_report_verdict(a))
+               ? b
+               : a;
+}
+
 static int worst_first(const void *left, const void *right) {
     const gs_ranked *a = left;
     const gs_ranked *b = right;

@@ -27,6 +27,13 @@ bool gs_repeats(const gs_json *list, size_t index, const char *const *keys);
 
 int gs_severity_of(const gs_json *entry);
 
+/* For sorting entries worst first. */
+bool gs_is_more_severe(const gs_json *a, const gs_json *b);
+
+/* Of two reports or entries, the one whose verdict a whole that holds both gets; `a` if they tie.
+ */
+const gs_json *gs_worse_outcome(const gs_json *a, const gs_json *b);
+
 /* A tensor's entry, and its place in the list that it came from. */
 typedef struct gs_ranked {
     gs_json *tensor;

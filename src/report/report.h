@@ -13,10 +13,12 @@ typedef enum gs_report_format {
     GS_REPORT_HTML = 3
 } gs_report_format;
 
+enum { GS_DEFAULT_WIDTH = 100, GS_NARROWEST = 20 }; /* in columns */
+
 /* How terminal text looks. */
 typedef struct gs_style {
     bool colour;
-    int width; /* in columns; 0 for the default of 100 */
+    int width; /* in columns; 0 for the default */
 } gs_style;
 
 /* ---- Making and reading. Reports belong to `doc`. ---- */

@@ -23,7 +23,7 @@ static int script_status(const gs_json *report) {
     return status > 0 && status <= UINT8_MAX ? (int)status : EXIT_FOUND;
 }
 
-int gs_report_exit_status(const gs_json *report, bool strict) {
+static int status_by_command(const gs_json *report, bool strict) {
     int by_verdict = gs_verdict_exit_status(gs_report_verdict(report), strict);
     int otherwise = by_verdict == EXIT_INCONCLUSIVE ? EXIT_INCONCLUSIVE : EXIT_CLEAN;
     if (gs_is(report, "command", "run")) {
@@ -40,7 +40,8 @@ int gs_report_exit_status(const gs_json *report, bool strict) {
         if (gs_json_count(gs_list(gs_json_get(report, "repro"), "files"))) {
             return EXIT_CLEAN;
         }
-        return otherwise ? otherwise : EXIT_FOUND;
+        /* With a finding but no files, the command failed to say anything. */
+        return gs_report_verdict(report) == GRADSAN_PASS ? EXIT_FOUND : EXIT_INCONCLUSIVE;
     }
     if (gs_is(report, "command", "versions")) {
         return gs_count_equal(gs_list(report, "versions"), "verdict", "fault") ? EXIT_FOUND
@@ -52,4 +53,10 @@ int gs_report_exit_status(const gs_json *report, bool strict) {
         return gs_count_true(audit, "new") ? EXIT_FOUND : otherwise;
     }
     return gs_is(report, "command", "demo") ? EXIT_CLEAN : by_verdict;
+}
+
+int gs_report_exit_status(const gs_json *report, bool strict) {
+    int status = status_by_command(report, strict);
+    bool complete = gs_json_get_bool(report, "complete", true);
+    return status == EXIT_CLEAN && !complete ? EXIT_INCONCLUSIVE : status;
 }

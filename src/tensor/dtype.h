@@ -11,6 +11,7 @@ typedef struct gs_dtype_traits {
     int size;         /* bytes in an element */
     int digits;       /* bits of precision, the implicit one included; 0 for integers and bool */
     bool is_complex;
+    double smallest; /* positive number; 0 for integers and bool */
 } gs_dtype_traits;
 
 /* NULL if `dtype` is not one of the enumeration. */

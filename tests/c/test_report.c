@@ -26,6 +26,9 @@ static void test_exit_statuses(void) {
         {"repro", "fault", "{'repro': {'files': ['repro.py']}}", 0, 0},
         {"repro", "pass", "{'repro': {'files': []}}", 1, 1},
         {"repro", "inconclusive", "{}", 3, 3},
+        {"repro", "fault", "{'repro': {'files': []}}", 3, 3},
+        {"fix", "fault", "{'complete': false, 'workarounds': [{'cures': true}]}", 3, 3},
+        {"check", "fault", "{'complete': false}", 1, 1},
         {"versions", "pass", "{'versions': [{'verdict': 'pass'}, {'verdict': 'fault'}]}", 1, 1},
         {"audit", "fault", "{'audit': [{'status': 'present', 'new': false}]}", 0, 0},
         {"audit", "fault", "{'audit': [{'status': 'present', 'new': true}]}", 1, 1},
@@ -88,6 +91,19 @@ static void test_ranks_merge(void) {
     CHECK(gs_is(gs_json_at(gs_list(merged, "parts"), 2), "reason", "why"));
 }
 
+static void test_good_news_does_not_hide_bad(void) {
+    gs_json *runs[] = {report_with("run", "pass", "{'script_exit': 0}"),
+                       report_with("run", "inconclusive", "{'script_exit': null}")};
+    CHECK(!gs_has(gs_report_merge(doc, runs, 2), "script_exit"));
+    gs_json *fixes[] = {report_with("fix", "fault", "{'workarounds': [{'cures': true}]}"),
+                        report_with("fix", "fault", "{'workarounds': [{'cures': false}]}")};
+    CHECK(gs_report_exit_status(gs_report_merge(doc, fixes, 2), false) == 1);
+    gs_json *studies[] = {
+        report_with("converge", "pass", "{'convergence': {'verdict': 'same'}}"),
+        report_with("converge", "fault", "{'convergence': {'verdict': 'worse'}}")};
+    CHECK(gs_is(gs_json_get(gs_report_merge(doc, studies, 2), "convergence"), "verdict", "worse"));
+}
+
 static void test_unlike_reports_merge(void) {
     gs_json *reports[] = {
         report_with("check", "pass", "{'tensors': [{'name': 'w'}], 'unknown': 1}"),
@@ -116,6 +132,7 @@ int main(void) {
     test_refusals_name_the_cause();
     test_ranks_merge();
     test_a_warning_does_not_hide_a_dead_rank();
+    test_good_news_does_not_hide_bad();
     test_unlike_reports_merge();
     test_stray_bytes_are_spelled_out();
     gs_json_doc_free(doc);

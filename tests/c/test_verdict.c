@@ -35,6 +35,8 @@ static void test_the_floor_is_at_least_one_rounding(void) {
     gradsan_stats stats = off_by(0.1);
     CHECK(gradsan_judge(&stats, 0, GRADSAN_FLOAT8_E5M2) == GRADSAN_PASS);
     CHECK(gradsan_judge(&stats, 0, GRADSAN_BFLOAT16) == GRADSAN_FAULT);
+    gradsan_stats noise = compare_pairs(1e-9, 0, 0, 0);
+    CHECK(gradsan_judge(&noise, 1, GRADSAN_FLOAT32) == GRADSAN_PASS);
 }
 
 static void test_gradients_that_are_zero(double scale) {

@@ -39,7 +39,7 @@ class _Survey:
             *(functools.partial(self._provide, version) for version in versions),
         ]
         known = [{"python": python} for python in pythons] + [{"torch": v} for v in versions]
-        self.rows: list[Entry] = [_BLANK_ROW | row | {"error": "not reached"} for row in known]
+        self.rows: list[Entry] = [_BLANK_ROW | row | {"reason": "not reached"} for row in known]
         self._deadline = time.monotonic() + (job.options["timeout"] or float("inf"))
         self._shown = ""
 
@@ -48,7 +48,7 @@ class _Survey:
         return provide(version, self._job.scratch)
 
     def _enter(self, place: int, ending: Ending) -> None:
-        self.rows[place] |= ending.result | {"error": ending.error or ending.result.get("error")}
+        self.rows[place] |= ending.result | {"reason": ending.error or ending.result.get("reason")}
         self._job.publish(self.report())
 
     def _watch(self, place: int, running: list[Child]) -> None:

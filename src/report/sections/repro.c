@@ -6,8 +6,7 @@ const char *gs_repro_headline(gs_page *page, const gs_json *report) {
     if (gs_json_count(gs_list(repro, "files"))) {
         return gs_pair(page, "wrote a reproducer", " to ", gs_words(repro, "directory"));
     }
-    bool is_clean = gs_is(report, "verdict", "pass") || gs_is(report, "verdict", "warn");
-    return is_clean ? "there is no fault to reproduce" : NULL;
+    return gs_is(report, "verdict", "pass") ? "there is no fault to reproduce" : NULL;
 }
 
 void gs_tell_repro(gs_page *page, const gs_json *report) {

@@ -99,8 +99,9 @@ void gs_tell_versions(gs_page *page, const gs_json *report) {
             row[column] = gs_answer_span(
                 gs_json_get(gs_json_get(version, "cures"), table.columns[column].header));
         }
-        row[last] = gs_toned(
-            gs_pair(page, gs_words(version, "python"), ": ", gs_words(version, "error")), GS_MUTED);
+        row[last] =
+            gs_toned(gs_pair(page, gs_words(version, "python"), ": ", gs_words(version, "reason")),
+                     GS_MUTED);
         gs_table_add_row(page, &table, row);
     }
     gs_page_heading(page, last > FIXED_COLUMNS ? "Versions, and which cures work" : "Versions");

@@ -62,7 +62,7 @@ def main(job: Job) -> dict[str, Any]:
         examination = examiner.examine()
         report = examination.report()
         mechanism = next((finding["mechanism"] for finding in report["findings"]), None)
-        job.update(verdict=report["verdict"], error=report.get("reason"), mechanism=mechanism)
+        job.update(verdict=report["verdict"], reason=report.get("reason"), mechanism=mechanism)
         if report["verdict"] == "fault":
             _try_cures(job, examination)
     return job.update()
