@@ -44,13 +44,13 @@ def prepare(path, options):
 
 def fill_caches(path, name, options):
     """Compiles one variant, and gives the number of values that it pinned."""
-    from gradsan.pytorch.pin import PinningPartitioner
+    from torch._dynamo.utils import counters
 
     program, variants = prepare(path, options)
-    before = PinningPartitioner.pinned
+    before = counters["gradsan"]["pinned"]
     with program.preserved():
         next(program.steps(program.compile(variants[name]), 1))
-    return PinningPartitioner.pinned - before
+    return counters["gradsan"]["pinned"] - before
 
 
 def compare(path, pinned, options):

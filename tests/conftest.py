@@ -44,7 +44,7 @@ class Result:
 
 
 def closed(schema):
-    """The schema, whose entries refuse keys that it does not describe: what is written is public."""
+    """The schema, whose entries refuse keys that it lacks, since what is written is public."""
     if not isinstance(schema, dict):
         return schema
     inner = {key: part if key == "parts" else closed(part) for key, part in schema.items()}

@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.torch_version import TorchVersion
 
+import gradsan
 from gradsan import _catalogue
 from gradsan.pytorch.case import load_case
 from gradsan.pytorch.examine import Examiner
@@ -104,6 +105,21 @@ def test_a_known_fault_is_found_and_explained(entry):
         assert (first["stage"], first["mechanism"]) in sources
         assert sources[first["stage"], first["mechanism"]] in first["source"]
         assert not first["confirmed"] or first["error_after"] < 0.02
+
+
+def test_a_stale_entry_is_found_in_a_random_program():
+    entry = _catalogue.entry("stale_float_huber_delta")
+    if not presence(entry):
+        pytest.skip("this PyTorch is not known to have the fault")
+    program = load_case(str(_catalogue.case_of(entry))).program(DEVICE, 0)
+
+    @torch.compiler.disable(recursive=False)
+    def noisy(pred, goal):
+        return program.function(pred, goal + torch.rand_like(goal))
+
+    report = gradsan.check(lambda *args: noisy(*args), program.arguments()[0])
+    assert [finding.mechanism for finding in report.findings] == ["stale-cache"]
+    assert "fallback_random" in report.notes[0]
 
 
 @pytest.mark.parametrize("path", HEALTHY, ids=lambda path: path.stem)

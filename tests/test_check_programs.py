@@ -5,6 +5,7 @@ import dataclasses
 import pytest
 import torch
 import torch.nn.functional as F
+from planting import scaled, spoiling
 from torch import nn
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
@@ -134,6 +135,15 @@ def test_a_module_with_compiled_parts_is_run_as_it_is():
     passes_every_check(report)
     checked = {tensor.name for tensor in report.tensors if tensor.check == "backward"}
     assert {"0.0.weight", "1.0.weight"} <= checked
+
+
+def test_a_function_that_calls_a_compiled_model_is_run_as_it_is():
+    options = spoiling((8,), scaled(1.5))
+    model = torch.compile(nn.Sequential(nn.Linear(8, 8), nn.Tanh()), **options)
+    report = gradsan.check(lambda x: model(x).square().sum(), (torch.randn(6, 8),), explain=True)
+    assert report.verdict == "fault" and "ran as it is" in report.notes[0]
+    # Compiling it anew loses the planted pass, which proves nothing about any line.
+    assert not any(finding.confirmed for finding in report.findings)
 
 
 def test_a_conditional():

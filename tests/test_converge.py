@@ -247,3 +247,25 @@ def test_weights_that_are_arguments_stay_in_place(input_needs_gradient, in_its_p
     assert [id(tensor) for tensor in batches.weights()] == [id(weight)]
     x, w, label = next(batches.training())
     assert torch.equal(x, source[0][0]) and w is weight and label == 0
+
+
+def test_only_the_same_tensor_is_aliased_within_a_batch():
+    x = torch.randn(4)
+    program = Program(torch.nn.Bilinear(4, 4, 1), (x, x))
+    for source, aliased in (([(x, x)], True), ([(x, x.clone())], False)):
+        first, second = next(Batches(program, source, 1).training())
+        assert (first is second) == aliased
+
+
+def test_batches_that_are_all_overruled_are_no_evidence():
+    def fresh():
+        return tuple(torch.randn(4, requires_grad=True) for _ in range(2))
+
+    batches = Batches(Program(torch.dot, fresh()), (fresh() for _ in range(20)), 10)
+    assert batches.is_one_batch and batches.overruled == [0, 1]
+
+
+def test_a_loss_that_never_moves_decides_nothing(write):
+    report = run(write(HEALTHY.replace("lr=0.05", "lr=0.0")))
+    assert report["convergence"]["verdict"] == "undecided"
+    assert any("never moved" in note for note in report["notes"])

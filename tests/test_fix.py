@@ -14,9 +14,12 @@ from gradsan._cures import Effect, Effort
 from gradsan.pytorch import cures
 from gradsan.pytorch.case import load_case
 from gradsan.pytorch.examine import Examiner
+from gradsan.pytorch.graph_program import capture, original_selectors, write_case
 from gradsan.pytorch.program import Program, Variant
+from gradsan.pytorch.sites import noting_constructions
 from gradsan.pytorch.timing import measure_costs
 from gradsan.pytorch.treatment import Treatment
+from gradsan.pytorch.uncompiled import selector_of
 
 REQUIRED = {"pin", "emulate_precision_casts", "aot_eager"}
 
@@ -95,6 +98,90 @@ def test_the_guilty_operator_alone_is_left_uncompiled(tmp_path):
     code = treatment.recommended().facts["code"]
     assert code.count(f"{case.name}:") == 1
     assert verdict_after_pasting(case, code, tmp_path) == "pass"
+
+
+POOLING = """
+import torch
+
+def case(device):
+    pool = torch.nn.AvgPool2d(2)
+    return torch.nn.Sequential(torch.nn.Tanh(), pool), (torch.randn(1, 4, 4, requires_grad=True),)
+"""
+
+
+def selectors_in(function, args):
+    found = []
+
+    def backend(module, examples):
+        found.extend(filter(None, map(selector_of, module.graph.nodes)))
+        return module
+
+    torch._dynamo.reset()
+    torch.compile(function, backend=backend)(*args)
+    return found
+
+
+def test_a_selector_holds_in_a_process_that_loads_no_case(tmp_path):
+    (tmp_path / "case.py").write_text(POOLING)
+    program = load_case(str(tmp_path / "case.py")).program("cpu", 0)
+    in_fix = selectors_in(program.function, program.arguments()[0])
+    with noting_constructions():
+        assert len(in_fix) == 2 and in_fix == selectors_in(program.function, program.arguments()[0])
+
+
+def test_the_selectors_of_a_dump_lead_back_to_the_script(tmp_path):
+    def step(x):
+        y = x.tanh()
+        return torch.nn.functional.avg_pool2d(y, 2)
+
+    def dumping(module, examples):
+        write_case(tmp_path, capture(module, examples))
+        return module
+
+    args = (torch.randn(1, 4, 4, requires_grad=True),)
+    torch.compile(step, backend=dumping)(*args)
+    path = str(tmp_path / "case.py")
+    program = load_case(path).program("cpu", 0)
+    in_dump = selectors_in(program.function, program.arguments()[0])
+    assert len(in_dump) == 2 and original_selectors(path, in_dump) == selectors_in(step, args)
+
+
+COMPILES_ITSELF = """
+import torch
+
+def wrong(graph):
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.cos.default):
+        node.target = torch.ops.aten.sin.default
+
+@torch.compile(options={"post_grad_custom_post_pass": wrong}, dynamic=False)
+def step(w):
+    return w.sin().sum()
+
+def case(device):
+    return step, (torch.randn(8, requires_grad=True),)
+"""
+
+
+@pytest.mark.every_torch
+def test_losing_a_programs_own_keywords_is_no_cure(tmp_path):
+    (tmp_path / "case.py").write_text(COMPILES_ITSELF)
+    treatment, _ = treat(load_case(str(tmp_path / "case.py")).program("cpu", 0), Effort.REQUIRED)
+    table = {cure["name"]: cure for cure in treatment.workarounds()}
+    assert [name for name, cure in table.items() if cure["cures"]] == ["aot_eager"]
+    assert "dynamic=False" in table["pin"]["code"]
+    compile(table["pin"]["code"], "pasted", "exec")
+
+
+def test_a_switch_reaches_the_backward_pass_of_a_program_that_compiles_itself():
+    seen = []
+
+    def spy(graph):
+        seen.append(torch._inductor.config.allow_buffer_reuse)
+
+    step = torch.compile(lambda w: w.sin().sum(), options={"post_grad_custom_post_pass": spy})
+    with Examiner(Program(step, (torch.ones(4, requires_grad=True),)), "test") as examiner:
+        examiner.examine(Variant(options={"allow_buffer_reuse": False}), ["backward"])
+    assert seen == [False, False]
 
 
 def test_it_says_when_only_eager_will_do(cli, tmp_path):

@@ -88,10 +88,10 @@ def test_rounding_is_that_of_a_cast(dtype, device):
 @pytest.mark.parametrize(("device", "name"), FAULTS)
 def test_it_cures_split_rounding_and_tie_masks(device, name):
     program = load_case(str(CATALOGUE / f"{name}.py")).program(device, seed=0)
-    before = PinningPartitioner.pinned
+    before = counters["gradsan"]["pinned"]
     report = gradsan.check(program.function, program.arguments()[0], compile={"backend": "gradsan"})
     assert report.verdict == "pass", str(report)
-    assert PinningPartitioner.pinned > before
+    assert counters["gradsan"]["pinned"] > before
 
 
 @pytest.mark.every_torch
@@ -140,10 +140,10 @@ def test_each_graph_of_a_broken_function_is_pinned():
 
 
 def test_inference_needs_no_pins():
-    a, before = torch.randn(24, 32).bfloat16(), PinningPartitioner.pinned
+    a, before = torch.randn(24, 32).bfloat16(), counters["gradsan"]["pinned"]
     with caches_off():
         torch.testing.assert_close(torch.compile(peak, backend="gradsan")(a, a), peak(a, a))
-    assert PinningPartitioner.pinned == before
+    assert counters["gradsan"]["pinned"] == before
 
 
 def test_modes_and_options_reach_inductor():
@@ -163,12 +163,12 @@ def test_modes_and_options_reach_inductor():
 
 def test_the_users_partitioner_still_runs():
     inner = PinningPartitioner()
-    before = PinningPartitioner.pinned
+    before = counters["gradsan"]["pinned"]
     with caches_off():
         options = {"custom_partitioner_fn": inner}
         assert is_right(torch.compile(peak, backend="gradsan", options=options))
     # The inner one pins, and the outer one finds nothing left to pin.
-    assert PinningPartitioner.pinned - before == 1
+    assert counters["gradsan"]["pinned"] - before == 1
     assert PinningPartitioner(inner).uuid() != inner.uuid() != PinningPartitioner(only=[]).uuid()
 
 

@@ -191,7 +191,10 @@ def test_a_cure_is_in_force_in_the_fresh_process(tmp_path):
         "raise SystemExit(not torch._inductor.config.emulate_precision_casts)\n"
     )
     cure = Variant(options={"emulate_precision_casts": True})
-    assert Output(tmp_path).run(tmp_path, cure) == (0, f"{torch.__version__} error 1, limit 0")
+    assert Output(tmp_path).run(tmp_path, cure, caching=False) == (
+        0,
+        f"{torch.__version__} error 1, limit 0",
+    )
 
 
 def test_a_fault_inside_a_graph_shrinks_to_a_script_with_random_inputs(cli, tmp_path):

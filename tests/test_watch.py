@@ -90,6 +90,23 @@ def test_a_dump_has_the_options_and_the_tangent_of_the_faulty_call(tmp_path):
     assert [arg.tolist() for arg in case["case"]("cpu")[1]] == [x.tolist(), tangent.tolist()]
 
 
+def test_a_dump_has_the_compilers_global_settings(tmp_path):
+    with (
+        torch._functorch.config.patch(activation_memory_budget=0.5),
+        gradsan.watch(dump=tmp_path, on_finding=lambda _: None),
+    ):
+        train(model(saboteur(0)), 1)
+    lines = (tmp_path / "case.py").read_text().splitlines()
+    assert [line for line in lines if ".config." in line] == [
+        "torch._functorch.config.activation_memory_budget = 0.5"
+    ]
+
+
+def test_only_watch_makes_a_watch():
+    with pytest.raises(TypeError, match="made by"):
+        gradsan.Watch()
+
+
 def test_what_a_callback_raises_stops_the_step():
     def stop(finding):
         raise ArithmeticError(finding.tensor)

@@ -14,12 +14,14 @@ def check(
     *,
     compile: Mapping[str, Any] | None = None,
     seed: int = 0,
+    explain: bool = False,
 ) -> Report:
     """Checks the gradients that `torch.compile` gives `fn(*args, **kwargs)`.
 
     `fn` is a function or module, compiled already or not, and `compile` holds keywords for
     `torch.compile`. Gradients are taken for every parameter and argument that requires one; an
-    output that is not a scalar gets a random tangent drawn from `seed`.
+    output that is not a scalar gets a random tangent drawn from `seed`. With `explain`, each
+    finding's stage and line are searched for and proved, which takes further compiles.
 
     The program runs several times. Afterwards its parameters, buffers and gradients, the random
     generators and the compiler's settings are as they were. Dynamo's cache is empty, so compiled
@@ -35,6 +37,7 @@ def check(
     from gradsan.pytorch.backend import register
     from gradsan.pytorch.eager import ProgramError
     from gradsan.pytorch.examine import Examiner
+    from gradsan.pytorch.explain import explain as find_causes
     from gradsan.pytorch.program import Program
 
     register()
@@ -42,6 +45,10 @@ def check(
     program.compile()  # so that a wrong keyword raises here
     try:
         with Examiner(program, getattr(fn, "__name__", type(fn).__name__)) as examiner:
-            return Report._from_dict(link_known_faults(examiner.examine().report()))
+            examination = examiner.examine()
+            report = examination.report()
+            if explain and report["findings"]:
+                report |= {"findings": find_causes(examination), "explained": True}
+            return Report._from_dict(link_known_faults(report))
     except ProgramError as error:
         raise error.__cause__ or error from None

@@ -120,6 +120,8 @@ class _Cause(_Entry):
     """What findings and hazards share. `str` gives the terminal text."""
 
     mechanism: str | None = None
+    stage: str | None = None
+    node: str | None = None
     file: str | None = None
     line: int | None = None
     source: str | None = None
@@ -141,12 +143,12 @@ class Finding(_Cause):
     check: str | None = None
     tensor: str | None = None
     tensors: tuple[str, ...] = ()
-    stage: str | None = None
     confirmed: bool = False
     step: int | None = None
     intervention: str | None = None
     error_before: float | None = None
     error_after: float | None = None
+    uncompiled: tuple[str, ...] = ()
     kernels: tuple[str, ...] = ()
     known: tuple[Mapping[str, Any], ...] = dataclasses.field(default=(), hash=False)
 
@@ -155,7 +157,6 @@ class Finding(_Cause):
 class Hazard(_Cause):
     """A latent risk, which has no effect on the verdict."""
 
-    node: str | None = None
     notable: bool = False
     growing_since: int | None = None
     error: float | None = None

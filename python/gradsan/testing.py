@@ -16,6 +16,7 @@ def assert_gradients(
     *,
     compile: Mapping[str, Any] | None = None,
     seed: int = 0,
+    explain: bool = False,
     strict: bool = False,
 ) -> Report:
     """Runs `gradsan.check`, and raises AssertionError with the report unless it vouches for `fn`.
@@ -23,7 +24,7 @@ def assert_gradients(
     `fault` and `inconclusive` fail. `warn` fails only if `strict`.
     """
     __tracebackhide__ = True
-    report = check(fn, args, kwargs, compile=compile, seed=seed)
+    report = check(fn, args, kwargs, compile=compile, seed=seed, explain=explain)
     if report.verdict != "pass" and (strict or report.verdict != "warn"):
         raise AssertionError(f"gradsan: {report.verdict}\n\n{report}")
     return report

@@ -12,6 +12,7 @@ static const double SAME_WITHIN_YARDSTICKS = 3;
 /* What the eager runs say, in units of the loss. */
 typedef struct baseline {
     size_t stable; /* seeds on which neither eager run diverged */
+    bool moved;    /* whether training changed the loss at all */
     double scale, yardstick;
     double relevant;  /* the smallest change that matters */
     double tolerance; /* the largest change that counts as the same */
@@ -44,6 +45,7 @@ static baseline measure_baseline(const gs_seed_losses *seeds, size_t count) {
     if (eager.stable == 0) {
         return eager;
     }
+    eager.moved = progress > 0;
     size /= (double)eager.stable;
     progress /= (double)eager.stable;
     eager.yardstick /= sqrt((double)eager.stable);
@@ -100,7 +102,7 @@ static const char *decide(const gs_convergence *result, const baseline *eager) {
         return "better";
     }
     bool within = fmax(-result->low, result->high) * eager->scale <= eager->tolerance;
-    return within ? "same" : "undecided";
+    return within && eager->moved ? "same" : "undecided";
 }
 
 gs_convergence gs_judge_convergence(const gs_seed_losses *seeds, size_t count) {

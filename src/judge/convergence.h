@@ -7,7 +7,8 @@
  *
  *   worse, better  The whole 95% interval of the effect is relevant. `worse` also if the candidate
  *                  diverges where eager does not.
- *   same           The whole interval is within three yardsticks of being irrelevant.
+ *   same           The whole interval is within three yardsticks of being irrelevant, and eager's
+ *                  loss moved.
  *   undecided      Neither; more seeds may settle it. */
 #ifndef GS_JUDGE_CONVERGENCE_H
 #define GS_JUDGE_CONVERGENCE_H

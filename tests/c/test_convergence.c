@@ -89,7 +89,7 @@ static void test_figures(void) {
     CHECK(says(judge((double[]){0.6}, 1, 0.501), "undecided"));
     CHECK(says(judge(NULL, 0, 0.501), "undecided"));
     const gs_seed_losses zeros[2] = {{0}};
-    CHECK(says(gs_judge_convergence(zeros, 2), "same"));
+    CHECK(says(gs_judge_convergence(zeros, 2), "undecided"));
 }
 
 static void test_divergence(void) {

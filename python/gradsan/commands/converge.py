@@ -35,6 +35,11 @@ _NO_LOSS = (
     "The step returns no scalar loss, so its outputs were fitted to fixed random targets. Return "
     "the real loss for a result that carries over to training."
 )
+_NO_PROGRESS = "Eager mode's loss never moved. Look at the optimizer and its learning rate."
+_OVERRULED = (
+    "Argument {} requires a gradient and is trained as a weight, so the batches' values for it are "
+    "ignored. If it is an input, make the weights torch.nn.Parameters."
+)
 _CUT_SHORT = f"Only the first {MOST_BYTES >> 30} GiB of batches were kept, and they were repeated."
 
 
@@ -112,10 +117,12 @@ class _Study:
                 with _blaming_case(self._case.path):
                     training = Training(self._case, self._device, seed, self._steps)
                 self._one_batch |= training.batches.is_one_batch
-                if training.batches.was_cut_short and _CUT_SHORT not in self._notes:
-                    self._notes.append(_CUT_SHORT)
+                self._notes += [_CUT_SHORT] * training.batches.was_cut_short
+                self._notes += map(_OVERRULED.format, training.batches.overruled)
                 for arm in self._arms:
                     self._attempt(arm, training, lanes)
+                if len(set(self._eager.curves[-1])) == 1:
+                    self._notes.append(_NO_PROGRESS)
                 if self._compiled.failure:
                     return
 
@@ -171,7 +178,10 @@ class _Study:
             "arms": [self._entry(arm) for arm in self._arms],
         }
         notes = [*(self._checked.get("notes") or ()), *self._notes, self._cured.failure]
-        report = self._checked | {"convergence": convergence, "notes": list(filter(None, notes))}
+        report = self._checked | {
+            "convergence": convergence,
+            "notes": [*filter(None, dict.fromkeys(notes))],
+        }
         return conclude_training(report, self._compiled.failure)
 
     def _publish(self) -> None:

@@ -35,6 +35,7 @@ from gradsan.pytorch.repro.shrink import Shrinker, rounding_for, suspects_in
 from gradsan.pytorch.treatment import Treatment
 
 _DEFAULT_BUDGET = 180.0
+_LEFTOVER = "The folder also holds {} from an earlier run, which may have your weights or data."
 
 
 class _Reproduction:
@@ -75,6 +76,10 @@ class _Reproduction:
 
     def _progress(self, message: str) -> None:
         self._job.progress(message, compiled=True)
+
+    def _run(self, cure: Variant | None = None) -> tuple[int | None, str]:
+        caching = self._finding["mechanism"] == "stale-cache"
+        return self._output.run(self._job.scratch, cure, caching=caching)
 
     def _graphs(self) -> list[GraphProgram]:
         """The graphs that can be written as source, the likeliest to have the fault first."""
@@ -142,7 +147,7 @@ class _Reproduction:
         """Writes the files, and sees in fresh processes that the script fails and can be cured."""
         self._write(reproducer)
         self._progress(f"running {SCRIPT}")
-        status, printed = self._output.run(self._job.scratch)
+        status, printed = self._run()
         if status != 1:
             self.notes.append(f"A reproducer was set aside, as by itself it gave: {printed}")
             return False
@@ -185,7 +190,7 @@ class _Reproduction:
             return True
         cure = min(plain, key=lambda one: not one.keeps_inductor)
         self._progress(f"running {SCRIPT} with {cure.name}")
-        status, printed = self._output.run(self._job.scratch, cure.variant)
+        status, printed = self._run(cure.variant)
         if status == 0:
             evidence.cured = (cure.name, printed)
         else:
@@ -225,4 +230,5 @@ def main(job: Job) -> dict[str, Any]:
         if not any(map(work.confirm, itertools.chain(work.shrunk(), work.unshrunk(copies)))):
             output.withdraw()
             work.notes.append("No script that needs only PyTorch was seen to show this.")
+        work.notes += map(_LEFTOVER.format, output.leftovers())
         return work.report()

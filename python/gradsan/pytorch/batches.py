@@ -1,6 +1,7 @@
 """Draws a case's batches once, so that all arms train on the same and none on the held-out."""
 
 import ctypes
+import functools
 import hashlib
 import itertools
 from collections.abc import Hashable, Iterable, Iterator
@@ -58,6 +59,7 @@ class Batches:
 
     def __init__(self, program: Program, source: Iterable[Any] | None, steps: int) -> None:
         self._program = program
+        self._argument_count = len(program.arguments()[0])
         self._tensors: dict[Hashable, _Kept] = {}
         self._bytes = 0
         self.was_cut_short = False
@@ -65,12 +67,18 @@ class Batches:
         if source is not None and not drawn:
             raise UsageError("batches(device) yields nothing.")
         self._own_places = self._places_of_weights(drawn)
-        distinct = {_identity(batch): batch for batch in drawn or [()]}
+        # Arguments that batches give values for, but that are trained as weights.
+        self.overruled = [
+            place
+            for place in sorted(self._own_places)
+            if len({_identity(batch[place]) for batch in drawn if self._is_whole(batch)}) > 1
+        ]
+        distinct = {self._identity(batch): batch for batch in drawn or [()]}
         self.is_one_batch = len(distinct) == 1
         count = min(max(len(distinct) // _HELD_OUT_SHARE, 1), _MOST_HELD_OUT)
         held = list(distinct)[-count:]
         self._held_out = [distinct[key] for key in held]
-        self._training = [batch for batch in drawn if _identity(batch) not in held]
+        self._training = [batch for batch in drawn if self._identity(batch) not in held]
 
     def training(self) -> Iterator[Batch]:
         """Without end: batches that run out start again."""
@@ -86,6 +94,14 @@ class Batches:
         replaced = {id(tensor) for tensor in named_tensors([("", data)]).values()}
         return [leaf for leaf in self._program.leaves.values() if id(leaf) not in replaced]
 
+    def _is_whole(self, batch: Batch) -> bool:
+        """A batch either leaves the weights out, or has something in their places."""
+        return len(batch) >= self._argument_count
+
+    def _identity(self, batch: Batch) -> Hashable:
+        ignored = self._own_places if self._is_whole(batch) else ()
+        return _identity([value for place, value in enumerate(batch) if place not in ignored])
+
     def _draw(self, source: Iterable[Any], count: int) -> Iterator[Batch]:
         for batch in itertools.islice(source, count):
             if not isinstance(batch, tuple | list):
@@ -96,14 +112,18 @@ class Batches:
             if self._bytes > MOST_BYTES:
                 self.was_cut_short = True
                 return
-            yield tuple(pytree.tree_map_only(Tensor, self._keep, batch))
+            yield tuple(pytree.tree_map_only(Tensor, functools.partial(self._keep, {}), batch))
 
-    def _keep(self, tensor: Tensor) -> Any:
+    def _keep(self, in_batch: dict[int, _Kept], tensor: Tensor) -> Any:
+        """Equal tensors of different batches are kept once. Within one, only the same tensor is."""
         if not is_plain(tensor) or (tensor.requires_grad and self._program.name_of(tensor)):
             return tensor
-        kept = _Kept(tensor)
-        self._bytes += 0 if kept.key in self._tensors else kept.copy.nbytes
-        return self._tensors.setdefault(kept.key, kept)
+        if id(tensor) not in in_batch:
+            kept = _Kept(tensor)
+            key = (kept.key, sum(other.key == kept.key for other in in_batch.values()))
+            self._bytes += 0 if key in self._tensors else kept.copy.nbytes
+            in_batch[id(tensor)] = self._tensors.setdefault(key, kept)
+        return in_batch[id(tensor)]
 
     def _places_of_weights(self, drawn: list[Batch]) -> set[int]:
         """The positions at which the case's own argument stays, whatever a batch has there."""
@@ -127,8 +147,7 @@ class Batches:
 
     def _arguments(self, batch: Batch) -> Batch:
         own = self._program.arguments()[0]
-        given = list(pytree.tree_map_only(_Kept, _Kept.fresh, batch))
+        given = list(pytree.tree_map_only(_Kept, functools.cache(_Kept.fresh), batch))
         for place in sorted(self._own_places):
-            # A batch either leaves the weights out, or has something in their places.
-            given[place : place + (len(batch) >= len(own))] = [own[place]]
+            given[place : place + self._is_whole(batch)] = [own[place]]
         return tuple(given)

@@ -16,6 +16,7 @@ from torch.nn.parameter import is_lazy
 from gradsan._worker import UsageError
 from gradsan.pytorch.eager import ProgramError
 from gradsan.pytorch.machine import NoCompilerError
+from gradsan.pytorch.own_compiles import noting_compiles
 from gradsan.pytorch.program import Program
 from gradsan.pytorch.randomness import seed_everything
 from gradsan.pytorch.sites import is_library_file, noting_constructions
@@ -76,7 +77,7 @@ class Case:
         """Calls `case(device)`, with PyTorch seeded."""
         seed_everything(seed)
         try:
-            with noting_constructions():
+            with noting_constructions(), noting_compiles():
                 made = self.module.case(device)
         except (Exception, SystemExit) as error:
             details = describe_users_error(error)
@@ -142,7 +143,8 @@ def load_case(path: str) -> Case:
     sys.modules[name] = module
     sys.path.insert(0, os.path.dirname(absolute))
     try:
-        exec(loader.source_to_code(loader.get_data(absolute), absolute), vars(module))
+        with noting_compiles():
+            exec(loader.source_to_code(loader.get_data(absolute), absolute), vars(module))
     except (Exception, SystemExit) as error:
         raise UsageError(f"{path} raised when imported:\n{describe_users_error(error)}") from None
     if not callable(getattr(module, "case", None)):

@@ -11,6 +11,8 @@ import torch._functorch.config
 import torch._inductor.config
 
 from gradsan.pytorch import backend
+from gradsan.pytorch.graph_source import literal
+from gradsan.pytorch.graph_steps import UnwritableError
 from gradsan.pytorch.program import Program, Variant
 
 
@@ -107,7 +109,7 @@ def _changes(field: str, wanted: Mapping[str, Any], given: Mapping[str, Any]) ->
 def cures_for(program: Program) -> Iterator[Cure]:
     """The cures that could change anything for this program, with this PyTorch."""
     backend.register()
-    given = program.compile_keywords.get("options") or {}
+    given = program.keywords(Variant()).get("options") or {}
     for cure in _CURES:
         if cure.required or cure.variant.backend:
             yield cure
@@ -123,7 +125,7 @@ def settings_code(variant: Variant) -> list[str]:
     for field, module in _CONFIGS.items():
         settings = getattr(variant, field)
         lines += [f"import {module}"] if settings else []
-        lines += [f"{module}.{name} = {_literal(value)}" for name, value in settings.items()]
+        lines += [f"{module}.{name} = {literal(value)}" for name, value in settings.items()]
     return lines
 
 
@@ -133,19 +135,19 @@ def code_for(program: Program, variant: Variant) -> str:
     lines = settings_code(variant if by_itself else dataclasses.replace(variant, options={}))
     if not by_itself:
         keywords = (
-            f", {key}={_literal(value)}" for key, value in program.keywords(variant).items()
+            f", {key}={_source(value, f'COMPILE[{literal(key)}]')}"
+            for key, value in program.keywords(variant).items()
         )
         lines.append(f"model = torch.compile(model{''.join(keywords)})")
     return "\n".join(lines)
 
 
-def _literal(value: object) -> str:
+def _source(value: object, place: str) -> str:
+    """A value that has no literal, such as a pass of the user's, is taken from its `place`."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_literal(k)}: {_literal(v)}" for k, v in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_literal, value)) + "]"
-    if isinstance(value, str) and not {'"', "'"} & set(value):
-        return f'"{repr(value)[1:-1]}"'
-    if callable(value):
-        return str(getattr(value, "__name__", f"{type(value).__name__}()"))
-    return repr(value)
+        items = (f"{literal(k)}: {_source(v, f'{place}[{literal(k)}]')}" for k, v in value.items())
+        return f"{{{', '.join(items)}}}"
+    try:
+        return literal(value)
+    except UnwritableError:
+        return place

@@ -1,5 +1,6 @@
 """Keeps a call of a graph while it is checked, to write it out as a case if it is wrong."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,8 +12,11 @@ from torch._dynamo.symbolic_convert import tls as dynamo_thread
 
 from gradsan._judge import Entry
 from gradsan.pytorch.arguments import writable_alias
+from gradsan.pytorch.backend import NAME as PINNING_BACKEND
+from gradsan.pytorch.cures import settings_code
 from gradsan.pytorch.graph_inputs import copy_inputs
 from gradsan.pytorch.graph_program import capture, write_case
+from gradsan.pytorch.program import Variant
 from gradsan.pytorch.stance import ambient_modes
 from gradsan.pytorch.stats import comparable
 from gradsan.pytorch.tensors import aside
@@ -26,18 +30,22 @@ def compile_keywords() -> dict[str, Any]:
     translator = getattr(dynamo_thread, "current_tx", None)
     backend = getattr(getattr(translator, "output", None), "compiler_fn", None)
     name = getattr(backend, "_compiler_name", None) or "inductor"
-    if name != "inductor" and name in torch._dynamo.list_backends(exclude_tags=()):
-        return {"backend": name}
+    named = name != "inductor" and name in torch._dynamo.list_backends(exclude_tags=())
     # The mode, the options and the global settings have all been applied by now.
-    config: Any = torch._inductor.config
-    options = {}
+    options = _changed(torch._inductor.config) if not named or name == PINNING_BACKEND else {}
+    return ({"backend": name} if named else {}) | ({"options": options} if options else {})
+
+
+def _changed(config: Any) -> dict[str, Any]:
+    """The plain settings that are not at their defaults."""
+    changed = {}
     for key, entry in sorted(config._config.items()):
         if entry.alias is None and not config._is_default(key):
             value = getattr(config, key)
             matters = not any(word in key for word in _HOUSEKEEPING)
             if matters and isinstance(value, int | float | str) and value != entry.default:
-                options[key] = value
-    return {"options": options} if options else {}
+                changed[key] = value
+    return changed
 
 
 class KeptCall:
@@ -45,6 +53,10 @@ class KeptCall:
 
     def __init__(self, args: Sequence[Any]) -> None:
         self._ambient = ambient_modes()
+        # Not during the compile, which changes some of these for itself.
+        self._settings = Variant(
+            functorch=_changed(torch._functorch.config), dynamo=_changed(torch._dynamo.config)
+        )
         # Parameters stay as they are until the backward pass is over.
         perishable = {
             str(id(arg)): arg
@@ -88,6 +100,7 @@ class KeptCall:
         """Returns the case's path. Before the backward pass, its tangents are left to chance."""
         with aside(), self._ambient():
             program = capture(module, self._args, name_of, keywords)
+        program = dataclasses.replace(program, settings=settings_code(self._settings))
         if self._tangents:
             program = program.with_tangents(self._tangents)
         title = "Graph {graph} at step {step}, where the {check} check gave `{verdict}`."

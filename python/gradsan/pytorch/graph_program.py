@@ -1,6 +1,7 @@
 """One Dynamo graph with its real arguments, as a standalone program and as a case file."""
 
 import dataclasses
+import linecache
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from gradsan.pytorch.graph_source import (
     imports_for,
     indented,
     literal,
+    place_in_comment,
     plain_text,
     under,
 )
@@ -35,7 +37,7 @@ from gradsan.pytorch.graph_steps import (
 from gradsan.pytorch.sites import source_name
 from gradsan.pytorch.tensors import aside
 
-__all__ = ["GraphProgram", "UnwritableError", "capture", "write_case"]
+__all__ = ["GraphProgram", "UnwritableError", "capture", "original_selectors", "write_case"]
 
 _HEADER = '"""A case for gradsan."""'
 
@@ -71,6 +73,7 @@ class GraphProgram:
     # By output. Without the mapping, outputs get random tangents; without an entry, none.
     tangents: Mapping[str, Input] | None = None
     compile_keywords: Mapping[str, Any] = field(default_factory=dict)
+    settings: Sequence[str] = ()  # lines that change the compiler's global settings
 
     def with_tangents(self, tangents: Sequence[Tensor | None]) -> "GraphProgram":
         """With the real gradient of each of the graph's outputs; None where none came."""
@@ -134,6 +137,7 @@ class GraphProgram:
         head = [_HEADER, "", f"# {plain_text(title)}", ""]
         head += ["import json", "from pathlib import Path", ""] if stored else []
         head += imports_for(code)
+        head += self.settings
         if self.compile_keywords:
             head += ["", f"COMPILE = {literal(dict(self.compile_keywords))}"]
         return "\n".join([*head, "", "", code, ""]), stored
@@ -239,3 +243,17 @@ def write_case(folder: str | os.PathLike[str], program: GraphProgram, title: str
         if stored:
             tensor_files.save(stored, staging / TENSOR_FILE)
     return Path(folder, CASE_FILE)
+
+
+def original_selectors(path: str, selectors: Sequence[str]) -> list[str]:
+    """If `path` is a dump, what its `FILE:LINE:OPERATOR` selectors are in the dumped program."""
+    lines = linecache.getlines(path)
+    if not lines or not lines[0].startswith(_HEADER):
+        return []
+    originals = []
+    for selector in selectors:
+        file, line, operator = selector.rsplit(":", 2)
+        above = reversed(lines[: int(line)] if file == os.path.basename(path) else [])
+        if place := next(filter(None, map(place_in_comment, above)), None):
+            originals.append(f"{place}:{operator}")
+    return originals

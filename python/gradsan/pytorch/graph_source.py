@@ -147,6 +147,12 @@ def _comment(site: Site) -> str:
     return plain_text(f"# {os.path.basename(site.file)}:{site.line}: {site.source or ''}").rstrip()
 
 
+def place_in_comment(line: str) -> str | None:
+    """The `FILE:LINE` that a line of `function_source` names, if it is such a comment."""
+    found = re.match(r" +# (.+?:[0-9]+):", line)
+    return found[1] if found else None
+
+
 def function_source(body: Body, *, compact: bool = False) -> list[str]:
     """The lines of a `def`. Unless `compact`, comments give the lines that the steps came from."""
     lines = [f"def {body.name}({', '.join(body.parameters)}):"]

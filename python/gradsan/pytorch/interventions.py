@@ -70,7 +70,10 @@ class InterventionSearch:
 
     def __init__(self, prober: Prober) -> None:
         self._prober = prober
-        self._outcomes: dict[frozenset[Intervention], Outcome] = {frozenset(): prober.original}
+        self._outcomes: dict[frozenset[Intervention], Outcome] = {}
+        # A probe compiles such a program anew, which may lose the fault all by itself.
+        if not prober.examination.program.compiles_itself(Variant()):
+            self._outcomes[frozenset()] = prober.original
 
     def outcome(self, chosen: Sequence[Intervention]) -> Outcome:
         key = frozenset(chosen)
@@ -87,6 +90,8 @@ class InterventionSearch:
     def smallest(self) -> tuple[list[Intervention], frozenset[str]]:
         """A minimal set, and the tensors that it puts right: all that any set can."""
         original, graphs = self._prober.original, self._prober.examination.graphs
+        if self.outcome([]).cures(original.wrong):
+            return [], frozenset()
         items = _pins(graphs)
         if items and not self._helps(self.outcome(items)):
             items = []

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._dynamo.utils import counters
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor import lowering
 from torch._inductor.custom_graph_pass import CustomPartitionerFn
@@ -90,9 +91,6 @@ def _pin_node(graph: fx.Graph, node: fx.Node) -> None:
 class PinningPartitioner(CustomPartitionerFn):
     """Partitions as Inductor would, then pins both graphs. What is saved does not change."""
 
-    # The number of values pinned in this process, for benchmarks.
-    pinned = 0
-
     def __init__(self, inner: Any = None, only: Collection[PinKey] | None = None) -> None:
         self._inner = inner
         self._only = only
@@ -104,7 +102,7 @@ class PinningPartitioner(CustomPartitionerFn):
         joint = Joint(*graphs)
         planned = (joint.nodes[index] for index in joint.analysis.pins())
         chosen = {n.index for n in planned if self._only is None or key_of(n) in self._only}
-        PinningPartitioner.pinned += len(chosen)
+        counters["gradsan"]["pinned"] += len(chosen)
         for module, indices in zip(
             graphs, (joint.forward_nodes, joint.backward_nodes), strict=True
         ):

@@ -1,19 +1,20 @@
 """The user's program, and how to run training steps of it from the same state again and again."""
 
 import contextlib
-import types
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+import torch._inductor.config
 from torch import Tensor
 
 from gradsan._judge import Label
 from gradsan.pytorch.arguments import Arguments, random_tangent
+from gradsan.pytorch.own_compiles import compiled_form, compiled_parts, keywords_of, original_of
 from gradsan.pytorch.randomness import preserved_generators, seed_everything
 from gradsan.pytorch.stance import forced_eager
-from gradsan.pytorch.state import State, is_users, named_arguments, named_tensors, reachable
+from gradsan.pytorch.state import State, named_arguments, named_tensors
 from gradsan.pytorch.stats import comparable
 
 # What one step gives: gradients (None if a leaf got none), outputs and changes of state.
@@ -32,37 +33,14 @@ class Variant:
     @contextlib.contextmanager
     def settings(self) -> Iterator[None]:
         """Must be in force whenever the compiled program may compile."""
+        # As global settings, the options also reach what a program compiles by itself.
+        inductor: Any = torch._inductor.config
         with (
+            inductor.patch({k: v for k, v in self.options.items() if k in inductor._config}),
             torch._functorch.config.patch(dict(self.functorch)),
             torch._dynamo.config.patch(dict(self.dynamo)),
         ):
             yield
-
-
-def _compiled_original(function: Any) -> Any:
-    """What `function` is the compiled form of, or None."""
-    if isinstance(function, torch._dynamo.OptimizedModule):
-        return function._orig_mod
-    disabled = getattr(function, "_torchdynamo_disable", False)
-    return None if disabled else getattr(function, "_torchdynamo_orig_callable", None)
-
-
-def _is_compiled_module(item: Any) -> bool:
-    return isinstance(item, torch.nn.Module) and bool(
-        item._compiled_call_impl or _compiled_original(item) or _compiled_original(item.forward)
-    )
-
-
-def _has_compiled_parts(function: Any, roots: list[tuple[str, Any]]) -> bool:
-    """A library's compiled helper, such as flex_attention, does not count: it is meant to be
-    compiled with the code around it."""
-    if isinstance(function, torch.nn.Module):
-        return any(map(_is_compiled_module, function.modules()))
-    return any(
-        _is_compiled_module(item)
-        or (isinstance(item, types.FunctionType) and is_users(_compiled_original(item)))
-        for _, item in reachable(roots)
-    )
 
 
 class Program:
@@ -84,8 +62,7 @@ class Program:
         names = named_arguments(function, args, kwargs)
         self.roots = [("", function), *zip(names, args, strict=True), *kwargs.items()]
         self.state = State(self.roots)
-        self._is_compiled = _compiled_original(function) is not None
-        self._has_compiled_parts = _has_compiled_parts(function, self.roots)
+        self._compiled_parts = compiled_parts(function, self.roots)
         self.leaves = _leaves(self.state.tensors)
         self._names = {
             id(tensor): name for name, tensor in (self.state.tensors | self.leaves).items()
@@ -129,24 +106,23 @@ class Program:
 
     def compiles_itself(self, variant: Variant) -> bool:
         """Whether the program's own calls of `torch.compile` are all that this variant needs."""
-        has_own = self._is_compiled or self._has_compiled_parts
-        return has_own and not (variant.backend or self.compile_keywords)
+        return bool(self._compiled_parts) and not (variant.backend or self.compile_keywords)
 
     def calls_compiled_code(self, variant: Variant) -> bool:
         """Whether this variant leaves the code around the program's compiled parts uncompiled."""
-        whole = self._is_compiled or _is_compiled_module(self.function)
-        return self.compiles_itself(variant) and not whole
+        return self.compiles_itself(variant) and compiled_form(self.function) is None
 
     def wrap(self, variant: Variant) -> Callable[..., Any]:
         """Like `compile`, but Dynamo keeps the graphs that it has."""
         if self.compiles_itself(variant):
-            return _with_options(self.function, variant.options)
+            return self.function
         keywords = self.keywords(variant)
-        return torch.compile(_compiled_original(self.function) or self.function, **keywords)
+        return torch.compile(original_of(self.function) or self.function, **keywords)
 
     def keywords(self, variant: Variant) -> dict[str, Any]:
         """The keywords of `torch.compile` for a variant."""
-        keywords = dict(self.compile_keywords)
+        own = keywords_of(self._compiled_parts[0]) if self._compiled_parts else {}
+        keywords = dict(self.compile_keywords or own)
         options = {**(keywords.pop("options", None) or {}), **variant.options}
         keywords |= {"backend": variant.backend} if variant.backend else {}
         if keywords.get("backend") in ("eager", "aot_eager", "aot_eager_decomp_partition"):
@@ -236,10 +212,6 @@ class Program:
             following = {parent for parent, _ in node.next_functions if parent is not None} - seen
             seen |= following
             stack.extend(following)
-
-
-def _with_options(function: Any, options: Mapping[str, Any]) -> Callable[..., Any]:
-    return torch._inductor.config.patch(dict(options))(function.__call__) if options else function
 
 
 def _dense(tensor: Tensor) -> Tensor:

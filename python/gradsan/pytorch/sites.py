@@ -33,6 +33,11 @@ def is_library_file(path: str) -> bool:
     return standard or path.startswith((*_LIBRARIES[:2], "<frozen", "<eval_with_key"))
 
 
+def is_users_file(path: str) -> bool:
+    """Whether the file is the user's own, and not that of any installed package."""
+    return not is_library_file(path) and "-packages" not in path
+
+
 def readable_name(source: str) -> str:
     """`head.weight` for Dynamo's `L['self']._modules['head']._parameters['weight']`."""
     return _WRAPPERS.sub("", _SUBMODULE.sub(r".\1", _FRAME_VARIABLE.sub(r"\1", source)))
@@ -45,11 +50,24 @@ def _innermost(stack_trace: str) -> tuple[str, int] | None:
     return (own or frames)[-1] if frames else None
 
 
-def site_of(node: fx.Node) -> Site | None:
-    """The innermost line outside PyTorch that led to the node, or to its forward node."""
-    frame = _innermost(node.meta.get("stack_trace") or "")
+def _layer_of(node: fx.Node) -> tuple[str, Any]:
+    """The path and the class of the innermost module that the node belongs to."""
     modules = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
-    path, module_type = next(reversed(modules.values()), ("", None))
+    return next(reversed(modules.values()), ("", None))
+
+
+def traced_line(node: fx.Node) -> tuple[str, int] | None:
+    """The innermost line that led to the node; outside PyTorch, if there is such a line."""
+    frame = _innermost(node.meta.get("stack_trace") or "")
+    # Dynamo records no frame of torch.nn, so a layer in a bare Sequential has only its class.
+    code = getattr(getattr(_layer_of(node)[1], "forward", None), "__code__", None)
+    return frame or (code and (code.co_filename, code.co_firstlineno))
+
+
+def site_of(node: fx.Node) -> Site | None:
+    """The user's line for the node, or for its forward node: where it ran, or was built."""
+    frame = traced_line(node)
+    path, module_type = _layer_of(node)
     if frame is None or is_library_file(frame[0]):
         built_at = _constructions.get(module_type, ()) if module_type else ()
         frame = next(iter(built_at)) if len(built_at) == 1 else frame

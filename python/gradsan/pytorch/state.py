@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradsan.pytorch.sites import is_library_file
+from gradsan.pytorch.sites import is_users_file
 from gradsan.pytorch.tensors import (
     duplicate,
     is_inexact,
@@ -39,7 +39,7 @@ def _join(prefix: str, name: str) -> str:
 
 def is_users(function: Any) -> bool:
     path = getattr(getattr(function, "__code__", None), "co_filename", None)
-    return path is not None and not is_library_file(path) and "-packages" not in path
+    return path is not None and is_users_file(path)
 
 
 def _names_in(code: types.CodeType) -> list[str]:

@@ -88,7 +88,7 @@ class Story:
 
     def tell(self) -> Entry:
         twins = self._twins(OFFSETS[-1])
-        if not self._shows_fault(twins) and getattr(torch._inductor.config, MITIGATION, False):
+        if self._passes(twins) and getattr(torch._inductor.config, MITIGATION, False):
             self._add(
                 "This PyTorch has a mitigation",
                 f"As installed, PyTorch {torch.__version__} does not show the fault here. It has "
@@ -107,7 +107,7 @@ class Story:
             if self._on_gpu:
                 self._tell_policies(twins)
             self._tell_cures()
-        else:
+        elif self._passes(twins):
             self._add(
                 "No fault here",
                 f"PyTorch {torch.__version__} compiles both functions consistently.",
@@ -118,6 +118,9 @@ class Story:
 
     def _shows_fault(self, runs: Sequence[Run]) -> bool:
         return any(run.report["verdict"] == "fault" for run in runs)
+
+    def _passes(self, runs: Sequence[Run]) -> bool:
+        return all(run.report["verdict"] == "pass" for run in runs)
 
     def _add(self, title: str, text: str, **parts: Any) -> None:
         self._sections.append({"title": title, "text": text, **parts})

@@ -11,6 +11,7 @@ from gradsan._judge import Entry
 from gradsan.pytorch import backend
 from gradsan.pytorch.cures import UNCOMPILED, Cure, code_for, cures_for
 from gradsan.pytorch.examine import Examination
+from gradsan.pytorch.graph_program import original_selectors
 from gradsan.pytorch.interventions import InterventionSearch
 from gradsan.pytorch.probes import Prober, outcome_of
 
@@ -63,13 +64,6 @@ class Treatment:
                 self._judge(attempt)
             yield attempt
 
-    def try_required(self) -> Iterator[Attempt]:
-        """Judges the cures that every table has, and no other."""
-        for attempt in self.attempts:
-            if attempt.cure.required:
-                self._judge(attempt)
-                yield attempt
-
     def recommended(self) -> Attempt | None:
         index = recommend(self._standings())
         return None if index is None or not self.is_needed else self.attempts[index]
@@ -98,6 +92,8 @@ class Treatment:
         chosen, _ = InterventionSearch(Prober(self._examination)).smallest()
         selectors = sorted(item.selector for item in chosen if item.selector)
         if selectors:
+            # A dump has lines of its own, and the cure is for the script that it came from.
+            selectors += original_selectors(self._examination.examiner.subject, selectors)
             options = {backend.UNCOMPILED: selectors}
             variant = dataclasses.replace(attempt.cure.variant, options=options)
             attempt.cure = dataclasses.replace(attempt.cure, variant=variant)
@@ -135,10 +131,11 @@ class Treatment:
         """Why a pass says nothing of compiled code, or nothing of the fault."""
         if not examination.graphs:
             return "it leaves nothing compiled"
-        if _eager_check_ran(self._report) and not _eager_check_ran(report):
-            return "it keeps the step from being compared with eager mode"
+        telling = {"eager", *(finding["check"] for finding in self._report["findings"])}
+        if lost := sorted((_checks_that_ran(self._report) - _checks_that_ran(report)) & telling):
+            return f"it keeps the {lost[0]} check from running"
         return None
 
 
-def _eager_check_ran(report: Entry) -> bool:
-    return any(check["name"] == "eager" and check["ran"] for check in report["checks"])
+def _checks_that_ran(report: Entry) -> set[str]:
+    return {check["name"] for check in report["checks"] if check["ran"]}

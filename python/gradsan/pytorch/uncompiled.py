@@ -10,7 +10,7 @@ import torch
 from torch import fx
 from torch.fx.passes.split_module import split_module
 
-from gradsan.pytorch.sites import site_of
+from gradsan.pytorch.sites import traced_line
 
 _SELECTOR = re.compile(r".+:[0-9]+(:[^:]+)?", re.DOTALL)
 _TRANSFORM = re.compile("increment_nesting|enter_dual_level")
@@ -37,12 +37,12 @@ def selector_of(node: fx.Node) -> str | None:
     computes = node.op.startswith("call") and (
         writes or any(isinstance(v, torch.Tensor) for v in values)
     )
-    site = site_of(node) if computes else None
-    if site is None:
+    # Not `site_of`: a process that only trains does not know where a layer was built.
+    frame = traced_line(node) if computes else None
+    if frame is None:
         return None
-    return (
-        f"{os.path.basename(site.file)}:{site.line}:{getattr(node.target, '__name__', node.target)}"
-    )
+    file, line = frame
+    return f"{os.path.basename(file)}:{line}:{getattr(node.target, '__name__', node.target)}"
 
 
 def _is_selected(node: fx.Node, selectors: Collection[str]) -> bool:

@@ -3,7 +3,7 @@
 import contextlib
 from typing import TYPE_CHECKING, Any
 
-from gradsan._cures import Effect
+from gradsan._cures import Effect, Effort
 from gradsan._worker import Job, MissingTorchError
 
 if TYPE_CHECKING:
@@ -40,11 +40,11 @@ def _try_cures(job: _RowJob, examination: "Examination") -> None:
     from gradsan.pytorch.treatment import Treatment
 
     treatment = Treatment(examination)
-    # A cure stays None if this process does not live to judge it.
+    # A cure stays None if it cannot be judged, or this process does not live to judge it.
     cures: dict[str, bool | None] = dict.fromkeys(row["name"] for row in treatment.workarounds())
     job.update(cures=cures)
-    for attempt in treatment.try_required():
-        cures[attempt.cure.name] = attempt.effect == Effect.WORKS
+    for attempt in treatment.try_cures(Effort.REQUIRED):
+        cures[attempt.cure.name] = {Effect.WORKS: True, Effect.FAILS: False}.get(attempt.effect)
         job.update(cures=cures)
 
 

@@ -7,9 +7,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from gradsan.pytorch.sites import is_library_file
+from gradsan.pytorch.sites import is_users_file
 
 _PACKAGE = str(Path(__file__).parents[1])
+_DATA = (".safetensors", ".pt", ".pth", ".h5", ".hdf5", ".parquet", ".arrow")
 
 
 class Neighbours:
@@ -34,22 +35,18 @@ class Neighbours:
         files = [
             vars(m).get("__file__") for m in list(sys.modules.values()) if hasattr(m, "__dict__")
         ]
-        modules = [Path(file) for file in files if isinstance(file, str) and _is_users(file)]
+        modules = [Path(file) for file in files if isinstance(file, str) and is_users_file(file)]
         sources = [self._case, *(path for path in modules if path.is_relative_to(home))]
         # Compiled readers, such as that of safetensors, open files unheard.
-        named = {text for path in sources for text in _strings_in(path)}
+        named = {text for path in sources for text in _strings_in(path) if text.endswith(_DATA)}
         found: dict[str, Path] = {}
         for name in sorted({*map(str, sources), *opened, *named}):
             for base in (self._cwd, home):
                 path = Path(os.path.normpath(base / name))
                 root = home if os.path.isabs(name) else base
-                if path.is_relative_to(root) and os.path.isfile(path) and _is_users(str(path)):
+                if path.is_relative_to(root) and os.path.isfile(path) and is_users_file(str(path)):
                     found[path.relative_to(root).as_posix()] = path
         return {name: path for name, path in found.items() if "__pycache__" not in name}
-
-
-def _is_users(path: str) -> bool:
-    return not is_library_file(path) and "-packages" not in path
 
 
 def _is_users_call() -> bool:
@@ -59,7 +56,7 @@ def _is_users_call() -> bool:
         path = frame.f_code.co_filename
         if "_inductor" in path or "_dynamo" in path or path.startswith(_PACKAGE):
             return False
-        if _is_users(path):
+        if is_users_file(path):
             return True
         frame = frame.f_back
     return False

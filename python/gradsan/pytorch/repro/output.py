@@ -1,9 +1,11 @@
 """Puts a reproducer's files in a folder, and runs them in a process of their own."""
 
 import contextlib
+import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -18,6 +20,7 @@ SCRIPT, TEST, ISSUE = "repro.py", "test_regression.py", "issue.md"
 
 _WITH_BACKEND = """plain = torch.compile
 torch.compile = lambda f, mode=None, options=None, **more: plain(f, **more | {{"backend": {!r}}})"""
+_NO_CACHES = {"TORCHINDUCTOR_FX_GRAPH_CACHE": "0", "TORCHINDUCTOR_AUTOGRAD_CACHE": "0"}
 _RUN_SCRIPT = "runpy.run_path(sys.argv[1], run_name='__main__')"
 
 
@@ -74,8 +77,22 @@ class Output:
                 with contextlib.suppress(OSError):  # it holds something else
                     (self.folder / parent).rmdir()
 
-    def run(self, cwd: Path, cure: Variant | None = None) -> tuple[int | None, str]:
-        """The script's status and figures; or None and its last words, if it did not get so far."""
+    def leftovers(self) -> list[str]:
+        """What an earlier run left in the folder that may hold the user's data."""
+        current = {Path(name).parts[0] for name in self.files}
+        names = (name for name in (TENSOR_FILE, CASE_FOLDER) if name not in current)
+        return [name for name in names if (self.folder / name).exists()]
+
+    def run(
+        self, cwd: Path, cure: Variant | None = None, *, caching: bool
+    ) -> tuple[int | None, str]:
+        """The script's status and figures; or None and its last words, if it did not get so far.
+
+        It leaves the user's graph caches alone: with `caching` it gets empty ones, under `cwd`.
+        """
+        variables = (
+            {"TORCHINDUCTOR_CACHE_DIR": tempfile.mkdtemp(dir=cwd)} if caching else _NO_CACHES
+        )
         command = [sys.executable, "-B"]
         if cure is not None:
             lines = ["import runpy, sys, torch", *settings_code(cure)]
@@ -84,6 +101,7 @@ class Output:
         done = subprocess.run(
             [*command, self.folder / SCRIPT],
             cwd=cwd,
+            env=os.environ | variables,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
