@@ -1,5 +1,6 @@
 """Healthy programs that use the harder parts of PyTorch: each passes, and says what ran."""
 
+import copy
 import dataclasses
 
 import pytest
@@ -144,6 +145,44 @@ def test_a_function_that_calls_a_compiled_model_is_run_as_it_is():
     assert report.verdict == "fault" and "ran as it is" in report.notes[0]
     # Compiling it anew loses the planted pass, which proves nothing about any line.
     assert not any(finding.confirmed for finding in report.findings)
+
+
+def test_a_model_and_its_own_copy_differ_by_nothing():
+    student = nn.Sequential(nn.Linear(8, 8), nn.GELU(), nn.Linear(8, 20))
+    teacher = copy.deepcopy(student).requires_grad_(False)
+
+    def distil(x):
+        own, target = (net(x).log_softmax(-1) for net in (student, teacher))
+        return F.kl_div(own, target, log_target=True, reduction="batchmean")
+
+    passes_every_check(gradsan.check(distil, (torch.randn(16, 8),)))
+
+
+def test_a_cast_to_float8_rounds_once():
+    def quantised(x, w):
+        with torch.autocast("cpu", torch.bfloat16):
+            h = x @ w
+        return (h + (h.to(torch.float8_e4m3fn).to(h.dtype) - h).detach()).float().square().sum()
+
+    passes_every_check(gradsan.check(quantised, (torch.randn(32, 16), leaf(16, 16))))
+
+
+class Counting(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, count):
+        ctx.count = count.add_(1)
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        ctx.count.add_(1)
+        return gradient, None
+
+
+def test_a_buffer_that_both_passes_write_to():
+    arguments = (leaf(5), torch.zeros(1))
+    report = gradsan.check(lambda x, count: Counting.apply(x, count).sin(), arguments)
+    assert report.verdict == "pass", str(report)
 
 
 def test_a_conditional():

@@ -227,7 +227,7 @@ def test_progress_shows_on_a_terminal_only(work, executable, script, tmp_path):
         GRADSAN_PYTHON=sys.executable,
         NO_COLOR="1",
     )
-    assert "compiling ?[2J" in shown
+    assert r"compiling \x1b[2J" in shown
     assert " \rchatter" in shown
     assert max(map(len, shown.splitlines())) <= 40
     assert work(body).stderr == "chatter\n"

@@ -11,7 +11,7 @@ from conftest import ROOT
 
 from gradsan import _graph, _judge, _native, _stats
 
-HEADERS = ("graph/suspects.h", "judge/headroom.h", "stats/stats.h")
+HEADERS = ("graph/suspects.h", "judge/headroom.h", "judge/trial.h", "stats/stats.h")
 STRUCTURES = {
     "gs_site": _graph._Site,
     "gs_node": _graph._Node,
@@ -84,6 +84,7 @@ def test_single_numbers_agree(compile_with_headers):
         "GRADSAN_UNAVAILABLE": _stats.UNAVAILABLE,
     }
     numbers |= {f"GRADSAN_{v.name}": v.value for v in _judge.Verdict if v != _judge.Verdict.UNSEEN}
+    numbers |= {f"GS_FLOOR_{floor.name}": floor.value for floor in _judge.Floor}
     assert not compile_with_headers(numbers.items())
 
 

@@ -28,6 +28,14 @@ class Verdict(enum.IntEnum):
         return self in (Verdict.WARN, Verdict.FAULT)
 
 
+class Floor(enum.IntEnum):
+    """`gs_floor_source`."""
+
+    MEASURED = 0
+    SIMULATED = 1
+    OF_FLOAT64 = 2
+
+
 class Exposure(ctypes.Structure):
     """`gs_exposure`."""
 
@@ -42,12 +50,12 @@ class Probe(ctypes.Structure):
 
 _ERROR = POINTER(Error)
 _TENSOR = (c_void_p, c_int32)
-_new_trial = function("gs_trial_new", c_void_p, c_int, c_bool)
+_new_trial = function("gs_trial_new", c_void_p, c_int, c_int)
 _free_trial = function("gs_trial_free", None, c_void_p)
 _add = function("gs_trial_add", c_int32, c_void_p, c_int, c_bool)
 _offer = function("gs_trial_offer", None, *_TENSOR, POINTER(Stats))
 _widen = function("gs_trial_widen", None, *_TENSOR, POINTER(Stats))
-_declare = function("gs_trial_declare", None, *_TENSOR, c_char_p)
+_declare = function("gs_trial_declare", None, *_TENSOR, c_int, c_char_p)
 _judge = function("gs_trial_judge", c_int, c_void_p, c_void_p)
 _error = function("gs_trial_error", c_double, *_TENSOR)
 _floor = function("gs_trial_floor", c_double, *_TENSOR)
@@ -92,8 +100,8 @@ class Label(NamedTuple):
 class Trial:
     """A `gs_trial`, with a label for each tensor."""
 
-    def __init__(self, precision: int, *, simulated_floor: bool = False) -> None:
-        self.handle = _new_trial(precision, simulated_floor)
+    def __init__(self, precision: int, *, floor: Floor = Floor.MEASURED) -> None:
+        self.handle = _new_trial(precision, floor)
         if not self.handle:
             raise MemoryError
         weakref.finalize(self, _free_trial, self.handle)
@@ -115,9 +123,9 @@ class Trial:
         """One more sample of the floor. The widest counts."""
         _widen(self.handle, tensor, stats)
 
-    def declare(self, tensor: int, note: str) -> None:
-        """A fault that needs no figures."""
-        _declare(self.handle, tensor, _encode(note))
+    def declare(self, tensor: int, note: str, verdict: Verdict = Verdict.FAULT) -> None:
+        """A fault or a warning that needs no figures."""
+        _declare(self.handle, tensor, verdict, _encode(note))
 
     def judge(self) -> Verdict:
         """The worst verdict. Each tensor's is left in `verdicts`."""

@@ -9,11 +9,15 @@
 /* A float32 kernel rounds at each step of a sum, where a simulated floor rounds once. */
 #define ROUNDINGS_INSIDE_A_KERNEL 8.0
 
-gs_trial *gs_trial_new(gradsan_dtype precision, bool simulated_floor) {
+/* What float64 may leave of each element where terms near 1 cancel. A loss between a model and its
+ * own copy is nothing but that, and so are all its gradients. */
+#define FLOAT64_NOISE 1e-11
+
+gs_trial *gs_trial_new(gradsan_dtype precision, gs_floor_source floor_source) {
     gs_trial *trial = calloc(1, sizeof *trial);
     if (trial) {
         trial->precision = precision;
-        trial->simulated_floor = simulated_floor;
+        trial->floor_source = floor_source;
     }
     return trial;
 }
@@ -77,18 +81,20 @@ void gs_trial_widen(gs_trial *trial, int32_t tensor, const gradsan_stats *stats)
         return;
     }
     gs_evidence *evidence = &defendant->evidence;
-    bool understated = trial->simulated_floor && !gs_is_low_precision(trial->precision) &&
+    bool understated = trial->floor_source == GS_FLOOR_SIMULATED &&
+                       !gs_is_low_precision(trial->precision) &&
                        gs_unit_roundoff(evidence->dtype) > 0;
     double floor = distance_of(evidence, stats) * (understated ? ROUNDINGS_INSIDE_A_KERNEL : 1.0);
     evidence->floor = fmax(evidence->floor, floor);
     evidence->floor_overflows |= stats->nonfinite_mismatches > 0;
 }
 
-void gs_trial_declare(gs_trial *trial, int32_t tensor, const char *note) {
+void gs_trial_declare(gs_trial *trial, int32_t tensor, gradsan_verdict verdict, const char *note) {
     gs_defendant *defendant = find(trial, tensor);
     if (defendant) {
         (void)snprintf(defendant->note, sizeof defendant->note, "%s", note);
-        defendant->declared = defendant->compared = true;
+        defendant->declared = verdict;
+        defendant->compared = true;
     }
 }
 
@@ -103,15 +109,30 @@ static double largest_gradient(const gs_trial *trial) {
     return largest;
 }
 
+static gs_judgement judge_one(const gs_trial *trial, const gs_defendant *defendant,
+                              double peer_scale) {
+    if (defendant->declared == GRADSAN_FAULT) {
+        return (gs_judgement){GRADSAN_FAULT, 1.0, 0.0, defendant->note};
+    }
+    gs_evidence evidence = defendant->evidence;
+    evidence.peer_scale = defendant->is_gradient ? peer_scale : 0;
+    if (trial->floor_source == GS_FLOOR_OF_FLOAT64) {
+        evidence.floor = fmax(evidence.floor, FLOAT64_NOISE * sqrt((double)evidence.stats.count));
+    }
+    gs_judgement judgement = gs_judge(&evidence);
+    if (defendant->declared == GRADSAN_WARN) {
+        judgement.verdict = GRADSAN_WARN;
+        judgement.note = defendant->note;
+    }
+    return judgement;
+}
+
 gradsan_verdict gs_trial_judge(gs_trial *trial, int8_t *verdicts) {
     double peer_scale = largest_gradient(trial);
     gradsan_verdict worst = GRADSAN_PASS;
     for (int32_t i = 0; i < trial->count; i++) {
         gs_defendant *defendant = &trial->tensors[i];
-        defendant->evidence.peer_scale = defendant->is_gradient ? peer_scale : 0;
-        defendant->judgement = defendant->declared
-                                   ? (gs_judgement){GRADSAN_FAULT, 1.0, 0.0, defendant->note}
-                                   : gs_judge(&defendant->evidence);
+        defendant->judgement = judge_one(trial, defendant, peer_scale);
         gradsan_verdict verdict = defendant->judgement.verdict;
         if (verdicts) {
             verdicts[i] = (int8_t)(defendant->compared ? (int)verdict : -1);

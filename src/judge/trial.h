@@ -11,21 +11,28 @@ typedef struct gs_defendant {
     gs_evidence evidence;
     gs_judgement judgement; /* as of the last gs_trial_judge */
     bool is_gradient;
-    bool compared; /* it has a reference, or was declared wrong without one */
-    bool declared;
+    bool compared;            /* it has a reference, or was declared wrong without one */
+    gradsan_verdict declared; /* GRADSAN_PASS if nothing was */
     char note[120];
 } gs_defendant;
+
+/* Where a trial's floors come from, which says what they leave out. */
+typedef enum gs_floor_source {
+    GS_FLOOR_MEASURED,  /* from real runs */
+    GS_FLOOR_SIMULATED, /* from rounding each operator's exact result, but nothing inside a kernel
+                         */
+    GS_FLOOR_OF_FLOAT64 /* both sides ran in float64 from tangents near 1; no floor is sampled */
+} gs_floor_source;
 
 typedef struct gs_trial {
     gs_defendant *tensors;
     int32_t count;
     gradsan_dtype precision;
-    bool simulated_floor;
+    gs_floor_source floor_source;
 } gs_trial;
 
-/* `simulated_floor` says that floors come from rounding each operator's exact result, which leaves
- * out what a float32 kernel loses inside. NULL if memory ran out. */
-gs_trial *gs_trial_new(gradsan_dtype precision, bool simulated_floor);
+/* NULL if memory ran out. */
+gs_trial *gs_trial_new(gradsan_dtype precision, gs_floor_source floor_source);
 void gs_trial_free(gs_trial *trial);
 
 /* The index of a new tensor, or -1 if memory ran out or the dtype is unknown. */
@@ -37,8 +44,9 @@ void gs_trial_offer(gs_trial *trial, int32_t tensor, const gradsan_stats *stats)
 /* One more sample of its floor: a legitimately rounded result against the reference. */
 void gs_trial_widen(gs_trial *trial, int32_t tensor, const gradsan_stats *stats);
 
-/* A fault that needs no figures, such as a missing gradient. */
-void gs_trial_declare(gs_trial *trial, int32_t tensor, const char *note);
+/* A verdict that needs no figures: a fault such as a missing gradient, which counts as an error of
+ * 1, or a warning such as another dtype, which keeps the figures that the tensor has. */
+void gs_trial_declare(gs_trial *trial, int32_t tensor, gradsan_verdict verdict, const char *note);
 
 /* Judges every tensor and returns the worst verdict. `verdicts`, which may be NULL, receives each
  * tensor's, or -1 where there is no evidence. */

@@ -27,6 +27,7 @@ static const bars SHARE_FLOAT64 = {1e-5, 1e-3};
 
 /* Near-ties flip this many indices or mask bits even where the floor's one sample shows none. */
 #define CHANCE_FLIPS 1.0
+#define MOST 0.75
 
 static const char *const NAMES[] = {"pass", "warn", "fault", "inconclusive"};
 
@@ -79,6 +80,10 @@ static gs_judgement judge_discrete(const gs_evidence *evidence) {
     } else {
         result.verdict =
             grade(result.error, result.floor + CHANCE_FLIPS / count, SHARE_LOW_PRECISION);
+        /* Among a few elements, chance would otherwise put a fault out of reach. */
+        if (result.verdict == GRADSAN_WARN && result.error >= MOST) {
+            result.verdict = grade(result.error, result.floor, SHARE_LOW_PRECISION);
+        }
     }
     result.note = evidence->stats.unequal ? "the error is the share of unequal elements" : NULL;
     return result;

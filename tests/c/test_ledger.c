@@ -56,7 +56,7 @@ typedef struct sight {
 
 /* Enters a trial of one gradient, and returns the number of new findings. */
 static size_t enter(gs_ledger *ledger, sight seen) {
-    gs_trial *trial = gs_trial_new(GRADSAN_BFLOAT16, false);
+    gs_trial *trial = gs_trial_new(GRADSAN_BFLOAT16, GS_FLOOR_MEASURED);
     gradsan_stats stats = isnan(seen.error) ? compare_pairs(1, NAN, 1, NAN) : off_by(seen.error);
     gs_trial_offer(trial, gs_trial_add(trial, GRADSAN_FLOAT32, true), &stats);
     gs_trial_judge(trial, NULL);
@@ -220,8 +220,8 @@ static void test_three_hazards_of_different_lines_are_notable(void) {
 
 static void test_bad_input_changes_nothing(void) {
     gs_ledger *ledger = checked_ledger("check");
-    gs_trial *trial = gs_trial_new(GRADSAN_FLOAT32, false);
-    gs_trial_declare(trial, gs_trial_add(trial, GRADSAN_FLOAT32, true), "missing");
+    gs_trial *trial = gs_trial_new(GRADSAN_FLOAT32, GS_FLOOR_MEASURED);
+    gs_trial_declare(trial, gs_trial_add(trial, GRADSAN_FAULT, GRADSAN_FLOAT32, true), "missing");
     gs_trial_judge(trial, NULL);
     gradsan_error error = {0};
     CHECK(!gs_ledger_enter(ledger, trial, "{\"tensors\": []}", &error) &&

@@ -1,3 +1,4 @@
+#include "base/error.h"
 #include "evidence.h"
 #include "judge/trial.h"
 
@@ -10,14 +11,16 @@ static void widen(gs_trial *trial, int32_t tensor, gradsan_stats stats) {
 }
 
 /* Tensor 0 is a gradient. */
-static gs_trial *trial_of_one(gradsan_dtype precision, bool simulated_floor, gradsan_stats stats) {
-    gs_trial *trial = gs_trial_new(precision, simulated_floor);
+static gs_trial *trial_of_one(gradsan_dtype precision, gs_floor_source source,
+                              gradsan_stats stats) {
+    gs_trial *trial = gs_trial_new(precision, source);
     offer(trial, gs_trial_add(trial, GRADSAN_FLOAT32, true), stats);
     return trial;
 }
 
 static void test_the_closest_reference_counts(void) {
-    gs_trial *trial = trial_of_one(GRADSAN_BFLOAT16, false, compare_pairs(1, 1, 1, INFINITY));
+    gs_trial *trial =
+        trial_of_one(GRADSAN_BFLOAT16, GS_FLOOR_MEASURED, compare_pairs(1, 1, 1, INFINITY));
     offer(trial, 0, off_by(0.5));
     CHECK(gs_trial_judge(trial, NULL) == GRADSAN_FAULT && gs_trial_error(trial, 0) == 0.5);
     offer(trial, 0, off_by(0.001));
@@ -28,7 +31,8 @@ static void test_the_closest_reference_counts(void) {
 }
 
 static void test_a_reference_of_nan_excuses_nothing(void) {
-    gs_trial *trial = trial_of_one(GRADSAN_BFLOAT16, false, compare_pairs(1, NAN, 1, NAN));
+    gs_trial *trial =
+        trial_of_one(GRADSAN_BFLOAT16, GS_FLOOR_MEASURED, compare_pairs(1, NAN, 1, NAN));
     CHECK(gs_trial_judge(trial, NULL) == GRADSAN_INCONCLUSIVE);
     offer(trial, 0, compare_pairs(1, NAN, 1, 1));
     offer(trial, 0, compare_pairs(1, NAN, 1, NAN));
@@ -38,8 +42,8 @@ static void test_a_reference_of_nan_excuses_nothing(void) {
     gs_trial_free(trial);
 }
 
-static double floor_of(gradsan_dtype precision, bool simulated_floor) {
-    gs_trial *trial = trial_of_one(precision, simulated_floor, off_by(0));
+static double floor_of(gradsan_dtype precision, gs_floor_source source) {
+    gs_trial *trial = trial_of_one(precision, source, off_by(0));
     widen(trial, 0, off_by(0x1p-10));
     widen(trial, 0, off_by(0x1p-8));
     widen(trial, 0, off_by(0x1p-9));
@@ -50,12 +54,14 @@ static double floor_of(gradsan_dtype precision, bool simulated_floor) {
 }
 
 static void test_the_widest_floor_counts(void) {
-    CHECK(floor_of(GRADSAN_FLOAT32, false) == 0x1p-8 && floor_of(GRADSAN_BFLOAT16, true) == 0x1p-8);
-    CHECK(floor_of(GRADSAN_FLOAT32, true) > 0x1p-8);
+    CHECK(floor_of(GRADSAN_FLOAT32, GS_FLOOR_MEASURED) == 0x1p-8 &&
+          floor_of(GRADSAN_BFLOAT16, GS_FLOOR_SIMULATED) == 0x1p-8);
+    CHECK(floor_of(GRADSAN_FLOAT32, GS_FLOOR_SIMULATED) > 0x1p-8);
 }
 
 static void test_only_gradients_lend_each_other_a_scale(void) {
-    gs_trial *trial = trial_of_one(GRADSAN_FLOAT32, false, compare_pairs(1e-7, 0, 0, 0));
+    gs_trial *trial =
+        trial_of_one(GRADSAN_FLOAT32, GS_FLOOR_MEASURED, compare_pairs(1e-7, 0, 0, 0));
     offer(trial, gs_trial_add(trial, GRADSAN_FLOAT32, false), off_by(0));
     CHECK(gs_trial_judge(trial, NULL) == GRADSAN_FAULT);
     offer(trial, gs_trial_add(trial, GRADSAN_FLOAT32, true), off_by(0));
@@ -65,7 +71,7 @@ static void test_only_gradients_lend_each_other_a_scale(void) {
 
 static void test_each_tensor_has_its_verdict(void) {
     enum { COUNT = 100 };
-    gs_trial *trial = gs_trial_new(GRADSAN_BFLOAT16, false);
+    gs_trial *trial = gs_trial_new(GRADSAN_BFLOAT16, GS_FLOOR_MEASURED);
     for (int32_t i = 0; i < COUNT; i++) {
         CHECK(gs_trial_add(trial, GRADSAN_FLOAT32, true) == i);
     }
@@ -80,7 +86,7 @@ static void test_each_tensor_has_its_verdict(void) {
 
     char note[500] = "missing";
     memset(note + strlen(note), '.', 400);
-    gs_trial_declare(trial, COUNT - 1, note);
+    gs_trial_declare(trial, COUNT - 1, GRADSAN_FAULT, note);
     offer(trial, COUNT - 1, off_by(0));
     CHECK(gs_trial_judge(trial, verdicts) == GRADSAN_FAULT && verdicts[COUNT - 1] == GRADSAN_FAULT);
     CHECK_HAS(trial->tensors[COUNT - 1].judgement.note, "missing...");
@@ -88,12 +94,12 @@ static void test_each_tensor_has_its_verdict(void) {
 }
 
 static void test_unknown_tensors_are_ignored(void) {
-    gs_trial *trial = trial_of_one(GRADSAN_FLOAT32, false, off_by(0));
+    gs_trial *trial = trial_of_one(GRADSAN_FLOAT32, GS_FLOOR_MEASURED, off_by(0));
     CHECK(gs_trial_add(trial, (gradsan_dtype)99, true) == -1);
     for (int32_t tensor = -1; tensor <= 1; tensor += 2) {
         offer(trial, tensor, off_by(1));
         widen(trial, tensor, off_by(1));
-        gs_trial_declare(trial, tensor, "missing");
+        gs_trial_declare(trial, tensor, GRADSAN_FAULT, "missing");
         CHECK(isnan(gs_trial_error(trial, tensor)) && isnan(gs_trial_floor(trial, tensor)));
     }
     CHECK(gs_trial_judge(trial, NULL) == GRADSAN_PASS);
@@ -101,7 +107,18 @@ static void test_unknown_tensors_are_ignored(void) {
     gs_trial_free(NULL);
 }
 
+static void test_float64_leaves_noise_where_all_cancels(void) {
+    const double sizes[] = {1e-15, 1e-6};
+    for (size_t i = 0; i < GS_COUNT(sizes); i++) {
+        gradsan_stats stats = compare_pairs(sizes[i], 0, 0, -sizes[i]);
+        gs_trial *trial = trial_of_one(GRADSAN_FLOAT32, GS_FLOOR_OF_FLOAT64, stats);
+        CHECK(gs_trial_judge(trial, NULL) == (i ? GRADSAN_FAULT : GRADSAN_PASS));
+        gs_trial_free(trial);
+    }
+}
+
 int main(void) {
+    test_float64_leaves_noise_where_all_cancels();
     test_the_closest_reference_counts();
     test_a_reference_of_nan_excuses_nothing();
     test_the_widest_floor_counts();

@@ -106,6 +106,12 @@ static void test_integers(void) {
     CHECK(judge_indices(100, 0, GRADSAN_BFLOAT16) == GRADSAN_FAULT);
     CHECK(judge_indices(100, 50, GRADSAN_BFLOAT16) == GRADSAN_PASS);
 
+    gs_evidence few = {
+        .stats = {.count = 8, .unequal = 7}, .dtype = GRADSAN_INT64, .precision = GRADSAN_FLOAT32};
+    CHECK(gs_judge(&few).verdict == GRADSAN_FAULT);
+    few.stats.unequal = 1;
+    CHECK(gs_judge(&few).verdict == GRADSAN_PASS);
+
     const int32_t value = 3;
     const double references[] = {3, 7, NAN};
     for (int i = 0; i < 3; i++) {

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gradsan._graph import Flag, Kind, Role
-from gradsan._judge import Label, Trial
+from gradsan._judge import Floor, Label, Trial
 from gradsan.pytorch.joint import Joint, Symbols, resolve
 from gradsan.pytorch.operators import undo_reshape
 from gradsan.pytorch.replay import Evidence, Later, Replay, Track, precision_of, screening_dtype
@@ -89,7 +89,7 @@ def check_backward(
 ) -> tuple[Trial, list[str]]:
     """Judges each `(node, label, gradient)`. Also returns the operators that hid some of them."""
     joint = call.joint
-    trial = Trial(precision_of(joint, results[0][2].device.type), simulated_floor=True)
+    trial = Trial(precision_of(joint, results[0][2].device.type), floor=Floor.SIMULATED)
     by_node: dict[int, list[tuple[int, Tensor]]] = {}
     for node, label, gradient in results:
         index = trial.add(label, gradient.dtype, gradient.shape)

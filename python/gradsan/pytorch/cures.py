@@ -44,7 +44,8 @@ _CONFIGS = {
 
 
 def _switch(config: str, name: str, value: object, *facts: tuple[str, ...], **more: Any) -> Cure:
-    variant = Variant(None, **{config: {name: value}})
+    settings: dict[str, Any] = {config: {name: value}}
+    variant = Variant(None, **settings)
     return Cure(f"{name}={value}", variant, *facts, **more)  # type: ignore[arg-type]
 
 
@@ -114,7 +115,9 @@ def cures_for(program: Program) -> Iterator[Cure]:
         if cure.required or cure.variant.backend:
             yield cure
         elif cure.device in (None, program.device.type):
-            changes = {f: _changes(f, getattr(cure.variant, f), given) for f in _CONFIGS}
+            changes: dict[str, Any] = {
+                f: _changes(f, getattr(cure.variant, f), given) for f in _CONFIGS
+            }
             if any(changes.values()):
                 yield dataclasses.replace(cure, variant=Variant(None, **changes))
 

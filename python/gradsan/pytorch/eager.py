@@ -12,7 +12,7 @@ from gradsan._judge import Label, Trial, Verdict
 from gradsan._stats import Stats, dtype_code
 from gradsan.pytorch.float64 import Float64
 from gradsan.pytorch.monitor import describe_failure
-from gradsan.pytorch.program import Program, Results
+from gradsan.pytorch.program import ALIAS, Program, Results
 from gradsan.pytorch.randomness import aligned_draws, generator_states
 from gradsan.pytorch.replay import jittered
 from gradsan.pytorch.state import State
@@ -22,7 +22,7 @@ from gradsan.pytorch.tensors import contents, snapshot_all
 # How far another legitimate run is from eager: for each step, by tensor.
 Sample = list[dict[Label, Stats]]
 
-_JITTERED_RUNS = 8
+MOVED_RUNS = 8
 # In roundings. A half-precision weight moves only if it is pushed by more than half a spacing.
 _JITTER = 1.5
 # The casts that the user wrote are the reason for eager's distance from float64 if keeping them
@@ -38,8 +38,12 @@ class ProgramError(Exception):
 class EagerReference:
     """The program's eager steps, and samples of how far rounding can move them."""
 
-    def __init__(self, program: Program, count: int) -> None:
+    def __init__(
+        self, program: Program, count: int, prepare: Callable[[], None] = lambda: None
+    ) -> None:
+        """`prepare` changes the initial state of every run."""
         self.program = program
+        self.prepare = prepare
         self.is_random = False
         self.draws: set[tuple[int, ...]] = set()
         self.float64_obstacle: str | None = None
@@ -60,7 +64,7 @@ class EagerReference:
 
         steps: list[dict[Label, Any]] = []
         try:
-            for results in self.program.steps(noting_draws, count):
+            for results in self.program.steps(noting_draws, count, self.prepare):
                 dense = {
                     label: t for label, t in results.items() if t is not None and comparable(t)
                 }
@@ -87,21 +91,28 @@ class EagerReference:
     def aligning(self) -> contextlib.AbstractContextManager[Any]:
         return aligned_draws() if self.is_random else contextlib.nullcontext()
 
-    def _sample(self, prepare: Callable[[], None], mode: Any) -> Sample:
+    def distances_of(self, steps: Iterator[Results], mode: Any = None) -> Sample:
+        """Takes these steps, under a dispatch mode if there is one, and compares each with ours."""
         sample: Sample = []
-        steps = self.program.steps(self.program.eager, self.count, prepare)
         with self.aligning():
             for step in range(self.count):
-                with mode:
+                with mode or contextlib.nullcontext():
                     results = next(steps)
                 sample.append(distances(results, self.results(step)))
         return sample
+
+    def _sample(self, change: Callable[[], None], mode: Any = None) -> Sample:
+        def prepare() -> None:
+            self.prepare()
+            change()
+
+        return self.distances_of(self.program.steps(self.program.eager, self.count, prepare), mode)
 
     @functools.cached_property
     def float64(self) -> Sample | None:
         # Wide tensors alone will do for a program that names no dtype.
         mode = Float64()
-        for context in (mode, contextlib.nullcontext()):
+        for context in (mode, None):
             try:
                 sample = self._sample(self.program.state.widen, context)
             except Exception as error:
@@ -139,20 +150,34 @@ class EagerReference:
         """
         if self.float64 is not None:
             yield self.float64
-        for run in range(_JITTERED_RUNS):
+        yield from self.moved_samples(epsilon)
+
+    def moved_samples(self, epsilon: float) -> Iterator[Sample]:
+        for run in range(MOVED_RUNS):
             if run == len(self._samples):
-                jitter = functools.partial(move_inputs, self.program.state, epsilon, run + 1)
                 try:
-                    self._samples.append(self._sample(jitter, contextlib.nullcontext()))
+                    self._samples.append(self._sample(self._mover(epsilon, run)))
                 except Exception:
                     return  # the moved inputs left the program's domain
             yield self._samples[run]
 
+    def moved(self, epsilon: float, run: int) -> "EagerReference":
+        """The reference for the inputs of one of `moved_samples`."""
+        return EagerReference(self.program, self.count, self._mover(epsilon, run))
+
+    def _mover(self, epsilon: float, run: int) -> Callable[[], None]:
+        return functools.partial(move_inputs, self.program.state, epsilon, run + 1)
+
 
 def move_inputs(state: State, epsilon: float, run: int) -> None:
-    """Moves every floating tensor by about a rounding, in a way of its own for each run."""
+    """Moves tensors by about a rounding, in a way of its own for each run.
+
+    In float32, data stays. It is far likelier to sit on a threshold than within a rounding of one.
+    """
+    coarse = epsilon > torch.finfo(torch.float32).eps
     for tensor in state.tensors.values():
-        if comparable(tensor) and tensor.is_floating_point() and 0 not in tensor.stride():
+        moves = coarse or tensor.requires_grad or isinstance(tensor, torch.nn.Parameter)
+        if moves and comparable(tensor) and tensor.is_floating_point() and 0 not in tensor.stride():
             tensor.data.copy_(jittered(tensor.data.double(), _JITTER * epsilon / 2, run / 7))
 
 
@@ -196,6 +221,17 @@ class Difference:
             for label in self.layouts
             if (note := self._mismatch(label, results.get(label), expected.get(label)))
         }
+        # Differences in kind that leave the values right.
+        self.quirks = {
+            label: note
+            for label in self.layouts
+            if label not in self.faults and (note := _quirk(label, results, expected))
+        }
+        self.needless_gradients = [
+            label.name
+            for label in self.layouts
+            if label.kind == "gradient" and expected.get(label) is None
+        ]
         self.left_out = [
             k.name for k in self.layouts if k not in self.stats and k not in self.faults
         ]
@@ -221,12 +257,35 @@ class Difference:
                 trial.offer(place, self.stats[label])
         return trial
 
-    def widen(self, trial: Trial, sample: Sample) -> Verdict:
+    def quirk_trial(self, precision: int) -> Trial:
+        trial = self.trial(precision, list(self.quirks))
+        for place, note in enumerate(self.quirks.values()):
+            trial.declare(place, note, Verdict.WARN)
+        return trial
+
+    def _matched(self, trial: Trial, sample: Sample) -> Iterator[tuple[int, Stats]]:
         for place, entry in enumerate(trial.labels):
-            stats = sample[self.step].get(Label(entry["name"], entry["kind"]))
-            if stats is not None:
-                trial.widen(place, stats)
+            if stats := sample[self.step].get(Label(entry["name"], entry["kind"])):
+                yield place, stats
+
+    def offer(self, trial: Trial, sample: Sample) -> None:
+        for place, stats in self._matched(trial, sample):
+            trial.offer(place, stats)
+
+    def widen(self, trial: Trial, sample: Sample) -> Verdict:
+        for place, stats in self._matched(trial, sample):
+            trial.widen(place, stats)
         return trial.judge()
+
+
+def _quirk(label: Label, results: Results, expected: Results) -> str | None:
+    actual, reference = results.get(label), expected.get(label)
+    if label.kind != "output" or actual is None or reference is None:
+        return None
+    if actual.dtype != reference.dtype:
+        return f"it is {actual.dtype}, not {reference.dtype}".replace("torch.", "")
+    alias = Label(label.name, ALIAS)
+    return "it shares an input's memory" if alias in results and alias not in expected else None
 
 
 def judge_against_eager(

@@ -14,6 +14,7 @@ from gradsan.pytorch.eager import (
     judge_against_eager,
     judge_casts,
 )
+from gradsan.pytorch.near_ties import PairedRuns, Rerun
 from gradsan.pytorch.program import Program
 from gradsan.pytorch.recording import Recording
 from gradsan.pytorch.replay import precision_of
@@ -21,11 +22,21 @@ from gradsan.pytorch.replay import precision_of
 _DTYPES = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
 # With a floor this wide, even a gradient of the wrong sign is no fault.
 _POWERLESS_FLOOR = 0.2
-_SKIPPED_CAST = {
+_SKIPPED_CAST: Entry = {
     "mechanism": "skipped-cast",
     "message": "The program rounds a value with an explicit cast, and the result depends on that. "
     "The compiled step skips the rounding.",
 }
+_QUIRK: Entry = {
+    "mechanism": None,
+    "stage": None,
+    "message": "An output has another dtype than in eager mode, or shares an input's memory. Code "
+    "that goes on to use it or write to it can behave differently.",
+}
+_ZEROS_FOR_NONE = (
+    "The compiled step gives gradients of zeros where eager mode gives none, as for {}. An "
+    "optimizer with weight decay or momentum then moves those tensors."
+)
 
 
 def narrowest_dtype(program: Program, graphs: Sequence[Recording]) -> torch.dtype:
@@ -44,31 +55,41 @@ class EagerVerdict:
         differences: Sequence[Difference],
         reference: EagerReference,
         graphs: Sequence[Recording],
+        rerun: Rerun,
     ) -> None:
         self._reference, self._graphs = reference, graphs
         precision = narrowest_dtype(reference.program, graphs)
         rounds_on_purpose = any(has_round_trip(graph.program) for graph in graphs)
-        self._steps: list[tuple[Difference, Trial, Trial | None]] = []
+        paired = PairedRuns(reference, precision, rerun)
+        # For each step: its trial, and those that can only warn, with what they mean.
+        self._steps: list[tuple[Difference, Trial, list[tuple[Trial, Entry]]]] = []
         for difference in differences:
-            trial, casts = judge_against_eager(difference, [reference], precision), None
+            trial, warnings = judge_against_eager(difference, [reference], precision), []
+            if trial.judge() != Verdict.FAULT:
+                trial = paired.lasting(difference) or trial
             if rounds_on_purpose and not trial.judge().is_wrong:
                 casts = judge_casts(difference, reference, precision)
-            self._steps.append((difference, trial, casts))
+                warnings += [(casts, _SKIPPED_CAST)] if casts else []
+            if difference.quirks:
+                warnings.append((difference.quirk_trial(dtype_code(precision)), _QUIRK))
+            self._steps.append((difference, trial, warnings))
 
     @property
     def is_wrong(self) -> bool:
-        return any(casts or trial.judge().is_wrong for _, trial, casts in self._steps)
+        return any(warnings or trial.judge().is_wrong for _, trial, warnings in self._steps)
 
     def enter(self, ledger: Ledger, cause: Entry | None = None) -> None:
         """Without a `cause`, the graphs' hazards suggest one."""
-        for difference, trial, casts in self._steps:
+        for difference, trial, warnings in self._steps:
             ledger.check("eager", None, ran=True, reason=self._caveat(difference, trial))
             context: Entry = {"step": difference.step}
+            for other, meaning in warnings:
+                blamed = self._blame(other) | meaning
+                ledger.enter(other, "eager", "eager mode", warn_only=True, cause=blamed, **context)
             if trial.judge().is_wrong:
                 context["cause"] = cause or self._blame(trial)
-            elif casts:
-                skipped = self._blame(casts) | _SKIPPED_CAST
-                ledger.enter(casts, "eager", "eager mode", warn_only=True, cause=skipped, **context)
+            elif difference.needless_gradients:
+                ledger.note(_ZEROS_FOR_NONE.format(", ".join(difference.needless_gradients[:3])))
             ledger.enter(trial, "eager", "eager mode", **context)
 
     def _caveat(self, difference: Difference, trial: Trial) -> str | None:
@@ -87,6 +108,7 @@ class EagerVerdict:
 
     def _blame(self, trial: Trial) -> Entry:
         """Blames the graph with the most telling hazard, or the first with a wrong gradient."""
+        trial.judge()
         wrong = {
             label["name"]: verdict.is_wrong
             for label, verdict in zip(trial.labels, trial.verdicts, strict=True)

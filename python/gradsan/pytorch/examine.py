@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -22,6 +22,10 @@ from gradsan.pytorch.program import Program, Results, Variant
 from gradsan.pytorch.recording import Recording
 
 ALL_CHECKS = (*GRAPH_CHECKS, "eager")
+
+# The second call may compile again, with a size or a float made dynamic, and the third is the first
+# to reuse that graph. It is also the first that CUDA graphs replay.
+_STEPS = 3
 
 _WHY_NO_GRAPH = (
     "No graph was compiled: Dynamo ran the whole program eagerly.",
@@ -51,12 +55,19 @@ class _DeferringMonitor(Monitor):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self._first_calls: list[HeldCall] = []
+        self._is_over = False
 
     def is_due(self, graph: Recording, args: Sequence[Any]) -> bool:
+        if self._is_over:
+            return False
         if graph.calls == 0 and "trace" in self.checks:
             with self.skipping_on_failure(graph, "trace"):
                 self._first_calls.append(HeldCall(graph, args, copy=True))
         return True
+
+    def end_steps(self) -> None:
+        """Later calls of the graphs go unchecked."""
+        self._is_over = True
 
     def check_traces(self) -> None:
         while self._first_calls:
@@ -73,6 +84,7 @@ class Examination:
         self.ledger = ledger
         self.graphs: list[Recording] = []
         self.first_step: Results = {}  # of the compiled program, if the examiner keeps it
+        self._latest: tuple[Variant, Callable[..., Any]] = (variant, self.program.eager)
 
     def report(self) -> Entry:
         return self.ledger.report() | {
@@ -88,6 +100,7 @@ class Examination:
         with monitor.listening(), caches_off():
             recorded = self._compiled_steps(self.variant)
         captured = torch._dynamo.utils.counters["stats"]["unique_graphs"] - captured
+        monitor.end_steps()
         self._account_for_graphs(checks, captured)
         self._publish()
         if "trace" in checks and recorded:
@@ -119,7 +132,9 @@ class Examination:
         differences = []
         try:
             with variant.settings():
-                steps = self.program.steps(self.program.compile(variant), reference.count)
+                compiled = self.program.compile(variant)
+                self._latest = (variant, compiled)
+                steps = self.program.steps(compiled, reference.count)
                 for step, results in enumerate(steps):
                     differences.append(Difference(step, results, reference.results(step)))
                     if step == 0 and self.examiner.keeps_first_step:
@@ -154,7 +169,16 @@ class Examination:
 
     def _judge(self, differences: Sequence[Difference]) -> EagerVerdict:
         self.examiner.observer.progress("comparing with eager mode and float64")
-        return EagerVerdict(differences, self.examiner.reference, self.graphs)
+        return EagerVerdict(differences, self.examiner.reference, self.graphs, self._rerun)
+
+    def _rerun(self, prepare: Callable[[], None]) -> Iterator[Results]:
+        """The steps of the latest compile again."""
+        variant, compiled = self._latest
+        steps = self.program.steps(compiled, self.examiner.reference.count, prepare)
+        for _ in range(self.examiner.reference.count):
+            with variant.settings(), caches_off(), unobserved():
+                results = next(steps)
+            yield results
 
     def _check_steps(self, recorded: Sequence[Difference], *, as_shipped: bool) -> None:
         verdict = self._judge(recorded)
@@ -230,7 +254,7 @@ class Examiner:
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.program.preserved())
             self.observer.progress("running the program eagerly")
-            self.reference = EagerReference(self.program, _steps_needed(self.program))
+            self.reference = EagerReference(self.program, _STEPS)
             self._stack = stack.pop_all()
         return self
 
@@ -262,9 +286,3 @@ class Examiner:
             yield
         finally:
             self.observer = observer
-
-
-def _steps_needed(program: Program) -> int:
-    """A first call and a later one. CUDA graphs are replayed only from the third."""
-    unknown_mode = program.compiles_itself(Variant()) and program.device.type == "cuda"
-    return 3 if unknown_mode or program.uses_cuda_graphs(Variant()) else 2

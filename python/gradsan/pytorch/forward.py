@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gradsan._graph import Flag, Kind, Role
-from gradsan._judge import Label, Trial
+from gradsan._judge import Floor, Label, Trial
 from gradsan.pytorch.backward import DITHERS
 from gradsan.pytorch.joint import Joint, Node, Symbols
 from gradsan.pytorch.replay import UNKNOWN, Evidence, Replay, Track, precision_of, screening_dtype
@@ -63,7 +63,7 @@ def check_forward(
 ) -> tuple[Trial, dict[int, int], list[str]]:
     """Judges the `observed` nodes. Also returns each one's place in the trial, and obstacles."""
     device = next(iter(observed.values()))[1].device
-    trial = Trial(precision_of(joint, device.type), simulated_floor=True)
+    trial = Trial(precision_of(joint, device.type), floor=Floor.SIMULATED)
     places = {
         index: trial.add(label, actual.dtype, actual.shape)
         for index, (label, actual) in sorted(observed.items())

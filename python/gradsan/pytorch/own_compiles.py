@@ -55,16 +55,13 @@ def compiled_parts(function: Any, roots: list[tuple[str, Any]]) -> list[Any]:
 
     A library's compiled helper, such as flex_attention, is meant to be compiled with its caller.
     """
-    if isinstance(function, torch.nn.Module):
-        candidates: list[Any] = list(function.modules())
-    else:
-        candidates = [
-            item
-            for _, item in reachable(roots)
-            if item is function
-            or isinstance(item, torch.nn.Module)
-            or (isinstance(item, types.FunctionType) and is_users(original_of(item)))
-        ]
+    candidates = (
+        item
+        for _, item in reachable(roots)
+        if item is function
+        or isinstance(item, torch.nn.Module)
+        or (isinstance(item, types.FunctionType) and is_users(original_of(item)))
+    )
     return [form for form in map(compiled_form, candidates) if form is not None]
 
 

@@ -1,6 +1,7 @@
 """The user's program, and how to run training steps of it from the same state again and again."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,9 +17,12 @@ from gradsan.pytorch.randomness import preserved_generators, seed_everything
 from gradsan.pytorch.stance import forced_eager
 from gradsan.pytorch.state import State, named_arguments, named_tensors
 from gradsan.pytorch.stats import comparable
+from gradsan.pytorch.tensors import Snapshot, contents, snapshot_all
 
 # What one step gives: gradients (None if a leaf got none), outputs and changes of state.
 Results = dict[Label, Tensor | None]
+# The kind of a label, with no tensor, that says that an output shares an input's memory.
+ALIAS = "alias"
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class Variant:
     options: Mapping[str, Any] = field(default_factory=dict)  # Inductor's
     functorch: Mapping[str, Any] = field(default_factory=dict)  # torch._functorch.config's
     dynamo: Mapping[str, Any] = field(default_factory=dict)  # torch._dynamo.config's
+    # Whether the backend stands in at a program's own calls of torch.compile, if it has any.
+    in_place: bool = False
 
     @contextlib.contextmanager
     def settings(self) -> Iterator[None]:
@@ -116,6 +122,8 @@ class Program:
         """Like `compile`, but Dynamo keeps the graphs that it has."""
         if self.compiles_itself(variant):
             return self.function
+        if variant.in_place and self.compiles_itself(Variant()):
+            return functools.partial(_with_backend, variant.backend, self.function)
         keywords = self.keywords(variant)
         return torch.compile(original_of(self.function) or self.function, **keywords)
 
@@ -156,11 +164,14 @@ class Program:
         for leaf in self.leaves.values():
             leaf.grad = None
         torch.clear_autocast_cache()
-        before = {name: t.detach().clone() for name, t in self._mutable().items()}
+        held = self._dense_tensors()
+        before = snapshot_all(held)
         args, kwargs = self.arguments()
         outputs = named_tensors([("output", function(*args, **kwargs))], once=False)
         self._discover_leaves(outputs)
-        results = {Label(name, "output"): _dense(t).clone() for name, t in outputs.items()}
+        results: Results = {Label(n, "output"): _dense(t).clone() for n, t in outputs.items()}
+        storages = set(map(_storage_of, held.values())) - {None}
+        results |= {Label(n, ALIAS): None for n, t in outputs.items() if _storage_of(t) in storages}
         weighted = [
             (t, self._tangent(step, name, t)) for name, t in outputs.items() if t.requires_grad
         ]
@@ -170,12 +181,11 @@ class Program:
                 torch.autograd.backward(tensors, tangents)
         gradients = {Label(name, "gradient"): leaf.grad for name, leaf in self.leaves.items()}
         gradients = {label: g if g is None else _dense(g) for label, g in gradients.items()}
-        return gradients | results | _changes(before, self._mutable())
+        return gradients | results | _changes(before, self._dense_tensors())
 
-    def _mutable(self) -> dict[str, Tensor]:
-        """Inputs and buffers. A step writes to a parameter only in its optimizer."""
-        tensors = named_tensors(self.roots).items()
-        return {n: t for n, t in tensors if comparable(t) and not isinstance(t, torch.nn.Parameter)}
+    def _dense_tensors(self) -> dict[str, Tensor]:
+        """Inputs, buffers and parameters. A step may write to any, as a moving average does."""
+        return {name: t for name, t in named_tensors(self.roots).items() if comparable(t)}
 
     def _tangent(self, step: int, name: str, output: Tensor) -> Tensor:
         if output.dim() == 0 and not output.is_complex():
@@ -214,6 +224,11 @@ class Program:
             stack.extend(following)
 
 
+def _with_backend(backend: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with torch.compiler.set_stance(force_backend=backend):
+        return function(*args, **kwargs)
+
+
 def _dense(tensor: Tensor) -> Tensor:
     """The plain tensor that stands for this one, if there is one."""
     tensor = tensor.detach()
@@ -226,12 +241,17 @@ def _dense(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def _changes(before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> Results:
+def _storage_of(tensor: Tensor) -> int | None:
+    has_one = comparable(tensor) and torch._C._has_storage(tensor) and tensor.numel()
+    return tensor.untyped_storage().data_ptr() if has_one else None
+
+
+def _changes(before: Mapping[str, Snapshot], after: Mapping[str, Tensor]) -> Results:
     """What the step added to each tensor that it changed. Judging the change, not the sum, makes a
     missing update a fault however small it is."""
     changes: Results = {}
     for name, tensor in after.items():
-        old, new = before.get(name), tensor.detach()
+        old, new = contents(before.get(name)), tensor.detach()
         wide = torch.complex128 if new.is_complex() else torch.float64
         label = Label(f"{name} (change)", "state")
         if old is None or old.shape != new.shape:

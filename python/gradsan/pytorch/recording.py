@@ -160,7 +160,8 @@ class Recording:
             if index is not None and isinstance(value, Tensor) and is_computed(joint, index)
         }
         for node in joint.nodes:
-            if node.kind == Kind.MUTATION and node.inputs[0] in inputs:
+            writes = node.kind == Kind.MUTATION and node.flags & Flag.IN_FORWARD
+            if writes and node.inputs[0] in inputs:
                 values[node.index] = inputs[node.inputs[0]]
         if not values:
             return

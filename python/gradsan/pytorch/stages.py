@@ -30,7 +30,7 @@ def _without_inductor(partition: Callable[..., Any], *, decompose: bool) -> Vari
             keep_inference_input_mutations=True,
         )(module, examples)
 
-    return Variant(backend)
+    return Variant(backend, in_place=True)
 
 
 def _inductors_partition(*args: Any, **kwargs: Any) -> Any:
@@ -40,7 +40,7 @@ def _inductors_partition(*args: Any, **kwargs: Any) -> Any:
 
 def _ladder() -> Iterator[tuple[str, Variant]]:
     """Each stage, with the pipeline up to and including it."""
-    yield "dynamo", Variant("eager")
+    yield "dynamo", Variant("eager", in_place=True)
     yield "aot-autograd", _without_inductor(default_partition, decompose=False)
     yield "decomposition", _without_inductor(default_partition, decompose=True)
     yield "partitioner", _without_inductor(_inductors_partition, decompose=True)

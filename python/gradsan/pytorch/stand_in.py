@@ -43,6 +43,9 @@ class _ExactReplay(Replay):
             return run_attention_wide(node, values, WIDE)
         if node.kind == Kind.RANDOM or node.op == "gradsan.pin":
             return operators.run_wide(node, values, WIDE)
+        if node.kind == Kind.PIN:
+            # A cast to float8. As on the eager side, it rounds once, from float64.
+            return values[node.inputs[0]].to(node.dtype)
         return super()._value(node, track)
 
     def _draw(self, node: Node, values: Values) -> Tensor:

@@ -71,16 +71,37 @@ def _has_attributes(item: Any) -> bool:
     return own and type(getattr(item, "__dict__", None)) is dict and not isinstance(item, Tensor)
 
 
+def _is_users_namespace(item: Any) -> bool:
+    """A class or a Python module of the user's, which may hold a counter or a cache."""
+    if not isinstance(item, type | types.ModuleType):
+        return False
+    name = item.__module__ if isinstance(item, type) else item.__name__
+    path = vars(sys.modules.get(name, sys)).get("__file__")
+    return name == "__main__" or (isinstance(path, str) and is_users_file(path))
+
+
+def _data_in(namespace: Any) -> dict[str, Any]:
+    return {
+        key: value
+        for key, value in vars(namespace).items()
+        if not (key.startswith("__") or callable(value) or isinstance(value, types.ModuleType))
+    }
+
+
 def parts(name: str, item: Any) -> Iterator[tuple[str, Any]]:
     """What an object holds, each with the name that the user would give it."""
-    if isinstance(item, torch.nn.Module):
+    if _is_users_namespace(item):
+        yield from ((_join(item.__name__, key), value) for key, value in _data_in(item).items())
+        methods = vars(item).values() if isinstance(item, type) else ()
+        yield from (("", method) for method in methods if isinstance(method, types.FunctionType))
+    elif isinstance(item, torch.nn.Module):
         for table in _MODULE_TABLES:
             for key, value in getattr(item, table).items():
                 yield name if key == "_orig_mod" else _join(name, key), value
         yield from (
             (_join(name, k), v) for k, v in vars(item).items() if k not in _MODULE_INTERNALS
         )
-        yield "", type(item).forward
+        yield from (("", type(item).forward), ("", type(item)))
     elif isinstance(item, Mapping) and len(item) <= _LARGEST_CONTAINER:
         yield from ((f"{name}[{key!r}]", value) for key, value in item.items())
     elif isinstance(item, list | tuple | deque) and len(item) <= _LARGEST_CONTAINER:
@@ -93,6 +114,7 @@ def parts(name: str, item: Any) -> Iterator[tuple[str, Any]]:
         yield from _function_parts(item)
     elif _has_attributes(item):
         yield from ((_join(name, key), value) for key, value in vars(item).items())
+        yield "", type(item)
 
 
 def reachable(roots: list[tuple[str, Any]], *, once: bool = True) -> Iterator[tuple[str, Any]]:
@@ -103,7 +125,7 @@ def reachable(roots: list[tuple[str, Any]], *, once: bool = True) -> Iterator[tu
     while stack and len(seen) < _MOST_OBJECTS:
         name, item = stack.pop()
         repeated = id(item) in seen and (once or not isinstance(item, Tensor))
-        if not isinstance(item, _ATOMS) and not repeated:
+        if not repeated and (not isinstance(item, _ATOMS) or _is_users_namespace(item)):
             seen[id(item)] = item
             yield name, item
             stack.extend(reversed(list(parts(name, item))))
@@ -137,10 +159,18 @@ def _refill(container: Any, items: Any) -> None:
     (container.update if isinstance(container, dict) else container.extend)(items)
 
 
+def _reassign(namespace: Any, data: Mapping[str, Any]) -> None:
+    for key, value in data.items():
+        if vars(namespace).get(key) is not value:
+            setattr(namespace, key, value)
+
+
 def _resets_of(item: Any) -> Iterator[Callable[[], object]]:
     """Ways to undo what a step may do to an object, such as raise a counter or grow a cache."""
     if isinstance(item, torch.Generator):
         yield functools.partial(item.set_state, item.get_state())
+    elif _is_users_namespace(item):
+        yield functools.partial(_reassign, item, _data_in(item))
     elif isinstance(item, types.FunctionType) and is_users(item):
         for cell in item.__closure__ or ():
             with contextlib.suppress(ValueError):  # the variable has no value yet

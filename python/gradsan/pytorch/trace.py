@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, fx
 
 from gradsan._graph import Flag, Kind
-from gradsan._judge import Label, Trial
+from gradsan._judge import Floor, Label, Trial
 from gradsan.pytorch.arguments import random_tangent, writable_alias
 from gradsan.pytorch.float64 import Float64
 from gradsan.pytorch.joint import Joint
@@ -141,7 +141,7 @@ def check_trace(
     if draws.log != replayed.log or _draws_otherwise(joint):
         raise unaligned
 
-    trial = Trial(joint.graph.precision())
+    trial = Trial(joint.graph.precision(), floor=Floor.OF_FLOAT64)
     keys = [key for key in expected if key in actual]
     evidence = Evidence(trial)
     for key in keys:
