@@ -43,7 +43,7 @@ class EagerReference:
     ) -> None:
         """`prepare` changes the initial state of every run."""
         self.program = program
-        self.prepare = prepare
+        self._prepare = prepare
         self.is_random = False
         self.draws: set[tuple[int, ...]] = set()
         self.float64_obstacle: str | None = None
@@ -64,7 +64,7 @@ class EagerReference:
 
         steps: list[dict[Label, Any]] = []
         try:
-            for results in self.program.steps(noting_draws, count, self.prepare):
+            for results in self.program.steps(noting_draws, count, self._prepare):
                 dense = {
                     label: t for label, t in results.items() if t is not None and comparable(t)
                 }
@@ -103,7 +103,7 @@ class EagerReference:
 
     def _sample(self, change: Callable[[], None], mode: Any = None) -> Sample:
         def prepare() -> None:
-            self.prepare()
+            self._prepare()
             change()
 
         return self.distances_of(self.program.steps(self.program.eager, self.count, prepare), mode)
@@ -150,33 +150,20 @@ class EagerReference:
         """
         if self.float64 is not None:
             yield self.float64
-        yield from self.moved_samples(epsilon)
-
-    def moved_samples(self, epsilon: float) -> Iterator[Sample]:
         for run in range(MOVED_RUNS):
             if run == len(self._samples):
+                move = functools.partial(move_inputs, self.program.state, epsilon, run + 1)
                 try:
-                    self._samples.append(self._sample(self._mover(epsilon, run)))
+                    self._samples.append(self._sample(move))
                 except Exception:
                     return  # the moved inputs left the program's domain
             yield self._samples[run]
 
-    def moved(self, epsilon: float, run: int) -> "EagerReference":
-        """The reference for the inputs of one of `moved_samples`."""
-        return EagerReference(self.program, self.count, self._mover(epsilon, run))
 
-    def _mover(self, epsilon: float, run: int) -> Callable[[], None]:
-        return functools.partial(move_inputs, self.program.state, epsilon, run + 1)
-
-
-def move_inputs(state: State, epsilon: float, run: int) -> None:
-    """Moves tensors by about a rounding, in a way of its own for each run.
-
-    In float32, data stays. It is far likelier to sit on a threshold than within a rounding of one.
-    """
-    coarse = epsilon > torch.finfo(torch.float32).eps
+def move_inputs(state: State, epsilon: float, run: int, *, data: bool = True) -> None:
+    """Moves the weights, and the `data`, by about a rounding, in a way of its own for each run."""
     for tensor in state.tensors.values():
-        moves = coarse or tensor.requires_grad or isinstance(tensor, torch.nn.Parameter)
+        moves = data or tensor.requires_grad or isinstance(tensor, torch.nn.Parameter)
         if moves and comparable(tensor) and tensor.is_floating_point() and 0 not in tensor.stride():
             tensor.data.copy_(jittered(tensor.data.double(), _JITTER * epsilon / 2, run / 7))
 

@@ -6,17 +6,27 @@ moved inputs. A difference that a tie caused goes away in some run, and a fault 
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 
 from gradsan._judge import Label, Trial
 from gradsan._stats import Stats, dtype_code
-from gradsan.pytorch.eager import MOVED_RUNS, Difference, EagerReference, Sample
+from gradsan.pytorch.eager import MOVED_RUNS, Difference, EagerReference, Sample, move_inputs
 from gradsan.pytorch.program import Results
+from gradsan.pytorch.tensors import LOW_PRECISION
 
 # Runs the compiled steps again, from the initial state as its argument changes it.
 Rerun = Callable[[Callable[[], None]], Iterator[Results]]
+
+
+class _Run(NamedTuple):
+    """How far these are from eager mode on the same moved inputs."""
+
+    compiled: Sample
+    float64: Sample
+    unmoved: Sample
 
 
 class PairedRuns:
@@ -24,38 +34,41 @@ class PairedRuns:
 
     def __init__(self, reference: EagerReference, precision: torch.dtype, rerun: Rerun) -> None:
         self._reference, self._precision, self._rerun = reference, precision, rerun
-        self._pair = functools.cache(self._run_pair)
+        self._run = functools.cache(self._make_run)
 
-    def _run_pair(self, run: int) -> tuple[Sample, Sample] | None:
+    def _make_run(self, number: int) -> _Run | None:
+        program, count = self._reference.program, self._reference.count
+        epsilon = torch.finfo(self._precision).eps
+        # Float32 data is far likelier to sit on a threshold than to lie within a rounding of one.
+        data = self._precision in LOW_PRECISION
+        move = functools.partial(move_inputs, program.state, epsilon, number + 1, data=data)
         try:
-            moved = self._reference.moved(torch.finfo(self._precision).eps, run)
-            compiled = moved.distances_of(self._rerun(moved.prepare))
+            moved = EagerReference(program, count, move)
+            compiled = moved.distances_of(self._rerun(move))
+            unmoved = moved.distances_of(map(self._reference.results, range(count)))
         except Exception:
             return None  # the moved inputs left the program's domain
-        return None if moved.float64 is None else (compiled, moved.float64)
+        return None if moved.float64 is None else _Run(compiled, moved.float64, unmoved)
 
     def lasting(self, difference: Difference) -> Trial | None:
         """A trial in which the difference is wrong however the inputs are moved, if it is."""
-        if self._reference.float64 is None:
+        trial, float64 = difference.trial(dtype_code(self._precision)), self._reference.float64
+        if float64 is None or not difference.widen(trial, float64).is_wrong:
             return None
-        trial = difference.trial(dtype_code(self._precision))
-        if not difference.widen(trial, self._reference.float64).is_wrong:
-            return None
-        for run in range(MOVED_RUNS):
-            if (pair := self._pair(run)) is None:
+        moves = []
+        for run in map(self._run, range(MOVED_RUNS)):
+            if run is None:
                 return None
-            difference.offer(trial, pair[0])
-            if not difference.widen(trial, pair[1]).is_wrong:
+            difference.offer(trial, run.compiled)
+            if not difference.widen(trial, run.float64).is_wrong:
                 return None
-        return trial if difference.widen(trial, self._conditioning()).is_wrong else None
+            moves.append(run.unmoved)
+        # The least that a move does is what it does without a flip, and any rounding may do that.
+        return trial if difference.widen(trial, _least(moves)).is_wrong else None
 
-    def _conditioning(self) -> Sample:
-        """The least that moving the inputs does to each tensor: its effect without a flip."""
-        samples = list(self._reference.moved_samples(torch.finfo(self._precision).eps))
 
-        def least(step: int, label: Label) -> Stats:
-            found = (sample[step][label] for sample in samples if label in sample[step])
-            return min(found, key=lambda stats: stats.distance)
+def _least(samples: Sequence[Sample]) -> Sample:
+    def least(steps: Sequence[dict[Label, Stats]], label: Label) -> Stats:
+        return min((step[label] for step in steps if label in step), key=lambda s: s.distance)
 
-        steps = enumerate(samples[0] if samples else [{}] * self._reference.count)
-        return [{label: least(step, label) for label in labels} for step, labels in steps]
+    return [{k: least(steps, k) for k in steps[0]} for steps in zip(*samples, strict=True)]
