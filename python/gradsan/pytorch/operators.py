@@ -13,6 +13,7 @@ from gradsan.pytorch.joint import Joint, Node, Ref, Symbols, resolve
 from gradsan.pytorch.tensors import is_inexact, laid_out, wide_dtype
 
 aten = torch.ops.aten
+_CONVERT = torch.ops.prims.convert_element_type.default
 Values = dict[int, Any]
 
 
@@ -97,6 +98,8 @@ def run_native(joint: Joint, node: Node, values: Values, symbols: Symbols) -> An
         return as_traced(joint.nodes[item.index], values[item.index], symbols, layout=layout)
 
     args, kwargs = _arguments(node, convert)
+    if node.target is _CONVERT and isinstance(args[0], Tensor):
+        return args[0].to(args[1])  # the primitive spends far longer in Python
     return node.target(*args, **kwargs)
 
 

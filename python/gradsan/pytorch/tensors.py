@@ -86,16 +86,27 @@ class Snapshot:
 
     def __init__(self, tensor: Tensor, *, on_device: bool) -> None:
         self._device = tensor.device
-        stays = on_device or not is_plain(tensor) or 0 in tensor.stride()
-        self._copy = duplicate(tensor) if stays else _on_host(tensor)
+        self._strides: Sequence[int] | None = None  # if the copy has others
+        if not is_plain(tensor) or 0 in tensor.stride():
+            self._copy = duplicate(tensor)
+            return
+        if _has_gaps(tensor):
+            # Gaps take memory, and make a transfer go through pageable memory, ten times slower.
+            self._strides = tensor.stride()
+            tensor = tensor.detach().contiguous()
+        elif on_device:
+            tensor = duplicate(tensor)
+        self._copy = tensor if on_device else _on_host(tensor)
 
     def get(self) -> Tensor:
-        if self._copy.device == self._device:
-            return self._copy
-        copy = torch.empty_strided(
-            self._copy.shape, self._copy.stride(), dtype=self._copy.dtype, device=self._device
-        )
-        return copy.copy_(self._copy, non_blocking=True)
+        copy = self._copy.to(self._device, non_blocking=True)
+        return copy if self._strides is None else laid_out(copy, self._strides)
+
+
+def _has_gaps(tensor: Tensor) -> bool:
+    """As a slice of columns has, such as the queries in a fused projection."""
+    axes = zip(tensor.shape, tensor.stride(), strict=True)
+    return sum((size - 1) * stride for size, stride in axes) >= tensor.numel() > 0
 
 
 def snapshot_all(tensors: dict[Any, Tensor]) -> dict[Any, Snapshot]:
