@@ -203,7 +203,7 @@ class Story:
         self._add(
             "The cures",
             f"The same at offset {OFFSETS[-1]}, compiled in three other ways. The last is Inductor "
-            "with just that one rounding added. `gradsan fix` tries these on your program, and "
+            "with just that one rounding added. The fix command tries these on your program, and "
             "times them.",
             columns=["cure", "compiled cosine / norm ratio", "plain", "logged"],
             rows=rows,

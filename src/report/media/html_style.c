@@ -43,7 +43,9 @@ static const char tables[] =
     "td.label,td.number{white-space:nowrap}\n"
     ".number{text-align:right;font-variant-numeric:tabular-nums}\n"
     "td.good,td.warn,td.bad{font-weight:600;"
-    "background:color-mix(in srgb,currentColor 10%,transparent)}\n";
+    "background:color-mix(in srgb,currentColor 10%,transparent)}\n"
+    "@media(max-width:30rem){table{font-size:13px}th,td{padding:.3rem}"
+    "td.name{max-width:34vw;font-size:12px}td.note{min-width:7rem}}\n";
 
 static const char charts[] =
     "figure{margin:1rem 0}figcaption{font-size:13px;font-weight:600}\n"

@@ -114,8 +114,10 @@ static void tell_facts(gs_page *page, const gs_json *cause) {
         gs_framed(page, "since step ", gs_quantity(page, gs_figure(cause, "growing_since")), ""));
     const gs_json *known = gs_list(cause, "known");
     for (size_t i = 0; i < gs_json_count(known) && (i < LINKS_TOLD || page->medium->roomy); i++) {
-        gs_span link = gs_plain(gs_words(gs_json_at(known, i), "id"));
+        /* The entry's name would suggest that the program is that entry's. */
+        gs_span link = gs_plain("the same mechanism as in");
         link.url = gs_words(gs_json_at(known, i), "url");
+        link.text = link.url ? link.text : gs_json_get_string(gs_json_at(known, i), "id", "");
         gs_table_add_row(page, &table, (gs_span[]){gs_toned(i ? "" : "known", GS_MUTED), link});
     }
     gs_page_table(page, &table);

@@ -90,7 +90,9 @@ static void after_case(advice *next, const char *path) {
     if (gs_is(report, "command", "fix")) {
         suggest_on_case(next, "converge", path, NULL, "see whether it harms training");
     }
-    if (gs_is(report, "command", "fix") || gs_is(report, "command", "versions")) {
+    if (gs_is_gone_upstream(report)) {
+        suggest_on_case(next, "fix", path, NULL, "find a cure, if you cannot upgrade");
+    } else if (gs_is(report, "command", "fix") || gs_is(report, "command", "versions")) {
         suggest_on_case(next, "repro", path, "-o repro", "report it to PyTorch");
     }
 }

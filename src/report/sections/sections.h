@@ -44,4 +44,7 @@ const char *gs_audit_headline(gs_page *page, const gs_json *report);
 const char *gs_error_phrase(gs_page *page, const gs_json *tensor);
 const char *gs_tensor_note(gs_page *page, const gs_json *tensor);
 
+/* Whether a version passes that is later than all that have the fault. */
+bool gs_is_gone_upstream(const gs_json *report);
+
 #endif

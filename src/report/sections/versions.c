@@ -40,17 +40,33 @@ static presence presence_in(const gs_json *version, const char *last_present) {
     }
 }
 
+/* The latest version with the fault, or NULL. */
+static const char *last_with_fault(const gs_json *versions) {
+    const char *last = NULL;
+    for (size_t i = 0; i < gs_json_count(versions); i++) {
+        const gs_json *version = gs_json_at(versions, i);
+        if (gs_is(version, "verdict", "fault") && (!last || is_later(torch_of(version), last))) {
+            last = torch_of(version);
+        }
+    }
+    return last;
+}
+
+bool gs_is_gone_upstream(const gs_json *report) {
+    const gs_json *versions = gs_list(report, "versions");
+    const char *last_present = last_with_fault(versions);
+    for (size_t i = 0; i < gs_json_count(versions); i++) {
+        if (presence_in(gs_json_at(versions, i), last_present) == GONE) {
+            return true;
+        }
+    }
+    return false;
+}
+
 const char *gs_versions_headline(gs_page *page, const gs_json *report) {
     static const char *const phrases[] = {"absent in ", "present in ", "small in ", "gone in "};
     const gs_json *versions = gs_list(report, "versions");
-    const char *last_present = NULL;
-    for (size_t i = 0; i < gs_json_count(versions); i++) {
-        const gs_json *version = gs_json_at(versions, i);
-        if (gs_is(version, "verdict", "fault") &&
-            (!last_present || is_later(torch_of(version), last_present))) {
-            last_present = torch_of(version);
-        }
-    }
+    const char *last_present = last_with_fault(versions);
     gs_text lists[PRESENCE_COUNT] = {{0}};
     for (size_t i = 0; i < gs_json_count(versions); i++) {
         const gs_json *version = gs_json_at(versions, i);
