@@ -11,8 +11,7 @@ class Step(torch.nn.Module):
         self.net = net
 
     def forward(self, ids):
-        with torch.autocast(ids.device.type, torch.bfloat16, enabled=False):
-            logits = self.net(input_ids=ids, use_cache=False).logits
+        logits = self.net(input_ids=ids, use_cache=False).logits
         return F.cross_entropy(logits[:, :-1].float().flatten(0, 1), ids[:, 1:].flatten())
 
 

@@ -282,7 +282,3 @@ void gs_json_sort(gs_json_doc *doc, gs_json *array,
         memcpy(items, merged, count * sizeof(gs_json *));
     }
 }
-
-void gs_json_copy_member(gs_json_doc *doc, gs_json *to, const gs_json *from, const char *key) {
-    gs_json_set(doc, to, key, gs_json_copy(doc, gs_json_get(from, key)));
-}

@@ -82,9 +82,6 @@ void gs_json_set_number(gs_json_doc *doc, gs_json *object, const char *key, doub
 void gs_json_set_integer(gs_json_doc *doc, gs_json *object, const char *key, int64_t value);
 void gs_json_set_bool(gs_json_doc *doc, gs_json *object, const char *key, bool value);
 
-/* Gives `to` a deep copy of the member that `from` has under `key`; null if it has none. */
-void gs_json_copy_member(gs_json_doc *doc, gs_json *to, const gs_json *from, const char *key);
-
 /* A stable sort of an array's items; `before` says whether `a` must precede `b`. */
 void gs_json_sort(gs_json_doc *doc, gs_json *array,
                   bool (*before)(const gs_json *a, const gs_json *b));

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "judge/ledger.h"
-#include "report/report.h"
+#include "report/amend.h"
 #include "tensor/dtype.h"
 
 /* A trial with what its caller said about it. */
@@ -56,8 +56,8 @@ static void set_figures(const record *entry, int32_t index, gs_json *tensor) {
     const gs_defendant *defendant = &entry->trial->tensors[index];
     const gradsan_stats *stats = &defendant->evidence.stats;
     gs_json_set_string(doc, tensor, "verdict", gradsan_verdict_name(verdict_of(entry, index)));
-    gs_json_copy_member(doc, tensor, entry->context, "check");
-    gs_json_copy_member(doc, tensor, entry->context, "against");
+    gs_copy_member(doc, tensor, entry->context, "check");
+    gs_copy_member(doc, tensor, entry->context, "against");
     gs_json_set_number(doc, tensor, "error", defendant->judgement.error);
     gs_json_set_number(doc, tensor, "floor", defendant->judgement.floor);
     gs_json_set_integer(doc, tensor, "nan", stats->nan);
@@ -68,8 +68,8 @@ static void set_figures(const record *entry, int32_t index, gs_json *tensor) {
     gs_json_set(doc, tensor, "max_index",
                 stats->max_error > 0 ? gs_json_integer(doc, stats->max_index) : gs_json_null(doc));
     gs_json_set_string(doc, tensor, "note", defendant->judgement.note);
-    gs_json_copy_member(doc, tensor, entry->context, "graph");
-    gs_json_copy_member(doc, tensor, entry->context, "step");
+    gs_copy_member(doc, tensor, entry->context, "graph");
+    gs_copy_member(doc, tensor, entry->context, "step");
 }
 
 static gs_json *new_tensor(const record *entry, int32_t index) {
@@ -77,9 +77,9 @@ static gs_json *new_tensor(const record *entry, int32_t index) {
     gs_json_doc *doc = ledger->doc;
     const gs_json *label = gs_json_at(entry->labels, (size_t)index);
     gs_json *tensor = gs_ledger_add(ledger, "tensors", name_of(entry, index), gs_json_object(doc));
-    gs_json_copy_member(doc, tensor, label, "name");
-    gs_json_copy_member(doc, tensor, label, "kind");
-    gs_json_copy_member(doc, tensor, label, "shape");
+    gs_copy_member(doc, tensor, label, "name");
+    gs_copy_member(doc, tensor, label, "kind");
+    gs_copy_member(doc, tensor, label, "shape");
     gs_json_set_string(doc, tensor, "dtype",
                        gs_dtype(entry->trial->tensors[index].evidence.dtype)->name);
     gs_json_set_number(doc, tensor, "cosine", NAN);
@@ -180,12 +180,12 @@ static gs_json *new_finding(const record *entry, int32_t worst) {
     gs_json *finding =
         gs_json_type_of(cause) == GS_JSON_OBJECT ? gs_json_copy(doc, cause) : gs_json_object(doc);
     for (size_t i = 0; i < GS_COUNT(CAUSE_KEYS); i++) {
-        gs_json_copy_member(doc, finding, cause, CAUSE_KEYS[i]);
+        gs_copy_member(doc, finding, cause, CAUSE_KEYS[i]);
     }
     gs_json_set_string(doc, finding, "verdict", gradsan_verdict_name(verdict_of(entry, worst)));
-    gs_json_copy_member(doc, finding, entry->context, "check");
-    gs_json_copy_member(doc, finding, entry->context, "graph");
-    gs_json_copy_member(doc, finding, entry->context, "step");
+    gs_copy_member(doc, finding, entry->context, "check");
+    gs_copy_member(doc, finding, entry->context, "graph");
+    gs_copy_member(doc, finding, entry->context, "step");
     gs_json_set_string(doc, finding, "tensor", name_of(entry, worst));
     gs_json_set(doc, finding, "tensors", gs_json_array(doc));
     gs_json_set_bool(doc, finding, "confirmed", false);
@@ -224,8 +224,8 @@ static void extend_history(const record *entry, int32_t worst) {
                         last_step(history, gs_json_get_number(entry->context, "graph", -1)),
                         gs_json_get_number(entry->context, "step", 0))) {
         gs_json *point = gs_json_push(doc, history, gs_json_object(doc));
-        gs_json_copy_member(doc, point, entry->context, "graph");
-        gs_json_copy_member(doc, point, entry->context, "step");
+        gs_copy_member(doc, point, entry->context, "graph");
+        gs_copy_member(doc, point, entry->context, "step");
         gs_json_set_number(doc, point, "error", entry->trial->tensors[worst].judgement.error);
         gs_json_set_number(doc, point, "floor", entry->trial->tensors[worst].judgement.floor);
     }

@@ -4,6 +4,10 @@
 
 #include <string.h>
 
+void gs_copy_member(gs_json_doc *doc, gs_json *to, const gs_json *from, const char *key) {
+    gs_json_set(doc, to, key, gs_json_copy(doc, gs_json_get(from, key)));
+}
+
 void gs_report_add_note(gs_json_doc *doc, gs_json *report, const char *sentence) {
     if (!sentence || !*sentence) {
         return;

@@ -4,6 +4,9 @@
 
 #include "report/report.h"
 
+/* Gives `to` a deep copy of the member that `from` has under `key`; null if it has none. */
+void gs_copy_member(gs_json_doc *doc, gs_json *to, const gs_json *from, const char *key);
+
 /* Adds a sentence to the notes, once. An empty one, or NULL, adds nothing. */
 void gs_report_add_note(gs_json_doc *doc, gs_json *report, const char *sentence);
 

@@ -1,4 +1,5 @@
 /* Several reports as one: lists are joined, and each report's other keys are kept in `parts`. */
+#include "report/amend.h"
 #include "report/query.h"
 
 #include <math.h>
@@ -22,7 +23,7 @@ static bool all_agree(const merger *merge, const char *key) {
 
 static void inherit(gs_json_doc *doc, gs_json *entry, const gs_json *report, const char *key) {
     if (gs_json_type_of(entry) == GS_JSON_OBJECT && !gs_has(entry, key) && gs_has(report, key)) {
-        gs_json_copy_member(doc, entry, report, key);
+        gs_copy_member(doc, entry, report, key);
     }
 }
 
@@ -67,9 +68,9 @@ static void absorb(const merger *merge, const gs_json *report) {
             join_list(merge, report, key);
             continue;
         }
-        gs_json_copy_member(merge->doc, part, report, key);
+        gs_copy_member(merge->doc, part, report, key);
         if (!gs_json_get(merge->merged, key) && strcmp(key, "rank") != 0) {
-            gs_json_copy_member(merge->doc, merge->merged, report, key);
+            gs_copy_member(merge->doc, merge->merged, report, key);
         }
     }
     if (!gs_list(report, "parts")) {
@@ -110,19 +111,19 @@ static void settle_outcome(const merger *merge) {
             gs_json_set_bool(merge->doc, merge->merged, "complete", false);
         }
         if (exit_severity(report) > exit_severity(merge->merged)) {
-            gs_json_copy_member(merge->doc, merge->merged, report, "script_exit");
+            gs_copy_member(merge->doc, merge->merged, report, "script_exit");
         }
         if (gs_is(gs_json_get(report, "convergence"), "verdict", "worse")) {
-            gs_json_copy_member(merge->doc, merge->merged, report, "convergence");
+            gs_copy_member(merge->doc, merge->merged, report, "convergence");
         }
         if (gs_has(report, "training")) {
             add_training(merge->doc, training, gs_json_get(report, "training"));
             gs_json_set(merge->doc, merge->merged, "training", training);
         }
     }
-    gs_json_copy_member(merge->doc, merge->merged, worst, "verdict");
-    gs_json_copy_member(merge->doc, merge->merged, worst, "reason");
-    gs_json_copy_member(merge->doc, merge->merged, worst, "environment");
+    gs_copy_member(merge->doc, merge->merged, worst, "verdict");
+    gs_copy_member(merge->doc, merge->merged, worst, "reason");
+    gs_copy_member(merge->doc, merge->merged, worst, "environment");
 }
 
 /* These commands' headline and status speak of one case, and would be wrong of several. */
@@ -143,10 +144,10 @@ gs_json *gs_report_merge(gs_json_doc *doc, gs_json *const *reports, size_t count
             absorb(&merge, reports[i]);
         }
         if (all_agree(&merge, "command") && !speaks_of_one_case(reports[0])) {
-            gs_json_copy_member(doc, merge.merged, reports[0], "command");
+            gs_copy_member(doc, merge.merged, reports[0], "command");
         }
         if (all_agree(&merge, "subject")) {
-            gs_json_copy_member(doc, merge.merged, reports[0], "subject");
+            gs_copy_member(doc, merge.merged, reports[0], "subject");
         }
         settle_outcome(&merge);
         gs_json_sort(doc, gs_list(merge.merged, "findings"), gs_is_more_severe);

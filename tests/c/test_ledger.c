@@ -221,7 +221,7 @@ static void test_three_hazards_of_different_lines_are_notable(void) {
 static void test_bad_input_changes_nothing(void) {
     gs_ledger *ledger = checked_ledger("check");
     gs_trial *trial = gs_trial_new(GRADSAN_FLOAT32, GS_FLOOR_MEASURED);
-    gs_trial_declare(trial, gs_trial_add(trial, GRADSAN_FAULT, GRADSAN_FLOAT32, true), "missing");
+    gs_trial_declare(trial, gs_trial_add(trial, GRADSAN_FLOAT32, true), GRADSAN_FAULT, "missing");
     gs_trial_judge(trial, NULL);
     gradsan_error error = {0};
     CHECK(!gs_ledger_enter(ledger, trial, "{\"tensors\": []}", &error) &&
