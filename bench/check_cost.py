@@ -16,6 +16,7 @@ from spoil import scale, spoiling
 from gradsan._judge import Ledger
 from gradsan.pytorch.case import load_case
 from gradsan.pytorch.eager import EagerReference
+from gradsan.pytorch.examine import STEPS
 from gradsan.pytorch.monitor import Monitor
 
 
@@ -83,7 +84,7 @@ def report_on(path):
         graph, arguments = monitor.last_call
         for name, work in (
             ("trace", lambda: graph.check_trace(arguments, graph.labels(arguments), 0)),
-            ("eager", lambda: EagerReference(program, 2).float64),
+            ("eager", lambda: EagerReference(program, STEPS).float64),
         ):
             seconds, peak = measure(work, 2)
             print(

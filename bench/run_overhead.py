@@ -96,8 +96,9 @@ def measure_unchecked_steps(training, pairs):
             say(f"plain: compiling and step 0 take {training.seconds(training.plain, 1):.1f} s")
         first = [training.seconds(training.watched, 1) for _ in range(FIRST_STEPS)]
         say(
-            "watched: compiling and step 0 take {:.1f} s, step 1 with the trace check {:.2f} s, "
-            "step 2 {:.2f} s".format(*first)
+            "watched: compiling and step 0 take {:.1f} s, step 1 {:.2f} s, step 2 {:.2f} s".format(
+                *first
+            )
         )
         arms = (training.plain, training.watched)
         blocks = [[training.seconds(arm, BLOCK) for arm in arms] for _ in range(pairs + 1)][1:]

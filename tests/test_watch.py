@@ -102,6 +102,34 @@ def test_a_dump_has_the_compilers_global_settings(tmp_path):
     ]
 
 
+@pytest.mark.every_torch
+def test_a_compiled_optimizer_takes_no_extra_step():
+    def trained():
+        torch._dynamo.reset()
+        torch.manual_seed(0)
+        layer = nn.Linear(8, 8)
+        optimizer = torch.optim.SGD(layer.parameters(), lr=0.1, momentum=0.9)
+        update = torch.compile(lambda: optimizer.step(), backend="aot_eager")
+        for _ in range(3):
+            train(layer, 1)
+            update()
+        return layer.weight
+
+    with gradsan.watch():
+        watched = trained()
+    assert torch.equal(watched, trained())
+
+
+def test_weights_can_be_swapped_and_keep_their_names():
+    compiled = model()
+    with gradsan.watch() as watch:
+        train(compiled, 1)
+        compiled.zero_grad()
+        torch.utils.swap_tensors(next(compiled.parameters()), nn.Parameter(torch.randn(8, 8)))
+        train(compiled, 1)
+    assert {tensor.name for tensor in watch.report.tensors} == {"0.weight", "0.bias"}
+
+
 def test_only_watch_makes_a_watch():
     with pytest.raises(TypeError, match="made by"):
         gradsan.Watch()

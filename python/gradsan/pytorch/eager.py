@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -137,6 +138,16 @@ class EagerReference:
         finally:
             self._forget_wide_gradients()
 
+    @functools.cached_property
+    def undefined(self) -> set[Label] | None:
+        """The results that hold memory which nothing has filled. None if eager fails this time."""
+        try:
+            with _empty_tensors_full_of_nan():
+                sample = self._sample(lambda: None)
+        except Exception:
+            return None
+        return {k for step in sample for k, stats in step.items() if stats.nonfinite_mismatches}
+
     def _forget_wide_gradients(self) -> None:
         for leaf in self.program.leaves.values():
             leaf.grad = None
@@ -158,6 +169,20 @@ class EagerReference:
                 except Exception:
                     return  # the moved inputs left the program's domain
             yield self._samples[run]
+
+
+@contextlib.contextmanager
+def _empty_tensors_full_of_nan() -> Iterator[None]:
+    # The public switch would also change Inductor's settings.
+    was = torch._C._get_deterministic_algorithms()
+    warned = torch._C._get_deterministic_algorithms_warn_only()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch._C._set_deterministic_algorithms(True, warn_only=True)
+        try:
+            yield
+        finally:
+            torch._C._set_deterministic_algorithms(was, warn_only=warned)
 
 
 def move_inputs(state: State, epsilon: float, run: int, *, data: bool = True) -> None:
@@ -243,6 +268,11 @@ class Difference:
             elif label in self.stats:
                 trial.offer(place, self.stats[label])
         return trial
+
+    def leave_out(self, labels: Collection[Label]) -> None:
+        self.left_out += [label.name for label in self.layouts if label in labels]
+        self.layouts = {k: layout for k, layout in self.layouts.items() if k not in labels}
+        self.quirks = {k: note for k, note in self.quirks.items() if k not in labels}
 
     def quirk_trial(self, precision: int) -> Trial:
         trial = self.trial(precision, list(self.quirks))

@@ -33,6 +33,10 @@ _QUIRK: Entry = {
     "message": "An output has another dtype than in eager mode, or shares an input's memory. Code "
     "that goes on to use it or write to it can behave differently.",
 }
+_NO_REPEAT = (
+    "The compiled step differs from eager mode, but the program fails when it is run again. It has "
+    "state that gradsan cannot put back, such as an iterator."
+)
 _ZEROS_FOR_NONE = (
     "The compiled step gives gradients of zeros where eager mode gives none, as for {}. An "
     "optimizer with weight decay or momentum then moves those tensors."
@@ -45,6 +49,14 @@ def narrowest_dtype(program: Program, graphs: Sequence[Recording]) -> torch.dtyp
     codes.add(dtype_code(program.narrowest))
     float8 = codes - set(map(dtype_code, _DTYPES))
     return next(dtype for dtype in _DTYPES if float8 or dtype_code(dtype) in codes)
+
+
+def _allocates(graph: Recording) -> bool:
+    return (
+        any(node.op.startswith("aten.empty") for node in graph.joint.nodes)
+        if graph.joint
+        else False
+    )
 
 
 class EagerVerdict:
@@ -60,13 +72,21 @@ class EagerVerdict:
         self._reference, self._graphs = reference, graphs
         precision = narrowest_dtype(reference.program, graphs)
         rounds_on_purpose = any(has_round_trip(graph.program) for graph in graphs)
+        self._repeats = True
         paired = PairedRuns(reference, precision, rerun)
         # For each step: its trial, and those that can only warn, with what they mean.
         self._steps: list[tuple[Difference, Trial, list[tuple[Trial, Entry]]]] = []
         for difference in differences:
+            if difference.trial(dtype_code(precision)).judge() != Verdict.PASS and any(
+                map(_allocates, graphs)
+            ):
+                difference.leave_out(reference.undefined or ())
             trial, warnings = judge_against_eager(difference, [reference], precision), []
             if trial.judge() != Verdict.FAULT:
                 trial = paired.lasting(difference) or trial
+            if trial.judge().is_wrong and reference.undefined is None:
+                self._repeats = False
+                return
             if rounds_on_purpose and not trial.judge().is_wrong:
                 casts = judge_casts(difference, reference, precision)
                 warnings += [(casts, _SKIPPED_CAST)] if casts else []
@@ -80,6 +100,8 @@ class EagerVerdict:
 
     def enter(self, ledger: Ledger, cause: Entry | None = None) -> None:
         """Without a `cause`, the graphs' hazards suggest one."""
+        if not self._repeats:
+            ledger.doubt(_NO_REPEAT)
         for difference, trial, warnings in self._steps:
             ledger.check("eager", None, ran=True, reason=self._caveat(difference, trial))
             context: Entry = {"step": difference.step}
@@ -98,7 +120,9 @@ class EagerVerdict:
         ]
         noisy = sum(trial.floor(place) >= _POWERLESS_FLOOR for place in gradients)
         if difference.left_out:
-            return f"it left out tensor subclasses: {', '.join(difference.left_out[:3])}"
+            return (
+                f"it left out subclasses and unfilled memory: {', '.join(difference.left_out[:3])}"
+            )
         if 2 * noisy > len(gradients):
             return f"rounding leaves it no power on {noisy} of {len(gradients)} gradients"
         obstacle = self._reference.float64_obstacle

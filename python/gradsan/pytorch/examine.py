@@ -25,7 +25,7 @@ ALL_CHECKS = (*GRAPH_CHECKS, "eager")
 
 # The second call may compile again, with a size or a float made dynamic, and the third is the first
 # to reuse that graph. It is also the first that CUDA graphs replay.
-_STEPS = 3
+STEPS = 3
 
 _WHY_NO_GRAPH = (
     "No graph was compiled: Dynamo ran the whole program eagerly.",
@@ -162,6 +162,7 @@ class Examination:
             graph.account_for_backward()
         nodes = (node for graph in self.graphs for node in graph.program.graph.nodes)
         differentiates = any(map(is_functional_transform, nodes))
+        differentiates |= any(graph.backward_calls for graph in self.graphs)
         if not self.examiner.reference.has_gradients and not differentiates:
             self.ledger.doubt(
                 "The program has no gradients: no output depends on a tensor that requires one."
@@ -254,7 +255,7 @@ class Examiner:
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.program.preserved())
             self.observer.progress("running the program eagerly")
-            self.reference = EagerReference(self.program, _STEPS)
+            self.reference = EagerReference(self.program, STEPS)
             self._stack = stack.pop_all()
         return self
 

@@ -1,5 +1,6 @@
 """The `forward` check: each saved value and output against a wide replay from those before it."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ from gradsan.pytorch.replay import UNKNOWN, Evidence, Replay, Track, precision_o
 from gradsan.pytorch.stats import comparable
 
 _KERNELS_WITH_SCRATCH = (Kind.OPAQUE, Kind.ATTENTION, Kind.NATIVE, Kind.SUBGRAPH)
+_FILLS_PART = re.compile(r"aten\.(\w*scatter|index_put|index_copy|clone)")
 
 
 def _aliased(joint: Joint, node: Node) -> Node:
@@ -27,12 +29,20 @@ def is_computed(joint: Joint, index: int) -> bool:
     return not _aliased(joint, joint.nodes[index]).flags & Flag.INPUT
 
 
+def may_hold_garbage(joint: Joint, index: int | None) -> bool:
+    """Whether the value is a `torch.empty`, of which any part or none has been filled."""
+    node = None if index is None else joint.nodes[index]
+    while node and node.inputs and (node.flags & Flag.VIEW or _FILLS_PART.fullmatch(node.op)):
+        node = joint.nodes[node.inputs[0]]
+    return node is not None and node.op.startswith("aten.empty")
+
+
 def _has_defined_contents(joint: Joint, node: Node) -> bool:
     """A kernel's further results may be workspace, padding or unused seeds."""
     node = _aliased(joint, node)
     if node.kind == Kind.ITEM and joint.nodes[node.inputs[0]].kind in _KERNELS_WITH_SCRATCH:
         return bool(node.args[1] == 0)
-    return not node.op.startswith("aten.empty")
+    return not may_hold_garbage(joint, node.index)
 
 
 def _rounds_of_evidence(joint: Joint) -> Iterator[tuple[torch.dtype, Track, Collection[int]]]:

@@ -30,6 +30,7 @@ class HeldCall:
                     leaf = duplicate(arg) if copy else arg.detach()
                     cut[id(arg)] = leaf.requires_grad_().view_as(arg)
         self.args = [cut.get(id(arg), arg) for arg in args]
+        self._trained = {id(a): a.requires_grad for a in self.args if comparable(a)}
 
     @property
     def is_intact(self) -> bool:
@@ -38,5 +39,12 @@ class HeldCall:
         return all(tensor.untyped_storage().nbytes() for tensor in tensors)
 
     def check_trace(self) -> None:
+        # A GAN freezes and thaws its weights in turn.
+        toggled = {
+            id(arg): arg.detach().requires_grad_(not arg.requires_grad)
+            for arg in self.args
+            if id(arg) in self._trained and arg.requires_grad != self._trained[id(arg)]
+        }
+        args = [toggled.get(id(arg), arg) for arg in self.args]
         with self.modes():
-            self._graph.check_trace(self.args, self._labels, self._step)
+            self._graph.check_trace(args, self._labels, self._step)

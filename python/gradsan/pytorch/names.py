@@ -3,12 +3,11 @@
 import gc
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
-from torch.utils.weak import WeakIdKeyDictionary
 
 _WRAPPED = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 _PARALLEL = (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel)
@@ -19,10 +18,21 @@ def _parts(module: Module, kind: str) -> list[tuple[str, Any]]:
     return [(name, part) for name, part in vars(module).get(kind, {}).items() if part is not None]
 
 
-def _named_parameters(module: Module, prefix: str, seen: set[int]) -> Iterator[tuple[str, Tensor]]:
+class _Place(NamedTuple):
+    """Where a parameter is. A weak reference to the tensor itself would stop `swap_tensors`."""
+
+    owner: "weakref.ref[Module]"
+    attribute: str
+
+    def parameter(self) -> Tensor | None:
+        owner = self.owner()
+        return None if owner is None else vars(owner)["_parameters"].get(self.attribute)
+
+
+def _named_parameters(module: Module, prefix: str, seen: set[int]) -> Iterator[tuple[str, _Place]]:
     seen.add(id(module))
-    for name, parameter in _parts(module, "_parameters"):
-        yield prefix + name, parameter
+    for name, _ in _parts(module, "_parameters"):
+        yield prefix + name, _Place(weakref.ref(module), name)
     for name, child in _parts(module, "_modules"):
         if id(child) not in seen:
             wraps = name in _WRAPPED or isinstance(module, _PARALLEL)
@@ -48,33 +58,39 @@ class Names:
 
     def __init__(self) -> None:
         self._models: list[weakref.ref[Module]] = []
-        self._names = WeakIdKeyDictionary()
-        self._bearers: weakref.WeakValueDictionary[str, Tensor] = weakref.WeakValueDictionary()
+        self._names: dict[int, str] = {}  # by the id of a parameter, which may since have died
+        self._places: dict[str, _Place] = {}
+        self._nameless: set[int] = set()
 
     def get(self, tensor: Tensor) -> str | None:
-        return self._names.get(tensor)
+        name = self._names.get(id(tensor))
+        return name if name and self._places[name].parameter() is tensor else None
 
     def learn(self, args: Iterable[Any]) -> None:
         """Looks up the parameters among `args`. Only one that no known model has costs a search."""
-        new = {id(a): a for a in args if isinstance(a, Parameter) and a not in self._names}
+        new = {id(arg) for arg in args if isinstance(arg, Parameter) and not self.get(arg)}
         if new:
             self._take_from_models(new)
-        if new:
+        if new - self._nameless:
             self._models = [weakref.ref(model) for model in _find_models()]
             self._take_from_models(new)
-        for parameter in new.values():
-            self._names[parameter] = None
+            self._nameless |= new
 
-    def _take_from_models(self, new: dict[int, Parameter]) -> None:
+    def _take_from_models(self, new: set[int]) -> None:
         for reference in self._models:
             model = reference()
-            for name, parameter in () if model is None else _named_parameters(model, "", set()):
-                if new.pop(id(parameter), None) is not None:
-                    self._give(name, parameter)
+            for name, place in () if model is None else _named_parameters(model, "", set()):
+                if id(place.parameter()) in new:
+                    new.remove(id(place.parameter()))
+                    self._give(name, place)
 
-    def _give(self, name: str, parameter: Tensor) -> None:
+    def _give(self, name: str, place: _Place) -> None:
         unique, number = name, 1
-        while unique in self._bearers:
+        while self._is_taken(unique, place):
             number += 1
             unique = f"{name} (model {number})"
-        self._names[parameter], self._bearers[unique] = unique, parameter
+        self._names[id(place.parameter())], self._places[unique] = unique, place
+
+    def _is_taken(self, name: str, wanted_for: _Place) -> bool:
+        owner = self._places.get(name, wanted_for).owner()
+        return owner is not None and owner is not wanted_for.owner()

@@ -10,7 +10,7 @@ from torch import Tensor, fx
 
 from gradsan._graph import Kind
 from gradsan.pytorch.joint import Joint, Node, Ref, Symbols, resolve
-from gradsan.pytorch.tensors import is_inexact, laid_out, wide_dtype
+from gradsan.pytorch.tensors import LOW_PRECISION, is_inexact, laid_out, wide_dtype
 
 aten = torch.ops.aten
 _CONVERT = torch.ops.prims.convert_element_type.default
@@ -100,7 +100,22 @@ def run_native(joint: Joint, node: Node, values: Values, symbols: Symbols) -> An
     args, kwargs = _arguments(node, convert)
     if node.target is _CONVERT and isinstance(args[0], Tensor):
         return args[0].to(args[1])  # the primitive spends far longer in Python
-    return node.target(*args, **kwargs)
+    try:
+        return node.target(*args, **kwargs)
+    except RuntimeError:
+        # On a CPU, a norm's statistics are traced in half precision, but are really float32.
+        statistics = [place for place in node.variable if _is_statistic(joint, node.args[place])]
+        if not statistics:
+            raise
+        for place in statistics:
+            args[place] = values[node.args[place].index].float()
+        return node.target(*args, **kwargs)
+
+
+def _is_statistic(joint: Joint, argument: Any) -> bool:
+    """Whether it is a further result of a kernel, in half precision."""
+    node = joint.nodes[argument.index] if isinstance(argument, Ref) else None
+    return bool(node and node.kind == Kind.ITEM and node.args[1] and node.dtype in LOW_PRECISION)
 
 
 def wide_arguments(node: Node, values: Values, wide: torch.dtype) -> Any:

@@ -23,6 +23,7 @@ from gradsan.pytorch.tensors import Snapshot, contents, snapshot_all
 Results = dict[Label, Tensor | None]
 # The kind of a label, with no tensor, that says that an output shares an input's memory.
 ALIAS = "alias"
+_SPENT_GRAPH = "backward through the graph a second time"
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,8 @@ class Program:
         self.roots = [("", function), *zip(names, args, strict=True), *kwargs.items()]
         self.state = State(self.roots)
         self._compiled_parts = compiled_parts(function, self.roots)
+        self._uses_its_parts: bool | None = None  # until it has run
+        self._differentiates_itself = False  # it calls backward, and returns the spent loss
         self.leaves = _leaves(self.state.tensors)
         self._names = {
             id(tensor): name for name, tensor in (self.state.tensors | self.leaves).items()
@@ -102,8 +105,10 @@ class Program:
             torch._dynamo.reset()
 
     def eager(self, *args: Any, **kwargs: Any) -> Any:
-        with forced_eager():
-            return self.function(*args, **kwargs)
+        with forced_eager() as bypassed:
+            result = self.function(*args, **kwargs)
+        self._uses_its_parts = bool(self._uses_its_parts or bypassed)
+        return result
 
     def compile(self, variant: Variant | None = None) -> Callable[..., Any]:
         """The program as the user compiles it, or a variant of that. It compiles when called."""
@@ -112,7 +117,8 @@ class Program:
 
     def compiles_itself(self, variant: Variant) -> bool:
         """Whether the program's own calls of `torch.compile` are all that this variant needs."""
-        return bool(self._compiled_parts) and not (variant.backend or self.compile_keywords)
+        has_own = bool(self._compiled_parts) and self._uses_its_parts is not False
+        return has_own and not (variant.backend or self.compile_keywords)
 
     def calls_compiled_code(self, variant: Variant) -> bool:
         """Whether this variant leaves the code around the program's compiled parts uncompiled."""
@@ -153,12 +159,24 @@ class Program:
         self, function: Callable[..., Any], count: int, prepare: Callable[[], None] | None = None
     ) -> Iterator[Results]:
         """Runs consecutive steps from the initial state, which `prepare` may change first."""
-        self.state.restore()
-        if prepare:
-            prepare()
-        for step in range(count):
+
+        def take(step: int) -> Results:
+            if step == 0:
+                self.state.restore()
+                if prepare:
+                    prepare()
             seed_everything(self.seed + step)
-            yield self._step(function, step)
+            return self._step(function, step)
+
+        for step in range(count):
+            try:
+                results = take(step)
+            except RuntimeError as error:
+                if step or self._differentiates_itself or _SPENT_GRAPH not in str(error):
+                    raise
+                self._differentiates_itself = True
+                results = take(step)
+            yield results
 
     def _step(self, function: Callable[..., Any], step: int) -> Results:
         for leaf in self.leaves.values():
@@ -175,7 +193,7 @@ class Program:
         weighted = [
             (t, self._tangent(step, name, t)) for name, t in outputs.items() if t.requires_grad
         ]
-        if weighted:
+        if weighted and not self._differentiates_itself:
             tensors, tangents = zip(*weighted, strict=True)
             with torch._C._DisableAutocast():
                 torch.autograd.backward(tensors, tangents)
@@ -217,11 +235,18 @@ class Program:
                 and id(leaf) not in self._names
                 and isinstance(leaf, torch.nn.Parameter)
             ):
-                name = self._names[id(leaf)] = f"parameter {len(self.leaves)}"
-                self.leaves[name], self._outside_grads[name], leaf.grad = leaf, leaf.grad, None
+                self._adopt(leaf)
             following = {parent for parent, _ in node.next_functions if parent is not None} - seen
             seen |= following
             stack.extend(following)
+
+    def _adopt(self, leaf: Tensor) -> None:
+        """A parameter that the step itself makes takes the place of the last run's."""
+        held = (name for name, tensor in named_tensors(self.roots).items() if tensor is leaf)
+        name = next(held, f"parameter {len(self.leaves)}")
+        self._names.pop(id(self.leaves.get(name)), None)
+        self._names[id(leaf)] = name
+        self.leaves[name], self._outside_grads[name], leaf.grad = leaf, leaf.grad, None
 
 
 def _with_backend(backend: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -22,19 +22,23 @@ def _called_by_higher_order_operator() -> bool:
 
 
 @contextlib.contextmanager
-def forced_eager() -> Iterator[None]:
+def forced_eager() -> Iterator[list[Any]]:
     """Like the stance `force_eager`, but `torch.cond` and its kin still work: even in eager mode
-    they need Dynamo, to capture their branches."""
+    they need Dynamo, to capture their branches. Gives a list of the compilers that it bypasses."""
+    bypassed: list[Any] = []
     original = eval_frame._callback_from_stance
 
     def callback_from_stance(callback: Any) -> Any:
-        return callback if _called_by_higher_order_operator() else original(callback)
+        if _called_by_higher_order_operator():
+            return callback
+        bypassed.extend([callback] if callback else [])
+        return original(callback)
 
     with (
         torch.compiler.set_stance("force_eager"),
         mock.patch.object(eval_frame, "_callback_from_stance", callback_from_stance),
     ):
-        yield
+        yield bypassed
 
 
 def ambient_modes() -> Callable[[], contextlib.AbstractContextManager[None]]:

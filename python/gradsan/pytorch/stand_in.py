@@ -15,7 +15,7 @@ from gradsan.pytorch.joint import Joint, Node, Symbols, resolve
 from gradsan.pytorch.operators import Values
 from gradsan.pytorch.randomness import Draws
 from gradsan.pytorch.replay import Later, Replay, Track
-from gradsan.pytorch.tensors import duplicate
+from gradsan.pytorch.tensors import duplicate, overwrite
 
 WIDE = torch.float64
 
@@ -81,11 +81,15 @@ class StandIn:
         joint = self._joint
         inputs = dict(zip(joint.forward_inputs, args, strict=True))
         self._symbols = joint.bind_symbols(inputs)
-        writes = [node for node in joint.nodes if node.kind == Kind.MUTATION]
+        writes = [n for n in joint.nodes if n.kind == Kind.MUTATION and n.inputs[0] in inputs]
+        targets = {n.index: inputs[n.inputs[0]] for n in writes if n.flags & Flag.IN_FORWARD}
         inputs |= {node.inputs[0]: duplicate(inputs[node.inputs[0]]) for node in writes}
         # Draws happen in the program's order, and backward reuses them.
         draws = [n.index for n in joint.nodes if n.kind in (Kind.RANDOM, Kind.SEEDED)]
-        self._kept = self._run(inputs, [*draws, *joint.forward_outputs])
+        self._kept = self._run(inputs, [*draws, *targets, *joint.forward_outputs])
+        # The arguments are copies, and AOTAutograd may return one as an output.
+        for index, target in targets.items():
+            overwrite(target.data, self._kept[index])
         return self._results(joint.forward_outputs, self._kept)
 
     def backward(self, args: list[Any]) -> list[Any]:

@@ -2,8 +2,10 @@
 
 import argparse
 import contextlib
+import enum
 import functools
 import inspect
+import random
 import sys
 import types
 from collections import OrderedDict, defaultdict, deque
@@ -27,7 +29,7 @@ _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 _MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
 _ATOMS = (str, bytes, int, float, type(None), type, types.ModuleType, torch.dtype, torch.device)
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
-_CONTAINERS = (dict, list, deque, OrderedDict, defaultdict)
+_CONTAINERS = (dict, list, set, deque, OrderedDict, defaultdict)
 # Anything larger is a data set or a vocabulary, not state.
 _LARGEST_CONTAINER = 10_000
 _MOST_OBJECTS = 200_000
@@ -88,6 +90,19 @@ def _data_in(namespace: Any) -> dict[str, Any]:
     }
 
 
+def _is_literal(key: Any) -> bool:
+    if isinstance(key, tuple):
+        return all(map(_is_literal, key))
+    return isinstance(key, (*_ATOMS, enum.Enum))
+
+
+def _slots_of(item: Any) -> dict[str, Any]:
+    """The attributes of a user's object that has no dict for them."""
+    classes = filter(_is_users_namespace, type(item).__mro__)
+    members = (m for one in classes for m in vars(one).values() if inspect.ismemberdescriptor(m))
+    return {m.__name__: getattr(item, m.__name__) for m in members if hasattr(item, m.__name__)}
+
+
 def parts(name: str, item: Any) -> Iterator[tuple[str, Any]]:
     """What an object holds, each with the name that the user would give it."""
     if _is_users_namespace(item):
@@ -103,7 +118,9 @@ def parts(name: str, item: Any) -> Iterator[tuple[str, Any]]:
         )
         yield from (("", type(item).forward), ("", type(item)))
     elif isinstance(item, Mapping) and len(item) <= _LARGEST_CONTAINER:
-        yield from ((f"{name}[{key!r}]", value) for key, value in item.items())
+        for place, (key, value) in enumerate(item.items()):
+            # Another key, such as an optimizer's parameter, may print differently in each run.
+            yield f"{name}[{key!r}]" if _is_literal(key) else f"{name}[#{place}]", value
     elif isinstance(item, list | tuple | deque) and len(item) <= _LARGEST_CONTAINER:
         yield from ((f"{name}[{place}]", value) for place, value in enumerate(item))
     elif isinstance(item, types.MethodType):
@@ -115,6 +132,8 @@ def parts(name: str, item: Any) -> Iterator[tuple[str, Any]]:
     elif _has_attributes(item):
         yield from ((_join(name, key), value) for key, value in vars(item).items())
         yield "", type(item)
+    else:
+        yield from ((_join(name, key), value) for key, value in _slots_of(item).items())
 
 
 def reachable(roots: list[tuple[str, Any]], *, once: bool = True) -> Iterator[tuple[str, Any]]:
@@ -134,7 +153,7 @@ def reachable(roots: list[tuple[str, Any]], *, once: bool = True) -> Iterator[tu
 def named_tensors(roots: list[tuple[str, Any]], *, once: bool = True) -> dict[str, Tensor]:
     found: dict[str, Tensor] = {}
     for name, item in reachable(roots, once=once):
-        if isinstance(item, Tensor):
+        if isinstance(item, Tensor) and not item.is_meta:
             unique = name or "tensor"
             while unique in found:
                 unique += "'"
@@ -156,7 +175,7 @@ def named_arguments(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, A
 
 def _refill(container: Any, items: Any) -> None:
     container.clear()
-    (container.update if isinstance(container, dict) else container.extend)(items)
+    (container.update if isinstance(container, dict | set) else container.extend)(items)
 
 
 def _reassign(namespace: Any, data: Mapping[str, Any]) -> None:
@@ -165,10 +184,25 @@ def _reassign(namespace: Any, data: Mapping[str, Any]) -> None:
             setattr(namespace, key, value)
 
 
+def _set_trained(tensor: Tensor, trained: bool) -> None:
+    if tensor.is_leaf and tensor.requires_grad != trained:
+        tensor.requires_grad_(trained)
+
+
 def _resets_of(item: Any) -> Iterator[Callable[[], object]]:
     """Ways to undo what a step may do to an object, such as raise a counter or grow a cache."""
-    if isinstance(item, torch.Generator):
+    numpy_random = sys.modules.get("numpy.random")
+    if isinstance(item, torch.Generator) or (
+        numpy_random and isinstance(item, numpy_random.RandomState)
+    ):
         yield functools.partial(item.set_state, item.get_state())
+    elif numpy_random and isinstance(item, numpy_random.Generator):
+        yield functools.partial(setattr, item.bit_generator, "state", item.bit_generator.state)
+    elif type(item) is random.Random:
+        yield functools.partial(item.setstate, item.getstate())
+    elif isinstance(item, Tensor):
+        if item.is_leaf:
+            yield functools.partial(_set_trained, item, item.requires_grad)
     elif _is_users_namespace(item):
         yield functools.partial(_reassign, item, _data_in(item))
     elif isinstance(item, types.FunctionType) and is_users(item):
@@ -184,6 +218,9 @@ def _resets_of(item: Any) -> Iterator[Callable[[], object]]:
         tables = [value for name, value in vars(item).items() if name in _MODULE_INTERNALS]
         for table in (vars(item), *(one for one in tables if isinstance(one, dict))):
             yield functools.partial(_refill, table, table.copy())
+    else:
+        for key, value in _slots_of(item).items():
+            yield functools.partial(object.__setattr__, item, key, value)
 
 
 class State:

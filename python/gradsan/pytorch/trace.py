@@ -17,6 +17,7 @@ from gradsan._graph import Flag, Kind
 from gradsan._judge import Floor, Label, Trial
 from gradsan.pytorch.arguments import random_tangent, writable_alias
 from gradsan.pytorch.float64 import Float64
+from gradsan.pytorch.forward import may_hold_garbage
 from gradsan.pytorch.joint import Joint
 from gradsan.pytorch.randomness import Draws, aligned_draws
 from gradsan.pytorch.replay import Evidence
@@ -40,7 +41,10 @@ class _Side:
     outputs: list[Any]
 
 
-def _refuse_the_untraceable(joint: Joint, args: Sequence[Any]) -> None:
+def _refuse_the_untraceable(program: fx.GraphModule, joint: Joint, args: Sequence[Any]) -> None:
+    # Only arguments are copied, so running it could write to the user's own tensors.
+    if [*program.parameters(), *program.buffers()]:
+        raise UntraceableError("it holds tensors at fixed addresses, as a compiled optimizer does")
     for node in joint.nodes:
         unaligned = node.kind in (Kind.RANDOM, Kind.SEEDED) and (
             not node.flags & Flag.IN_FORWARD
@@ -125,7 +129,7 @@ def check_trace(
     `run_with` gives AOTAutograd's callable with a stand-in for the compiled code. The caller sets
     the grad mode and autocast of the original call.
     """
-    _refuse_the_untraceable(joint, args)
+    _refuse_the_untraceable(program, joint, args)
     generator = torch.Generator().manual_seed(0)
     with _eagerly() as draws, Float64(captured=True):
         side = _run_side(program, args, wide=True)
@@ -142,7 +146,11 @@ def check_trace(
         raise unaligned
 
     trial = Trial(joint.graph.precision(), floor=Floor.OF_FLOAT64)
-    keys = [key for key in expected if key in actual]
+    keys = [
+        key
+        for key in expected
+        if key in actual and not may_hold_garbage(joint, joint.result_node(*key))
+    ]
     evidence = Evidence(trial)
     for key in keys:
         evidence.add(

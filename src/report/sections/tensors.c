@@ -220,10 +220,15 @@ void gs_tell_tensors(gs_page *page, const gs_json *report) {
         gs_page_heading(page, "Tensors");
     }
     size_t flagged = count - gs_count_equal(tensors, "verdict", "pass");
+    /* The relative error of a tensor whose true value is 0 means nothing. */
+    const gs_ranked *furthest = order;
+    while (furthest + 1 < order + count && gs_figure(furthest->tensor, "floor") >= 1) {
+        furthest++;
+    }
     if (flagged) {
         tell_flagged(page, order, flagged);
-    } else if (order[0].error > 0) {
-        const gs_json *worst = order[0].tensor;
+    } else if (furthest->error > 0) {
+        const gs_json *worst = furthest->tensor;
         gs_span line = gs_plain(gs_say(page, "Furthest from its reference is %s: %s.",
                                        gs_json_get_string(worst, "name", "a tensor"),
                                        gs_error_phrase(page, worst)));
