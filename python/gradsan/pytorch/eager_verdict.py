@@ -7,13 +7,9 @@ import torch
 from gradsan._judge import Entry, Ledger, Trial, Verdict
 from gradsan._stats import dtype_code
 from gradsan.pytorch.blame import guess_cause
-from gradsan.pytorch.eager import (
-    Difference,
-    EagerReference,
-    has_round_trip,
-    judge_against_eager,
-    judge_casts,
-)
+from gradsan.pytorch.casts import has_round_trip, judge_casts
+from gradsan.pytorch.difference import Difference
+from gradsan.pytorch.eager import EagerReference, judge_against_eager
 from gradsan.pytorch.near_ties import PairedRuns, Rerun
 from gradsan.pytorch.program import Program
 from gradsan.pytorch.recording import Recording
@@ -51,12 +47,9 @@ def narrowest_dtype(program: Program, graphs: Sequence[Recording]) -> torch.dtyp
     return next(dtype for dtype in _DTYPES if float8 or dtype_code(dtype) in codes)
 
 
-def _allocates(graph: Recording) -> bool:
-    return (
-        any(node.op.startswith("aten.empty") for node in graph.joint.nodes)
-        if graph.joint
-        else False
-    )
+def _allocates(graphs: Sequence[Recording]) -> bool:
+    nodes = (node for graph in graphs if graph.joint for node in graph.joint.nodes)
+    return any(node.op.startswith("aten.empty") for node in nodes)
 
 
 class EagerVerdict:
@@ -72,14 +65,13 @@ class EagerVerdict:
         self._reference, self._graphs = reference, graphs
         precision = narrowest_dtype(reference.program, graphs)
         rounds_on_purpose = any(has_round_trip(graph.program) for graph in graphs)
+        allocates = _allocates(graphs)
         self._repeats = True
         paired = PairedRuns(reference, precision, rerun)
         # For each step: its trial, and those that can only warn, with what they mean.
         self._steps: list[tuple[Difference, Trial, list[tuple[Trial, Entry]]]] = []
         for difference in differences:
-            if difference.trial(dtype_code(precision)).judge() != Verdict.PASS and any(
-                map(_allocates, graphs)
-            ):
+            if allocates and difference.trial(dtype_code(precision)).judge() != Verdict.PASS:
                 difference.leave_out(reference.undefined or ())
             trial, warnings = judge_against_eager(difference, [reference], precision), []
             if trial.judge() != Verdict.FAULT:

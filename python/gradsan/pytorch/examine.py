@@ -12,7 +12,8 @@ from gradsan._graph import Kind
 from gradsan._judge import Entry, Ledger
 from gradsan._observer import Observer, Probing, Unobserved
 from gradsan.pytorch.caches import caches_are_empty, caches_off, caches_read_only
-from gradsan.pytorch.eager import Difference, EagerReference
+from gradsan.pytorch.difference import Difference
+from gradsan.pytorch.eager import EagerReference
 from gradsan.pytorch.eager_verdict import EagerVerdict, narrowest_dtype
 from gradsan.pytorch.held_call import HeldCall
 from gradsan.pytorch.hooks import unobserved

@@ -13,7 +13,8 @@ import torch
 
 from gradsan._judge import Label, Trial
 from gradsan._stats import Stats, dtype_code
-from gradsan.pytorch.eager import MOVED_RUNS, Difference, EagerReference, Sample, move_inputs
+from gradsan.pytorch.difference import Difference, Sample
+from gradsan.pytorch.eager import MOVED_RUNS, EagerReference, move_inputs
 from gradsan.pytorch.program import Results
 from gradsan.pytorch.tensors import LOW_PRECISION
 

@@ -71,7 +71,8 @@ class Program:
         self.state = State(self.roots)
         self._compiled_parts = compiled_parts(function, self.roots)
         self._uses_its_parts: bool | None = None  # until it has run
-        self._differentiates_itself = False  # it calls backward, and returns the spent loss
+        # Whether it calls backward, and returns the spent loss. Its very first step tells.
+        self._differentiates_itself: bool | None = None
         self.leaves = _leaves(self.state.tensors)
         self._names = {
             id(tensor): name for name, tensor in (self.state.tensors | self.leaves).items()
@@ -172,10 +173,11 @@ class Program:
             try:
                 results = take(step)
             except RuntimeError as error:
-                if step or self._differentiates_itself or _SPENT_GRAPH not in str(error):
+                if self._differentiates_itself is not None or _SPENT_GRAPH not in str(error):
                     raise
                 self._differentiates_itself = True
                 results = take(step)
+            self._differentiates_itself = bool(self._differentiates_itself)
             yield results
 
     def _step(self, function: Callable[..., Any], step: int) -> Results:

@@ -2,7 +2,8 @@
 
 from gradsan._judge import Entry, Label, Ledger
 from gradsan._worker import UsageError
-from gradsan.pytorch.eager import Difference, judge_against_eager
+from gradsan.pytorch.difference import Difference
+from gradsan.pytorch.eager import judge_against_eager
 from gradsan.pytorch.examine import Examination
 from gradsan.pytorch.program import Results
 
