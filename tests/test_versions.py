@@ -43,8 +43,8 @@ def test_each_install_is_one_row_broken_or_not(cli, tmp_path):
         assert (row["python"], row["torch"], row["verdict"]) == (str(python), None, "inconclusive")
         assert error in row["reason"]
     assert (working["torch"], working["verdict"]) == (torch.__version__, "fault")
-    # On the CPU, that option of PyTorch 2.10 does not restore eager's rounding.
-    emulates = torch.__version__ >= "2.11"
+    # On the CPU, PyTorch 2.10 fails to compile with that option, so it cannot be judged.
+    emulates = True if torch.__version__ >= "2.11" else None
     assert working["cures"] == {"pin": True, "emulate_precision_casts": emulates, "aot_eager": True}
     assert f"present in {torch.__version__}" in result.stdout
     assert result.status == 1
