@@ -37,7 +37,6 @@ def check(
     from gradsan.pytorch.backend import register
     from gradsan.pytorch.eager import ProgramError
     from gradsan.pytorch.examine import Examiner
-    from gradsan.pytorch.explain import explain as find_causes
     from gradsan.pytorch.program import Program
 
     register()
@@ -48,6 +47,9 @@ def check(
             examination = examiner.examine()
             report = examination.report()
             if explain and report["findings"]:
+                # It brings in the pin and the searches, which a plain check does not need.
+                from gradsan.pytorch.explain import explain as find_causes
+
                 report |= {"findings": find_causes(examination), "explained": True}
             return Report._from_dict(link_known_faults(report))
     except ProgramError as error:

@@ -1,12 +1,11 @@
 """Binds the rules that settle a whole report's verdict: src/report/amend.h and survey.h."""
 
-import json
 import os
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_void_p
 from typing import Any
 
 from gradsan._judge import Entry, Verdict
-from gradsan._native import Error, encode_json, function, raise_if, take_string
+from gradsan._native import Error, encode_json, encode_text, function, take_json
 
 _TWO_TEXTS = (c_void_p, c_char_p, c_char_p, POINTER(Error))
 _cut_short = function("gs_report_cut_short_json", *_TWO_TEXTS)
@@ -18,19 +17,17 @@ _audit_status = function("gs_audit_status", c_char_p, c_int, c_bool, c_bool)
 
 def _call(native: Any, *arguments: bytes | None) -> Entry:
     error = Error()
-    pointer = native(*arguments, error)
-    raise_if(not pointer, error)
-    return dict(json.loads(take_string(pointer)))
+    return dict(take_json(native(*arguments, error), error))
 
 
 def cut_short(report: Entry, reason: str) -> Entry:
     """The report of unfinished work, which is `inconclusive` unless it holds a fault."""
-    return _call(_cut_short, encode_json(report), reason.encode(errors="replace"))
+    return _call(_cut_short, encode_json(report), encode_text(reason))
 
 
 def conclude_training(report: Entry, failure: str | None) -> Entry:
     """The report of `converge`, given why the compiled arm failed, if it did."""
-    why = None if failure is None else failure.encode(errors="replace")
+    why = None if failure is None else encode_text(failure)
     return _call(_conclude_training, encode_json(report), why)
 
 

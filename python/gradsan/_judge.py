@@ -2,13 +2,12 @@
 
 import ctypes
 import enum
-import json
 import weakref
 from collections.abc import Sequence
 from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int32, c_void_p
 from typing import Any, NamedTuple
 
-from gradsan._native import Error, encode_json, function, raise_if, take_string
+from gradsan._native import Error, encode_json, encode_text, function, raise_if, take_json
 from gradsan._stats import Stats, dtype_code
 
 Entry = dict[str, Any]
@@ -80,15 +79,6 @@ second_probe = function("gs_second_probe", c_double, POINTER(Probe))
 _is_short = function("gs_headroom_is_short", c_bool, c_double, c_double)
 
 
-def _encode(text: str) -> bytes:
-    return text.encode(errors="replace")
-
-
-def _decode(pointer: int | None, error: Error) -> Any:
-    raise_if(not pointer, error)
-    return json.loads(take_string(pointer))
-
-
 class Label(NamedTuple):
     """How a report names a tensor. An `internal` one is reported only if it is wrong."""
 
@@ -125,7 +115,7 @@ class Trial:
 
     def declare(self, tensor: int, note: str, verdict: Verdict = Verdict.FAULT) -> None:
         """A fault or a warning that needs no figures."""
-        _declare(self.handle, tensor, verdict, _encode(note))
+        _declare(self.handle, tensor, verdict, encode_text(note))
 
     def judge(self) -> Verdict:
         """The worst verdict. Each tensor's is left in `verdicts`."""
@@ -146,17 +136,17 @@ class Ledger:
 
     def __init__(self, command: str, subject: str) -> None:
         error = Error()
-        self._handle = _new_ledger(_encode(command), _encode(subject), error)
+        self._handle = _new_ledger(encode_text(command), encode_text(subject), error)
         raise_if(not self._handle, error)
         self.suffix = ""  # for the names of tensors, while a second program is entered
         # Exit handlers still read the ledger.
         weakref.finalize(self, _free_ledger, self._handle).atexit = False
 
     def note(self, sentence: str) -> None:
-        _note(self._handle, _encode(sentence))
+        _note(self._handle, encode_text(sentence))
 
     def doubt(self, reason: str) -> None:
-        _doubt(self._handle, _encode(reason))
+        _doubt(self._handle, encode_text(reason))
 
     def check(
         self,
@@ -169,7 +159,12 @@ class Ledger:
     ) -> None:
         number = -1 if graph is None else graph
         _check(
-            self._handle, _encode(name), number, ran, required, _encode(reason) if reason else None
+            self._handle,
+            encode_text(name),
+            number,
+            ran,
+            required,
+            encode_text(reason) if reason else None,
         )
 
     def enter(self, trial: Trial, check: str, against: str, **context: Any) -> list[Entry]:
@@ -178,19 +173,19 @@ class Ledger:
         error = Error()
         labels = [label | {"name": label["name"] + self.suffix} for label in trial.labels]
         text = encode_json({"check": check, "against": against, "tensors": labels, **context})
-        return list(_decode(_enter(self._handle, trial.handle, text, error), error))
+        return list(take_json(_enter(self._handle, trial.handle, text, error), error))
 
     def hazards(self, graph: int, step: int | None, hazards: Sequence[Entry]) -> list[Entry]:
         """Enters hazards, and returns those that have just begun to grow towards a fault."""
         error = Error()
         when = -1 if step is None else step
         return list(
-            _decode(_hazards(self._handle, graph, when, encode_json(hazards), error), error)
+            take_json(_hazards(self._handle, graph, when, encode_json(hazards), error), error)
         )
 
     def report(self) -> Entry:
         error = Error()
-        return dict(_decode(_report(self._handle, error), error))
+        return dict(take_json(_report(self._handle, error), error))
 
 
 def measure_exposure(dtype: object, sample: Sequence[float], exponential: bool) -> Exposure:

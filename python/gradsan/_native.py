@@ -59,6 +59,17 @@ def take_string(pointer: int | ctypes.c_void_p | None) -> str:
         _free(pointer)
 
 
+def take_json(pointer: int | None, error: Error) -> Any:
+    """Parses and frees the JSON that a call returned. NULL raises what `error` describes."""
+    raise_if(not pointer, error)
+    return json.loads(take_string(pointer))
+
+
+def encode_text(text: str) -> bytes:
+    """UTF-8, in which a lone surrogate becomes `?`."""
+    return text.encode(errors="replace")
+
+
 def encode_json(value: object) -> bytes:
     """Strict UTF-8 JSON. A number that is not finite becomes null, and a lone surrogate `?`."""
     return json.dumps(_finite(value), ensure_ascii=False).encode(errors="replace")

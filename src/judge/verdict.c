@@ -27,7 +27,9 @@ static const bars SHARE_FLOAT64 = {1e-5, 1e-3};
 
 /* Near-ties flip this many indices or mask bits even where the floor's one sample shows none. */
 #define CHANCE_FLIPS 1.0
-#define MOST 0.75
+
+/* No chance explains this share of unequal elements, however few there are. */
+#define MOSTLY_UNEQUAL 0.75
 
 static const char *const NAMES[] = {"pass", "warn", "fault", "inconclusive"};
 
@@ -81,7 +83,7 @@ static gs_judgement judge_discrete(const gs_evidence *evidence) {
         result.verdict =
             grade(result.error, result.floor + CHANCE_FLIPS / count, SHARE_LOW_PRECISION);
         /* Among a few elements, chance would otherwise put a fault out of reach. */
-        if (result.verdict == GRADSAN_WARN && result.error >= MOST) {
+        if (result.verdict == GRADSAN_WARN && result.error >= MOSTLY_UNEQUAL) {
             result.verdict = grade(result.error, result.floor, SHARE_LOW_PRECISION);
         }
     }

@@ -65,10 +65,8 @@ def _status(entry: Entry, device: str, ending: Ending) -> tuple[str, str | None]
     )
     if status == "inconclusive":
         return status, ending.error or ending.result["reason"]
-    return status, "a small inconsistency remains" if (status, verdict) == (
-        "absent",
-        "warn",
-    ) else None
+    remains = status == "absent" and verdict == "warn"
+    return status, "a small inconsistency remains" if remains else None
 
 
 def _audit_row(entry: Entry, device: str, ending: Ending) -> Entry:
