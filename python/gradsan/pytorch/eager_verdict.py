@@ -71,7 +71,7 @@ class EagerVerdict:
         # For each step: its trial, and those that can only warn, with what they mean.
         self._steps: list[tuple[Difference, Trial, list[tuple[Trial, Entry]]]] = []
         for difference in differences:
-            if allocates and difference.trial(dtype_code(precision)).judge() != Verdict.PASS:
+            if allocates:
                 difference.leave_out(reference.undefined or ())
             trial, warnings = judge_against_eager(difference, [reference], precision), []
             if trial.judge() != Verdict.FAULT:
