@@ -14,19 +14,12 @@ import torch
 from spoil import scale, spoiling
 
 from gradsan._judge import Ledger
+from gradsan._memory import store_sizes
 from gradsan.pytorch.case import load_case
 from gradsan.pytorch.eager import EagerReference
 from gradsan.pytorch.examine import STEPS
-from gradsan.pytorch.monitor import Monitor
-
-
-class Switchable(Monitor):
-    on = False
-    last_call = None
-
-    def is_due(self, graph, args):
-        self.last_call = (graph, args)
-        return self.on
+from gradsan.pytorch.recorder import listening
+from gradsan.pytorch.session import Policy, Session
 
 
 def measure(work, repeats):
@@ -53,22 +46,23 @@ def alone_on_the_gpu():
 def report_on(path):
     program = load_case(path).program("cuda", 0)
     args, kwargs = program.arguments()
-    monitor = Switchable(Ledger("check", path), program.name_of)
+    policy = Policy(program.name_of, checks=())
+    session = Session(Ledger("check", path), policy)
 
     def step():
         for leaf in program.leaves.values():
             leaf.grad = None
         compiled(*args, **kwargs).backward()
 
-    with monitor.listening():
+    with listening(session):
         compiled = program.compile()
         step()
     with alone_on_the_gpu():
         plain, plain_peak = measure(step, 30)
-        monitor.on = True
+        policy.checks = ("forward", "backward")
         first, _ = measure(step, 1)
-        checked, peak = measure(step, 5)
-        report = monitor.ledger.report()
+        checked, peak = measure(step, 9)
+        report = session.ledger.report()
         ran = {check["name"]: check["runs"] for check in report["checks"] if check["ran"]}
         print(f"{path} on {torch.cuda.get_device_name()}, torch {torch.__version__}")
         print(f"  a compiled step: {plain * 1e3:.1f} ms, {plain_peak / 2**20:.0f} MiB")
@@ -77,13 +71,18 @@ def report_on(path):
             f"({first:.1f} s the first time), {peak / plain_peak:.2f} times the memory; "
             f"{report['verdict']}, ran {ran}"
         )
+        print(f"  snapshots on the host: {store_sizes().mapped / 2**20:.0f} MiB")
         with spoiling(list(program.leaves.values())[-3].shape, scale, 0.25):
             step()
-        print(f"  with one gradient scaled by 1.25: {monitor.ledger.report()['verdict']}")
-        monitor.on = False
-        graph, arguments = monitor.last_call
+        print(f"  with one gradient scaled by 1.25: {session.ledger.report()['verdict']}")
+
+        def trace():
+            policy.checks, policy.graphs[0].traced = ("trace",), False
+            step()
+            session.check_waiting()
+
         for name, work in (
-            ("trace", lambda: graph.check_trace(arguments, graph.labels(arguments), 0)),
+            ("trace", trace),
             ("eager", lambda: EagerReference(program, STEPS).float64),
         ):
             seconds, peak = measure(work, 2)

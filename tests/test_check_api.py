@@ -12,9 +12,10 @@ from torch import nn
 
 import gradsan
 from gradsan._judge import Ledger
-from gradsan.pytorch import recording
+from gradsan.pytorch import backward
 from gradsan.pytorch.caches import caches_off
-from gradsan.pytorch.monitor import Monitor
+from gradsan.pytorch.recorder import listening
+from gradsan.pytorch.session import Policy, Session
 from gradsan.testing import assert_gradients
 
 
@@ -77,7 +78,7 @@ def test_recording_does_not_change_a_bit():
     with caches_off():
         plain = gradients()
     ledger = Ledger("check", "Net")
-    with Monitor(ledger, lambda tensor: None).listening():
+    with listening(Session(ledger, Policy(lambda tensor: None, ["forward", "backward"]))):
         recorded = gradients()
     torch._dynamo.reset()
     assert [check["runs"] for check in ledger.report()["checks"]] == [2, 2]
@@ -137,15 +138,15 @@ def test_mistakes_raise_at_once():
 def test_a_check_frees_its_snapshots_even_from_a_reference_cycle(monkeypatch):
     calls = []
 
-    class Cyclic(recording.BackwardCall):
+    class Cyclic(backward.Received):
         def __init__(self, *args):
             super().__init__(*args)
             self.itself = self
             calls.append(weakref.ref(self))
 
-    monkeypatch.setattr(recording, "BackwardCall", Cyclic)
+    monkeypatch.setattr(backward, "Received", Cyclic)
     torch._dynamo.reset()
-    with Monitor(Ledger("check", "product"), lambda tensor: None).listening():
+    with listening(Session(Ledger("check", "product"), Policy(lambda tensor: None))):
         torch.compile(product)(*arguments()).backward()
     assert [call() for call in calls] == [None]
     assert gc.isenabled()

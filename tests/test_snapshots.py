@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from gradsan.pytorch.tensors import Snapshot
+from gradsan.pytorch.snapshots import snapshot_all
 
 LAYOUTS = {
     "dense": lambda t: t,
@@ -14,15 +14,19 @@ LAYOUTS = {
     "empty": lambda t: t[:0, ::2],
     "scalar": lambda t: t[1, 1],
 }
-PLACES = [("cpu", True), *([("cuda", True), ("cuda", False)] * torch.cuda.is_available())]
+DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
 
-@pytest.mark.parametrize(("device", "on_device"), PLACES)
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("rows", [4, 50_000])
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_later_writes_do_not_reach_a_snapshot(layout, device, on_device):
-    base = torch.arange(24.0, device=device).view(4, 6)
+def test_later_writes_do_not_reach_a_snapshot(layout, rows, device):
+    base = torch.arange(6.0 * rows, device=device).view(rows, 6)
     tensor = LAYOUTS[layout](base)
-    expected, snapshot = tensor.tolist(), Snapshot(tensor, on_device=on_device)
+    expected, snapshot = tensor.clone(), snapshot_all({0: tensor})[0]
     base.zero_()
-    kept = snapshot.get()
-    assert (kept.tolist(), kept.stride(), kept.device) == (expected, tensor.stride(), base.device)
+    kept = snapshot.exact()
+    assert torch.equal(kept, expected) and kept.stride() == tensor.stride()
+    box = tuple(slice(size // 2, size) for size in tensor.shape)
+    assert torch.equal(snapshot.window(box), expected[box])
+    assert torch.equal(snapshot.on_host(), expected.cpu())

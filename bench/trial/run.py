@@ -28,7 +28,8 @@ def plant(program, healthy):
     from spoil import KINDS, spoiling
 
     from gradsan._judge import Ledger
-    from gradsan.pytorch.monitor import Monitor
+    from gradsan.pytorch.recorder import listening
+    from gradsan.pytorch.session import Policy, Session
 
     # A share of a gradient that is truly 0 is nothing. One gradient stands for each shape.
     first_of_shape = {}
@@ -36,17 +37,17 @@ def plant(program, healthy):
         if tensor["kind"] == "gradient" and tensor["check"] == "backward":
             first_of_shape.setdefault(tuple(tensor["shape"]), tensor)
     targets = [one for one in first_of_shape.values() if one["floor"] and not one["note"]]
-    monitor = Monitor(Ledger("check", "warm-up"), program.name_of, ["backward"])
-    monitor.measured_hazards = 0
+    session = Session(Ledger("check", "warm-up"), Policy(program.name_of, ["backward"]))
+    session.policy.measured_hazards = 0
     choices, outcomes = random.Random(0), []
-    with monitor.listening():
+    with listening(session):
         compiled = program.compile()
         for size in SIZES:
             for kind in KINDS:
-                target, monitor.ledger = choices.choice(targets), Ledger("check", "planted")
+                target, session.ledger = choices.choice(targets), Ledger("check", "planted")
                 with spoiling(target["shape"], kind, size):
                     next(program.steps(compiled, 1))
-                report = monitor.ledger.report()
+                report = session.ledger.report()
                 caught = SEVERITY[report["verdict"]] > SEVERITY[healthy["verdict"]]
                 hit = max(
                     report["tensors"],

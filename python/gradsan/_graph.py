@@ -3,12 +3,11 @@
 import ctypes
 import enum
 import json
-import weakref
 from collections.abc import Collection, Mapping, Sequence
 from ctypes import POINTER, c_bool, c_char_p, c_int32, c_uint32, c_void_p
 from typing import Any, NamedTuple
 
-from gradsan._native import Error, function, raise_if, take_string
+from gradsan._native import Error, free_with, function, raise_if, take_string
 
 NONE = -1
 SPLIT_ROUNDING = 0
@@ -115,10 +114,8 @@ _add_site = function("gs_graph_add_site", c_int32, c_void_p, POINTER(_Site), _ER
 _add = function("gs_graph_add", c_int32, c_void_p, POINTER(_Node), c_void_p, _ERROR)
 _set_flags = function("gs_graph_set_flags", None, c_void_p, c_int32, c_uint32)
 _kind = function("gs_graph_kind", ctypes.c_int, c_void_p, c_int32)
+_classify = function("gs_classify", ctypes.c_int, POINTER(_Node))
 _precision = function("gs_graph_precision", ctypes.c_int, c_void_p)
-_schedule = function(
-    "gs_schedule", c_int32, c_void_p, c_void_p, c_void_p, c_int32, c_void_p, c_void_p, _ERROR
-)
 _analyse = function("gs_analyse", _ANALYSIS, c_void_p, _ERROR)
 _free_analysis = function("gs_analysis_free", None, _ANALYSIS)
 _describe = function("gs_describe_hazards", c_void_p, _ANALYSIS, _ERROR)
@@ -129,9 +126,6 @@ _rank_suspects = function(
     "gs_rank_suspects", c_int32, _ANALYSIS, c_void_p, c_void_p, c_void_p, _ERROR
 )
 
-# Each node to compute, with the nodes that are dead once it has been.
-Schedule = list[tuple[int, list[int]]]
-
 
 def _encode(text: str | None) -> bytes | None:
     return None if text is None else text.encode(errors="replace")
@@ -141,6 +135,11 @@ def _marked(marks: Any) -> set[int]:
     return {index for index, mark in enumerate(marks) if mark}
 
 
+def kind_of(op: str) -> Kind:
+    """What an operator is, going by its name alone."""
+    return Kind(_classify(_Node(op=_encode(op), dtype=NONE)))
+
+
 class Graph:
     """A `gs_graph`. Nodes are numbered as they are added."""
 
@@ -148,7 +147,7 @@ class Graph:
         self.handle = _new()
         if not self.handle:
             raise MemoryError
-        weakref.finalize(self, _free, self.handle)
+        free_with(self, _free, self.handle)
         self.size = 0
         self._sites: dict[Site | None, int] = {None: NONE}
 
@@ -192,19 +191,6 @@ class Graph:
             marks[node] = True
         return marks
 
-    def schedule(self, given: Collection[int], roots: Sequence[int]) -> Schedule:
-        """How to compute `roots`, in their order, from the `given` nodes."""
-        order, last_use, error = (c_int32 * self.size)(), (c_int32 * self.size)(), Error()
-        wanted = (c_int32 * len(roots))(*roots)
-        length = _schedule(
-            self.handle, self.marks(given), wanted, len(roots), order, last_use, error
-        )
-        raise_if(length == NONE, error)
-        steps: Schedule = [(node, []) for node in order[:length]]
-        for node, _ in steps:
-            steps[last_use[node]][1].append(node)
-        return steps
-
 
 class Analysis:
     """A `gs_analysis` of a graph as it is now."""
@@ -214,7 +200,7 @@ class Analysis:
         self._graph = graph
         self._handle = _analyse(graph.handle, error)
         raise_if(not self._handle, error)
-        weakref.finalize(self, _free_analysis, self._handle)
+        free_with(self, _free_analysis, self._handle)
         contents = self._handle.contents
         anchors = contents.anchors[: graph.size]
         self.roles: list[int] = [anchor.roles for anchor in anchors]

@@ -2,12 +2,19 @@
 
 import ctypes
 import enum
-import weakref
 from collections.abc import Sequence
 from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int32, c_void_p
 from typing import Any, NamedTuple
 
-from gradsan._native import Error, encode_json, encode_text, function, raise_if, take_json
+from gradsan._native import (
+    Error,
+    encode_json,
+    encode_text,
+    free_with,
+    function,
+    raise_if,
+    take_json,
+)
 from gradsan._stats import Stats, dtype_code
 
 Entry = dict[str, Any]
@@ -76,6 +83,7 @@ _exposure = function(
 )
 _ruinous = function("gs_ruinous_magnitude", c_double, c_int, _EXPOSURE, c_double, POINTER(Probe))
 second_probe = function("gs_second_probe", c_double, POINTER(Probe))
+estimate_error = function("gs_estimate_error", c_double, POINTER(Probe), c_double)
 _is_short = function("gs_headroom_is_short", c_bool, c_double, c_double)
 
 
@@ -94,7 +102,7 @@ class Trial:
         self.handle = _new_trial(precision, floor)
         if not self.handle:
             raise MemoryError
-        weakref.finalize(self, _free_trial, self.handle)
+        free_with(self, _free_trial, self.handle)
         self.labels: list[Entry] = []
         self.verdicts: list[Verdict] = []
 
@@ -139,8 +147,7 @@ class Ledger:
         self._handle = _new_ledger(encode_text(command), encode_text(subject), error)
         raise_if(not self._handle, error)
         self.suffix = ""  # for the names of tensors, while a second program is entered
-        # Exit handlers still read the ledger.
-        weakref.finalize(self, _free_ledger, self._handle).atexit = False
+        free_with(self, _free_ledger, self._handle)
 
     def note(self, sentence: str) -> None:
         _note(self._handle, encode_text(sentence))

@@ -4,6 +4,7 @@ import ctypes
 import json
 import math
 import sys
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,11 @@ class NativeError(RuntimeError):
 def function(name: str, restype: Any, *argtypes: Any) -> Any:
     """Binds a function of the library. Each call makes a binding with a signature of its own."""
     return ctypes.CFUNCTYPE(restype, *argtypes)((name, _library))
+
+
+def free_with(owner: object, free: Any, *args: Any) -> None:
+    """Calls `free` when the owner dies, but not at exit: exit handlers may still run checks."""
+    weakref.finalize(owner, free, *args).atexit = False
 
 
 def raise_if(failed: bool, error: Error) -> None:

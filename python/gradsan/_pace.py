@@ -2,10 +2,9 @@
 
 import enum
 import time
-import weakref
 from ctypes import c_bool, c_double, c_int, c_int32, c_int64, c_void_p
 
-from gradsan._native import function
+from gradsan._native import free_with, function
 
 _GRAPH = (c_void_p, c_int32)
 _new = function("gs_pace_new", c_void_p, c_int64, c_int32, c_int32)
@@ -14,6 +13,7 @@ _add = function("gs_pace_add", c_int32, c_void_p)
 _due = function("gs_pace_due", c_int, *_GRAPH, c_bool, c_int64, c_double)
 _spend = function("gs_pace_spend", None, *_GRAPH, c_int, c_double)
 _repeat = function("gs_pace_repeat", None, *_GRAPH)
+_drop = function("gs_pace_drop", None, *_GRAPH, c_double, c_double)
 _hurry = function("gs_pace_hurry", None, *_GRAPH, c_bool)
 _overhead = function("gs_pace_overhead", c_double, c_void_p)
 
@@ -41,8 +41,7 @@ class Pace:
         self._handle = _new(every or 0, rank, ranks)
         if not self._handle:
             raise MemoryError
-        # Exit handlers may still call compiled code.
-        weakref.finalize(self, _free, self._handle).atexit = False
+        free_with(self, _free, self._handle)
 
     def add(self) -> int:
         graph = int(_add(self._handle))
@@ -58,6 +57,9 @@ class Pace:
 
     def repeat(self, graph: int) -> None:
         _repeat(self._handle, graph)
+
+    def drop(self, graph: int, seconds: float) -> None:
+        _drop(self._handle, graph, seconds, time.perf_counter())
 
     def hurry(self, graph: int, *, hurry: bool) -> None:
         _hurry(self._handle, graph, hurry)

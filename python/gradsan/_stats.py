@@ -79,6 +79,22 @@ _on_cuda = function(
 )
 
 
+_add_box = function(
+    "gs_stats_add_box",
+    None,
+    *[ctypes.POINTER(Stats)] * 2,
+    ctypes.c_int32,
+    *[ctypes.POINTER(ctypes.c_int64)] * 3,
+)
+
+
+def add_box(total: Stats, part: Stats, shape: Sequence[int], box: Sequence[slice]) -> None:
+    """Extends the statistics of a tensor by those of one more box of it."""
+    array = ctypes.c_int64 * len(shape)
+    starts, stops = array(*(axis.start for axis in box)), array(*(axis.stop for axis in box))
+    _add_box(total, part, len(shape), array(*shape), starts, stops)
+
+
 def compare_on_host(comparisons: Sequence[Comparison]) -> None:
     """Fills in the results of a ctypes array of comparisons."""
     error = Error()

@@ -5,18 +5,26 @@ import os
 import platform
 import sys
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gradsan import _console
 from gradsan._catalogue import link_known_faults
 from gradsan._judge import Entry, Ledger
+from gradsan._memory import trim_store
 from gradsan._report import Finding, Hazard, Report
+from gradsan._shield import WATCH_SECONDS, contained, describe_failure, for_the_job, time_limit
 from gradsan.pytorch.interception import intercepting
 
 if TYPE_CHECKING:
+    from gradsan.pytorch.session import Session
     from gradsan.pytorch.watcher import Watcher
 
 _LONGEST_PERIOD = 2**63 - 1
+
+
+class _Interceptor(NamedTuple):
+    session: Callable[[], "Session"]
+    missed: Callable[[Exception], None]
 
 
 class Watch:
@@ -45,7 +53,8 @@ class Watch:
         self._every = every
         self._dump = dump
         self._rank = rank
-        self._watcher: Watcher | None = None
+        self._seconds = time_limit(WATCH_SECONDS)
+        self._engine: tuple[Session, Watcher] | None = None
         self._stack: contextlib.ExitStack | None = None
         self._metrics: dict[str, float] | None = None
 
@@ -53,22 +62,28 @@ class Watch:
         if self._stack is not None:
             raise RuntimeError("a watch is entered only once: call gradsan.watch again")
         self._stack = contextlib.ExitStack()
-        self._stack.enter_context(intercepting(self._get_watcher))
+        self._stack.enter_context(intercepting(_Interceptor(self._session, self._missed)))
         return self
 
     def __exit__(self, *exception: object) -> None:
         if self._stack is not None:
             self._stack.close()
-        if self._watcher is not None:
-            self._watcher.account_for_graphs()
+        if self._engine is not None:
+            contained(self._engine[0].account_for_graphs, self._missed)
+            trim_store(wholly=True)
 
-    def _get_watcher(self) -> "Watcher":
-        if self._watcher is None:
+    def _session(self) -> "Session":
+        if self._engine is None:
+            from gradsan.pytorch.session import Session
             from gradsan.pytorch.watcher import Watcher
 
-            self._watcher = Watcher(self._ledger, self._tell, self._every, self._dump)
-            self._rank = self._watcher.rank if self._rank is None else self._rank
-        return self._watcher
+            watcher = Watcher(self._ledger, self._tell, self._every, self._dump, self._seconds)
+            self._engine = (Session(self._ledger, watcher), watcher)
+            self._rank = watcher.rank if self._rank is None else self._rank
+        return self._engine[0]
+
+    def _missed(self, error: Exception) -> None:
+        self._ledger.doubt(f"A graph could not be watched: {describe_failure(error)}")
 
     def _tell(self, news: Sequence[Entry]) -> None:
         self._metrics = None
@@ -77,7 +92,11 @@ class Watch:
         self._hear([(Finding if "verdict" in e else Hazard)._from_dict(e) for e in ranked])
 
     def _report_data(self) -> Entry:
-        report = self._watcher.report() if self._watcher else self._report_of_nothing()
+        if self._engine is None:
+            report = self._report_of_nothing()
+        else:
+            with self._engine[0].lock:
+                report = self._ledger.report() | self._engine[1].summary()
         if self._rank is not None:
             for entry in (report, *report["findings"]):
                 entry["rank"] = self._rank
@@ -145,7 +164,10 @@ def watch(
     def hear(news: Sequence[Finding | Hazard]) -> None:
         for entry in news:
             callback: Any = on_finding if isinstance(entry, Finding) else on_hazard
-            (_console.announce if callback is None else callback)(entry)
+            if callback is None:
+                _console.announce(entry)
+            else:
+                for_the_job(callback, entry)
 
     folder = None if dump is None else os.path.abspath(dump)
     return Watch._create(sys.argv[0] if sys.argv else "", hear=hear, every=every, dump=folder)

@@ -23,7 +23,8 @@ static const struct {
                         " aten.logsumexp aten.linalg_vector_norm aten.argmax aten.argmin prims.sum"
                         " prims.var prims.prepare_softmax_online "},
     {GS_KIND_CONSTANT, " constant aten.full aten.scalar_tensor aten.zeros aten.ones aten.arange"
-                       " aten.empty aten.empty_strided aten.empty_permuted prims.iota "},
+                       " aten.empty aten.empty_strided aten.empty_permuted prims.iota"
+                       " prims._make_token "},
     {GS_KIND_POINTWISE, " aten.cat aten.gather aten.index aten._unsafe_index aten.embedding"
                         " aten.slice_scatter aten.select_scatter aten.constant_pad_nd aten.copy"
                         " aten.where aten.repeat prims.rev prims.fma "},
@@ -40,7 +41,7 @@ static const struct {
                      " aten.mkldnn_rnn_layer_backward aten._cudnn_rnn aten._cudnn_rnn_backward"
                      " higher_order.run_with_rng_state "},
     {GS_KIND_EFFECT, " higher_order.with_effects higher_order.print aten.set_ aten._print"
-                     " prims._make_token prims._sink_tokens inductor.resize_storage_bytes_"
+                     " prims._sink_tokens inductor.resize_storage_bytes_"
                      " inductor.accumulate_grad_ "},
 };
 

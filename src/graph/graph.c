@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "tensor/dtype.h"
 
 #define STRING_BLOCK_SIZE ((size_t)1 << 16)
@@ -53,23 +54,10 @@ static bool own(gs_graph *graph, const char **string) {
     return true;
 }
 
-/* The array, moved if it had to grow; NULL, with the array intact, if it could not. */
-static void *reserve(void *array, size_t *capacity, size_t needed, size_t item_size) {
-    if (array && needed <= *capacity) {
-        return array;
-    }
-    size_t larger = 2 * needed + 16;
-    void *grown = needed < INT32_MAX ? realloc(array, larger * item_size) : NULL;
-    if (grown) {
-        *capacity = larger;
-    }
-    return grown;
-}
-
 int32_t gs_graph_add_site(gs_graph *graph, const gs_site *site, gradsan_error *error) {
     gs_site copy = *site;
     gs_site *sites =
-        reserve(graph->sites, &graph->site_capacity, (size_t)graph->site_count + 1, sizeof copy);
+        gs_reserve(graph->sites, &graph->site_capacity, (size_t)graph->site_count + 1, sizeof copy);
     graph->sites = sites ? sites : graph->sites;
     if (!sites || !own(graph, &copy.file) || !own(graph, &copy.source) ||
         !own(graph, &copy.module)) {
@@ -107,9 +95,9 @@ int32_t gs_graph_add(gs_graph *graph, const gs_node *node, const int32_t *inputs
     }
     gs_node copy = *node;
     gs_node *nodes =
-        reserve(graph->nodes, &graph->node_capacity, (size_t)graph->node_count + 1, sizeof copy);
+        gs_reserve(graph->nodes, &graph->node_capacity, (size_t)graph->node_count + 1, sizeof copy);
     graph->nodes = nodes ? nodes : graph->nodes;
-    int32_t *edges = reserve(graph->inputs, &graph->input_capacity,
+    int32_t *edges = gs_reserve(graph->inputs, &graph->input_capacity,
                              (size_t)graph->input_count + (size_t)node->input_count, sizeof *edges);
     graph->inputs = edges ? edges : graph->inputs;
     if (!nodes || !edges || !own(graph, &copy.name) || !own(graph, &copy.op)) {

@@ -67,6 +67,12 @@ double gs_ruinous_magnitude(gradsan_dtype dtype, const gs_exposure *exposure, do
     return fmin(simulated, observed) / (GS_TYPICAL_ROUNDING * gs_unit_roundoff(dtype));
 }
 
+double gs_estimate_error(const gs_probe *latest, double gap) {
+    double growth = gap / latest->noise;
+    double estimate = gap > 0 ? latest->error * growth * fmax(growth, 1) : 0;
+    return estimate < VISIBLE_ERROR / 2 ? estimate : NAN;
+}
+
 bool gs_headroom_is_short(double error, double ruinous_magnitude) {
     return error >= VISIBLE_ERROR || ruinous_magnitude <= REACHABLE_MAGNITUDE;
 }

@@ -32,6 +32,11 @@ double gs_second_probe(const gs_probe *first);
 double gs_ruinous_magnitude(gradsan_dtype dtype, const gs_exposure *exposure, double error,
                             const gs_probe probes[2]);
 
+/* The error that a split causes now, without a replay. `latest` is the distance between its saved
+ * and its derived statistics at the last replay, with the error then; `gap` is that distance now.
+ * NaN if there was no replay, or if the error is near enough to matter and must be measured. */
+double gs_estimate_error(const gs_probe *latest, double gap);
+
 /* Whether that is worth a line in the terminal. */
 bool gs_headroom_is_short(double error, double ruinous_magnitude);
 

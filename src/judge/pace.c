@@ -1,5 +1,6 @@
 #include "judge/pace.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum {
@@ -21,6 +22,7 @@ typedef struct paced_graph {
     int32_t repeats;
     bool repeat, hurry, periodic;
     double cost[2]; /* of the latest check of each pass */
+    double rests_until;
     bool stale[2];  /* whether that is an earlier check than the one under way */
 } paced_graph;
 
@@ -55,7 +57,7 @@ int32_t gs_pace_add(gs_pace *pace) {
     if (!graphs) {
         return -1;
     }
-    graphs[pace->count] = (paced_graph){.called_round = -1};
+    graphs[pace->count] = (paced_graph){.called_round = -1, .rests_until = -INFINITY};
     pace->graphs = graphs;
     return pace->count++;
 }
@@ -140,6 +142,9 @@ gs_due gs_pace_due(gs_pace *pace, int32_t number, bool trains, int64_t step, dou
         pace->start = now;
         pace->other_seconds = 0;
     }
+    if (now < graph->rests_until) {
+        return GS_DUE_NOTHING;
+    }
     gs_due due = first ? GS_DUE_BOTH_PASSES : GS_DUE_NOTHING;
     if (!first && trains) {
         due = periodic_due(pace, graph, step);
@@ -174,6 +179,13 @@ void gs_pace_repeat(gs_pace *pace, int32_t number) {
     if (graph && !graph->repeat && !graph->periodic && graph->repeats < MOST_REPEATS) {
         graph->repeat = true;
         graph->repeats++;
+    }
+}
+
+void gs_pace_drop(gs_pace *pace, int32_t number, double seconds, double now) {
+    paced_graph *graph = find(pace, number);
+    if (graph) {
+        graph->rests_until = now + pace->ranks * seconds / USUAL_SHARE;
     }
 }
 

@@ -42,6 +42,10 @@ void gs_pace_spend(gs_pace *pace, int32_t number, gs_work work, double seconds);
  * often enough for a gradient scaler to find its scale, and no more. */
 void gs_pace_repeat(gs_pace *pace, int32_t number);
 
+/* Says that a check of the graph was dropped after `seconds`, for lack of time. Whatever else is
+ * said above, the graph is left alone until those seconds are a small share of the time since. */
+void gs_pace_drop(gs_pace *pace, int32_t number, double seconds, double now);
+
 /* Says whether the graph's error is growing towards a fault. */
 void gs_pace_hurry(gs_pace *pace, int32_t number, bool hurry);
 

@@ -92,3 +92,19 @@ void gs_stats_append(gradsan_stats *total, const gradsan_stats *next) {
     total->nonfinite_mismatches += next->nonfinite_mismatches;
     total->unequal += next->unequal;
 }
+
+void gs_stats_add_box(gradsan_stats *total, const gradsan_stats *part, int32_t rank,
+                      const int64_t *shape, const int64_t *start, const int64_t *stop) {
+    gradsan_stats placed = *part;
+    if (part->max_index >= 0) {
+        int64_t rest = part->max_index;
+        int64_t stride = 1;
+        placed.max_index = -total->count;
+        for (int32_t axis = rank - 1; axis >= 0; axis--) {
+            placed.max_index += (start[axis] + rest % (stop[axis] - start[axis])) * stride;
+            rest /= stop[axis] - start[axis];
+            stride *= shape[axis];
+        }
+    }
+    gs_stats_append(total, &placed);
+}

@@ -19,6 +19,11 @@ bool gs_compare_list(gs_comparison *list, size_t count, gradsan_error *error);
  * a zeroed `total`. */
 void gs_stats_append(gradsan_stats *total, const gradsan_stats *next);
 
+/* The same for a box of a tensor, in any order. Each of `shape`, `start` and `stop` has `rank`
+ * numbers. `part->max_index` is a position in the box. */
+void gs_stats_add_box(gradsan_stats *total, const gradsan_stats *part, int32_t rank,
+                      const int64_t *shape, const int64_t *start, const int64_t *stop);
+
 /* The same as gs_compare_list for views in the memory of CUDA device `device`, queued on `stream`
  * (a CUstream), which it waits for. `nvrtc` is the path of NVRTC's shared library, or NULL to
  * search the usual names. Fails with GRADSAN_UNAVAILABLE if NVRTC or the driver cannot be loaded.

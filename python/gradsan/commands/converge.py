@@ -10,6 +10,7 @@ from gradsan._conclusions import conclude_training
 from gradsan._cures import Effort
 from gradsan._inference import Convergence, judge_convergence
 from gradsan._judge import Entry, Ledger
+from gradsan._shield import describe_failure
 from gradsan._worker import Job, UsageError
 from gradsan.pytorch.batches import MOST_BYTES
 from gradsan.pytorch.caches import caches_read_only
@@ -17,7 +18,6 @@ from gradsan.pytorch.case import Case, blaming_input, choose_device, describe_us
 from gradsan.pytorch.cures import PIN
 from gradsan.pytorch.examine import Examination, Examiner
 from gradsan.pytorch.lanes import Lanes, side_by_side
-from gradsan.pytorch.monitor import describe_failure
 from gradsan.pytorch.program import Variant
 from gradsan.pytorch.randomness import seed_everything
 from gradsan.pytorch.training import Training

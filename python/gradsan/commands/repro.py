@@ -15,6 +15,7 @@ import torch
 from gradsan._catalogue import link_known_faults
 from gradsan._cures import Effect, Effort
 from gradsan._judge import Entry, Ledger
+from gradsan._shield import describe_failure
 from gradsan._worker import Job, UsageError
 from gradsan.commands.check import open_case
 from gradsan.pytorch import backend
@@ -22,7 +23,6 @@ from gradsan.pytorch.case import choose_device, load_case
 from gradsan.pytorch.examine import Examination, Examiner
 from gradsan.pytorch.explain import explain
 from gradsan.pytorch.graph_program import GraphProgram
-from gradsan.pytorch.monitor import describe_failure
 from gradsan.pytorch.program import Variant
 from gradsan.pytorch.randomness import seed_everything
 from gradsan.pytorch.repro.graphs import capture_graphs

@@ -6,21 +6,20 @@ import torch
 from torch import Tensor
 
 from gradsan.pytorch.joint import Node
-from gradsan.pytorch.operators import Values, wide_arguments
+from gradsan.pytorch.operators import Inputs, arguments
 from gradsan.pytorch.tags import argument
 
 
-def run_attention_wide(node: Node, values: Values, wide: torch.dtype) -> list[Tensor | None]:
+def run_attention_wide(node: Node, inputs: Inputs) -> list[Tensor | None]:
     """The results of a fused attention operator, or of its backward, that gradients depend on."""
-    args, kwargs = wide_arguments(node, values, wide)
+    args, kwargs = arguments(node, inputs)
 
     def get(name: str) -> Any:
         return argument(node.target, args, kwargs, name)
 
     if "_scaled_dot_product_" not in node.op or get("dropout_p"):
-        raise NotImplementedError(f"{node.op} cannot be run in {wide}")
+        raise NotImplementedError(f"{node.op} cannot be run in float64")
     bias = get("attn_mask") if get("attn_bias") is None else get("attn_bias")
-    inputs = [get("query"), get("key"), get("value"), bias]
 
     def attend(query: Tensor, key: Tensor, value: Tensor, *mask: Tensor) -> Tensor:
         return torch.ops.aten._scaled_dot_product_attention_math(
@@ -32,7 +31,7 @@ def run_attention_wide(node: Node, values: Values, wide: torch.dtype) -> list[Te
             enable_gqa=query.shape[-3] != key.shape[-3],
         )[0]
 
-    given = [item for item in inputs if item is not None]
+    given = [item for item in (get("query"), get("key"), get("value"), bias) if item is not None]
     if not node.op.endswith("backward"):
         # Only the fused backward reads the other results.
         return [attend(*given), *(dtype and given[0].new_zeros(()) for dtype in node.dtypes[1:])]

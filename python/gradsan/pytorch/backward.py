@@ -1,59 +1,25 @@
 """The `backward` check: compiled gradients against a wide replay from the anchors."""
 
-import functools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import contextlib
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
 from gradsan._graph import Flag, Kind, Role
-from gradsan._judge import Floor, Label, Trial
-from gradsan.pytorch.joint import Joint, Symbols, resolve
-from gradsan.pytorch.operators import undo_reshape
-from gradsan.pytorch.replay import Evidence, Later, Replay, Track, precision_of, screening_dtype
-from gradsan.pytorch.stats import comparable
-from gradsan.pytorch.tensors import contents
+from gradsan._judge import Verdict
+from gradsan._shield import OutOfTimeError
+from gradsan._stats import dtype_code
+from gradsan.pytorch.calls import Call
+from gradsan.pytorch.evidence import DITHERS, Facts, Hearing, Round
+from gradsan.pytorch.headroom import Observation
+from gradsan.pytorch.joint import Joint
+from gradsan.pytorch.received import Received
+from gradsan.pytorch.recording import Recording
+from gradsan.pytorch.rounding import Track, screening_dtype
 
-# Scales at which the floor is sampled again. One sample can be small by luck.
-DITHERS = (0.13, 0.29, 0.41)
-
-
-def _recover(joint: Joint, inputs: Mapping[int, Any], symbols: Symbols, index: int) -> Any:
-    """A value that was saved, or of which a reshape was."""
-    if index in inputs:
-        return contents(inputs[index])
-    reshape = joint.analysis.recovered_from[index]
-    value = _recover(joint, inputs, symbols, reshape)
-    return undo_reshape(joint.nodes[reshape], joint.nodes[index], value, symbols)
-
-
-class BackwardCall:
-    """What one call of a backward graph received, as the values that a replay starts from."""
-
-    def __init__(self, joint: Joint, inputs: Mapping[int, Any], symbols: Symbols) -> None:
-        self.joint = joint
-        self.inputs = inputs
-        self.symbols = symbols
-        roles = joint.analysis.roles
-        self.given = {i: value for i, value in inputs.items() if not roles[i] & Role.DERIVED}
-        for node in joint.nodes:
-            if node.index in inputs or node.flags & Flag.IN_BACKWARD:
-                continue
-            if roles[node.index] & Role.RECOVERED:
-                # Not a method: a reference cycle would keep the snapshots until Python collects it.
-                recover = functools.partial(_recover, joint, inputs, symbols, node.index)
-                self.given[node.index] = Later(recover)
-            elif node.kind == Kind.SYMBOL:
-                self.given[node.index] = Later(functools.partial(resolve, node.expression, symbols))
-
-    def replay(
-        self, wide: torch.dtype, results: Sequence[int], tracks: Sequence[Track]
-    ) -> tuple[Replay, Iterator[int]]:
-        """A replay, and the nodes among `results` as it reaches them."""
-        replay, wanted = Replay(self.joint, self.symbols, wide, backward=True), set(results)
-        steps = replay.run(self.given, sorted(wanted), tracks)
-        return replay, (node.index for node in steps if node.index in wanted)
+# A gradient whose floor is wider than this is too noisy to measure a hazard on.
+_SOUND_FLOOR = 0.05
 
 
 def _consistent_roundings(joint: Joint) -> list[set[int]]:
@@ -65,46 +31,53 @@ def _consistent_roundings(joint: Joint) -> list[set[int]]:
     return [way for place, way in enumerate(ways) if way and way not in ways[:place]]
 
 
-def _rounds_of_evidence(call: BackwardCall) -> Iterator[tuple[torch.dtype, list[Track]]]:
-    """The first round settles a healthy graph. Each later one can only excuse an error.
-
-    A round's tracks are the reference and, if there is one, the sample of the floor.
-    """
-    joint = call.joint
+def _rounds(received: Received, observation: Observation) -> Iterator[Round]:
+    """The first round settles a healthy graph. Each later one can only excuse an error."""
+    joint, wide = received.joint, torch.float64
     noisy = joint.analysis.having(Role.IN_FLOOR)
-    if screening_dtype(joint) != torch.float64:
-        yield screening_dtype(joint), [Track(), Track(noisy)]
-    yield torch.float64, [Track(), Track(noisy)]
-    if saved := {index: call.inputs[index] for index in joint.analysis.having(Role.DERIVED)}:
+
+    def round_of(dtype: torch.dtype, tracks: Sequence[Track], *pair: int | None) -> Round:
+        rounding = received.rounding(dtype, tracks)
+        return Round(rounding, [(pair[0] or 0, pair[1])], lambda _: (received.given, ()))
+
+    first = round_of(screening_dtype(joint), [Track(), Track(noisy)], 0, 1)
+    first.extras, first.observe = observation.roots, observation.start
+    yield first
+    if screening_dtype(joint) != wide:
+        yield round_of(wide, [Track(), Track(noisy)], 0, 1)
+    if saved := {index: received.saved[index] for index in joint.analysis.having(Role.DERIVED)}:
         # A statistic that moves by a rounding flips a recomputed ReLU at its kink. That is noise.
-        yield torch.float64, [Track(masks_from=Track(overrides=saved))]
+        yield round_of(wide, [Track(overrides=saved), Track(masks_from=0)], 1, None)
     for rounded in _consistent_roundings(joint):
-        yield torch.float64, [Track(rounded - noisy)]
+        yield round_of(wide, [Track(rounded - noisy)], 0, None)
     for dither in DITHERS:
-        yield torch.float64, [Track(), Track(noisy, dither)]
+        yield round_of(wide, [Track(), Track(noisy, dither)], 0, 1)
 
 
-def check_backward(
-    call: BackwardCall, results: Sequence[tuple[int, Label, Tensor]]
-) -> tuple[Trial, list[str]]:
-    """Judges each `(node, label, gradient)`. Also returns the operators that hid some of them."""
-    joint = call.joint
-    trial = Trial(precision_of(joint, results[0][2].device.type), floor=Floor.SIMULATED)
-    by_node: dict[int, list[tuple[int, Tensor]]] = {}
-    for node, label, gradient in results:
-        index = trial.add(label, gradient.dtype, gradient.shape)
-        if comparable(gradient):
-            by_node.setdefault(node, []).append((index, gradient))
-    obstacles: dict[str, None] = {}
-    for wide, tracks in _rounds_of_evidence(call):
-        leaders = [track.masks_from for track in tracks if track.masks_from]
-        replay, reached = call.replay(wide, list(by_node), [*leaders, *tracks])
-        evidence = Evidence(trial)
-        for node in reached:
-            for index, gradient in by_node[node]:
-                evidence.add(index, gradient, *(track.values[node] for track in tracks))
-        evidence.flush()
-        obstacles |= replay.obstacles
-        if not trial.judge().is_wrong:
-            break
-    return trial, list(obstacles)
+def check_backward(graph: Recording, joint: Joint, call: Call) -> Facts:
+    """Judges each gradient, and brings the graph's hazards up to date."""
+    assert call.current is not None
+    hearing = Hearing(joint, graph.number, Flag.IN_BACKWARD, call.device)
+    results = zip(joint.backward_outputs, joint.gradient_of, call.current.results, strict=True)
+    places = {}
+    for node, source, value in results:
+        known = isinstance(value, Tensor) and dtype_code(value.dtype) >= 0
+        if node is not None and source is not None and known:
+            label = graph.input_label(call, source)
+            places[hearing.add(node, label, value)] = graph.gradient_nodes[label.name] = node
+    if not places:
+        return hearing.facts
+    received = Received(joint, call)
+    observation = Observation(received)
+    facts, trial = hearing.settle(_rounds(received, observation)), hearing.trial
+    graph.overflowed = any(trial.verdicts[place] == Verdict.INCONCLUSIVE for place in places)
+    sound = [
+        node
+        for place, node in places.items()
+        if trial.verdicts[place] not in (Verdict.UNSEEN, Verdict.INCONCLUSIVE)
+        and trial.floor(place) < _SOUND_FLOOR
+    ]
+    # A failure to rank hazards must not lose the verdict.
+    with contextlib.suppress(RuntimeError, LookupError, MemoryError, OutOfTimeError):
+        graph.hazards = graph.meter.assess(observation, sound, closely=trial.judge().is_wrong)
+    return facts

@@ -14,6 +14,8 @@ from unittest import mock
 import torch._functorch.config
 import torch._inductor.config
 
+from gradsan._native import version
+
 
 @contextlib.contextmanager
 def _remote_caches_off() -> Iterator[None]:
@@ -31,6 +33,25 @@ def caches_off() -> Iterator[None]:
         _remote_caches_off(),
         torch._inductor.config.patch(fx_graph_cache=False),
         torch._functorch.config.patch(enable_autograd_cache=False),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def caches_of_our_own() -> Iterator[None]:
+    """Every graph is traced anew, but Inductor keeps its code, beside that of ordinary runs.
+
+    Their entries lack what `hooks` learns while code is generated, so they cannot serve.
+    """
+    cache = _graph_caches()[0]
+
+    def folder(key: str) -> str:
+        return os.path.join(f"{cache._get_tmp_dir()}-gradsan-{version()}", key)
+
+    with (
+        _remote_caches_off(),
+        torch._functorch.config.patch(enable_autograd_cache=False),
+        mock.patch.object(cache, "_get_tmp_dir_for_key", staticmethod(folder)),
     ):
         yield
 

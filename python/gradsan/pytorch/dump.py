@@ -1,4 +1,4 @@
-"""Keeps a call of a graph while it is checked, to write it out as a case if it is wrong."""
+"""Writes a call of a watched graph out as a case."""
 
 import dataclasses
 import functools
@@ -7,18 +7,19 @@ from typing import Any
 
 import torch
 import torch._inductor.config
-from torch import Tensor, fx
+from torch import Tensor
 from torch._dynamo.symbolic_convert import tls as dynamo_thread
 
 from gradsan._judge import Entry
-from gradsan.pytorch.arguments import writable_alias
+from gradsan._shield import undisturbed
 from gradsan.pytorch.backend import NAME as PINNING_BACKEND
+from gradsan.pytorch.calls import Call
 from gradsan.pytorch.cures import settings_code
-from gradsan.pytorch.graph_inputs import copy_inputs
 from gradsan.pytorch.graph_program import capture, write_case
 from gradsan.pytorch.program import Variant
-from gradsan.pytorch.stance import ambient_modes
-from gradsan.pytorch.stats import comparable
+from gradsan.pytorch.recording import Recording
+from gradsan.pytorch.room import borrowing
+from gradsan.pytorch.snapshots import contents, snapshot_all
 from gradsan.pytorch.tensors import aside
 
 # Settings whose names hold these words have no effect on what is generated.
@@ -48,60 +49,46 @@ def _changed(config: Any) -> dict[str, Any]:
     return changed
 
 
-class KeptCall:
-    """The arguments of one call as they were before it, and later the tangents of its outputs."""
+def await_tangents(
+    call: Call, outputs: Sequence[Any], attempt: Callable[[str, Callable[[], object]], None]
+) -> None:
+    """Has the call keep the gradients that come back to its outputs."""
 
-    def __init__(self, args: Sequence[Any]) -> None:
-        self._ambient = ambient_modes()
-        # Not during the compile, which changes some of these for itself.
-        self._settings = Variant(
-            functorch=_changed(torch._functorch.config), dynamo=_changed(torch._dynamo.config)
-        )
-        # Parameters stay as they are until the backward pass is over.
-        perishable = {
-            str(id(arg)): arg
-            for arg in args
-            if comparable(arg) and not isinstance(arg, torch.nn.Parameter)
-        }
-        with aside():
-            copies = copy_inputs(perishable)
-            tensors = {k: c.value.requires_grad_(c.requires_grad) for k, c in copies.items()}
-            with torch.enable_grad():
-                tensors |= {k: writable_alias(c.value) for k, c in copies.items() if c.has_history}
-        self._args = [tensors.get(str(id(arg)), arg) for arg in args]
-        self._tangents: list[Tensor | None] = []
+    def copy(place: int, tangent: Tensor) -> None:
+        with undisturbed(), aside():
+            call.tangents[place] = snapshot_all({place: tangent})[place]
 
-    def await_tangents(self, outputs: Sequence[Any], resume: Callable[["KeptCall"], None]) -> None:
-        """Calls `resume` just before the backward pass of this call."""
+    def keep(place: int, tangent: Tensor | None) -> None:
+        if call.tangents and tangent is not None:
+            attempt("A tangent could not be kept for the dump", lambda: copy(place, tangent))
 
-        def keep(place: int, tangent: Tensor | None) -> None:
-            if self._tangents:
-                with aside():
-                    self._tangents[place] = None if tangent is None else tangent.clone()
-                resume(self)
+    call.tangents = [None] * len(outputs)
+    for place in {id(output): place for place, output in enumerate(outputs)}.values():
+        if isinstance(outputs[place], Tensor) and outputs[place].grad_fn is not None:
+            outputs[place].register_hook(functools.partial(keep, place))
 
-        self._tangents = [None] * len(outputs)
-        for place in {id(output): place for place, output in enumerate(outputs)}.values():
-            if isinstance(outputs[place], Tensor) and outputs[place].grad_fn is not None:
-                outputs[place].register_hook(functools.partial(keep, place))
 
-    def release(self) -> None:
-        """The hooks live for as long as the program keeps an output."""
-        self._args, self._tangents = [], []
-
-    def write(
-        self,
-        folder: str,
-        module: fx.GraphModule,
-        name_of: Callable[[Tensor], str | None],
-        keywords: dict[str, Any],
-        finding: Entry,
-    ) -> str:
-        """Returns the case's path. Before the backward pass, its tangents are left to chance."""
-        with aside(), self._ambient():
-            program = capture(module, self._args, name_of, keywords)
-        program = dataclasses.replace(program, settings=settings_code(self._settings))
-        if self._tangents:
-            program = program.with_tangents(self._tangents)
+def write(
+    folder: str,
+    graph: Recording,
+    call: Call,
+    name_of: Callable[[Tensor], str | None],
+    finding: Entry,
+) -> str:
+    """Returns the case's path. Before the backward pass, its tangents are left to chance."""
+    assert call.arguments is not None
+    # Not during the compile, which changes some of these for itself.
+    settings = Variant(
+        functorch=_changed(torch._functorch.config), dynamo=_changed(torch._dynamo.config)
+    )
+    with aside(), borrowing(call.device):
+        args = call.arguments.restored()
+        with call.modes():
+            program = capture(graph.program, args, name_of, graph.compile_keywords, borrow=True)
+        program = dataclasses.replace(program, settings=settings_code(settings))
+        if any(tangent is not None for tangent in call.tangents):
+            program = program.with_tangents([contents(tangent) for tangent in call.tangents])
         title = "Graph {graph} at step {step}, where the {check} check gave `{verdict}`."
-        return str(write_case(folder, program, title.format(**finding)))
+        path = write_case(folder, program, title.format(**finding))
+        del args, program
+    return str(path)

@@ -9,16 +9,16 @@ from typing import Any
 import torch
 
 from gradsan._judge import Label, Trial
+from gradsan._shield import describe_failure
 from gradsan._stats import dtype_code
 from gradsan.pytorch.difference import Difference, Sample, distances
 from gradsan.pytorch.float64 import Float64
-from gradsan.pytorch.monitor import describe_failure
 from gradsan.pytorch.program import Program, Results
 from gradsan.pytorch.randomness import aligned_draws, generator_states
-from gradsan.pytorch.replay import jittered
+from gradsan.pytorch.rounding import jittered
+from gradsan.pytorch.snapshots import contents, snapshot_all
 from gradsan.pytorch.state import State
 from gradsan.pytorch.stats import comparable
-from gradsan.pytorch.tensors import contents, snapshot_all
 
 MOVED_RUNS = 8
 # In roundings. A half-precision weight moves only if it is pushed by more than half a spacing.

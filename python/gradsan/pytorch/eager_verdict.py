@@ -13,7 +13,7 @@ from gradsan.pytorch.eager import EagerReference, judge_against_eager
 from gradsan.pytorch.near_ties import PairedRuns, Rerun
 from gradsan.pytorch.program import Program
 from gradsan.pytorch.recording import Recording
-from gradsan.pytorch.replay import precision_of
+from gradsan.pytorch.rounding import precision_of
 
 _DTYPES = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
 # With a floor this wide, even a gradient of the wrong sign is no fault.

@@ -10,17 +10,19 @@ import torch
 from gradsan._conclusions import cut_short
 from gradsan._graph import Kind
 from gradsan._judge import Entry, Ledger
+from gradsan._memory import trim_store
 from gradsan._observer import Observer, Probing, Unobserved
+from gradsan._shield import describe_failure
 from gradsan.pytorch.caches import caches_are_empty, caches_off, caches_read_only
 from gradsan.pytorch.difference import Difference
 from gradsan.pytorch.eager import EagerReference
 from gradsan.pytorch.eager_verdict import EagerVerdict, narrowest_dtype
-from gradsan.pytorch.held_call import HeldCall
 from gradsan.pytorch.hooks import unobserved
 from gradsan.pytorch.machine import environment, refuse_missing_compiler
-from gradsan.pytorch.monitor import GRAPH_CHECKS, Monitor, describe_failure
 from gradsan.pytorch.program import Program, Results, Variant
+from gradsan.pytorch.recorder import listening
 from gradsan.pytorch.recording import Recording
+from gradsan.pytorch.session import GRAPH_CHECKS, Policy, Session
 
 ALL_CHECKS = (*GRAPH_CHECKS, "eager")
 
@@ -50,31 +52,6 @@ _RAN_AS_IT_IS = (
 )
 
 
-class _DeferringMonitor(Monitor):
-    """Holds each graph's first call, to run `trace` when the real steps are over."""
-
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        self._first_calls: list[HeldCall] = []
-        self._is_over = False
-
-    def is_due(self, graph: Recording, args: Sequence[Any]) -> bool:
-        if self._is_over:
-            return False
-        if graph.calls == 0 and "trace" in self.checks:
-            with self.skipping_on_failure(graph, "trace"):
-                self._first_calls.append(HeldCall(graph, args, copy=True))
-        return True
-
-    def end_steps(self) -> None:
-        """Later calls of the graphs go unchecked."""
-        self._is_over = True
-
-    def check_traces(self) -> None:
-        while self._first_calls:
-            self._first_calls.pop(0).check_trace()
-
-
 class Examination:
     """One variant of a program under the checks."""
 
@@ -94,20 +71,22 @@ class Examination:
 
     def run(self, checks: Sequence[str], *, as_shipped: bool, first_graph: int) -> None:
         reference, observer = self.examiner.reference, self.examiner.observer
-        monitor = _DeferringMonitor(self.ledger, self.program.name_of, checks, first_graph)
-        self.graphs = monitor.graphs
+        policy = Policy(self.program.name_of, checks)
+        session, self.graphs = Session(self.ledger, policy, first_graph), policy.graphs
         observer.progress("compiling and checking each graph", compiled=True)
         captured = torch._dynamo.utils.counters["stats"]["unique_graphs"]
-        with monitor.listening(), caches_off():
+        with listening(session), caches_off():
             recorded = self._compiled_steps(self.variant)
         captured = torch._dynamo.utils.counters["stats"]["unique_graphs"] - captured
-        monitor.end_steps()
-        self._account_for_graphs(checks, captured)
+        policy.checks = ()  # Later calls of the graphs go unchecked.
+        if "backward" in checks:
+            session.account_for_graphs()
+        self._account_for_graphs(captured)
         self._publish()
         if "trace" in checks and recorded:
             observer.progress("checking the traced graphs in float64", compiled=True)
             self.program.state.restore()
-            monitor.check_traces()
+            session.check_waiting()
             self._publish()
         if "eager" not in checks:
             return
@@ -151,7 +130,7 @@ class Examination:
             return []
         return differences
 
-    def _account_for_graphs(self, checks: Sequence[str], captured: int) -> None:
+    def _account_for_graphs(self, captured: int) -> None:
         if not self.graphs:
             if not captured or not self.variant.backend:
                 self.ledger.doubt(_WHY_NO_GRAPH[bool(captured)])
@@ -159,8 +138,6 @@ class Examination:
                 self.ledger.check(check, None, ran=False, reason="no graph was compiled")
         elif self.program.calls_compiled_code(self.variant):
             self.ledger.note(_RAN_AS_IT_IS)
-        for graph in self.graphs if "backward" in checks else ():
-            graph.account_for_backward()
         nodes = (node for graph in self.graphs for node in graph.program.graph.nodes)
         differentiates = any(map(is_functional_transform, nodes))
         differentiates |= any(graph.backward_calls for graph in self.graphs)
@@ -254,6 +231,7 @@ class Examiner:
 
     def __enter__(self) -> "Examiner":
         with contextlib.ExitStack() as stack:
+            stack.callback(trim_store, wholly=True)
             stack.enter_context(self.program.preserved())
             self.observer.progress("running the program eagerly")
             self.reference = EagerReference(self.program, STEPS)

@@ -1,5 +1,6 @@
 """Runs eager code in float64, whatever dtypes it asks for."""
 
+import contextlib
 from typing import Any
 
 import torch
@@ -7,8 +8,11 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from gradsan._shield import tick
 from gradsan.pytorch.operators import substitute
-from gradsan.pytorch.tensors import is_inexact, wide_dtype
+from gradsan.pytorch.randomness import OwnDraws
+from gradsan.pytorch.tags import draws
+from gradsan.pytorch.tensors import in_this_thread, is_inexact, wide_dtype
 
 aten = torch.ops.aten
 
@@ -28,20 +32,24 @@ class Float64(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self, *, keep_casts: bool = False, captured: bool = False) -> None:
-        """`captured` says that the code is Dynamo's graph, and not the user's Python."""
+    def __init__(self, *, keep_casts: bool = False, captured: OwnDraws | None = None) -> None:
+        """`captured` draws for Dynamo's graph, if the code is that and not the user's Python."""
         super().__init__()
         self._captured = captured
         self.keep_casts = keep_casts
         self.narrowing_casts = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        tick()
+        kwargs = kwargs or {}
+        own = self._captured if draws(func, args, kwargs) else None
         # A handler runs with lazy conjugation and negation off, which kernels built on them need.
         with (
             torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.Conjugate, False),
             torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.Negative, False),
+            in_this_thread(own) if own else contextlib.nullcontext(),
         ):
-            return self._run(func, args, kwargs or {})
+            return self._run(func, args, kwargs)
 
     def _run(self, func: Any, args: Any, kwargs: Any) -> Any:
         if not isinstance(func, OpOverload) and not self._captured:

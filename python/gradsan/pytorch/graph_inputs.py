@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -10,6 +11,8 @@ from torch import Tensor
 from gradsan.pytorch.graph_source import literal
 from gradsan.pytorch.graph_steps import UnwritableError
 from gradsan.pytorch.tensors import is_plain
+
+Key = TypeVar("Key")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,15 +38,15 @@ class InputSource:
         return f'stored["{name}"]' + (".cpu()" if on_host else "")
 
 
-def copy_inputs(tensors: Mapping[str, Tensor]) -> dict[str, Input]:
-    """Copies that share memory as the originals do."""
+def copy_inputs(tensors: Mapping[str, Tensor], *, borrow: bool = False) -> dict[str, Input]:
+    """Copies that share memory as the originals do; or, to `borrow`, views of the originals."""
     inputs = {}
     for name, tensor in tensors.items():
         if not is_plain(tensor):
             raise UnwritableError(f"its input {name} is not a plain dense tensor")
-    for group in _by_storage(tensors):
-        memory = _memory(tensors, group)
-        start, memory = memory.storage_offset(), memory.clone()
+    for group in sharing_memory(tensors):
+        memory = memory_of(tensors, group)
+        start, memory = (0, memory) if borrow else (memory.storage_offset(), memory.clone())
         for name in group:
             tensor = tensors[name]
             copy = memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset() - start)
@@ -57,12 +60,12 @@ def _extent(tensor: Tensor) -> tuple[int, int]:
     return start, start + (last + 1 if tensor.numel() else 0)
 
 
-def _by_storage(tensors: Mapping[str, Tensor]) -> list[list[str]]:
+def sharing_memory(tensors: Mapping[Key, Tensor]) -> list[list[Key]]:
     """Groups of tensors whose memory overlaps."""
     storages = defaultdict(list)
     for name, tensor in tensors.items():
         storages[tensor.device, tensor.dtype, tensor.untyped_storage().data_ptr()].append(name)
-    groups: list[list[str]] = []
+    groups: list[list[Key]] = []
     for names in storages.values():
         reached = -1
         for name in sorted(names, key=lambda name: _extent(tensors[name])):
@@ -74,7 +77,7 @@ def _by_storage(tensors: Mapping[str, Tensor]) -> list[list[str]]:
     return groups
 
 
-def _memory(tensors: Mapping[str, Tensor], group: list[str]) -> Tensor:
+def memory_of(tensors: Mapping[Key, Tensor], group: list[Key]) -> Tensor:
     starts, ends = zip(*(_extent(tensors[name]) for name in group), strict=True)
     first = tensors[group[0]].detach().resolve_conj().resolve_neg()
     return first.as_strided((max(ends) - min(starts),), (1,), min(starts))
@@ -105,7 +108,7 @@ def input_source(
     source = InputSource()
     values = {name: item.value for name, item in inputs.items()}
     on_gpu = any(value.device.type != "cpu" for value in values.values())
-    for group in _by_storage(values):
+    for group in sharing_memory(values):
         name, first = group[0], inputs[group[0]]
         on_host = on_gpu and first.value.device.type == "cpu"
         tail = ".requires_grad_()" if any(inputs[one].requires_grad for one in group) else ""
@@ -114,7 +117,7 @@ def input_source(
             made = first.recipe or source.fetch(name, first.value, on_host)
             source.lines.append(f"{name} = {made}{_layout(first.value, order)}{tail}")
             continue
-        memory, base = _memory(values, group), fresh(f"{name}_memory")
+        memory, base = memory_of(values, group), fresh(f"{name}_memory")
         source.lines.append(f"{base} = {source.fetch(base, memory, on_host)}{tail}")
         for one in group:
             value, cut = values[one], ".detach()" if tail and not inputs[one].requires_grad else ""

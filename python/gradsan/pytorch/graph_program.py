@@ -79,9 +79,7 @@ class GraphProgram:
         """With the real gradient of each of the graph's outputs; None where none came."""
         pairs = zip(self.outputs, tangents, strict=True)
         with aside():
-            given = {
-                n: Input(t.detach().contiguous().clone()) for n, t in pairs if n and t is not None
-            }
+            given = {n: Input(t.detach().contiguous()) for n, t in pairs if n and t is not None}
         return dataclasses.replace(self, tangents=given)
 
     @property
@@ -171,9 +169,12 @@ def capture(
     args: Sequence[Any],
     name_of: Callable[[Tensor], str | None] = lambda tensor: None,
     compile_keywords: Mapping[str, Any] | None = None,
+    *,
+    borrow: bool = False,
 ) -> GraphProgram:
     """Copies a call that is about to start, under its own autocast and grad mode.
 
+    With `borrow` it keeps the tensors themselves, which must not change while it is used.
     Raises UnwritableError if standalone source cannot express it.
     """
     ambient, translator = ambient_items(), Translator()
@@ -182,7 +183,7 @@ def capture(
         known, tensors = _bind(given, translator, name_of)
         sizes, dynamic = _bind_sizes(given, known, translator)
         steps, result = translator.translate(module, known, grad=NO_GRAD not in ambient)
-        inputs = copy_inputs(tensors | translator.constants)
+        inputs = copy_inputs(tensors | translator.constants, borrow=borrow)
     inputs = {n: dataclasses.replace(v, dynamic=dynamic.get(n, ())) for n, v in inputs.items()}
     outputs = tuple(next(iter(names_in(item)), None) for item in result)
     keywords = dict(compile_keywords or {})

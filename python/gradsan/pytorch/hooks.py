@@ -8,7 +8,7 @@ import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 from unittest import mock
 
 import torch
@@ -18,8 +18,9 @@ import torch._inductor.config
 from torch import fx
 from torch._functorch._aot_autograd.utils import make_boxed_func
 
-from gradsan.pytorch.caches import caches_off
+from gradsan._shield import ObstacleError, contained, undisturbed
 
+Result = TypeVar("Result")
 Boxed = Callable[[list[Any]], Sequence[Any]]
 
 
@@ -39,6 +40,9 @@ class Listener(Protocol):
 
     def generated(self, codegen: Codegen, *, backward: bool) -> None: ...
 
+    def lost(self, error: Exception) -> None:
+        """Hearing of the graph has failed, so what is known of it is not to be trusted."""
+
     def call(self, compiled: Callable[..., Any], *args: Any) -> Any:
         """A call of the whole graph, with Dynamo's arguments."""
 
@@ -47,20 +51,34 @@ class Listener(Protocol):
     def backward(self, compiled: Boxed, args: list[Any]) -> Sequence[Any]: ...
 
 
+class Host(Protocol):
+    """Who wants to hear of the graphs that are compiled."""
+
+    def listen(self, module: fx.GraphModule) -> Listener: ...
+
+    def caches(self) -> contextlib.AbstractContextManager[Any]:
+        """Around each part of a compile. No entry that lacks a Codegen may answer inside it."""
+
+    def missed(self, error: Exception) -> None:
+        """A graph that may train is being compiled with no listener."""
+
+
+_NOTES = "gradsan_codegen"
+_SAVED_AHEAD = "it is compiled ahead of time, to be saved, which PyTorch cannot do with a wrapper"
+
 _state = threading.local()
-_listen: list[Callable[[fx.GraphModule], Listener]] = []
+_hosts: list[Host] = []
 
 
 @contextlib.contextmanager
-def listening(make_listener: Callable[[fx.GraphModule], Listener]) -> Iterator[None]:
-    """Gives each graph that is compiled inside this context a listener. The innermost one wins."""
+def listening(host: Host) -> Iterator[None]:
+    """Gives each graph that is compiled inside this context to the host. The innermost one wins."""
     with contextlib.ExitStack() as stack:
-        if not _listen:
-            original = dynamo_backends.aot_module_simplified
-            hook = functools.partial(_compile, original)
+        if not _hosts:
+            hook = functools.partial(_compile, dynamo_backends.aot_module_simplified)
             stack.enter_context(mock.patch.object(dynamo_backends, "aot_module_simplified", hook))
-        _listen.append(make_listener)
-        stack.callback(_listen.pop)
+        _hosts.append(host)
+        stack.callback(_hosts.pop)
         yield
 
 
@@ -73,18 +91,46 @@ def unobserved() -> Iterator[None]:
 
 def is_claimed() -> bool:
     """Whether a compile on this thread has a listener, or is meant to go unheard."""
-    return bool(_listen) or getattr(_state, "paused", False)
+    return bool(_hosts) or getattr(_state, "paused", False)
 
 
-def compile_unobserved(module: fx.GraphModule, examples: list[Any]) -> Any:
-    with unobserved(), caches_off():
-        return torch._inductor.compile(module, examples, options={"triton.cudagraphs": False})
+def _compile(original: Any, *args: Any, **options: Any) -> Any:
+    if not _hosts or getattr(_state, "paused", False):
+        return original(*args, **options)
+    return compile_for(_hosts[-1], original, *args, **options)
 
 
-def _compile(original: Any, module: fx.GraphModule, examples: Any, **options: Any) -> Any:
-    if not _listen or getattr(_state, "paused", False):
-        return original(module, examples, **options)
-    listener = _listen[-1](module)
+def compile_for(host: Host, original: Any, module: Any, examples: Any, **options: Any) -> Any:
+    """Calls AOTAutograd once. If anything of ours fails, the graph is compiled as PyTorch would."""
+    with contextlib.ExitStack() as stack:
+        hooked = contained(lambda: _hook(host, stack, module, examples, options), host.missed)
+        compiled = original(module, examples, **(options if hooked is None else hooked[1]))
+    if hooked is None:
+        return compiled
+    return contained(lambda: _calling(hooked[0], compiled), hooked[0].lost) or compiled
+
+
+def _calling(listener: Listener, compiled: Any) -> Any:
+    @functools.wraps(compiled)
+    def call(*args: Any) -> Any:
+        return listener.call(compiled, *args)
+
+    return call
+
+
+def _hook(
+    host: Host, stack: contextlib.ExitStack, module: Any, examples: Any, options: dict[str, Any]
+) -> tuple[Listener, dict[str, Any]] | None:
+    """The graph's listener, and AOTAutograd's options with it."""
+    if not isinstance(module, fx.GraphModule):
+        return None  # Compiled autograd's graph is the backward pass of graphs that were heard.
+    if torch._functorch.config.bundled_autograd_cache or torch._dynamo.config.caching_precompile:
+        trained = (isinstance(item, torch.Tensor) and item.requires_grad for item in examples)
+        if torch.is_grad_enabled() and any(trained):
+            raise ObstacleError(_SAVED_AHEAD)
+        return None
+    with undisturbed():
+        listener = host.listen(module)
     backward_graphs: list[fx.GraphModule] = []
     default = torch._functorch.partitioners.default_partition
     partition = options.get("partition_fn", default)
@@ -94,22 +140,31 @@ def _compile(original: Any, module: fx.GraphModule, examples: Any, **options: An
         backward_graphs.append(graphs[1])
         return graphs
 
+    def hear(work: Callable[[], Result]) -> Result | None:
+        def shielded() -> Result:
+            with undisturbed():
+                return work()
+
+        return contained(shielded, listener.lost)
+
     def wrap(compiler: Any, *, backward: bool, training: bool) -> Any:
         def compile_graph(graph: fx.GraphModule, inputs: Any) -> Boxed:
             if not backward:
                 # A partitioner also runs on nested regions, before it runs on the whole graph.
-                listener.partitioned(graph, backward_graphs[-1] if training else None)
-            with caches_off(), _noting_codegen() as codegen:
+                hear(lambda: listener.partitioned(graph, backward_graphs[-1] if training else None))
+            codegen = Codegen()
+            with contextlib.ExitStack() as contexts:
+                hear(lambda: contexts.enter_context(host.caches()))
+                hear(lambda: contexts.enter_context(_noting_codegen(codegen, listener.lost)))
                 compiled = compiler(graph, inputs)
-            listener.generated(codegen, backward=backward)
-            if not getattr(compiled, "_boxed_call", False):
-                compiled = make_boxed_func(compiled)
-            return _stand_in(listener.backward if backward else listener.forward, compiled)
+            hear(lambda: listener.generated(codegen, backward=backward))
+            method = listener.backward if backward else listener.forward
+            return hear(lambda: _stand_in(method, compiled)) or compiled
 
         return compile_graph
 
     forward_compiler = options["fw_compiler"]
-    options |= {
+    hooked = options | {
         "partition_fn": remember_backward,
         "fw_compiler": wrap(forward_compiler, backward=False, training=True),
         "bw_compiler": wrap(
@@ -119,17 +174,14 @@ def _compile(original: Any, module: fx.GraphModule, examples: Any, **options: An
             options.get("inference_compiler") or forward_compiler, backward=False, training=False
         ),
     }
-    with caches_off():
-        compiled = original(module, examples, **options)
-
-    @functools.wraps(compiled)
-    def call(*args: Any) -> Any:
-        return listener.call(compiled, *args)
-
-    return call
+    stack.enter_context(host.caches())
+    return listener, hooked
 
 
 def _stand_in(method: Callable[[Boxed, list[Any]], Sequence[Any]], compiled: Boxed) -> Boxed:
+    if not getattr(compiled, "_boxed_call", False):
+        compiled = make_boxed_func(compiled)
+
     def boxed(args: list[Any]) -> Sequence[Any]:
         return method(compiled, args)
 
@@ -142,18 +194,35 @@ def _stand_in(method: Callable[[Boxed, list[Any]], Sequence[Any]], compiled: Box
 
 
 @contextlib.contextmanager
-def _noting_codegen() -> Iterator[Codegen]:
+def _noting_codegen(codegen: Codegen, report: Callable[[Exception], None]) -> Iterator[None]:
+    """Fills in `codegen`, as code is generated or from an entry of Inductor's cache."""
+    from torch._inductor.codecache import FxGraphCache
     from torch._inductor.codegen.cpp import CppScheduling
     from torch._inductor.codegen.triton import TritonScheduling
 
-    codegen = Codegen()
+    save, load = FxGraphCache._save_graph, FxGraphCache.load_with_key
+
+    def save_noted(key: str, graph: Any, *args: Any, **kwargs: Any) -> Any:
+        contained(lambda: setattr(graph, _NOTES, (codegen.stored, codegen.kernels)), report)
+        return save(key, graph, *args, **kwargs)
+
+    def recall(graph: Any) -> None:
+        if graph is not None:
+            stored, kernels = getattr(graph, _NOTES)
+            codegen.stored.update(stored)
+            codegen.kernels.update(kernels)
+
+    def load_noted(*args: Any, **kwargs: Any) -> Any:
+        found = load(*args, **kwargs)
+        contained(lambda: recall(found[0]), report)
+        return found
 
     def noting(original: Any) -> Any:
         def define_kernel(
             scheduling: Any, source: Any, nodes: Any, *args: Any, **kwargs: Any
         ) -> Any:
             name = original(scheduling, source, nodes, *args, **kwargs)
-            _note_kernel(codegen, str(name), nodes)
+            contained(lambda: _note_kernel(codegen, str(name), nodes), report)
             return name
 
         return define_kernel
@@ -163,7 +232,9 @@ def _noting_codegen() -> Iterator[Codegen]:
             stack.enter_context(
                 mock.patch.object(backend, "define_kernel", noting(backend.define_kernel))
             )
-        yield codegen
+        for name, hook in (("_save_graph", save_noted), ("load_with_key", load_noted)):
+            stack.enter_context(mock.patch.object(FxGraphCache, name, staticmethod(hook)))
+        yield
 
 
 def _note_kernel(codegen: Codegen, kernel: str, schedule: Any) -> None:

@@ -11,42 +11,53 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from gradsan.pytorch.watcher import Watcher
+from gradsan._shield import contained, undisturbed
 
 _BACKENDS = "torch._dynamo.backends.common"
 
-# What gives the watcher of each open context, outermost first.
-_open: list[Callable[[], "Watcher"]] = []
+
+class Interceptor(Protocol):
+    def session(self) -> Any:
+        """Its Session, which is made on first use, when PyTorch has been imported."""
+
+    def missed(self, error: Exception) -> None:
+        """A graph is being compiled unheard."""
+
+
+# Outermost first.
+_open: list[Interceptor] = []
 _graphs_at_last_close = 0
 
 # A forked child, such as a DataLoader's worker, must not check, print or save.
 os.register_at_fork(after_in_child=_open.clear)
 
 
-def current_watcher() -> "Watcher | None":
-    """The watcher of the innermost open context."""
-    return _open[-1]() if _open else None
+def _innermost_session() -> Any:
+    return _open[-1].session() if _open else None
 
 
 @contextlib.contextmanager
-def intercepting(get_watcher: Callable[[], "Watcher"]) -> Iterator[None]:
-    """Gives every graph that runs inside this context to a watcher, which is made on demand."""
+def intercepting(interceptor: Interceptor) -> Iterator[None]:
+    """Gives every graph that runs inside this context to the interceptor's session."""
     with contextlib.ExitStack() as stack:
         if not _open:
             stack.enter_context(_only_heard_graphs())
+
+            def patch(backends: ModuleType) -> None:
+                contained(lambda: _patch(stack, backends), interceptor.missed)
+
             if _BACKENDS in sys.modules:
-                _patch(stack, sys.modules[_BACKENDS])
+                patch(sys.modules[_BACKENDS])
             else:
-                stack.enter_context(_after_import(_BACKENDS, functools.partial(_patch, stack)))
-        _open.append(get_watcher)
+                stack.enter_context(_after_import(_BACKENDS, patch))
+        _open.append(interceptor)
         try:
             yield
         finally:
-            if get_watcher in _open:
-                _open.remove(get_watcher)
+            if interceptor in _open:
+                _open.remove(interceptor)
 
 
 def _graphs_compiled() -> int:
@@ -69,15 +80,19 @@ def _only_heard_graphs() -> Iterator[None]:
 def _patch(stack: contextlib.ExitStack, backends: Any) -> None:
     original = backends.aot_module_simplified
 
-    def compile_watched(*args: Any, **kwargs: Any) -> Any:
-        from gradsan.pytorch import hooks
+    def choose() -> Any:
+        with undisturbed():
+            from gradsan.pytorch import hooks, recorder
 
-        # The hook comes back here, and so does that of a `gradsan.check` in the watched program.
-        watcher = None if hooks.is_claimed() else current_watcher()
-        if watcher is None:
-            return original(*args, **kwargs)
-        with watcher.listening():
-            return backends.aot_module_simplified(*args, **kwargs)
+            # A `gradsan.check` in the watched program keeps its graphs to itself.
+            if hooks.is_claimed():
+                return None
+            host = recorder.Host(_innermost_session(), _innermost_session)
+            return functools.partial(hooks.compile_for, host, original)
+
+    def compile_watched(*args: Any, **kwargs: Any) -> Any:
+        chosen = contained(choose, _open[-1].missed) if _open else None
+        return (chosen or original)(*args, **kwargs)
 
     backends.aot_module_simplified = compile_watched
     stack.callback(setattr, backends, "aot_module_simplified", original)

@@ -4,28 +4,31 @@ import copy
 import functools
 import math
 import operator
+import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 from torch.utils import _pytree as pytree
 
-from gradsan._graph import NONE, Analysis, Flag, Graph, Kind, Schedule, Site
+from gradsan._graph import NONE, Analysis, Flag, Graph, Kind, Site
 from gradsan._stats import dtype_code
 from gradsan.pytorch.sites import site_of
-from gradsan.pytorch.tags import name_and_tags, unwrap_attention
+from gradsan.pytorch.tags import Callees, callees_of, name_and_tags, unwrap_redraw
 
 Symbols = dict[Any, Any]
+_FILLS_PART = re.compile(r"aten\.(\w*scatter|index_put|index_copy|clone)")
+_NO_CALLEES = Callees()
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 @dataclass(frozen=True, slots=True)
 class Ref:
-    """Another node's value, among a node's arguments."""
+    """Among a node's arguments: the value of its input at this place."""
 
-    index: int
+    slot: int
 
 
 @dataclass(slots=True)
@@ -43,13 +46,16 @@ class Node:
     site: Site | None
     argument: int | None = None  # for an input: its position among Dynamo's arguments
     part_of: str = ""  # the operator whose decomposition it comes from
-    variable: tuple[int, ...] = ()  # the positional arguments that a replay may have to replace
+    callees: Callees = _NO_CALLEES
     kind: Kind = Kind.INPUT
     dtypes: Any = None  # a dtype, or a list for an operator with several results
     shape: tuple[Any, ...] = ()
+    shapes: Sequence[tuple[Any, ...]] = ()  # of the tensors among several results
     strides: tuple[Any, ...] = ()
     elements: int = 0
     expression: Any = None
+    device: torch.device | None = None
+    calls: dict[Any, Any] = field(default_factory=dict)  # prepared by `operators`, for each dtype
 
     @property
     def dtype(self) -> torch.dtype | None:
@@ -86,12 +92,6 @@ def _position(desc: Any) -> int | None:
     return None if desc is None else int(desc.idx)
 
 
-def _is_variable(arg: Any) -> bool:
-    if isinstance(arg, list | tuple):
-        return any(map(_is_variable, arg))
-    return isinstance(arg, Ref | torch.dtype | fx.GraphModule | dict)
-
-
 def _constant(value: Any) -> Callable[[], Any]:
     return lambda: value
 
@@ -124,7 +124,9 @@ class Joint:
                 origin=origin,
                 flags=node.flags,
             )
-        self._schedules: dict[Any, Schedule] = {}
+        self.mutations = [node for node in self.nodes if node.kind == Kind.MUTATION]
+        self.taped = [node for node in self.nodes if node.callees.taped]
+        self.plans: dict[Any, Any] = {}  # the latest ones, which `planning` keeps here
 
     @functools.cached_property
     def analysis(self) -> Analysis:
@@ -139,14 +141,18 @@ class Joint:
             self.graph.set_flags(index, flag)
         self.__dict__.pop("analysis", None)
 
+    def may_hold_garbage(self, index: int | None) -> bool:
+        """Whether the value is a `torch.empty`, of which any part or none has been filled."""
+        node = None if index is None else self.nodes[index]
+        while node and node.inputs and (node.flags & Flag.VIEW or _FILLS_PART.fullmatch(node.op)):
+            node = self.nodes[node.inputs[0]]
+        return node is not None and node.op.startswith("aten.empty")
+
+    def may_read_garbage(self, node: Node) -> bool:
+        return node.kind == Kind.SUBGRAPH or any(map(self.may_hold_garbage, node.inputs))
+
     def flagged(self, flags: int) -> set[int]:
         return {node.index for node in self.nodes if node.flags & flags}
-
-    def schedule(self, given: Collection[int], roots: Sequence[int]) -> Schedule:
-        key = (frozenset(given), tuple(roots))
-        if key not in self._schedules:
-            self._schedules[key] = self.graph.schedule(given, roots)
-        return self._schedules[key]
 
     def bind_symbols(self, values: dict[int, Any]) -> Symbols:
         """The dynamic sizes that these values of nodes reveal."""
@@ -197,8 +203,8 @@ class Joint:
         for source in module.graph.nodes:
             if source.op == "output":
                 results = pytree.tree_leaves(source.args, is_leaf=lambda item: item is None)
-                refs = [values[item] if isinstance(item, fx.Node) else None for item in results]
-                return inputs, [ref.index if isinstance(ref, Ref) else None for ref in refs]
+                nodes = [values[item] if isinstance(item, fx.Node) else None for item in results]
+                return inputs, [node.index if isinstance(node, Node) else None for node in nodes]
             held = operator.attrgetter(source.target)(module) if source.op == "get_attr" else None
             if isinstance(held, fx.GraphModule):
                 values[source] = copy.deepcopy(held)
@@ -211,19 +217,20 @@ class Joint:
             node = twin or node
             node.flags |= Flag.SAVED if saved else side
             by_name[source.name] = node.index
-            values[source] = Ref(node.index)
+            values[source] = node
             if source.op == "placeholder":
                 inputs.append(node.index)
         raise ValueError("the graph has no output")
 
     def _new_node(self, source: fx.Node, values: dict[fx.Node, Any], held: Any) -> Node:
-        target, args, kwargs = unwrap_attention(source)
+        target, args, kwargs, redraws = unwrap_redraw(source)
         inputs: list[int] = []
 
         def look_up(item: fx.Node) -> Any:
-            if isinstance(values[item], Ref):
-                inputs.append(values[item].index)
-            return values[item]
+            if not isinstance(values[item], Node):
+                return values[item]
+            inputs.append(values[item].index)
+            return Ref(len(inputs) - 1)
 
         args, kwargs = fx.node.map_arg((args, kwargs), look_up)
         if source.op == "placeholder":
@@ -234,7 +241,11 @@ class Joint:
             op, tags = name_and_tags(target, args, kwargs)
         index, site = len(self.nodes), site_of(source)
         node = Node(index, source.name, op, target, args, dict(kwargs), inputs, tags, site)
-        node.variable = tuple(place for place, arg in enumerate(args) if _is_variable(arg))
+        if redraws:
+            node.op, node.flags = "higher_order.run_with_rng_state", 0
+            node.callees = Callees(taped=(target,))
+        elif source.op == "call_function":
+            node.callees = callees_of(target, args, kwargs)
         node.part_of = str(source.meta.get("original_aten", ""))
         node.argument = _position(source.meta.get("desc"))
         _describe_value(node, source.meta.get("val", held))
@@ -263,7 +274,7 @@ def _describe_value(node: Node, value: Any) -> None:
         node.flags |= Flag.SYMBOL
         node.expression = _expression(value)
     elif isinstance(value, Tensor):
-        node.dtypes = value.dtype
+        node.dtypes, node.device = value.dtype, value.device
         node.shape = tuple(map(_expression, value.shape))
         node.strides = (
             tuple(map(_expression, value.stride())) if value.layout == torch.strided else ()
@@ -273,3 +284,5 @@ def _describe_value(node: Node, value: Any) -> None:
         node.dtypes = [item.dtype if isinstance(item, Tensor) else None for item in value]
         tensors = [item for item in value if isinstance(item, Tensor)]
         node.elements = math.prod(map(_hint, tensors[0].shape)) if tensors else 0
+        node.shapes = [tuple(map(_expression, tensor.shape)) for tensor in tensors]
+        node.device = tensors[0].device if tensors else None

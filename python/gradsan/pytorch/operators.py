@@ -1,20 +1,43 @@
-"""Runs one node with PyTorch's own operator, in its own dtype or in a wider one."""
+"""Runs one node with PyTorch's own operator, in its own dtype or in a wider one.
+
+`inputs` holds the value of each of the node's inputs. A replay spends most of its time here.
+"""
 
 import copy
-import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
 
 from gradsan._graph import Kind
+from gradsan._shield import tick
 from gradsan.pytorch.joint import Joint, Node, Ref, Symbols, resolve
+from gradsan.pytorch.snapshots import packed_strides
 from gradsan.pytorch.tensors import LOW_PRECISION, is_inexact, laid_out, wide_dtype
 
 aten = torch.ops.aten
-_CONVERT = torch.ops.prims.convert_element_type.default
-Values = dict[int, Any]
+Inputs = Sequence[Any]
+
+# These compute in the wider dtype of their two arguments, so only one of them needs to be wide.
+_PROMOTING = {
+    aten.add.Tensor: torch.add,
+    aten.sub.Tensor: torch.sub,
+    aten.mul.Tensor: torch.mul,
+    aten.div.Tensor: torch.div,
+}
+# The same kernels, reached sooner. A replay's strides need not allow a view.
+_SHORTCUTS: dict[Any, Any] = _PROMOTING | {
+    aten.view.default: torch.reshape,
+    aten._unsafe_view.default: torch.reshape,
+    aten.permute.default: torch.permute,
+    aten.unsqueeze.default: torch.unsqueeze,
+    aten.mm.default: torch.mm,
+    aten.view_as_complex.default: lambda x: torch.view_as_complex(x.contiguous()),
+    torch.ops.prims.convert_element_type.default: lambda x, dtype: torch.as_tensor(x).to(dtype),
+}
+# What attention kernels ask of the length of a row.
+_ROW_ALIGNMENT = 8
 
 
 def substitute(item: Any, convert: Callable[[Any], Any]) -> Any:
@@ -28,57 +51,97 @@ def substitute(item: Any, convert: Callable[[Any], Any]) -> Any:
     return convert(item)
 
 
-def _arguments(node: Node, convert: Callable[[Any], Any]) -> tuple[list[Any], dict[str, Any]]:
-    """`substitute` on the node's arguments, which skips the constant ones: replays spend their time
-    here."""
-    args = list(node.args)
-    for place in node.variable:
-        arg = args[place]
-        args[place] = convert(arg) if type(arg) is Ref else substitute(arg, convert)
-    return args, substitute(node.kwargs, convert) if node.kwargs else {}
+class _Call(NamedTuple):
+    """A node's call, with all that does not depend on its inputs worked out."""
+
+    kernel: Any
+    args: list[Any]
+    kwargs: dict[str, Any]
+    places: list[tuple[int, int]] | None  # each input's place and slot, unless one lies deeper
 
 
-def widened(item: Any, wide: torch.dtype) -> Any:
-    """A floating tensor, dtype or subgraph in the `wide` dtype; anything else as it is."""
-    if isinstance(item, Tensor):
-        return item if item.dtype == wide else item.to(wide_dtype(item.dtype, wide))
-    if isinstance(item, torch.dtype):
-        return wide_dtype(item, wide)
-    return _wide_subgraph(item, wide) if isinstance(item, fx.GraphModule) else item
+def _prepare(node: Node, wide: torch.dtype | None) -> _Call:
+    def convert(item: Any) -> Any:
+        if isinstance(item, fx.GraphModule):
+            return _subgraph(item, wide)
+        return wide_dtype(item, wide) if wide and isinstance(item, torch.dtype) else item
+
+    args, kwargs = substitute((list(node.args), node.kwargs), convert)
+    places = [(place, arg.slot) for place, arg in enumerate(args) if type(arg) is Ref]
+    # A tape puts itself between an operator and its kernel.
+    kernel = node.target if node.callees.taped else getattr(node.target, "_op", node.target)
+    direct = len(places) == len(node.inputs)
+    node.calls[wide] = _Call(
+        _SHORTCUTS.get(node.target, kernel), args, kwargs, places if direct else None
+    )
+    return node.calls[wide]
 
 
-def _wide_subgraph(module: fx.GraphModule, wide: torch.dtype) -> fx.GraphModule:
+def _subgraph(module: fx.GraphModule, wide: torch.dtype | None) -> fx.GraphModule:
+    """A copy that computes in `wide`, and minds the time limit, as the body of a loop must."""
     result = copy.deepcopy(module)
-    for part in result.modules():
+    for part in result.modules() if wide else ():
         if isinstance(part, fx.GraphModule):
             for node in part.graph.nodes:
                 node.args, node.kwargs = substitute(
                     (node.args, node.kwargs), lambda item: widened(item, wide)
                 )
             part.recompile()
+    result.register_forward_pre_hook(lambda *_: tick())
     return result
+
+
+def arguments(
+    node: Node, inputs: Inputs, wide: torch.dtype | None = None
+) -> tuple[list[Any], dict[str, Any]]:
+    """The node's arguments, with each floating dtype and subgraph among them made `wide`."""
+    _, args, kwargs, places = node.calls.get(wide) or _prepare(node, wide)
+    if places is None:
+        return substitute((args, kwargs), lambda a: inputs[a.slot] if type(a) is Ref else a)
+    args = args.copy()
+    for place, slot in places:
+        args[place] = inputs[slot]
+    return args, kwargs
+
+
+def call(node: Node, inputs: Inputs, wide: torch.dtype | None = None) -> Any:
+    """With the inputs as they are."""
+    args, kwargs = arguments(node, inputs, wide)
+    return node.calls[wide].kernel(*args, **kwargs)
+
+
+def widened(item: Any, wide: Any) -> Any:
+    """A floating tensor or dtype in the `wide` dtype; anything else as it is."""
+    if isinstance(item, Tensor):
+        return item if item.dtype == wide else item.to(wide_dtype(item.dtype, wide))
+    return wide_dtype(item, wide) if isinstance(item, torch.dtype) else item
 
 
 def as_traced(node: Node, value: Any, symbols: Symbols, *, layout: bool = False) -> Any:
     """The value in the node's own dtype and, if asked, with the strides that it was traced with."""
+    if isinstance(value, Tensor):
+        if node.dtype is None or (value.dtype == node.dtypes and not layout):
+            return value
+        if layout:
+            return with_strides(_traced_strides(node, symbols), value, node.dtype)
+        return value.to(node.dtype)
     if isinstance(value, list | tuple) and isinstance(node.dtypes, list):
         pairs = zip(value, node.dtypes, strict=False)
         return [
             item.to(dtype) if isinstance(item, Tensor) and dtype else item for item, dtype in pairs
         ]
-    if (
-        not isinstance(value, Tensor)
-        or node.dtype is None
-        or (value.dtype == node.dtype and not layout)
-    ):
-        return value
-    return with_traced_strides(node, value, symbols, node.dtype) if layout else value.to(node.dtype)
+    return value
 
 
-def with_traced_strides(node: Node, value: Tensor, symbols: Symbols, dtype: torch.dtype) -> Tensor:
+def _traced_strides(node: Node, symbols: Symbols) -> tuple[int, ...] | None:
     try:
-        strides = tuple(resolve(stride, symbols) for stride in node.strides)
+        return tuple([resolve(stride, symbols) for stride in node.strides])
     except LookupError:
+        return None
+
+
+def with_strides(strides: tuple[int, ...] | None, value: Tensor, dtype: torch.dtype) -> Tensor:
+    if strides is None:
         return value.to(dtype).contiguous()
     if len(strides) != value.dim() or (value.stride() == strides and value.dtype == dtype):
         return value.to(dtype)
@@ -87,68 +150,80 @@ def with_traced_strides(node: Node, value: Tensor, symbols: Symbols, dtype: torc
     return value.to(dtype) if 0 in strides and not copy.equal(value.to(dtype)) else copy
 
 
-def run_native(joint: Joint, node: Node, values: Values, symbols: Symbols) -> Any:
+def _for_attention(node: Node, value: Any, symbols: Symbols) -> Any:
+    """As it was traced, less gaps such as those of the queries in a fused projection."""
+    if not isinstance(value, Tensor) or node.dtype is None:
+        return value
+    strides = _traced_strides(node, symbols)
+    if strides and 0 not in strides and value.shape[-1] % _ROW_ALIGNMENT == 0:
+        strides = packed_strides(value.shape, strides)
+    return with_strides(strides, value, node.dtype)
+
+
+def run_native(joint: Joint, node: Node, inputs: Inputs, symbols: Symbols) -> Any:
     """As eager mode would: each input rounded to its own dtype."""
-    # Attention kernels and users' kernels assume the layout that they were traced with.
-    layout = node.kind in (Kind.ATTENTION, Kind.NATIVE)
-
-    def convert(item: Any) -> Any:
-        if not isinstance(item, Ref):
-            return item
-        return as_traced(joint.nodes[item.index], values[item.index], symbols, layout=layout)
-
-    args, kwargs = _arguments(node, convert)
-    if node.target is _CONVERT and isinstance(args[0], Tensor):
-        return args[0].to(args[1])  # the primitive spends far longer in Python
+    sources = zip(map(joint.nodes.__getitem__, node.inputs), inputs, strict=True)
+    if node.kind == Kind.ATTENTION:
+        own = [_for_attention(source, value, symbols) for source, value in sources]
+    else:
+        # A user's kernel assumes the layout that it was traced with.
+        layout = node.kind == Kind.NATIVE
+        own = [as_traced(source, value, symbols, layout=layout) for source, value in sources]
     try:
-        return node.target(*args, **kwargs)
+        return call(node, own)
+    except torch.OutOfMemoryError:
+        raise
     except RuntimeError:
         # On a CPU, a norm's statistics are traced in half precision, but are really float32.
-        statistics = [place for place in node.variable if _is_statistic(joint, node.args[place])]
+        statistics = [k for k, index in enumerate(node.inputs) if _is_statistic(joint.nodes[index])]
         if not statistics:
             raise
-        for place in statistics:
-            args[place] = values[node.args[place].index].float()
-        return node.target(*args, **kwargs)
+        for slot in statistics:
+            own[slot] = inputs[slot].float()
+        return call(node, own)
 
 
-def _is_statistic(joint: Joint, argument: Any) -> bool:
+def _is_statistic(node: Node) -> bool:
     """Whether it is a further result of a kernel, in half precision."""
-    node = joint.nodes[argument.index] if isinstance(argument, Ref) else None
-    return bool(node and node.kind == Kind.ITEM and node.args[1] and node.dtype in LOW_PRECISION)
+    return bool(node.kind == Kind.ITEM and node.args[1] and node.dtype in LOW_PRECISION)
 
 
-def wide_arguments(node: Node, values: Values, wide: torch.dtype) -> Any:
-    def convert(item: Any) -> Any:
-        return widened(values[item.index] if isinstance(item, Ref) else item, wide)
-
-    return _arguments(node, convert)
-
-
-def run_wide(node: Node, values: Values, wide: torch.dtype) -> Any:
+def run_wide(node: Node, inputs: Inputs, wide: torch.dtype) -> Any:
     """With every floating input and result in the `wide` dtype."""
-    args, kwargs = wide_arguments(node, values, wide)
-    if node.kind == Kind.CAST and isinstance(args[0], Tensor) and not kwargs.get("device"):
-        return args[0].to(wide_dtype(node.dtype or args[0].dtype, wide))
-    return node.target(*args, **kwargs)
+    if node.kind == Kind.CAST and isinstance(inputs[0], Tensor) and not node.kwargs.get("device"):
+        dtype = wide_dtype(node.dtype or inputs[0].dtype, wide)
+        return inputs[0] if inputs[0].dtype == dtype else inputs[0].to(dtype)
+    if node.target in _PROMOTING:
+        for value in inputs:
+            if isinstance(value, Tensor) and value.dtype == wide and value.dim():
+                return call(node, inputs, wide)
+    elif node.kind == Kind.PRODUCT and _is_exact_in_float32(node, inputs, wide):
+        product = torch.mm(inputs[-2], inputs[-1], out_dtype=wide)
+        return product.add_(inputs[0]) if node.target is aten.addmm.default else product
+    return call(node, [widened(value, wide) for value in inputs], wide)
 
 
-def run_view(joint: Joint, node: Node, values: Values, symbols: Symbols) -> Any:
-    """In whatever dtype its input has. A replay's strides need not be the traced ones."""
-    args, kwargs = _arguments(
-        node, lambda item: values[item.index] if isinstance(item, Ref) else item
+def _is_exact_in_float32(node: Node, inputs: Inputs, wide: torch.dtype) -> bool:
+    """A GPU multiplies half-precision matrices exactly, and sums in float32, many times faster."""
+    return (
+        node.target in (aten.mm.default, aten.addmm.default)
+        and not node.kwargs
+        and wide == torch.float32
+        and inputs[-1].is_cuda
+        and inputs[-1].dtype == inputs[-2].dtype
+        and inputs[-1].dtype in LOW_PRECISION
     )
-    if node.target in (aten.view.default, aten._unsafe_view.default):
-        return args[0].reshape(args[1])
+
+
+def run_view(joint: Joint, node: Node, inputs: Inputs, symbols: Symbols) -> Any:
+    """In whatever dtype its input has."""
     if node.target is aten.as_strided.default:
-        base = with_traced_strides(joint.nodes[node.inputs[0]], args[0], symbols, args[0].dtype)
-        return node.target(base, *args[1:], **kwargs)
-    if node.target is aten.view_as_complex.default:
-        return node.target(args[0].contiguous())
-    return node.target(*args, **kwargs)
+        strides = _traced_strides(joint.nodes[node.inputs[0]], symbols)
+        inputs = [with_strides(strides, inputs[0], inputs[0].dtype), *inputs[1:]]
+    return call(node, inputs)
 
 
-def undo_reshape(reshape: Node, base: Node, value: Tensor, symbols: Symbols) -> Tensor:
+def undo_reshape(reshape: Node, base: Node, symbols: Symbols, value: Tensor) -> Tensor:
     """The base of which `value` is a reshape or a permutation."""
     if reshape.target is aten.permute.default:
         order = [axis % value.dim() for axis in reshape.args[1]]
@@ -159,31 +234,3 @@ def undo_reshape(reshape: Node, base: Node, value: Tensor, symbols: Symbols) -> 
 def is_nominal(node: Node, value: Any) -> bool:
     """Whether the value has the dtype that the graph gives it."""
     return not isinstance(value, Tensor) or value.dtype == node.dtype or not is_inexact(value.dtype)
-
-
-def run_seeded(node: Node, values: Values) -> Tensor:
-    """The very numbers that Inductor draws from a seed, which only its own kernel reproduces."""
-    seed = next(values[index] for index in node.inputs if isinstance(values[index], Tensor))
-
-    def convert(item: Any) -> Any:
-        value = values[item.index] if isinstance(item, Ref) else item
-        return _SEED if value is seed else value
-
-    args = tuple(tuple(a) if isinstance(a, list) else a for a in substitute(node.args, convert))
-    draw = _compile_draw(node.target, args, tuple(node.kwargs.items()), seed.device)
-    return draw(seed.clone())[0]
-
-
-_SEED = object()
-
-
-@functools.lru_cache(maxsize=64)
-def _compile_draw(target: Any, args: Any, kwargs: Any, device: torch.device) -> Any:
-    from gradsan.pytorch.hooks import compile_unobserved
-
-    graph = fx.Graph()
-    seed = graph.placeholder("seed")
-    call = graph.call_function(target, tuple(seed if a is _SEED else a for a in args), dict(kwargs))
-    graph.output((call,))
-    example = torch.zeros((), dtype=torch.int64, device=device)
-    return compile_unobserved(fx.GraphModule(torch.nn.Module(), graph), [example])

@@ -14,10 +14,10 @@ from gradsan._judge import Label
 from gradsan.pytorch.arguments import Arguments, random_tangent
 from gradsan.pytorch.own_compiles import compiled_form, compiled_parts, keywords_of, original_of
 from gradsan.pytorch.randomness import preserved_generators, seed_everything
+from gradsan.pytorch.snapshots import Snapshot, contents, snapshot_all
 from gradsan.pytorch.stance import forced_eager
 from gradsan.pytorch.state import State, named_arguments, named_tensors
 from gradsan.pytorch.stats import comparable
-from gradsan.pytorch.tensors import Snapshot, contents, snapshot_all
 
 # What one step gives: gradients (None if a leaf got none), outputs and changes of state.
 Results = dict[Label, Tensor | None]

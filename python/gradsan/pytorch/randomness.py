@@ -14,8 +14,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from gradsan.pytorch.tensors import forked_rng
+from gradsan._shield import ObstacleError
+from gradsan.pytorch.tags import draws
+from gradsan.pytorch.tensors import in_this_thread
 
 _STEPS = 1 << 24
 
@@ -25,6 +28,14 @@ class Draws:
 
     def __init__(self) -> None:
         self.log: set[tuple[int, ...]] = set()
+        self.kernels: dict[str, Any] = {
+            "native_dropout": self._native_dropout,
+            "bernoulli_.float": self._bernoulli,
+            "bernoulli_.Tensor": self._bernoulli,
+            "uniform_": self._uniform,
+            "normal_": self._normal,
+            "exponential_": self._exponential,
+        }
 
     def uniform(self, shape: Sequence[int], device: torch.device, generator: Any = None) -> Tensor:
         """Contiguous float32 numbers strictly between 0 and 1."""
@@ -48,7 +59,9 @@ class Draws:
         return torch.native_dropout(x, p, train)[0] if train and p else x.clone()
 
     def _bernoulli(self, x: Tensor, p: Any = 0.5, *, generator: Any = None) -> Tensor:
-        return x.copy_(self.uniform(x.shape, x.device, generator) < p)
+        numbers = self.uniform(x.shape, x.device, generator)
+        # Eager dropout on a CPU keeps with one probability, where Inductor's drops with the other.
+        return x.copy_(numbers < p if isinstance(p, Tensor) else numbers > 1 - p)
 
     def _uniform(
         self, x: Tensor, low: float = 0, high: float = 1, *, generator: Any = None
@@ -67,24 +80,47 @@ class Draws:
 @contextlib.contextmanager
 def aligned_draws() -> Iterator[Draws]:
     """Replaces PyTorch's random kernels, in the whole process, until the context ends."""
-    draws = Draws()
-    kernels = {
-        "native_dropout": draws._native_dropout,
-        "bernoulli_.float": draws._bernoulli,
-        "bernoulli_.Tensor": draws._bernoulli,
-        "uniform_": draws._uniform,
-        "normal_": draws._normal,
-        "exponential_": draws._exponential,
-    }
+    aligned = Draws()
     with torch.library._scoped_library("aten", "IMPL") as library:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             for device in ("CPU", "CUDA"):
-                for name, kernel in kernels.items():
+                for name, kernel in aligned.kernels.items():
                     library.impl(name, kernel, device)
             # On a CPU, eager dropout does not go through native_dropout as the compiler's does.
-            library.impl("dropout", draws._dropout, "AutogradCPU")
-        yield draws
+            library.impl("dropout", aligned._dropout, "AutogradCPU")
+        yield aligned
+
+
+class OwnDraws(TorchDispatchMode):
+    """Like `aligned_draws`, but for one thread, and from generators of its own."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.draws, self.used = Draws(), False
+        self._generators: dict[torch.device, torch.Generator] = {}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if not draws(func, args, kwargs):
+            return func(*args, **kwargs)
+        self.used = True
+        kernel = self.draws.kernels.get(func.name().removeprefix("aten::"))
+        composite = torch._C.DispatchKey.CompositeExplicitAutograd
+        if kernel or func.has_kernel_for_dispatch_key(composite):
+            # Such a kernel draws through other operators, which come back here.
+            with in_this_thread(self):
+                return (
+                    kernel(*args, **kwargs) if kernel else func._op_dk(composite, *args, **kwargs)
+                )
+        if not any(one.name == "generator" and one.kwarg_only for one in func._schema.arguments):
+            raise ObstacleError(f"{func.overloadpacket} draws only from the job's own generator")
+        device = next(arg.device for arg in args if isinstance(arg, Tensor))
+        if device not in self._generators:
+            self._generators[device] = torch.Generator(device).manual_seed(0)
+        return func(*args, **kwargs | {"generator": self._generators[device]})
 
 
 def seed_everything(seed: int) -> None:
@@ -109,7 +145,8 @@ def preserved_generators() -> Iterator[None]:
     python_state, numpy_state = random.getstate(), numpy and numpy.random.get_state()
     cuda_states = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
     try:
-        with forked_rng():
+        # Without waking a GPU that is not in use.
+        with torch.random.fork_rng(range(len(cuda_states))):
             yield
     finally:
         random.setstate(python_state)

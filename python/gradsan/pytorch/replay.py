@@ -1,249 +1,258 @@
-"""Replays part of a joint graph under several ways of rounding, side by side."""
+"""Carries out a plan: computes nodes of one call of a graph from given values, within the room."""
 
+import dataclasses
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from gradsan._graph import Flag, Kind, Role
-from gradsan._judge import Trial
-from gradsan._stats import dtype_code
-from gradsan.pytorch import operators
-from gradsan.pytorch.joint import Joint, Node, Symbols
-from gradsan.pytorch.operators import Values
-from gradsan.pytorch.stats import comparable, compare
-from gradsan.pytorch.tensors import LOW_PRECISION, contents, forked_rng
+from gradsan._memory import Room
+from gradsan._plan import Action, Box, Trait
+from gradsan._shield import tick
+from gradsan.pytorch.axes import extents
+from gradsan.pytorch.joint import Node
+from gradsan.pytorch.operators import substitute
+from gradsan.pytorch.planning import Cut, steps_of
+from gradsan.pytorch.rounding import UNKNOWN, Rounding
+from gradsan.pytorch.snapshots import Snapshot, contents, host_tensors, snapshot_all
+from gradsan.pytorch.tape import Heard
 
-# The value of a node that cannot be computed a second time, and of all that follows from it.
-UNKNOWN: Any = object()
-
-_VIEWS = (Kind.RESHAPE, Kind.VIEW, Kind.ITEM, Kind.SYMBOL)
-_ALWAYS_NATIVE = (Kind.CONSTANT, Kind.PIN, Kind.ATTENTION, Kind.NATIVE)
-_BATCH_BYTES = 1 << 26
+_HOST = torch.device("cpu")
+_RUN, _FREE, _LOAD = Action.RUN, Action.FREE, Action.LOAD
+_JOIN = {"amax": torch.maximum, "amin": torch.minimum}
 
 
-@dataclass
-class Track:
-    """One way to round: which nodes round to their own dtype, while the rest stay wide."""
+class Piece(NamedTuple):
+    """A root's value on each track, or the part of it in `box`. A large one may be on the host.
 
-    rounded: Collection[int] = ()
-    # Makes another sample of the same noise, if not 0: values are scaled while they round.
-    dither: float = 0.0
-    # Values to use in place of these nodes' own.
-    overrides: Mapping[int, Any] = field(default_factory=dict)
-    # An earlier track whose comparisons this one adopts, tie masks excepted.
-    masks_from: "Track | None" = None
-    values: Values = field(default_factory=dict)
+    With `heard`, it is instead what each track would pass to an operator that was recorded.
+    """
+
+    node: Node
+    values: list[Any]
+    box: Box | None = None
+    heard: Heard | None = None
+
+
+def _each(values: list[Any], convert: Callable[[Any], Any]) -> list[Any]:
+    """Converts each track's value, and keeps those the same that are."""
+    first = convert(values[0])
+    return [first if value is values[0] else convert(value) for value in values]
+
+
+def _within(values: list[Any], box: Box | None) -> list[Any]:
+    if box is None:
+        return values
+    return _each(values, lambda value: value if value is UNKNOWN else value[box])
+
+
+def _stored(value: Any) -> Any:
+    return substitute(value, lambda v: snapshot_all({0: v})[0] if isinstance(v, Tensor) else v)
+
+
+def _on_host(value: Any) -> Any:
+    def convert(item: Any) -> Any:
+        if isinstance(item, Snapshot):
+            return item.on_host()
+        if isinstance(item, torch.device):
+            return _HOST
+        return item.cpu() if isinstance(item, Tensor) else item
+
+    return substitute(value, convert)
+
+
+def _loaded(value: Any) -> Any:
+    return substitute(value, contents) if isinstance(value, list | tuple) else contents(value)
 
 
 class Replay:
-    """Computes nodes of one call of a graph from given values."""
+    """One run. A given value is a tensor, a Snapshot, a number or UNKNOWN."""
 
-    def __init__(
-        self, joint: Joint, symbols: Symbols, wide: torch.dtype, *, backward: bool
-    ) -> None:
-        self.backward = backward
-        self.joint = joint
-        self.symbols = symbols
-        self.wide = wide
-        self.obstacles: dict[str, None] = {}  # operators that could not be replayed, in order
+    def __init__(self, rounding: Rounding, given: Mapping[int, Any], room: Room) -> None:
+        self._rounding, self._given, self._room = rounding, given, room
+        rounding.budget = room.budget // 2
+        self._disturbed = rounding.disturbed(given)
+        self._values: dict[int, list[Any]] = {}
+        self._stored: dict[int, list[Any]] = {}
+        self._pieces: dict[int, list[Any]] = {}
+        self._written: list[Any] = []  # the whole value that pieces are going into
+        self._is_sum = self._to_host = False
 
     def run(
-        self, given: Mapping[int, Any], roots: Sequence[int], tracks: Sequence[Track]
-    ) -> Iterator[Node]:
-        """Yields each node while its values are in the tracks, where the caller may replace them.
-
-        A given value may be a Snapshot, or a function that makes the value.
-        """
-        for index, dead in self.joint.schedule(given, roots):
-            node = self.joint.nodes[index]
-            if index in given:
-                source = given[index]
-                value = source() if isinstance(source, Later) else contents(source)
-                for track in tracks:
-                    track.values[index] = self._nudged(value, track) if track.dither else value
-            else:
-                self._step(node, tracks)
-            for track in tracks:
-                if index in track.overrides:
-                    track.values[index] = contents(track.overrides[index])
-            yield node
-            for track in tracks:
-                for spent in dead:
-                    del track.values[spent]
-
-    def _step(self, node: Node, tracks: Sequence[Track]) -> None:
-        first = tracks[0]
-        for track in tracks:
-            if track.masks_from is not None and self._is_threshold_mask(node):
-                track.values[node.index] = track.masks_from.values[node.index]
-                continue
-            shares = (
-                track is not first
-                and node.kind != Kind.NATIVE  # a user's kernel may be random without saying so
-                and (node.kind in _VIEWS or self._rounds(node, track) == self._rounds(node, first))
-                and all(track.values[i] is first.values[i] for i in node.inputs)
-            )
-            track.values[node.index] = (
-                first.values[node.index] if shares else self._value(node, track)
-            )
-
-    def _is_threshold_mask(self, node: Node) -> bool:
-        return (
-            node.dtype == torch.bool and not self.joint.analysis.roles[node.index] & Role.TIE_MASK
-        )
-
-    def _rounds(self, node: Node, track: Track) -> bool:
-        return node.index in track.rounded and node.dtype != self.wide
-
-    def _value(self, node: Node, track: Track) -> Any:
-        values = track.values
-        if any(values[index] is UNKNOWN for index in node.inputs):
-            return UNKNOWN
-        if node.kind in _VIEWS:
-            return operators.run_view(self.joint, node, values, self.symbols)
-        if node.kind >= Kind.NATIVE and (special := self._special(node, values)) is not None:
-            return special
-        if node.kind in _ALWAYS_NATIVE:
-            return self._native(node, values)
-        rounds = self._rounds(node, track)
-        if rounds and (node.kind >= Kind.SCATTER_ADD or self._reads_rounded(node, track)):
-            return self._native(node, values)
-        if track.dither and node.kind == Kind.REDUCTION:
-            values = {index: _biased(values[index]) for index in node.inputs}
-        value = self._wide(node, values)
-        return self._rounded(node, value, track) if rounds else value
-
-    def _special(self, node: Node, values: Values) -> Any:
-        """The value of a node that is not simply run again; None for any other."""
-        if node.kind == Kind.MUTATION:
-            target, source = (values[index] for index in node.inputs[:2])
-            return source.expand(target.shape).to(target.device)
-        if node.kind == Kind.SEEDED and self.backward:
-            return operators.run_seeded(node, values)
-        if node.kind == Kind.RANDOM and self.backward and node.flags & Flag.IN_FORWARD:
-            # Backward draws anew. Any other draw, the same on each track, shows what that does.
-            with forked_rng():
-                return self._native(node, values)
-        if node.kind in (Kind.RANDOM, Kind.SEEDED, Kind.EFFECT) or _may_communicate(node):
-            self.obstacles[node.op] = None
-            return UNKNOWN
-        return None
-
-    def _reads_rounded(self, node: Node, track: Track) -> bool:
-        nodes = self.joint.nodes
-        return not track.dither and all(
-            operators.is_nominal(nodes[index], track.values[index]) for index in node.inputs
-        )
-
-    def _native(self, node: Node, values: Values) -> Any:
-        value = operators.run_native(self.joint, node, values, self.symbols)
-        return value.zero_() if node.op.startswith("aten.empty") else value
-
-    def _wide(self, node: Node, values: Values) -> Any:
-        try:
-            return operators.run_wide(node, values, self.wide)
-        except torch.OutOfMemoryError:
-            raise
-        except (RuntimeError, TypeError, AssertionError):
-            # Not every kernel exists in every dtype.
-            return self._native(node, values)
-
-    def _rounded(self, node: Node, value: Any, track: Track) -> Any:
-        if track.dither and isinstance(value, Tensor) and node.dtype in LOW_PRECISION:
-            scale = 1 - track.dither
-            return (value * scale).to(node.dtype).to(value.dtype) / scale
-        return operators.as_traced(node, value, self.symbols)
-
-    def _nudged(self, value: Any, track: Track) -> Any:
-        """A float32 input moved by a few roundings, so that near ties can flip."""
-        if (
-            isinstance(value, Tensor)
-            and value.dtype == torch.float32
-            and value.layout == torch.strided
+        self, roots: Sequence[int], *, judged: Collection[int] = (), whole: bool = False
+    ) -> Iterator[Piece]:
+        """Yields the roots. Those that are `judged` are computed although they are given."""
+        rounding, values = self._rounding, self._values
+        traits = {
+            index: Trait.ON_HOST if type(value) is Snapshot else Trait.ON_DEVICE
+            for index, value in self._given.items()
+        }
+        for index in roots:
+            traits[index] = traits.get(index, 0) | Trait.WHOLE * whole
+        for index in judged:
+            traits[index] |= Trait.JUDGED
+        shape = (len(rounding.tracks), rounding.wide.itemsize)
+        for action, node, cut in steps_of(
+            rounding.joint, rounding.symbols, traits, roots, shape, self._room
         ):
-            return jittered(value.double(), 2 * torch.finfo(value.dtype).eps, track.dither)
-        return value
+            if action is _FREE:
+                values.pop(node.index, None)
+                self._stored.pop(node.index, None)
+            elif action is _RUN:
+                tick()
+                inputs = [values[index] for index in node.inputs]
+                values[node.index] = rounding.values(node, self._as_read(node, inputs))
+                del inputs
+            elif action is _LOAD:
+                values[node.index] = _each(self._away(node.index), _loaded)
+            elif action is Action.YIELD:
+                held = values.get(node.index)
+                yield Piece(node, held or _each(self._away(node.index), _on_host))
+                del held
+            elif action is Action.YIELD_PIECE:
+                box = cut.box[: cut.axes.rank]
+                yield Piece(node, _within(self._pieces[node.index], cut.within), box)
+            else:
+                _ACTIONS[action](self, node, cut)
+            if rounding.heard:
+                yield from self._heard(node)
+
+    def _away(self, index: int) -> list[Any]:
+        return self._stored.get(index) or [self._given[index]] * len(self._rounding.tracks)
+
+    def _as_read(
+        self, node: Node, inputs: list[list[Any]], boxes: Sequence[Box] | None = None
+    ) -> list[list[Any]]:
+        for slot, index in enumerate(node.inputs) if self._disturbed else ():
+            if index in self._disturbed:
+                box, given = boxes and boxes[slot], index in self._given
+                inputs[slot] = self._rounding.as_read(index, inputs[slot], box or None, given)
+        return inputs
+
+    def _heard(self, node: Node) -> Iterator[Piece]:
+        by_track, self._rounding.heard = self._rounding.heard, {}
+        passed = {k: {heard.key: heard.value for heard in own} for k, own in by_track.items()}
+        for heard in by_track.get(0, ()):
+            tracks = range(len(self._rounding.tracks))
+            values = [passed.get(place, {}).get(heard.key, heard.value) for place in tracks]
+            yield Piece(node, values, heard=heard)
+
+    # ---- The actions of a plan that is short of room ----
+
+    def _store(self, node: Node, _: None) -> None:
+        values = self._values.pop(node.index)
+        if node.index not in self._stored and node.index not in self._given:
+            self._stored[node.index] = _each(values, _stored)
+
+    def _run_on_host(self, node: Node, _: None) -> None:
+        tick()
+        rounding, device = self._rounding, node.device or _HOST
+        inputs = [_each(self._values.get(i) or self._away(i), _on_host) for i in node.inputs]
+        moved = dataclasses.replace(node, kwargs=_on_host(node.kwargs), calls={})
+        rounding.on_host = True
+        results = rounding.values(moved, self._as_read(node, inputs))
+        rounding.on_host = False
+        self._stored[node.index] = _each(results, lambda value: _kept(value, device))
+
+    def _fetch(self, node: Node, cut: Cut) -> None:
+        self._pieces[node.index] = _each(
+            self._away(node.index),
+            lambda value: value.window(cut.box) if isinstance(value, Snapshot) else value,
+        )
+
+    def _piece(self, node: Node, cut: Cut) -> None:
+        tick()
+        inputs = [
+            _within((self._pieces if read.of_piece else self._values)[read.node], read.within)
+            for read in cut.reads
+        ]
+        inputs = self._as_read(node, inputs, [read.box for read in cut.reads])
+        self._pieces[node.index] = self._rounding.values(node, inputs, part=cut.is_part_of_a_sum)
+
+    def _drop(self, node: Node, _: None) -> None:
+        del self._pieces[node.index]
+
+    def _write_to_host(self, node: Node, cut: Cut) -> None:
+        self._to_host = True
+        self._write(node, cut)
+
+    def _write(self, node: Node, cut: Cut) -> None:
+        assert cut.axes is not None
+        pieces = _within(self._pieces[node.index], cut.within)
+        self._is_sum |= cut.is_part_of_a_sum
+        if not self._to_host and tuple(extents(cut.box)) == cut.axes.shape:
+            self._written = pieces
+            return
+        self._written = self._written or [None] * len(pieces)
+        for place, piece in enumerate(pieces):
+            if piece is UNKNOWN:
+                self._written[place] = UNKNOWN
+            elif cut.axes.results:
+                wholes = self._written[place] or [None] * len(piece)
+                parts = zip(wholes, piece, cut.axes.results, strict=True)
+                self._written[place] = [self._put(*part, cut) for part in parts]
+            else:
+                following = range(cut.axes.rank)
+                self._written[place] = self._put(self._written[place], piece, following, cut)
+
+    def _put(
+        self, whole: Tensor | None, piece: Tensor | None, following: Sequence[Any], cut: Cut
+    ) -> Tensor | None:
+        """`following` has, for the leading axes of the result, the axis of the cut or None."""
+        axes = cut.axes
+        if piece is None or axes is None:
+            return None
+        summed = [axis for axis in range(len(axes.shape)) if axis not in following]
+        if summed and self._is_sum_of_results(cut, summed) and piece.is_floating_point():
+            piece = piece.to(torch.promote_types(piece.dtype, self._rounding.wide))
+        if axes.combine == "mean":
+            piece = piece * math.prod(extents(cut.box)[k] / axes.shape[k] for k in summed)
+        if whole is None:
+            shape = list(piece.shape)
+            for place, axis in enumerate(following):
+                shape[place] = shape[place] if axis is None else axes.shape[axis]
+            whole = self._new_whole(shape, piece)
+        target = whole[tuple(slice(None) if k is None else cut.box[k] for k in following)]
+        if not any(cut.box[axis].start for axis in summed):
+            target.copy_(piece)
+        else:
+            _JOIN.get(axes.combine, torch.add)(target, piece.to(target.device), out=target)
+        return whole
+
+    def _is_sum_of_results(self, cut: Cut, summed: Sequence[int]) -> bool:
+        assert cut.axes is not None
+        is_sum = any(extents(cut.box)[axis] < cut.axes.shape[axis] for axis in summed)
+        self._is_sum |= is_sum
+        return is_sum
+
+    def _new_whole(self, shape: list[int], piece: Tensor) -> Tensor:
+        if not self._to_host:
+            return piece.new_empty(shape)
+        strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        return host_tensors([(shape, strides, piece.dtype)], piece.device)[0]
+
+    def _close(self, node: Node, _: None) -> None:
+        values = self._rounding.finished(node, self._written) if self._is_sum else self._written
+        if self._to_host:
+            self._stored[node.index] = [_kept(value, node.device or _HOST) for value in values]
+        else:
+            self._values[node.index] = values
+        self._written, self._is_sum, self._to_host = [], False, False
 
 
-class Later:
-    """A given value that is made only when the replay comes to it."""
-
-    def __init__(self, make: Callable[[], Any]) -> None:
-        self._make = make
-
-    def __call__(self) -> Any:
-        return self._make()
+def _kept(value: Any, device: torch.device) -> Any:
+    return substitute(value, lambda v: Snapshot(v, device) if isinstance(v, Tensor) else v)
 
 
-def _biased(value: Any) -> Any:
-    """Every term raised by one float32 rounding of its size: what a sum may lose as it accumulates,
-    and all that is left of it where the terms cancel."""
-    if not isinstance(value, Tensor) or not value.is_floating_point():
-        return value
-    wide = value.double()
-    return wide + wide.abs().nan_to_num(0, 0) * (torch.finfo(torch.float32).eps / 2)
-
-
-def _may_communicate(node: Node) -> bool:
-    """A user's operator may hide a collective, which the other ranks would never join."""
-    return (
-        node.kind == Kind.NATIVE
-        and not node.op.startswith("aten.")
-        and torch.distributed.is_available()
-        and torch.distributed.is_initialized()
-        and torch.distributed.get_world_size() > 1
-    )
-
-
-def jittered(tensor: Tensor, size: float, phase: float) -> Tensor:
-    """Each element moved by up to `size` of itself. Equal ones stay equal, and whole ones whole."""
-    mantissa = torch.frexp(tensor).mantissa
-    moved = tensor * (1 + size * torch.sin(mantissa * 1e5 * (1 + phase)))
-    return torch.where(tensor.isfinite() & (tensor != tensor.round()), moved, tensor)
-
-
-def precision_of(joint: Joint, device_type: str) -> int:
-    """The code of the narrowest dtype that the graph computes in. TF32 has float16's digits."""
-    narrowest = joint.graph.precision()
-    if device_type == "cuda" and narrowest == dtype_code(torch.float32):
-        ops = {node.op for node in joint.nodes if node.kind == Kind.PRODUCT}
-        cudnn: Any = torch.backends.cudnn  # which gains its settings at run time
-        convolves = "aten.convolution" in ops and cudnn.conv.fp32_precision == "tf32"
-        if convolves or (ops and torch.backends.cuda.matmul.fp32_precision == "tf32"):
-            return dtype_code(torch.float16)
-    return narrowest
-
-
-def screening_dtype(joint: Joint) -> torch.dtype:
-    """float32 is ample for a half-precision graph; whatever it flags is replayed in float64."""
-    half = joint.graph.precision() in map(dtype_code, LOW_PRECISION)
-    return torch.float32 if half else torch.float64
-
-
-class Evidence:
-    """Feeds comparisons to a trial in batches, so that a replay's values die young."""
-
-    def __init__(self, trial: Trial) -> None:
-        self._trial = trial
-        self._batch: list[tuple[int, tuple[Tensor, ...]]] = []
-        self._bytes = 0
-
-    def add(self, tensor: int, actual: Tensor, reference: Any, rounded: Any = None) -> None:
-        """`reference` is what `actual` should be, and `rounded` what rounding makes of that."""
-        group = (actual, reference) if rounded is None else (actual, reference, rounded)
-        if all(comparable(item) and item.shape == actual.shape for item in group):
-            self._batch.append((tensor, group))
-            self._bytes += reference.numel() * reference.element_size()
-            if self._bytes > _BATCH_BYTES:
-                self.flush()
-
-    def flush(self) -> None:
-        results = compare([group for _, group in self._batch])
-        for (tensor, group), result in zip(self._batch, results, strict=True):
-            self._trial.offer(tensor, result.stats)
-            if len(group) > 2:
-                self._trial.widen(tensor, result.other_stats)
-        self._batch, self._bytes = [], 0
+_ACTIONS: dict[Action, Callable[[Replay, Node, Any], None]] = {
+    Action.STORE: Replay._store,
+    Action.RUN_ON_HOST: Replay._run_on_host,
+    Action.FETCH: Replay._fetch,
+    Action.PIECE: Replay._piece,
+    Action.DROP: Replay._drop,
+    Action.WRITE: Replay._write,
+    Action.WRITE_TO_HOST: Replay._write_to_host,
+    Action.CLOSE: Replay._close,
+}

@@ -16,12 +16,12 @@ import torch
 from torch import Tensor
 
 from gradsan.pytorch.sites import is_users_file
+from gradsan.pytorch.snapshots import contents, snapshot_all
 from gradsan.pytorch.tensors import (
     duplicate,
     is_inexact,
     is_plain,
     overwrite,
-    snapshot_all,
     wide_dtype,
 )
 
@@ -246,7 +246,7 @@ class State:
                 if is_plain(tensor) and (tensor.dtype != data.dtype or not tensor.is_set_to(data)):
                     tensor.data = data
                 if not data.is_inference():
-                    overwrite(data, self._saved[name].get())
+                    overwrite(data, contents(self._saved[name]))
 
     def widen(self) -> None:
         """Until the next `restore`, the tensors are float64. Those that share memory still do."""

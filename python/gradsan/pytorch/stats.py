@@ -1,7 +1,9 @@
 """Compares PyTorch tensors with the C kernels, on the device that holds them."""
 
+import ctypes
 import functools
 import os
+import struct
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from gradsan._native import NativeError
 from gradsan._stats import Comparison, View, dtype_code
 from gradsan.pytorch.tensors import is_plain
 
+_COMPARISON_BYTES, _VIEW_BYTES = ctypes.sizeof(Comparison), ctypes.sizeof(View)
 # Why the CUDA kernels cannot be used, once that is known.
 _cuda_obstacles: list[str] = []
 
@@ -73,21 +76,26 @@ def _readable(tensor: Tensor, device: torch.device) -> Tensor:
 
 def _describe(groups: Sequence[Sequence[Tensor]]) -> Any:
     comparisons = (Comparison * len(groups))()
-    for comparison, group in zip(comparisons, groups, strict=True):
-        _fill(comparison.value, group[0])
-        _fill(comparison.reference, group[1])
-        if len(group) > 2:
-            comparison.has_other = True
-            _fill(comparison.other, group[2])
+    for place, group in enumerate(groups):
+        comparisons[place].has_other = len(group) > 2
+        for number, tensor in enumerate(group):
+            rank = tensor.dim()
+            _packer(rank)(
+                comparisons,
+                place * _COMPARISON_BYTES + number * _VIEW_BYTES,
+                tensor.data_ptr(),
+                dtype_code(tensor.dtype),
+                rank,
+                *tensor.shape,
+                *tensor.stride(),
+            )
     return comparisons
 
 
-def _fill(view: View, tensor: Tensor) -> None:
-    view.data = tensor.data_ptr()
-    view.dtype = dtype_code(tensor.dtype)
-    view.rank = rank = tensor.dim()
-    view.shape[:rank] = tensor.shape
-    view.strides[:rank] = tensor.stride()
+@functools.cache
+def _packer(rank: int) -> Any:
+    """Fills in a View, many times faster than its fields can be set."""
+    return struct.Struct(f"Pii{rank}q{8 * (_stats.MAX_RANK - rank)}x{rank}q").pack_into
 
 
 @functools.cache

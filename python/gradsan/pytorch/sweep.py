@@ -12,9 +12,11 @@ from torch import Tensor
 from torch.nn.functional import conv2d, layer_norm, linear
 
 from gradsan._judge import Entry, Ledger
-from gradsan.pytorch.monitor import Monitor, describe_failure
+from gradsan._shield import describe_failure
 from gradsan.pytorch.program import Program
 from gradsan.pytorch.randomness import seed_everything
+from gradsan.pytorch.recorder import listening
+from gradsan.pytorch.session import Policy, Session
 
 OFFSETS = (0, 10, 100, 1000)
 _BATCH, _SIDE, _FEATURES, _CLASSES = 4, 8, 16, 128
@@ -92,18 +94,19 @@ def _cell(report: Entry) -> Entry:
 def sweep(producer: str, normaliser: str, device: str, seed: int) -> Iterator[Entry]:
     """The `backward` check's result at each of OFFSETS, all from one compile."""
     program = _program(producer, normaliser, device, seed)
-    monitor = Monitor(Ledger("audit", producer), program.name_of, ["backward"])
-    monitor.measured_hazards = 0
-    with program.preserved(), monitor.listening():
+    policy = Policy(program.name_of, ["backward"])
+    policy.measured_hazards = 0
+    session = Session(Ledger("audit", producer), policy)
+    with program.preserved(), listening(session):
         compiled = program.compile()
         for offset in OFFSETS:
-            monitor.ledger = Ledger("audit", producer)
+            session.ledger = Ledger("audit", producer)
             try:
                 next(
                     program.steps(compiled, 1, functools.partial(_shift, program, producer, offset))
                 )
             except Exception as error:
-                monitor.ledger.doubt(describe_failure(error))
-            if not any(graph.backward_checks for graph in monitor.graphs):
-                monitor.ledger.doubt("No backward graph was checked.")
-            yield _cell(monitor.ledger.report())
+                session.ledger.doubt(describe_failure(error))
+            if not any(graph.backward_checks for graph in policy.graphs):
+                session.ledger.doubt("No backward graph was checked.")
+            yield _cell(session.ledger.report())

@@ -1,14 +1,15 @@
-"""What the C library must know of an FX node's operator to classify it."""
+"""What an FX node's operator is: its name and tags for the C library, and whose code it runs."""
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload
 from torch.utils import _pytree as pytree
 
-from gradsan._graph import Flag
+from gradsan._graph import Flag, Kind, kind_of
 
 # Where each wrapper that checkpointing puts around a random operator has that operator.
 _RNG_WRAPPERS = {
@@ -16,6 +17,7 @@ _RNG_WRAPPERS = {
     "graphsafe_run_with_rng_state": 0,
     "run_with_rng_state": 1,
 }
+_PURE_NAMESPACES = ("aten", "prims", "inductor", "flex_lib", "gradsan")
 
 
 def argument(target: Any, args: Sequence[Any], kwargs: dict[str, Any], name: str) -> Any:
@@ -26,11 +28,19 @@ def argument(target: Any, args: Sequence[Any], kwargs: dict[str, Any], name: str
     return None
 
 
+def is_foreign(target: Any) -> bool:
+    """Whether this is a user's or a library's operator, or a collective."""
+    return isinstance(target, OpOverload) and target.namespace not in _PURE_NAMESPACES
+
+
 def _is_attention(target: Any) -> bool:
-    return isinstance(target, OpOverload) and "attention" in target._opname
+    return (
+        isinstance(target, OpOverload) and not is_foreign(target) and "attention" in target._opname
+    )
 
 
-def _draws(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+def draws(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Whether the call takes numbers from a generator."""
     if not isinstance(target, OpOverload) or torch.Tag.nondeterministic_seeded not in target.tags:
         return False
     if _is_attention(target):
@@ -40,17 +50,19 @@ def _draws(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     return True
 
 
-def unwrap_attention(node: fx.Node) -> tuple[Any, Any, Any]:
-    """Checkpointing treats attention as random even without dropout. This undoes that."""
+def unwrap_redraw(node: fx.Node) -> tuple[Any, Any, Any, bool]:
+    """The node's target and arguments, and whether it repeats a draw from a saved state.
+
+    The wrapper that does so sets the global generator, so it is taken off.
+    """
     name = getattr(node.target, "__name__", "")
     position = _RNG_WRAPPERS.get(name)
     if position is None or name == "run_and_save_rng_state":
-        return node.target, node.args, node.kwargs
+        return node.target, node.args, node.kwargs, False
     inner, args = node.args[position], node.args[position + 1 :]
     kwargs = {key: value for key, value in node.kwargs.items() if key != "rng_state"}
-    if _is_attention(inner) and not _draws(inner, args, kwargs):
-        return inner, args, kwargs
-    return node.target, node.args, node.kwargs
+    # Checkpointing treats attention as random even without dropout.
+    return inner, args, kwargs, draws(inner, args, kwargs)
 
 
 def _name_of(target: Any) -> str:
@@ -63,23 +75,61 @@ def _name_of(target: Any) -> str:
     return str(getattr(target, "__name__", target))
 
 
+def _of_type(kind: type, target: Any, args: Any, kwargs: Any) -> list[Any]:
+    """Those of a higher-order operator's arguments that have this type."""
+    leaves = pytree.tree_leaves((args, kwargs)) if isinstance(target, HigherOrderOperator) else ()
+    return [leaf for leaf in leaves if isinstance(leaf, kind)]
+
+
+def _calls(target: Any, args: Any, kwargs: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """The calls that really do the work: inside subgraphs, and of operators that are wrapped."""
+    modules = _of_type(fx.GraphModule, target, args, kwargs)
+    wrapped = _of_type(OpOverload, target, args, kwargs)
+    if not modules:
+        yield from [(inner, (), {}) for inner in wrapped] or [(target, args, kwargs)]
+    for module in modules:
+        for node in module.graph.nodes:
+            if node.op == "call_function":
+                inner = fx.node.map_arg((node.args, node.kwargs), functools.partial(_held, module))
+                yield from _calls(node.target, *inner)
+
+
+def _held(module: fx.GraphModule, node: fx.Node) -> Any:
+    return getattr(module, str(node.target), node) if node.op == "get_attr" else node
+
+
+class Callees(NamedTuple):
+    """What a node calls that a replay cannot simply call again."""
+
+    taped: tuple[Any, ...] = ()  # operators that are recorded, once for each call in the graph
+    kernel: str | None = None  # a Triton kernel of the user's, which can run again on copies
+    opaque: str | None = None  # other code of the user's, which cannot be recorded
+    obstacle: str | None = None  # a draw or an effect of PyTorch's own
+
+
+def callees_of(target: Any, args: Any, kwargs: Any) -> Callees:
+    found = Callees()
+    for call in _calls(target, args, kwargs):
+        name = _name_of(call[0])
+        if is_foreign(call[0]):
+            found = found._replace(taped=(*found.taped, call[0]))
+        elif draws(*call) or kind_of(name) in (Kind.RANDOM, Kind.SEEDED, Kind.EFFECT):
+            found = found._replace(obstacle=name)
+        elif isinstance(call[0], HigherOrderOperator):
+            found = found._replace(kernel=name) if "triton" in name else found._replace(opaque=name)
+    if getattr(target, "__name__", "") in _RNG_WRAPPERS:
+        return Callees(obstacle=_name_of(target))
+    return found
+
+
 def name_and_tags(target: Any, args: Any, kwargs: Any) -> tuple[str, int]:
     """The name and tags from which the C library works out the operator's kind."""
-    name = _name_of(target)
-    modules = [a for a in pytree.tree_leaves((args, kwargs)) if isinstance(a, fx.GraphModule)]
-    inner = [
-        node
-        for module in modules
-        for part in module.modules()
-        if isinstance(part, fx.GraphModule)
-        for node in part.graph.nodes
-    ]
-    if any("c10d" in str(node.target) for node in inner):
-        return f"{name} around c10d", 0
-    if _draws(target, args, kwargs) or any(_draws(n.target, n.args, n.kwargs) for n in inner):
+    name, subgraphs = _name_of(target), _of_type(fx.GraphModule, target, args, kwargs)
+    inner = (call for call in _calls(target, args, kwargs) if not is_foreign(call[0]))
+    if draws(target, args, kwargs) or (subgraphs and any(draws(*call) for call in inner)):
         return "aten.attention_with_dropout" if _is_attention(target) else name, Flag.RANDOM
     if not isinstance(target, OpOverload):
-        return name, Flag.SUBGRAPH if modules else 0
+        return name, Flag.SUBGRAPH if subgraphs else 0
     if name in ("aten.max", "aten.min") and torch.Tag.pointwise in target.tags:
         name += "imum"
     accumulates = "index_put" in name and argument(target, args, kwargs, "accumulate")

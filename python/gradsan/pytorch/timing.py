@@ -13,8 +13,8 @@ from unittest import mock
 import torch
 from torch import Tensor
 
+from gradsan._shield import describe_failure
 from gradsan.pytorch.lanes import Lanes, side_by_side
-from gradsan.pytorch.monitor import describe_failure
 from gradsan.pytorch.program import Program, Variant
 from gradsan.pytorch.stance import forced_eager
 from gradsan.pytorch.state import named_tensors

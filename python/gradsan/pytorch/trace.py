@@ -6,7 +6,8 @@ runtime, in place of the compiled code, so that it does the mapping of arguments
 """
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,22 +16,26 @@ from torch import Tensor, fx
 
 from gradsan._graph import Flag, Kind
 from gradsan._judge import Floor, Label, Trial
+from gradsan._memory import Room, place_trace
+from gradsan._shield import ObstacleError
+from gradsan.pytorch import flex
 from gradsan.pytorch.arguments import random_tangent, writable_alias
+from gradsan.pytorch.calls import Call
+from gradsan.pytorch.evidence import Facts
 from gradsan.pytorch.float64 import Float64
-from gradsan.pytorch.forward import may_hold_garbage
 from gradsan.pytorch.joint import Joint
-from gradsan.pytorch.randomness import Draws, aligned_draws
-from gradsan.pytorch.replay import Evidence
+from gradsan.pytorch.randomness import OwnDraws
+from gradsan.pytorch.recording import Recording
+from gradsan.pytorch.room import room_on
+from gradsan.pytorch.snapshots import contents, snapshot_all
 from gradsan.pytorch.stand_in import SEEDS, WIDE, StandIn
 from gradsan.pytorch.stats import comparable, compare
-from gradsan.pytorch.tensors import duplicate, is_inexact, wide_dtype
+from gradsan.pytorch.tags import is_foreign
+from gradsan.pytorch.tensors import duplicate, in_this_thread, is_inexact, wide_dtype
 
+_OURS_TO_RUN = {"torch", "_operator", "operator", "builtins", "math", "einops"}
 # With the same random numbers, outputs agree to this or to their own rounding.
 _ALIGNED_ERROR = 1e-5
-
-
-class UntraceableError(Exception):
-    """This graph has something that the check cannot run faithfully."""
 
 
 @dataclass
@@ -41,25 +46,63 @@ class _Side:
     outputs: list[Any]
 
 
-def _refuse_the_untraceable(program: fx.GraphModule, joint: Joint, args: Sequence[Any]) -> None:
+def refuse_users_code(program: fx.GraphModule) -> None:
+    """Dynamo's graph may call what AOTAutograd's no longer does, and so the job never would."""
+    modules = (part for part in program.modules() if isinstance(part, fx.GraphModule))
+    for node in (node for module in modules for node in module.graph.nodes):
+        target, value = node.target, node.meta.get("example_value")
+        if isinstance(target, torch._ops.OpOverloadPacket):
+            target = getattr(target, target.overloads()[0])
+        package = (getattr(target, "__module__", None) or "torch").partition(".")[0]
+        if node.op == "call_function" and (is_foreign(target) or package not in _OURS_TO_RUN):
+            raise ObstacleError(f"it would call {node.name} again")
+        if hasattr(value, "__tensor_flatten__"):
+            raise ObstacleError("it holds a tensor subclass, whose code it would run again")
+
+
+def _refuse_the_untraceable(program: fx.GraphModule, joint: Joint, call: Call) -> None:
     # Only arguments are copied, so running it could write to the user's own tensors.
     if [*program.parameters(), *program.buffers()]:
-        raise UntraceableError("it holds tensors at fixed addresses, as a compiled optimizer does")
+        raise ObstacleError("it holds tensors at fixed addresses, as a compiled optimizer does")
     for node in joint.nodes:
-        unaligned = node.kind in (Kind.RANDOM, Kind.SEEDED) and (
+        draws, callees = node.kind in (Kind.RANDOM, Kind.SEEDED), node.callees
+        unaligned = draws and (
             not node.flags & Flag.IN_FORWARD
             or node.op.startswith("higher_order.")
             or node.op in ("aten.attention_with_dropout", "prims.inductor_randint")
         )
-        if unaligned or node.kind in (Kind.NATIVE, Kind.EFFECT):
-            raise UntraceableError(f"{node.op} cannot be repeated in float64")
-    for arg in args:
-        if not (comparable(arg) or isinstance(arg, int | float)):
-            raise UntraceableError(f"an input is a {type(arg).__name__}, not a plain dense tensor")
-    distinct = {id(arg): arg for arg in args if isinstance(arg, Tensor) and arg.numel()}.values()
-    aliased = len({arg.untyped_storage().data_ptr() for arg in distinct}) < len(distinct)
-    if aliased and any(node.kind == Kind.MUTATION for node in joint.nodes):
-        raise UntraceableError("it writes to an input while inputs alias each other")
+        hidden = callees.taped or callees.kernel or callees.opaque or node.op in flex.OPS
+        if unaligned or hidden or node.kind == Kind.NATIVE or (callees.obstacle and not draws):
+            raise ObstacleError(f"{node.op} cannot be repeated in float64")
+    if call.arguments is not None and call.arguments.alias and joint.mutations:
+        raise ObstacleError("it writes to an input while inputs alias each other")
+
+
+def _must_park(joint: Joint, device: torch.device, room: Room) -> bool:
+    """Whether saved values must wait on the host. Raises if even that leaves too little room."""
+    scores = [
+        joint.nodes[node.inputs[0]].elements * _keys_per_feature(joint, node)
+        for node in joint.nodes
+        if node.kind == Kind.ATTENTION and node.flags & Flag.IN_FORWARD
+    ]
+    saved = joint.flagged(Flag.SAVED).difference(joint.forward_inputs)
+    parks, needed = place_trace(
+        inputs=sum(joint.nodes[index].elements for index in joint.forward_inputs),
+        saved=sum(joint.nodes[index].elements for index in saved) + sum(scores),
+        largest=max([*scores, *(node.elements for node in joint.nodes)]),
+        limit=room.limit,
+        can_park=device.type == "cuda",
+    )
+    if needed:
+        gib = f"{needed / 2**30:.1f} GiB, and the job leaves {room.limit / 2**30:.1f}"
+        raise ObstacleError(f"float64 would need about {gib}")
+    return parks
+
+
+def _keys_per_feature(joint: Joint, attention: Any) -> int:
+    query, key = (joint.nodes[index] for index in attention.inputs[:2])
+    sizes = (key.shape[-2], query.shape[-1])
+    return math.ceil(sizes[0] / sizes[1]) if all(isinstance(n, int) for n in sizes) else 1
 
 
 def _run_side(function: Callable[..., Any], args: Sequence[Any], *, wide: bool) -> _Side:
@@ -72,10 +115,6 @@ def _run_side(function: Callable[..., Any], args: Sequence[Any], *, wide: bool) 
                 leaves[place] = copy.requires_grad_()
             # An intermediate may be written to in place; a leaf may not.
             copies[id(arg)] = copy if arg.is_leaf else writable_alias(copy)
-    # torch.manual_seed would leave its seed waiting for a GPU that is not yet in use.
-    torch.default_generator.manual_seed(0)
-    if torch.cuda.is_initialized():
-        torch.cuda.manual_seed_all(0)
     return _Side(leaves, list(function(*(copies.get(id(arg), arg) for arg in args))))
 
 
@@ -86,7 +125,8 @@ def _gradients(side: _Side, tangents: dict[int, Tensor]) -> dict[int, Tensor]:
     if used and side.leaves:
         outputs = [side.outputs[place] for place in used]
         weights = [t.to(output.dtype) for t, output in zip(used.values(), outputs, strict=True)]
-        with torch._C._DisableAutocast():
+        # In this thread, which has the time limit, the modes and the stand-in.
+        with torch._C._DisableAutocast(), torch.autograd.set_multithreading_enabled(False):
             found = torch.autograd.grad(
                 outputs, [*side.leaves.values()], weights, allow_unused=True
             )
@@ -106,69 +146,79 @@ def _results(side: _Side, tangents: dict[int, Tensor]) -> dict[tuple[str, int], 
     return outputs | {("gradient", place): gradient for place, gradient in gradients.items()}
 
 
-@contextlib.contextmanager
-def _eagerly() -> Iterator[Draws]:
-    # The hooks shield this from those of a checkpoint that the user has around the graph.
-    shield = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor)
-    outer = torch._C._autograd._top_saved_tensors_default_hooks(True)
-    with shield if outer else contextlib.nullcontext(), aligned_draws() as draws:
-        yield draws
+def _park(tensor: Tensor) -> Any:
+    return snapshot_all({0: tensor.detach()})[0]
 
 
-def check_trace(
-    program: fx.GraphModule,
-    joint: Joint,
-    run_with: Callable[[StandIn], Callable[..., Any]],
-    args: Sequence[Any],
-    label: Callable[[str, int], Label],
-    *,
-    differentiate: bool,
-) -> tuple[Trial, list[tuple[str, int]]]:
-    """Judges the graph's outputs and gradients, and returns the kind and position of each.
+def _saving(*, parks: bool) -> contextlib.AbstractContextManager[Any]:
+    """Our hooks also shield the check from those of a checkpoint around the graph."""
+    if parks or torch._C._autograd._top_saved_tensors_default_hooks(True):
+        return torch.autograd.graph.saved_tensors_hooks(_park if parks else Tensor.detach, contents)
+    return contextlib.nullcontext()
 
-    `run_with` gives AOTAutograd's callable with a stand-in for the compiled code. The caller sets
-    the grad mode and autocast of the original call.
+
+def check_trace(graph: Recording, joint: Joint, call: Call) -> Facts:
+    """Judges the graph's outputs and, once a real backward pass has compiled them, its gradients.
+
+    The compiled code is not called.
     """
-    _refuse_the_untraceable(program, joint, args)
-    generator = torch.Generator().manual_seed(0)
-    with _eagerly() as draws, Float64(captured=True):
-        side = _run_side(program, args, wide=True)
-        tangents = {
-            place: random_tangent(output, generator)
-            for place, output in enumerate(side.outputs)
-            if differentiate and isinstance(output, Tensor) and output.requires_grad
-        }
-        expected = _results(side, tangents)
-    with _eagerly() as replayed:
-        actual = _results(_run_side(run_with(StandIn(joint, replayed)), args, wide=False), tangents)
-    unaligned = UntraceableError("its random numbers could not be aligned with eager's")
-    if draws.log != replayed.log or _draws_otherwise(joint):
+    assert call.arguments is not None and graph.run_with is not None
+    _refuse_the_untraceable(graph.program, joint, call)
+    room = room_on(call.device)
+    parks = _must_park(joint, call.device, room)
+    args = call.arguments.restored()
+    for arg in args:
+        if not (comparable(arg) or isinstance(arg, int | float)):
+            raise ObstacleError(f"an input is a {type(arg).__name__}, not a plain dense tensor")
+    generator, own, replayed = torch.Generator().manual_seed(0), OwnDraws(), OwnDraws()
+    float64 = Float64(captured=own)
+    with call.modes(), _saving(parks=parks), in_this_thread(float64):
+        side = _run_side(graph.program, args, wide=True)
+    tangents = {
+        place: random_tangent(output, generator)
+        for place, output in enumerate(side.outputs)
+        if graph.backward_calls and isinstance(output, Tensor) and output.requires_grad
+    }
+    with in_this_thread(float64):
+        expected: dict[Any, Any] = _results(side, tangents)
+    del side
+    expected = snapshot_all(expected) if parks else expected
+    with call.modes(), _saving(parks=False):
+        stand_in = StandIn(joint, replayed, Room(room.limit // 2, room.limit), parks=parks)
+        with graph.run_with(stand_in) as compiled:
+            actual = _results(_run_side(compiled, args, wide=False), tangents)
+    del stand_in
+    unaligned = ObstacleError("its random numbers could not be aligned with eager's")
+    if own.draws.log != replayed.draws.log or _draws_otherwise(joint):
         raise unaligned
 
     trial = Trial(joint.graph.precision(), floor=Floor.OF_FLOAT64)
     keys = [
-        key
-        for key in expected
-        if key in actual and not may_hold_garbage(joint, joint.result_node(*key))
+        k for k in expected if k in actual and not joint.may_hold_garbage(joint.result_node(*k))
     ]
-    evidence = Evidence(trial)
-    for key in keys:
-        evidence.add(
-            trial.add(label(*key), actual[key].dtype, actual[key].shape), actual[key], expected[key]
+    for kind, place in keys:
+        value, output = (
+            actual[kind, place],
+            Label(f"output {place} (graph {graph.number})", kind, True),
         )
-    evidence.flush()
+        index = trial.add(
+            call.labels[place] if kind == "gradient" else output, value.dtype, value.shape
+        )
+        if value.shape == expected[kind, place].shape:
+            trial.offer(index, compare([(value, contents(expected[kind, place]))])[0].stats)
     if trial.judge().is_wrong:
         outputs = [place for place, (kind, _) in enumerate(keys) if kind == "output"]
-        if draws.log and any(trial.error(p) > 4 * trial.floor(p) + _ALIGNED_ERROR for p in outputs):
+        if own.used and any(trial.error(p) > 4 * trial.floor(p) + _ALIGNED_ERROR for p in outputs):
             raise unaligned
-        with _eagerly():
-            eager = _results(_run_side(program, args, wide=False), tangents)
-        _side_with_eager(trial, [(actual[key], expected[key], eager[key]) for key in keys])
-    return trial, keys
+        drawing = in_this_thread(OwnDraws()) if own.used else contextlib.nullcontext()
+        with call.modes(), _saving(parks=parks), drawing:
+            eager = _results(_run_side(graph.program, args, wide=False), tangents)
+        _side_with_eager(trial, [(actual[k], contents(expected[k]), eager[k]) for k in keys])
+    return Facts(trial, {place: joint.result_node(*key) for place, key in enumerate(keys)})
 
 
 def _draws_otherwise(joint: Joint) -> bool:
-    """Whether a random operator of the graph has a kernel that `aligned_draws` does not replace."""
+    """Whether a random operator of the graph has a kernel that `Draws` does not replace."""
     aligned = ("dropout", "bernoulli", "rand", "randn", "_like", "uniform", "normal", "exponential")
     drawing = (node.op for node in joint.nodes if node.kind == Kind.RANDOM)
     return any(op not in SEEDS and not op.endswith(aligned) for op in drawing)

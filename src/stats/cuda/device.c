@@ -12,6 +12,7 @@
 
 /* Numbers from cuda.h. */
 enum { OUT_OF_MEMORY = 2 };
+enum { PINNED_FOR_EVERY_CONTEXT = 1 };
 enum { MULTIPROCESSOR_COUNT = 16, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76 };
 
 struct gs_device {
@@ -40,6 +41,8 @@ static struct {
                   unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                   void *stream, void **arguments, void **extra);
     int (*wait)(void *stream);
+    int (*pin)(void *memory, size_t size, unsigned flags);
+    int (*unpin)(void *memory);
 } driver;
 
 static gs_device devices[MAX_DEVICES];
@@ -74,6 +77,8 @@ static void load_driver(void) {
         {"cuMemcpyDtoHAsync_v2", &driver.download},
         {"cuLaunchKernel", &driver.launch},
         {"cuStreamSynchronize", &driver.wait},
+        {"cuMemHostRegister_v2", &driver.pin},
+        {"cuMemHostUnregister", &driver.unpin},
     };
     if (gs_bind_library("the CUDA driver", paths, symbols, GS_COUNT(symbols), &driver_error)) {
         succeeded(driver.init(0), "start", &driver_error);
@@ -118,7 +123,7 @@ static bool load_kernel(gs_device *device, const char *nvrtc, gradsan_error *err
     return loaded;
 }
 
-gs_device *gs_device_enter(int ordinal, const char *nvrtc, gradsan_error *error) {
+static gs_device *enter_context(int ordinal, gradsan_error *error) {
     if (ordinal < 0 || ordinal >= MAX_DEVICES) {
         gs_fail(error, GRADSAN_BAD_ARGUMENT, "there is no CUDA device %d", ordinal);
         return NULL;
@@ -135,7 +140,22 @@ gs_device *gs_device_enter(int ordinal, const char *nvrtc, gradsan_error *error)
         pthread_mutex_unlock(&device->lock);
         return NULL;
     }
-    if (!device->kernel && !load_kernel(device, nvrtc, error)) {
+    return device;
+}
+
+bool gs_device_pin(int ordinal, void *memory, size_t size) {
+    gs_device *device = enter_context(ordinal, NULL);
+    if (!device) {
+        return false;
+    }
+    int status = size ? driver.pin(memory, size, PINNED_FOR_EVERY_CONTEXT) : driver.unpin(memory);
+    gs_device_leave(device);
+    return status == 0;
+}
+
+gs_device *gs_device_enter(int ordinal, const char *nvrtc, gradsan_error *error) {
+    gs_device *device = enter_context(ordinal, error);
+    if (device && !device->kernel && !load_kernel(device, nvrtc, error)) {
         gs_device_leave(device);
         return NULL;
     }

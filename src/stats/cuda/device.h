@@ -11,6 +11,10 @@ typedef struct gs_device gs_device;
 gs_device *gs_device_enter(int ordinal, const char *nvrtc, gradsan_error *error);
 void gs_device_leave(gs_device *device);
 
+/* Pins host memory for fast transfers or, with a `size` of 0, unpins it. Unlike a failure in CUDA's
+ * runtime, one here leaves no error behind for the program's next launch to find. */
+bool gs_device_pin(int ordinal, void *memory, size_t size);
+
 int gs_device_multiprocessors(const gs_device *device);
 
 /* At least `size` bytes of device memory, which the device keeps for the next call. */

@@ -1,0 +1,84 @@
+/* What the files of the planner share. */
+#ifndef GS_MEMORY_PLANNER_H
+#define GS_MEMORY_PLANNER_H
+
+#include "memory/plan.h"
+
+/* A byte that crosses to or from the host costs this many that stay on the device, and so does one
+ * that the host computes with. Starting an operator costs as much as GS_LAUNCH_BYTES. */
+#define GS_HOST_COST 60.0
+#define GS_LAUNCH_BYTES 2e7
+
+typedef struct gs_slot {
+    bool root, large, needed_whole;
+    bool streamed; /* never held: each user computes the pieces that it needs */
+    bool on_device, on_host;
+    int32_t depth;  /* operators that a piece of it takes, if it is streamed */
+    int32_t last;   /* the position in the schedule of its last use */
+    int32_t holder; /* the node whose memory it views; itself if it has its own */
+    int32_t sharers, busy_at;
+    int64_t held;  /* bytes of its own on the device */
+    int32_t place; /* in the recipe, or GS_NONE */
+} gs_slot;
+
+/* A streamed value, or one that such values are made from, in the making of one piece. */
+typedef struct gs_ingredient {
+    int32_t node;
+    int32_t last; /* the place of its last user */
+    bool needed;
+    gs_box box;
+    double bytes;
+} gs_ingredient;
+
+typedef struct gs_planner {
+    const gs_graph *graph;
+    const gs_demand *demand;
+    gs_slot *slots;
+    gs_ingredient *recipe; /* in the order of the nodes; the last is the value that is wanted */
+    int32_t recipe_count;
+    gs_plan plan;
+    size_t step_capacity, box_capacity;
+    bool failed;
+} gs_planner;
+
+/* How to cut the recipe's value, and what to do with each piece. */
+typedef struct gs_cutting {
+    double budget;
+    gs_action finish; /* GS_DO_YIELD_PIECE, GS_DO_WRITE or GS_DO_WRITE_TO_HOST */
+    bool emit;        /* whether to add the steps to the plan, or only to work out the figures */
+    double peak, work;
+} gs_cutting;
+
+/* Halves the value until each piece fits the budget, or no cut makes it smaller. */
+void gs_cut_into_pieces(gs_planner *planner, gs_cutting *cutting);
+
+/* ---- steps.c ---- */
+
+void gs_emit(gs_planner *planner, gs_action action, int32_t node);
+void gs_emit_box(gs_planner *planner, const gs_box *box);
+
+/* Whether the node's value is a view of its first input. */
+bool gs_is_alias(const gs_node *node);
+
+/* Bytes of one wide copy of the value; of the value as the replay holds it; and of what an operator
+ * that reads it may have to convert. */
+double gs_wide_bytes(const gs_planner *planner, int32_t node);
+double gs_held_bytes(const gs_planner *planner, int32_t node);
+double gs_converted_bytes(const gs_planner *planner, int32_t node);
+
+/* ---- boxes.c ---- */
+
+gs_box gs_whole_box(const gs_value *value);
+
+/* The share of the value's elements that lie in the box. */
+double gs_box_share(const gs_value *value, const gs_box *box);
+
+/* What a piece of `value` in `box` reads of `input`. The box grows to what the operator can make.
+ */
+gs_box gs_box_read(const gs_value *value, gs_box *box, const gs_value *input,
+                   const gs_reading *reading, bool first_input);
+
+/* Widens `hull` to hold `box`, of which at least one element is taken on each axis. */
+void gs_box_join(const gs_value *value, gs_box *hull, bool empty, const gs_box *box);
+
+#endif

@@ -1,0 +1,60 @@
+/* The list of a plan's steps, and the sizes of values. */
+#include "base/array.h"
+#include "memory/planner.h"
+#include "tensor/dtype.h"
+
+void gs_emit(gs_planner *planner, gs_action action, int32_t node) {
+    gs_plan *plan = &planner->plan;
+    gs_step *steps = gs_reserve(plan->steps, &planner->step_capacity, (size_t)plan->step_count + 1,
+                                sizeof *steps);
+    planner->failed |= !steps;
+    if (steps) {
+        plan->steps = steps;
+        steps[plan->step_count++] = (gs_step){action, node, plan->box_count};
+        plan->plain &= action <= GS_DO_YIELD;
+    }
+}
+
+void gs_emit_box(gs_planner *planner, const gs_box *box) {
+    gs_plan *plan = &planner->plan;
+    gs_box *boxes =
+        gs_reserve(plan->boxes, &planner->box_capacity, (size_t)plan->box_count + 1, sizeof *boxes);
+    planner->failed |= !boxes;
+    if (boxes) {
+        plan->boxes = boxes;
+        boxes[plan->box_count++] = *box;
+    }
+}
+
+bool gs_is_alias(const gs_node *node) {
+    bool views = node->kind == GS_KIND_RESHAPE || node->kind == GS_KIND_ITEM ||
+                 (node->kind == GS_KIND_VIEW && (node->flags & GS_TAG_VIEW));
+    return views && node->input_count > 0;
+}
+
+static double own_bytes(const gs_planner *planner, int32_t node) {
+    const gs_dtype_traits *dtype = gs_dtype((gradsan_dtype)planner->graph->nodes[node].dtype);
+    return (double)planner->demand->values[node].elements * (dtype ? (double)dtype->size : 1);
+}
+
+double gs_wide_bytes(const gs_planner *planner, int32_t node) {
+    const gs_node *own = &planner->graph->nodes[node];
+    if (!gs_node_is_floating(own)) {
+        return own_bytes(planner, node);
+    }
+    return (double)planner->demand->values[node].elements * planner->demand->wide_size *
+           (gs_dtype((gradsan_dtype)own->dtype)->is_complex ? 2 : 1);
+}
+
+double gs_held_bytes(const gs_planner *planner, int32_t node) {
+    uint32_t flags = planner->demand->values[node].flags;
+    if (flags & (GS_VALUE_ON_DEVICE | GS_VALUE_ON_HOST)) {
+        return flags & GS_VALUE_ON_HOST ? own_bytes(planner, node) : 0;
+    }
+    return gs_wide_bytes(planner, node) * planner->demand->tracks;
+}
+
+double gs_converted_bytes(const gs_planner *planner, int32_t node) {
+    double wide = gs_wide_bytes(planner, node);
+    return wide == own_bytes(planner, node) ? 0 : wide;
+}
