@@ -63,6 +63,8 @@ _offer = function("gs_trial_offer", None, *_TENSOR, POINTER(Stats))
 _widen = function("gs_trial_widen", None, *_TENSOR, POINTER(Stats))
 _declare = function("gs_trial_declare", None, *_TENSOR, c_int, c_char_p)
 _judge = function("gs_trial_judge", c_int, c_void_p, c_void_p)
+_is_clear = function("gs_trial_is_clear", c_bool, c_void_p)
+_assume_floor = function("gs_trial_assume_floor", None, *_TENSOR, c_double)
 _error = function("gs_trial_error", c_double, *_TENSOR)
 _floor = function("gs_trial_floor", c_double, *_TENSOR)
 
@@ -131,6 +133,13 @@ class Trial:
         worst = Verdict(_judge(self.handle, verdicts))
         self.verdicts = [Verdict(verdict) for verdict in verdicts]
         return worst
+
+    @property
+    def is_clear(self) -> bool:
+        return bool(_is_clear(self.handle))
+
+    def assume_floor(self, tensor: int, floor: float) -> None:
+        _assume_floor(self.handle, tensor, floor)
 
     def error(self, tensor: int) -> float:
         return float(_error(self.handle, tensor))

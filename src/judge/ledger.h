@@ -38,6 +38,7 @@ void gs_ledger_check(gs_ledger *ledger, const char *name, int32_t graph, bool ra
  *             only if it is wrong
  *   cause     the keys that a finding would have, such as its line
  *   lenient   if true, tensors that no verdict was reached on are left out
+ *   rough     if true, the trial has passed, and its figures replace no earlier ones
  *   warn_only if true, a fault counts as a warning
  * Returns a JSON array of the findings that are new, or NULL on failure. */
 char *gs_ledger_enter(gs_ledger *ledger, const gs_trial *trial, const char *context_json,

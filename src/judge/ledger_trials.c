@@ -97,7 +97,8 @@ static void enter_tensor(const record *entry, int32_t index) {
     }
     gs_json *known = gs_ledger_find(entry->ledger, "tensors", name_of(entry, index));
     gs_json *tensor = known ? known : new_tensor(entry, index);
-    bool worst = !known || outranks(entry, index, known);
+    bool rough = gs_json_get_bool(entry->context, "rough", false);
+    bool worst = !known || (!rough && outranks(entry, index, known));
     if (worst) {
         set_figures(entry, index, tensor);
     }

@@ -13,6 +13,9 @@
  * own copy is nothing but that, and so are all its gradients. */
 #define FLOAT64_NOISE 1e-11
 
+/* Of the least bar. Two independent roundings of this size together stay below it. */
+#define CLEAR_SHARE 0.7
+
 gs_trial *gs_trial_new(gradsan_dtype precision, gs_floor_source floor_source) {
     gs_trial *trial = calloc(1, sizeof *trial);
     if (trial) {
@@ -142,6 +145,25 @@ gradsan_verdict gs_trial_judge(gs_trial *trial, int8_t *verdicts) {
         }
     }
     return worst;
+}
+
+bool gs_trial_is_clear(const gs_trial *trial) {
+    for (int32_t i = 0; i < trial->count; i++) {
+        const gs_defendant *defendant = &trial->tensors[i];
+        bool clear = defendant->judgement.verdict == GRADSAN_PASS &&
+                     defendant->judgement.error <= CLEAR_SHARE * gs_least_bar(trial->precision);
+        if (!defendant->compared || !clear) {
+            return false;
+        }
+    }
+    return true;
+}
+
+void gs_trial_assume_floor(gs_trial *trial, int32_t tensor, double floor) {
+    gs_defendant *defendant = find(trial, tensor);
+    if (defendant) {
+        defendant->evidence.floor = floor * defendant->evidence.stats.reference_norm;
+    }
 }
 
 double gs_trial_error(const gs_trial *trial, int32_t tensor) {

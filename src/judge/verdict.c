@@ -66,6 +66,10 @@ static bars share_bars(gradsan_dtype precision) {
     return single ? SHARE_FLOAT32 : SHARE_FLOAT64;
 }
 
+double gs_least_bar(gradsan_dtype precision) {
+    return share_bars(precision).warn;
+}
+
 static gradsan_verdict grade(double error, double floor, bars share) {
     if (error >= TIMES_FLOOR.fault * floor && error >= share.fault) {
         return GRADSAN_FAULT;

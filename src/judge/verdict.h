@@ -25,6 +25,9 @@ typedef struct gs_judgement {
 
 gs_judgement gs_judge(const gs_evidence *evidence);
 
+/* The error below which a tensor of this precision passes, whatever its floor. */
+double gs_least_bar(gradsan_dtype precision);
+
 /* Orders verdicts: pass < inconclusive < warn < fault. */
 int gs_verdict_severity(gradsan_verdict verdict);
 

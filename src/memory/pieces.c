@@ -11,7 +11,7 @@
 #define ANY_CUT 0.99
 
 /* The host gathers a piece that is not consecutive rows, which is slower. */
-#define GATHER_COST 4.0
+#define GATHER_COST 25.0
 
 typedef struct cost {
     double peak, work;
@@ -71,7 +71,7 @@ static void compute(gs_planner *planner, int32_t place, bool emit, double *live,
     const gs_node *node = &planner->graph->nodes[own->node];
     double copy = gs_wide_bytes(planner, own->node) * gs_box_share(&values[own->node], &own->box);
     double scratch = copy;
-    total->work += GS_LAUNCH_BYTES;
+    total->work += GS_LAUNCH_BYTES * (planner->demand->tracks + 0.5);
     if (emit) {
         gs_emit(planner, GS_DO_PIECE, own->node);
         gs_emit_box(planner, &own->box);

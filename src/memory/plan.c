@@ -10,7 +10,7 @@
 
 /* Shares of the budget: what a value may take and still be read, or written, whole on the device;
  * and what is cleared for pieces. */
-#define READ_WHOLE 0.25
+#define READ_WHOLE 0.4
 #define WRITTEN_WHOLE 0.5
 #define FOR_PIECES 0.3
 
@@ -221,7 +221,7 @@ static void run_whole(walk *at, int32_t index) {
     clear(at, own + scratch);
     at->peak = fmax(at->peak, at->resident + own + scratch);
     gs_emit(planner, GS_DO_RUN, index);
-    planner->plan.work += GS_LAUNCH_BYTES + own + read;
+    planner->plan.work += GS_LAUNCH_BYTES * planner->demand->tracks + own + read;
     hold(at, index, alias ? planner->slots[base].holder : index, own);
 }
 

@@ -5,9 +5,9 @@
 #include "memory/plan.h"
 
 /* A byte that crosses to or from the host costs this many that stay on the device, and so does one
- * that the host computes with. Starting an operator costs as much as GS_LAUNCH_BYTES. */
+ * that the host computes with. Starting an operator, on one track, costs as much as GS_LAUNCH_BYTES. */
 #define GS_HOST_COST 60.0
-#define GS_LAUNCH_BYTES 2e7
+#define GS_LAUNCH_BYTES 4e7
 
 typedef struct gs_slot {
     bool root, large, needed_whole;

@@ -18,7 +18,7 @@
 
 /* Of what the host has available, with what the store holds already. */
 #define MOST_IN_MEMORY 2
-#define MOST_IDLE 8
+#define MOST_IDLE 4
 
 /* A chunk is filled from its start, and starts again when its last block is given back. */
 typedef struct chunk {

@@ -1,13 +1,14 @@
 """The `backward` check: compiled gradients against a wide replay from the anchors."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
 from gradsan._graph import Flag, Kind, Role
-from gradsan._judge import Verdict
+from gradsan._judge import Label, Verdict
 from gradsan._shield import OutOfTimeError
 from gradsan._stats import dtype_code
 from gradsan.pytorch.calls import Call
@@ -20,6 +21,8 @@ from gradsan.pytorch.rounding import Track, screening_dtype
 
 # A gradient whose floor is wider than this is too noisy to measure a hazard on.
 _SOUND_FLOOR = 0.05
+
+_Gradient = tuple[int, Label, Tensor]  # with its node
 
 
 def _consistent_roundings(joint: Joint) -> list[set[int]]:
@@ -54,27 +57,60 @@ def _rounds(received: Received, observation: Observation) -> Iterator[Round]:
         yield round_of(wide, [Track(), Track(noisy, dither)], 0, 1)
 
 
+def _glance(received: Received, observation: Observation) -> Round:
+    """Products run in their own dtype, and no floor is sampled. It can pass, but never accuse."""
+    rounding = received.rounding(screening_dtype(received.joint), [Track(received.joint.products)])
+    return Round(
+        rounding, [(0, None)], lambda _: (received.given, ()), observation.roots, observation.start
+    )
+
+
+def _hearing(graph: Recording, joint: Joint, call: Call, gradients: Sequence[_Gradient]) -> Hearing:
+    hearing = Hearing(joint, graph.number, Flag.IN_BACKWARD, call.device)
+    for gradient in gradients:
+        hearing.add(*gradient)
+    return hearing
+
+
+def _judge(
+    graph: Recording, call: Call, gradients: Sequence[_Gradient], observation: Observation
+) -> Facts:
+    """While a graph's gradients stay below the least bar, their floors need no second look."""
+    received, joint = observation.received, observation.received.joint
+    names = [label.name for _, label, _ in gradients]
+    if all(name in graph.floors for name in names):
+        facts = _hearing(graph, joint, call, gradients).settle([_glance(received, observation)])
+        if facts.trial.judge() == Verdict.PASS and Verdict.UNSEEN not in facts.trial.verdicts:
+            for place, name in enumerate(names):
+                facts.trial.assume_floor(place, graph.floors[name])
+            return dataclasses.replace(facts, rough=True)
+    facts = _hearing(graph, joint, call, gradients).settle(_rounds(received, observation))
+    floors = {name: facts.trial.floor(place) for place, name in enumerate(names)}
+    graph.floors = graph.floors | floors if facts.trial.is_clear else {}
+    return facts
+
+
 def check_backward(graph: Recording, joint: Joint, call: Call) -> Facts:
     """Judges each gradient, and brings the graph's hazards up to date."""
     assert call.current is not None
-    hearing = Hearing(joint, graph.number, Flag.IN_BACKWARD, call.device)
     results = zip(joint.backward_outputs, joint.gradient_of, call.current.results, strict=True)
-    places = {}
-    for node, source, value in results:
-        known = isinstance(value, Tensor) and dtype_code(value.dtype) >= 0
-        if node is not None and source is not None and known:
-            label = graph.input_label(call, source)
-            places[hearing.add(node, label, value)] = graph.gradient_nodes[label.name] = node
-    if not places:
-        return hearing.facts
-    received = Received(joint, call)
-    observation = Observation(received)
-    facts, trial = hearing.settle(_rounds(received, observation)), hearing.trial
-    graph.overflowed = any(trial.verdicts[place] == Verdict.INCONCLUSIVE for place in places)
+    gradients = [
+        (node, graph.input_label(call, source), value)
+        for node, source, value in results
+        if node is not None and source is not None
+        if isinstance(value, Tensor) and dtype_code(value.dtype) >= 0
+    ]
+    if not gradients:
+        return _hearing(graph, joint, call, []).facts
+    graph.gradient_nodes |= {label.name: node for node, label, _ in gradients}
+    observation = Observation(Received(joint, call))
+    facts = _judge(graph, call, gradients, observation)
+    trial, verdicts = facts.trial, facts.trial.verdicts[: len(gradients)]
+    graph.overflowed = Verdict.INCONCLUSIVE in verdicts
     sound = [
-        node
-        for place, node in places.items()
-        if trial.verdicts[place] not in (Verdict.UNSEEN, Verdict.INCONCLUSIVE)
+        gradients[place][0]
+        for place, verdict in enumerate(verdicts)
+        if verdict not in (Verdict.UNSEEN, Verdict.INCONCLUSIVE)
         and trial.floor(place) < _SOUND_FLOOR
     ]
     # A failure to rank hazards must not lose the verdict.

@@ -1,5 +1,6 @@
 """Compares what compiled code made with rounds of replays, until the verdict is settled."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -35,6 +36,7 @@ class Facts:
     obstacles: list[str] = field(default_factory=list)  # operators that hid some of them
     # What ended the check while something was flagged, and further rounds might have excused it.
     unsettled: Exception | None = None
+    rough: bool = False  # whether its figures are good only for showing that all passed
 
 
 class Tally:
@@ -43,7 +45,7 @@ class Tally:
     def __init__(self, room: Room) -> None:
         self._most = min(room.budget // _WAITING, _MOST_WAITING)
         self.left = Room(room.budget - self._most, room.limit)  # for the replay
-        self._batch: list[tuple[Any, Sequence[int], Box | None, list[Tensor]]] = []
+        self._batch: list[tuple[Any, Sequence[int], Box | None, Sequence[Tensor]]] = []
         self._bytes = 0
         self._totals: dict[Any, list[Stats]] = {}
 
@@ -52,7 +54,8 @@ class Tally:
         size = group[0].shape if isinstance(group[0], Tensor) else None
         if all(comparable(item) and item.shape == size for item in group):
             # A reference that is too large for the device stays where it is.
-            self._batch.append((key, shape, box, [group[0].to(group[1].device), *group[1:]]))
+            moves = group[1].is_cpu and not group[0].is_cpu
+            self._batch.append((key, shape, box, [group[0].cpu(), *group[1:]] if moves else group))
             self._bytes += sum(item.nbytes for item in group[1:])
             if self._bytes > self._most:
                 self._flush()
@@ -108,10 +111,10 @@ class Hearing:
         return place
 
     def settle(self, rounds: Iterable[Round]) -> Facts:
-        roots = sorted({*self._actual, *self._taped})
+        roots = sorted({*self._actual, *self._taped}, key=self._joint.turns.__getitem__)
         for number, one in enumerate(rounds):
             try:
-                within_room(self._device, lambda room: self._hear(one, roots, room))  # noqa: B023
+                within_room(self._device, functools.partial(self._hear, one, roots))
             except Exception as error:
                 if not number:
                     raise

@@ -111,8 +111,9 @@ def _rounds(
         return Round(rounding, pairs, start, observe=ties.start if ties.masks else None)
 
     # No floor is needed to pass what lies within the least bar, as nearly every value does.
+    # Products run in their own dtype, as in the compiled code, which is quick and takes less room.
     if not ties.masks:
-        yield round_of(screening, [Track()], [(0, None)])
+        yield round_of(screening, [Track(joint.products)], [(0, None)])
     yield round_of(screening, [Track(), Track(everything)], [(0, 1)])
     both = [(0, 1), (1, None)]
     if screening != torch.float64:

@@ -59,6 +59,7 @@ class Observation:
 
     def start(self, room: Room) -> Callable[[Piece | None], None]:
         tally, saved = Tally(room), self.received.saved
+        self.samples = {}
 
         def observe(piece: Piece | None) -> None:
             if piece is None:

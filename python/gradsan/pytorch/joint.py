@@ -125,6 +125,7 @@ class Joint:
                 flags=node.flags,
             )
         self.mutations = [node for node in self.nodes if node.kind == Kind.MUTATION]
+        self.products = {node.index for node in self.nodes if node.kind == Kind.PRODUCT}
         self.taped = [node for node in self.nodes if node.callees.taped]
         self.plans: dict[Any, Any] = {}  # the latest ones, which `planning` keeps here
 
@@ -150,6 +151,21 @@ class Joint:
 
     def may_read_garbage(self, node: Node) -> bool:
         return node.kind == Kind.SUBGRAPH or any(map(self.may_hold_garbage, node.inputs))
+
+    @functools.cached_property
+    def turns(self) -> list[tuple[int, int]]:
+        """Sorts nodes so that what comes from one value alone follows it, and lets it die. A graph
+        may end with the transposes of values that it made at its start."""
+        turns: list[tuple[int, int]] = []
+        for node in self.nodes:
+            follows = len(node.inputs) == 1 and self.nodes[node.inputs[0]].kind != Kind.INPUT
+            turns.append((turns[node.inputs[0]][0] if follows else node.index, node.index))
+        return turns
+
+    @functools.cached_property
+    def is_wide(self) -> bool:
+        """Whether nothing is computed in less than float32."""
+        return self.graph.precision() in map(dtype_code, (torch.float32, torch.float64))
 
     def flagged(self, flags: int) -> set[int]:
         return {node.index for node in self.nodes if node.flags & flags}

@@ -18,6 +18,27 @@ from gradsan.pytorch.tensors import LOW_PRECISION, is_inexact, laid_out, wide_dt
 
 aten = torch.ops.aten
 Inputs = Sequence[Any]
+_LARGE = 1 << 21
+
+
+def _convert(value: Any, dtype: torch.dtype) -> Tensor:
+    """`to` parses a keyword three times as fast as a positional argument."""
+    return value.to(dtype=dtype) if isinstance(value, Tensor) else torch.tensor(value, dtype=dtype)
+
+
+def _var_mean(
+    value: Tensor, dims: Any = None, *, correction: Any = None, keepdim: bool = False
+) -> Any:
+    """Over a channels-last batch, the GPU kernel takes a workspace of eight times its input, unless
+    it goes over one short axis at a time."""
+    if len(dims or ()) < 2 or value.numel() < _LARGE or not value.is_cuda or value.is_contiguous():
+        return torch.var_mean(value, dims, correction=correction, keepdim=keepdim)
+    within, means = torch.var_mean(value, dims[-1], correction=0, keepdim=True)
+    between, mean = torch.var_mean(means, dims, correction=0, keepdim=keepdim)
+    count = value.numel() // mean.numel()
+    scale = count / (count - (1 if correction is None else correction))
+    return between.add_(within.mean(dims, keepdim)).mul_(scale), mean
+
 
 # These compute in the wider dtype of their two arguments, so only one of them needs to be wide.
 _PROMOTING = {
@@ -33,8 +54,9 @@ _SHORTCUTS: dict[Any, Any] = _PROMOTING | {
     aten.permute.default: torch.permute,
     aten.unsqueeze.default: torch.unsqueeze,
     aten.mm.default: torch.mm,
+    aten.var_mean.correction: _var_mean,
     aten.view_as_complex.default: lambda x: torch.view_as_complex(x.contiguous()),
-    torch.ops.prims.convert_element_type.default: lambda x, dtype: torch.as_tensor(x).to(dtype),
+    torch.ops.prims.convert_element_type.default: _convert,
 }
 # What attention kernels ask of the length of a row.
 _ROW_ALIGNMENT = 8
@@ -95,25 +117,26 @@ def arguments(
     node: Node, inputs: Inputs, wide: torch.dtype | None = None
 ) -> tuple[list[Any], dict[str, Any]]:
     """The node's arguments, with each floating dtype and subgraph among them made `wide`."""
-    _, args, kwargs, places = node.calls.get(wide) or _prepare(node, wide)
-    if places is None:
-        return substitute((args, kwargs), lambda a: inputs[a.slot] if type(a) is Ref else a)
-    args = args.copy()
-    for place, slot in places:
-        args[place] = inputs[slot]
-    return args, kwargs
+    _, args, kwargs, _ = node.calls.get(wide) or _prepare(node, wide)
+    return substitute((args, kwargs), lambda a: inputs[a.slot] if type(a) is Ref else a)
 
 
 def call(node: Node, inputs: Inputs, wide: torch.dtype | None = None) -> Any:
     """With the inputs as they are."""
-    args, kwargs = arguments(node, inputs, wide)
-    return node.calls[wide].kernel(*args, **kwargs)
+    kernel, args, kwargs, places = node.calls.get(wide) or _prepare(node, wide)
+    if places is None:
+        args, kwargs = arguments(node, inputs, wide)
+    else:
+        args = args.copy()
+        for place, slot in places:
+            args[place] = inputs[slot]
+    return kernel(*args, **kwargs)
 
 
 def widened(item: Any, wide: Any) -> Any:
     """A floating tensor or dtype in the `wide` dtype; anything else as it is."""
     if isinstance(item, Tensor):
-        return item if item.dtype == wide else item.to(wide_dtype(item.dtype, wide))
+        return item if item.dtype == wide else item.to(dtype=wide_dtype(item.dtype, wide))
     return wide_dtype(item, wide) if isinstance(item, torch.dtype) else item
 
 
@@ -124,7 +147,7 @@ def as_traced(node: Node, value: Any, symbols: Symbols, *, layout: bool = False)
             return value
         if layout:
             return with_strides(_traced_strides(node, symbols), value, node.dtype)
-        return value.to(node.dtype)
+        return value.to(dtype=node.dtype)
     if isinstance(value, list | tuple) and isinstance(node.dtypes, list):
         pairs = zip(value, node.dtypes, strict=False)
         return [
@@ -192,31 +215,18 @@ def run_wide(node: Node, inputs: Inputs, wide: torch.dtype) -> Any:
     """With every floating input and result in the `wide` dtype."""
     if node.kind == Kind.CAST and isinstance(inputs[0], Tensor) and not node.kwargs.get("device"):
         dtype = wide_dtype(node.dtype or inputs[0].dtype, wide)
-        return inputs[0] if inputs[0].dtype == dtype else inputs[0].to(dtype)
+        return inputs[0] if inputs[0].dtype == dtype else inputs[0].to(dtype=dtype)
     if node.target in _PROMOTING:
         for value in inputs:
             if isinstance(value, Tensor) and value.dtype == wide and value.dim():
                 return call(node, inputs, wide)
-    elif node.kind == Kind.PRODUCT and _is_exact_in_float32(node, inputs, wide):
-        product = torch.mm(inputs[-2], inputs[-1], out_dtype=wide)
-        return product.add_(inputs[0]) if node.target is aten.addmm.default else product
     return call(node, [widened(value, wide) for value in inputs], wide)
 
 
-def _is_exact_in_float32(node: Node, inputs: Inputs, wide: torch.dtype) -> bool:
-    """A GPU multiplies half-precision matrices exactly, and sums in float32, many times faster."""
-    return (
-        node.target in (aten.mm.default, aten.addmm.default)
-        and not node.kwargs
-        and wide == torch.float32
-        and inputs[-1].is_cuda
-        and inputs[-1].dtype == inputs[-2].dtype
-        and inputs[-1].dtype in LOW_PRECISION
-    )
-
-
 def run_view(joint: Joint, node: Node, inputs: Inputs, symbols: Symbols) -> Any:
-    """In whatever dtype its input has."""
+    """In whatever dtype its input has. A replay writes to no value, so it needs no copy of one."""
+    if node.target is aten.clone.default:
+        return inputs[0]
     if node.target is aten.as_strided.default:
         strides = _traced_strides(joint.nodes[node.inputs[0]], symbols)
         inputs = [with_strides(strides, inputs[0], inputs[0].dtype), *inputs[1:]]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from gradsan._graph import NONE, Kind
 from gradsan._memory import Room
 from gradsan._plan import BOX_RANK, Action, Box, Plan, Reading, Trait, Value, plan_replay
-from gradsan.pytorch.axes import Axes, Shape, axes_of
+from gradsan.pytorch.axes import Axes, Shape, axes_of, extents
 from gradsan.pytorch.joint import Joint, Node, Symbols, resolve
 
 _MOST_KEPT = 12
@@ -32,12 +32,7 @@ class Cut(NamedTuple):
     axes: Axes | None = None
     reads: Sequence[Read] = ()
     within: Box | None = None  # where the box lies in the piece, if that is larger
-
-    @property
-    def is_part_of_a_sum(self) -> bool:
-        assert self.axes is not None
-        summed = list(zip(self.box, self.axes.shape, strict=True))[self.axes.rank :]
-        return any(axis.stop - axis.start < size for axis, size in summed)
+    is_part_of_a_sum: bool = False
 
 
 Step = tuple[Action, Node, Any]
@@ -55,6 +50,10 @@ def _relative(box: Box, outer: Box) -> Box | None:
         return None
     pairs = zip(box, outer, strict=True)
     return tuple(slice(own.start - at.start, own.stop - at.start) for own, at in pairs)
+
+
+def _sums_in_parts(box: Box, axes: Axes) -> bool:
+    return tuple(extents(box))[axes.rank :] != axes.shape[axes.rank :]
 
 
 class _Planning:
@@ -119,7 +118,7 @@ class _Planning:
                     pairs = zip(node.inputs, boxes[1:], strict=True)
                     reads = [self._read(source, box, pieces) for source, box in pairs]
                     node = axes.node_for(node, cut.box[:rank], [read.box for read in reads])
-                    cut = Cut(cut.box, axes, reads)
+                    cut = Cut(cut.box, axes, reads, None, _sums_in_parts(cut.box, axes))
                 elif action != Action.FETCH:
                     cut = Cut(cut.box, axes, within=_relative(cut.box[:rank], pieces[index]))
                 pieces.setdefault(index, cut.box[:rank])

@@ -31,6 +31,7 @@ class Recording:
         self.backward_checks = 0
         self.traced = False
         self.overflowed = False  # whether the latest backward check met an overflow
+        self.floors: dict[str, float] = {}  # of the gradients, while all pass clearly
         self.meter = HazardMeter()
         self.hazards: dict[int, Entry] = {}
         self.suspects: list[int] = []

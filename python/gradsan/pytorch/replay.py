@@ -13,7 +13,7 @@ from gradsan._plan import Action, Box, Trait
 from gradsan._shield import tick
 from gradsan.pytorch.axes import extents
 from gradsan.pytorch.joint import Node
-from gradsan.pytorch.operators import substitute
+from gradsan.pytorch.operators import substitute, widened
 from gradsan.pytorch.planning import Cut, steps_of
 from gradsan.pytorch.rounding import UNKNOWN, Rounding
 from gradsan.pytorch.snapshots import Snapshot, contents, host_tensors, snapshot_all
@@ -103,7 +103,8 @@ class Replay:
             elif action is _RUN:
                 tick()
                 inputs = [values[index] for index in node.inputs]
-                values[node.index] = rounding.values(node, self._as_read(node, inputs))
+                inputs = self._as_read(node, inputs) if self._disturbed else inputs
+                values[node.index] = rounding.values(node, inputs)
                 del inputs
             elif action is _LOAD:
                 values[node.index] = _each(self._away(node.index), _loaded)
@@ -181,7 +182,6 @@ class Replay:
     def _write(self, node: Node, cut: Cut) -> None:
         assert cut.axes is not None
         pieces = _within(self._pieces[node.index], cut.within)
-        self._is_sum |= cut.is_part_of_a_sum
         if not self._to_host and tuple(extents(cut.box)) == cut.axes.shape:
             self._written = pieces
             return
@@ -205,8 +205,8 @@ class Replay:
         if piece is None or axes is None:
             return None
         summed = [axis for axis in range(len(axes.shape)) if axis not in following]
-        if summed and self._is_sum_of_results(cut, summed) and piece.is_floating_point():
-            piece = piece.to(torch.promote_types(piece.dtype, self._rounding.wide))
+        if any(extents(cut.box)[axis] < axes.shape[axis] for axis in summed):
+            self._is_sum, piece = True, widened(piece, self._rounding.wide)
         if axes.combine == "mean":
             piece = piece * math.prod(extents(cut.box)[k] / axes.shape[k] for k in summed)
         if whole is None:
@@ -220,12 +220,6 @@ class Replay:
         else:
             _JOIN.get(axes.combine, torch.add)(target, piece.to(target.device), out=target)
         return whole
-
-    def _is_sum_of_results(self, cut: Cut, summed: Sequence[int]) -> bool:
-        assert cut.axes is not None
-        is_sum = any(extents(cut.box)[axis] < cut.axes.shape[axis] for axis in summed)
-        self._is_sum |= is_sum
-        return is_sum
 
     def _new_whole(self, shape: list[int], piece: Tensor) -> Tensor:
         if not self._to_host:

@@ -78,7 +78,6 @@ def within_room(device: torch.device, work: Callable[[Room], Result]) -> Result:
 @contextlib.contextmanager
 def borrowing(device: torch.device) -> Iterator[None]:
     """Around a check. What it took from the device and the host is the job's again afterwards."""
-    wait_for(device)
     before = _usage(device) if device.type == "cuda" else None
     shown = torch.cuda.max_memory_allocated(device) if before else 0
     try:

@@ -271,7 +271,7 @@ def precision_of(joint: Joint, device_type: str) -> int:
     """The code of the narrowest dtype that the graph computes in. TF32 has float16's digits."""
     narrowest = joint.graph.precision()
     if device_type == "cuda" and narrowest == dtype_code(torch.float32):
-        ops = {node.op for node in joint.nodes if node.kind == Kind.PRODUCT}
+        ops = {joint.nodes[index].op for index in joint.products}
         cudnn: Any = torch.backends.cudnn  # which gains its settings at run time
         convolves = "aten.convolution" in ops and cudnn.conv.fp32_precision == "tf32"
         if convolves or (ops and torch.backends.cuda.matmul.fp32_precision == "tf32"):
@@ -281,5 +281,4 @@ def precision_of(joint: Joint, device_type: str) -> int:
 
 def screening_dtype(joint: Joint) -> torch.dtype:
     """float32 is ample for a half-precision graph; whatever it flags is replayed in float64."""
-    half = joint.graph.precision() in map(dtype_code, LOW_PRECISION)
-    return torch.float32 if half else torch.float64
+    return torch.float64 if joint.is_wide else torch.float32

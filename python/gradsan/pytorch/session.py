@@ -19,7 +19,6 @@ from gradsan._shield import (
     time_limit,
     undisturbed,
 )
-from gradsan._stats import dtype_code
 from gradsan.pytorch.backward import check_backward
 from gradsan.pytorch.caches import caches_off
 from gradsan.pytorch.calls import Call
@@ -46,7 +45,6 @@ GRAPH_CHECKS = {
     "trace": Check(check_trace, "the eager program in float64"),
 }
 
-_WIDE_CODES = (dtype_code(torch.float32), dtype_code(torch.float64))
 _LONGEST_WAIT = threading.TIMEOUT_MAX / 2
 
 
@@ -127,9 +125,18 @@ class Session:
     # ---- Running checks ----
 
     def attempt(
-        self, graph: Recording, call: Call, check: str, work: Callable[[], Result]
+        self,
+        graph: Recording,
+        call: Call,
+        check: str,
+        work: Callable[[], Result],
+        *,
+        replays: bool = False,
     ) -> Result | None:
-        """Does some work for a check. A failure skips that check and disturbs nothing else."""
+        """Does some work for a check. A failure skips that check and disturbs nothing else.
+
+        Work that only keeps tensors leaves its transfers running, for the one that `replays`.
+        """
 
         def report(error: Exception) -> None:
             self.fail(graph, check, error)
@@ -137,9 +144,10 @@ class Session:
 
         def shielded() -> Result | None:
             with undisturbed(self.policy.seconds), self._alone():
-                wait_for(call.device)  # What the job had queued is not ours to pay for.
+                if not replays:
+                    wait_for(call.device)  # What the job had queued is not ours to pay for.
                 start = time.perf_counter()
-                with aside(), borrowing(call.device):
+                with aside(), borrowing(call.device) if replays else contextlib.nullcontext():
                     result = contained(work, report)
                 self.policy.spent(graph, call, check, time.perf_counter() - start)
                 return result
@@ -166,7 +174,7 @@ class Session:
                 refuse_users_code(graph.program)
             return self._enter(graph, call, name, GRAPH_CHECKS[name].run(graph, graph.joint, call))
 
-        news = self.attempt(graph, call, name, work)
+        news = self.attempt(graph, call, name, work, replays=True)
         if news is not None:
             self._tell(graph, call, news)
 
@@ -197,8 +205,7 @@ class Session:
 
     def _skip(self, graph: Recording, check: str, reason: str) -> None:
         """No verdict of `pass` does without a half-precision graph's backward check."""
-        wide = graph.joint is not None and graph.joint.graph.precision() in _WIDE_CODES
-        required = check == "backward" and not wide
+        required = check == "backward" and not (graph.joint is not None and graph.joint.is_wide)
         self.ledger.check(check, graph.number, ran=False, reason=reason, required=required)
 
     def account_for_graphs(self) -> None:
@@ -230,9 +237,11 @@ class Session:
         if check == "backward":
             hazards = list(graph.hazards.values())
             news = ledger.hazards(graph.number, call.step if watches else None, hazards)
-        if not self._enter_coverage(graph, check, facts):
+        judged = self._enter_coverage(graph, check, facts)
+        # All values of the forward check lie inside the graph, and are reported only if wrong.
+        if not judged or (check == "forward" and not verdict.is_wrong):
             return news
-        context: Entry = {"graph": graph.number, "step": call.step}
+        context: Entry = {"graph": graph.number, "step": call.step, "rough": facts.rough}
         if verdict.is_wrong:
             seen = {
                 node: one.is_wrong

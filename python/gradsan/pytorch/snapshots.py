@@ -102,7 +102,7 @@ class Snapshot:
         if self.device.type != "cpu" and not _is_dense(host):
             wait_for(self.device)
             host = host.contiguous()
-        return host.to(self.device, non_blocking=self.device.type == "cuda")
+        return host.to(device=self.device, non_blocking=self.device.type == "cuda")
 
     def get(self) -> Tensor:
         """On its device, with its axes in the same order but without gaps."""
@@ -122,7 +122,10 @@ class Snapshot:
         return self._expanded(self._host, self.shape)
 
     def rearranged(self, view: Callable[[Tensor], Tensor]) -> "Snapshot":
-        return Snapshot(view(self.on_host()), self.device)
+        host = self._expanded(self._host, self.shape)
+        if not host.is_contiguous():
+            wait_for(self.device)  # A reshape may read it.
+        return Snapshot(view(host), self.device)
 
 
 def snapshot_all(tensors: Mapping[Key, Tensor]) -> dict[Key, Any]:

@@ -44,6 +44,8 @@ class _Exact(Rounding):
             return run_attention_wide(node, [widened(value, WIDE) for value in inputs])
         if node.op == "gradsan.pin":
             return operators.run_wide(node, inputs, WIDE)
+        if node.op == "aten.clone":
+            return operators.call(node, inputs)  # AOTAutograd relies on an output's own memory.
         if node.kind == Kind.PIN:
             # A cast to float8. As on the eager side, it rounds once, from float64.
             return inputs[0].to(node.dtype)
