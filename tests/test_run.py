@@ -1,13 +1,12 @@
 """`gradsan run` on training scripts that know nothing of it."""
 
-import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, read_report
+from conftest import read_report
+from processes import torchrun
 
 SCRIPTS = Path(__file__).with_name("scripts")
 DRIFTING = SCRIPTS / "drifting_logits.py"
@@ -53,25 +52,10 @@ def test_drift_draws_a_warning_then_a_fault_that_the_dump_shows(cli, tmp_path):
     assert errors[1] == pytest.approx(errors[0], rel=0.01)
 
 
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
-
-
 @pytest.mark.parametrize("flags", [[], ["--fsdp"]], ids=["ddp", "fsdp2"])
 def test_a_fault_on_one_rank_is_reported_with_that_rank(cli, tmp_path, flags):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    launcher += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     command = ["-m", "gradsan", "run", "--json", "run.json", DRIFTING, "--steps=3", *flags]
-    done = subprocess.run(
-        [*launcher, *command],
-        cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(ROOT / "python"), "GLOO_SOCKET_IFNAME": "lo"},
-        capture_output=True,
-        text=True,
-        check=False,
-    )
+    done = torchrun(*command, cwd=tmp_path)
     assert done.stdout.replace("\n", "") == "finished" * 2, done.stdout + done.stderr
     paths = [tmp_path / f"run.rank{rank}.json" for rank in range(2)]
     assert [read_report(path)["verdict"] for path in paths] == ["pass", "fault"], done.stderr

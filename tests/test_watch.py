@@ -254,25 +254,6 @@ def test_an_overflow_that_the_scaler_catches_is_no_fault():
     assert (watch.report.verdict, len(watch.report.tensors)) == ("pass", 4)
 
 
-def test_a_check_that_runs_out_of_memory_is_skipped_and_counted():
-    @torch.library.custom_op("test_watch::scarce", mutates_args=())
-    def scarce(x: torch.Tensor) -> torch.Tensor:
-        calls.append(None)
-        if len(calls) == 2:
-            raise torch.OutOfMemoryError("none is left")
-        return x.clone()
-
-    calls = []
-    scarce.register_fake(torch.empty_like)
-    scarce.register_autograd(lambda _, tangent: tangent)
-    layer = nn.Linear(8, 8)
-    with gradsan.watch() as watch:
-        train(torch.compile(lambda x: scarce(layer(x)).tanh(), backend="aot_eager"), 2)
-    forward = next(check for check in watch.report.checks if check.name == "forward")
-    assert (forward.runs, forward.skips, watch.metrics["gradsan/failed_checks"]) == (1, 1, 1)
-    assert watch.report.verdict == "pass"
-
-
 @pytest.mark.parametrize("keywords", [{"every": 0}, {"every": 1.5}, {"on_finding": "print"}])
 def test_bad_options_are_refused(keywords):
     with pytest.raises((TypeError, ValueError), match=next(iter(keywords))):

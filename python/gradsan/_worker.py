@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import Any
 
 from gradsan._native import encode_json
+from gradsan._shield import CHECK_SECONDS, time_limit
 
 _EXIT_USAGE = 2
 _DECIDE_ABOUT_TORCH_THEMSELVES = ("audit", "convert", "demo", "run", "versions", "tasks.version")
@@ -116,6 +117,10 @@ def _parse_options(words: list[str]) -> dict[str, Any]:
 
 
 def _call(job: Job) -> Any:
+    try:
+        time_limit(CHECK_SECONDS)
+    except ValueError as error:
+        raise UsageError(f"{error}.") from None
     if job.command not in _DECIDE_ABOUT_TORCH_THEMSELVES:
         require_torch()
         importlib.import_module("gradsan.pytorch.backend").register()

@@ -97,8 +97,9 @@ int32_t gs_graph_add(gs_graph *graph, const gs_node *node, const int32_t *inputs
     gs_node *nodes =
         gs_reserve(graph->nodes, &graph->node_capacity, (size_t)graph->node_count + 1, sizeof copy);
     graph->nodes = nodes ? nodes : graph->nodes;
-    int32_t *edges = gs_reserve(graph->inputs, &graph->input_capacity,
-                             (size_t)graph->input_count + (size_t)node->input_count, sizeof *edges);
+    int32_t *edges =
+        gs_reserve(graph->inputs, &graph->input_capacity,
+                   (size_t)graph->input_count + (size_t)node->input_count, sizeof *edges);
     graph->inputs = edges ? edges : graph->inputs;
     if (!nodes || !edges || !own(graph, &copy.name) || !own(graph, &copy.op)) {
         gs_no_memory(error);

@@ -23,7 +23,7 @@ typedef struct paced_graph {
     bool repeat, hurry, periodic;
     double cost[2]; /* of the latest check of each pass */
     double rests_until;
-    bool stale[2];  /* whether that is an earlier check than the one under way */
+    bool stale[2]; /* whether that is an earlier check than the one under way */
 } paced_graph;
 
 struct gs_pace {

@@ -52,8 +52,8 @@ void gs_trial_declare(gs_trial *trial, int32_t tensor, gradsan_verdict verdict, 
  * tensor's, or -1 where there is no evidence. */
 gradsan_verdict gs_trial_judge(gs_trial *trial, int8_t *verdicts);
 
-/* Whether, as of the last gs_trial_judge, every tensor passed so clearly that it would also pass with
- * no floor, against a reference that has roundings of its own. */
+/* Whether, as of the last gs_trial_judge, every tensor passed so clearly that it would also pass
+ * with no floor, against a reference that has roundings of its own. */
 bool gs_trial_is_clear(const gs_trial *trial);
 
 /* Gives a tensor that has passed the relative floor of an earlier trial, to be shown. */

@@ -70,7 +70,7 @@ static void compute(gs_planner *planner, int32_t place, bool emit, double *live,
     const gs_value *values = planner->demand->values;
     const gs_node *node = &planner->graph->nodes[own->node];
     double copy = gs_wide_bytes(planner, own->node) * gs_box_share(&values[own->node], &own->box);
-    double scratch = copy;
+    double scratch = copy * gs_scratch_copies(node);
     total->work += GS_LAUNCH_BYTES * (planner->demand->tracks + 0.5);
     if (emit) {
         gs_emit(planner, GS_DO_PIECE, own->node);

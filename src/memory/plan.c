@@ -201,7 +201,7 @@ static void run_whole(walk *at, int32_t index) {
     bool alias = gs_is_alias(node);
     double copy = alias ? 0 : gs_wide_bytes(planner, index);
     double own = copy * planner->demand->tracks;
-    double scratch = copy;
+    double scratch = copy * gs_scratch_copies(node);
     double read = 0;
     for (int32_t place = 0; !alias && place < planner->recipe_count - 1; place++) {
         scratch += gs_converted_bytes(planner, planner->recipe[place].node);

@@ -5,7 +5,8 @@
 #include "memory/plan.h"
 
 /* A byte that crosses to or from the host costs this many that stay on the device, and so does one
- * that the host computes with. Starting an operator, on one track, costs as much as GS_LAUNCH_BYTES. */
+ * that the host computes with. Starting an operator, on one track, costs as much as
+ * GS_LAUNCH_BYTES. */
 #define GS_HOST_COST 60.0
 #define GS_LAUNCH_BYTES 4e7
 
@@ -65,6 +66,9 @@ bool gs_is_alias(const gs_node *node);
 double gs_wide_bytes(const gs_planner *planner, int32_t node);
 double gs_held_bytes(const gs_planner *planner, int32_t node);
 double gs_converted_bytes(const gs_planner *planner, int32_t node);
+
+/* The node's operator may need this many wide copies of its result while it runs. */
+double gs_scratch_copies(const gs_node *node);
 
 /* ---- boxes.c ---- */
 

@@ -28,11 +28,11 @@ static double room_to_grow(const gs_usage *usage) {
     return fmax(fmin(allowed, (double)usage->unreserved - DRIVER_MARGIN), 0);
 }
 
-/* Rounds down to three bits, so that a plan serves again when the room changes a little. */
+/* Rounds down to four bits, so that a plan serves again when the room changes a little. */
 static int64_t rounded(double bytes) {
     int exponent = 0;
     double fraction = frexp(fmax(bytes, MIB), &exponent);
-    return (int64_t)ldexp(floor(fraction * 8) / 8, exponent);
+    return (int64_t)ldexp(floor(fraction * 16) / 16, exponent);
 }
 
 void gs_device_room(const gs_usage *usage, gs_room *room) {

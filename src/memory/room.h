@@ -6,13 +6,13 @@
 
 /* A GPU and its allocator at one moment. The Python package mirrors this and gs_room. */
 typedef struct gs_usage {
-    int64_t cap;         /* what the allocator may reserve */
-    int64_t unreserved;  /* what the driver has left */
-    int64_t reserved;    /* by the allocator, in segments */
-    int64_t allocated;   /* to tensors */
-    int64_t fragments;   /* free parts of segments that are in use */
+    int64_t cap;          /* what the allocator may reserve */
+    int64_t unreserved;   /* what the driver has left */
+    int64_t reserved;     /* by the allocator, in segments */
+    int64_t allocated;    /* to tensors */
+    int64_t fragments;    /* free parts of segments that are in use */
     int64_t out_of_reach; /* free in private pools, such as those of CUDA graphs */
-    int64_t peak;        /* the most that the job itself has had allocated */
+    int64_t peak;         /* the most that the job itself has had allocated */
 } gs_usage;
 
 typedef struct gs_room {

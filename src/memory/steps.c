@@ -58,3 +58,8 @@ double gs_converted_bytes(const gs_planner *planner, int32_t node) {
     double wide = gs_wide_bytes(planner, node);
     return wide == own_bytes(planner, node) ? 0 : wide;
 }
+
+/* Pooling works out its indices in several tensors of 64-bit integers. */
+double gs_scratch_copies(const gs_node *node) {
+    return node->kind == GS_KIND_RANKING ? 8 : 1;
+}

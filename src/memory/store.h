@@ -1,9 +1,10 @@
 /* Host memory for snapshots: bounded, reused and given back.
  *
  * A store maps memory in chunks. It takes at most half of what the host has available; beyond that
- * a chunk is a temporary file, whose pages the system can write out. Pinning a chunk for a GPU takes
- * far longer than filling it, so pinned chunks are kept when they fall idle, until a trim. Others
- * are unmapped at once. A store is thread-safe. A forked child does not inherit its memory. */
+ * a chunk is a temporary file, whose pages the system can write out. Pinning a chunk for a GPU
+ * takes far longer than filling it, so pinned chunks are kept when they fall idle, until a trim.
+ * Others are unmapped at once. A store is thread-safe. A forked child does not inherit its memory.
+ */
 #ifndef GS_MEMORY_STORE_H
 #define GS_MEMORY_STORE_H
 

@@ -77,7 +77,14 @@ static void test_probes_that_tell_nothing(void) {
     CHECK(gs_second_probe(&(gs_probe){0.25, INFINITY}) > 0);
 }
 
+static void test_only_a_slight_error_is_estimated(void) {
+    gs_probe latest = {.noise = 2, .error = 1e-4};
+    CHECK(gs_estimate_error(&latest, 1) == 5e-5 && gs_estimate_error(&latest, 4) == 4e-4);
+    CHECK(isnan(gs_estimate_error(&latest, 20)) && isnan(gs_estimate_error(&(gs_probe){0}, 1)));
+}
+
 int main(void) {
+    test_only_a_slight_error_is_estimated();
     const double magnitudes[] = {30, 300, 3000};
     for (int i = 0; i < 3; i++) {
         test_the_noise_is_that_of_real_rounding(magnitudes[i] - 30);

@@ -111,7 +111,18 @@ static void test_first_checks(void) {
     gs_pace_free(pace);
 }
 
+static void test_a_dropped_check_is_not_tried_again_at_once(void) {
+    gs_pace *pace = gs_pace_new(1, 0, 1);
+    int32_t graph = gs_pace_add(pace);
+    CHECK(gs_pace_due(pace, graph, true, 0, 0) == GS_DUE_BOTH_PASSES);
+    gs_pace_drop(pace, graph, 60, 60);
+    CHECK(gs_pace_due(pace, graph, true, 1, 3000) == GS_DUE_NOTHING);
+    CHECK(gs_pace_due(pace, graph, true, 2, 5000) == GS_DUE_BOTH_PASSES);
+    gs_pace_free(pace);
+}
+
 int main(void) {
+    test_a_dropped_check_is_not_tried_again_at_once();
     test_the_budget_is_kept_used_and_shared();
     test_short_runs_and_hurried_graphs_get_extra_checks();
     test_a_fixed_period_ignores_the_cost();

@@ -78,6 +78,18 @@ static void test_refusals(void) {
     unsetenv("GRADSAN_ISA");
 }
 
+static void test_boxes_in_any_order(void) {
+    const double right[] = {1, 1, 1, 1};
+    const double columns[] = {1, 1, 9, 1};
+    gradsan_stats parts[] = {compare_vectors(right, GRADSAN_FLOAT64, right, GRADSAN_FLOAT64, 2),
+                             compare_vectors(columns, GRADSAN_FLOAT64, right, GRADSAN_FLOAT64, 4)};
+    const int64_t shape[] = {2, 3};
+    gradsan_stats total = {0};
+    gs_stats_add_box(&total, &parts[0], 2, shape, (int64_t[]){0, 0}, (int64_t[]){2, 1});
+    gs_stats_add_box(&total, &parts[1], 2, shape, (int64_t[]){0, 1}, shape);
+    CHECK(total.count == 6 && total.max_index == 4 && total.distance == 8);
+}
+
 int main(void) {
     compare_list = gs_compare_list;
     for (const gs_kernels *const *set = gs_kernel_sets; *set; set++) {
@@ -94,6 +106,7 @@ int main(void) {
     test_threads_change_no_bit();
     test_callers_rounding_is_kept_out();
     test_append();
+    test_boxes_in_any_order();
     test_refusals();
     return check_result();
 }

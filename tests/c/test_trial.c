@@ -117,7 +117,19 @@ static void test_float64_leaves_noise_where_all_cancels(void) {
     }
 }
 
+static void test_only_an_error_well_below_the_least_bar_is_clear(void) {
+    for (int tenths = 1; tenths <= 20; tenths++) {
+        gs_trial *trial =
+            trial_of_one(GRADSAN_BFLOAT16, GS_FLOOR_SIMULATED, off_by(tenths / 999.0));
+        gs_trial_assume_floor(trial, 0, 0.01);
+        CHECK(gs_trial_judge(trial, NULL) == GRADSAN_PASS && gs_trial_floor(trial, 0) == 0.01);
+        CHECK(gs_trial_is_clear(trial) == (tenths < 7));
+        gs_trial_free(trial);
+    }
+}
+
 int main(void) {
+    test_only_an_error_well_below_the_least_bar_is_clear();
     test_float64_leaves_noise_where_all_cancels();
     test_the_closest_reference_counts();
     test_a_reference_of_nan_excuses_nothing();

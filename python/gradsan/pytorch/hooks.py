@@ -152,12 +152,12 @@ def _hook(
             if not backward:
                 # A partitioner also runs on nested regions, before it runs on the whole graph.
                 hear(lambda: listener.partitioned(graph, backward_graphs[-1] if training else None))
-            codegen = Codegen()
             with contextlib.ExitStack() as contexts:
                 hear(lambda: contexts.enter_context(host.caches()))
-                hear(lambda: contexts.enter_context(_noting_codegen(codegen, listener.lost)))
+                codegen = hear(lambda: contexts.enter_context(_noting_codegen(listener.lost)))
                 compiled = compiler(graph, inputs)
-            hear(lambda: listener.generated(codegen, backward=backward))
+            if codegen is not None:
+                hear(lambda: listener.generated(codegen, backward=backward))
             method = listener.backward if backward else listener.forward
             return hear(lambda: _stand_in(method, compiled)) or compiled
 
@@ -194,12 +194,13 @@ def _stand_in(method: Callable[[Boxed, list[Any]], Sequence[Any]], compiled: Box
 
 
 @contextlib.contextmanager
-def _noting_codegen(codegen: Codegen, report: Callable[[Exception], None]) -> Iterator[None]:
-    """Fills in `codegen`, as code is generated or from an entry of Inductor's cache."""
+def _noting_codegen(report: Callable[[Exception], None]) -> Iterator[Codegen]:
+    """Its Codegen is filled in as code is generated or from an entry of Inductor's cache."""
     from torch._inductor.codecache import FxGraphCache
     from torch._inductor.codegen.cpp import CppScheduling
     from torch._inductor.codegen.triton import TritonScheduling
 
+    codegen = Codegen()
     save, load = FxGraphCache._save_graph, FxGraphCache.load_with_key
 
     def save_noted(key: str, graph: Any, *args: Any, **kwargs: Any) -> Any:
@@ -234,7 +235,7 @@ def _noting_codegen(codegen: Codegen, report: Callable[[Exception], None]) -> It
             )
         for name, hook in (("_save_graph", save_noted), ("load_with_key", load_noted)):
             stack.enter_context(mock.patch.object(FxGraphCache, name, staticmethod(hook)))
-        yield
+        yield codegen
 
 
 def _note_kernel(codegen: Codegen, kernel: str, schedule: Any) -> None:

@@ -127,6 +127,11 @@ class Joint:
         self.mutations = [node for node in self.nodes if node.kind == Kind.MUTATION]
         self.products = {node.index for node in self.nodes if node.kind == Kind.PRODUCT}
         self.taped = [node for node in self.nodes if node.callees.taped]
+        self._dynamic = {
+            node.index
+            for node in self.nodes
+            if any(hasattr(n, "is_Symbol") for n in (node.expression, *node.shape, *node.strides))
+        }
         self.plans: dict[Any, Any] = {}  # the latest ones, which `planning` keeps here
 
     @functools.cached_property
@@ -173,8 +178,8 @@ class Joint:
     def bind_symbols(self, values: dict[int, Any]) -> Symbols:
         """The dynamic sizes that these values of nodes reveal."""
         symbols: Symbols = {}
-        for index, value in values.items():
-            node = self.nodes[index]
+        for index in self._dynamic.intersection(values):
+            node, value = self.nodes[index], values[index]
             pairs = [(node.expression, value)]
             if isinstance(value, Tensor) and value.layout == torch.strided:
                 pairs = list(

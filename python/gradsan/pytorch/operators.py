@@ -225,9 +225,9 @@ def run_wide(node: Node, inputs: Inputs, wide: torch.dtype) -> Any:
 
 def run_view(joint: Joint, node: Node, inputs: Inputs, symbols: Symbols) -> Any:
     """In whatever dtype its input has. A replay writes to no value, so it needs no copy of one."""
-    if node.target is aten.clone.default:
+    if node.op == "aten.clone":
         return inputs[0]
-    if node.target is aten.as_strided.default:
+    if node.op == "aten.as_strided":
         strides = _traced_strides(joint.nodes[node.inputs[0]], symbols)
         inputs = [with_strides(strides, inputs[0], inputs[0].dtype), *inputs[1:]]
     return call(node, inputs)

@@ -186,7 +186,7 @@ class Recorder:
             session.attempt(self.graph, call, "backward", work)
             return self._run(session, call, "backward", compiled, args)
         finally:
-            call.release()
+            contained(call.release, self.fail)
 
     def _resume(self) -> Any:
         self.graph.backward_calls += 1

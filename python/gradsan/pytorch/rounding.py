@@ -59,6 +59,7 @@ class Rounding:
     ) -> None:
         self.joint, self.symbols, self.wide, self.tracks = joint, symbols, wide, tracks
         self._backward, self._tape = backward, tape
+        self._lone = tracks[0] if len(tracks) == 1 else None
         self.budget = 0  # the bytes that an operator may use for its own blocks
         self.on_host = False  # whether the node is being run there
         self.obstacles: dict[str, None] = {}  # operators that could not be replayed, in order
@@ -93,9 +94,11 @@ class Rounding:
     # ---- Computing ----
 
     def values(self, node: Node, inputs: Sequence[list[Any]], *, part: bool = False) -> list[Any]:
-        """A `part` of a sum is left unrounded: `finished` rounds the whole."""
+        """A `part` of a sum may be left unrounded: `finished` rounds the whole."""
         value = self._part if part else self._value
         first = [values[0] for values in inputs]
+        if self._lone and not node.callees.taped:
+            return [value(node, first, self._lone)]
         results: list[Any] = []
         for place, track in enumerate(self.tracks):
             own = [values[place] for values in inputs] if place else first
@@ -152,18 +155,19 @@ class Rounding:
 
     def _ordinary(self, node: Node, inputs: Inputs, track: Track) -> Any:
         rounds = self._rounds(node, track)
-        if rounds and (node.kind >= Kind.SCATTER_ADD or self._reads_rounded(node, inputs, track)):
+        if rounds and node.kind >= Kind.SCATTER_ADD:
             return self._native(node, inputs)
+        if rounds and self._reads_rounded(node, inputs, track):
+            return operators.call(node, inputs)
         if track.dither and node.kind == Kind.REDUCTION:
             inputs = [_biased(value) for value in inputs]
         value = self._wide(node, inputs)
         return self._rounded(node, value, track) if rounds else value
 
     def _part(self, node: Node, inputs: Inputs, track: Track) -> Any:
-        if self._rounds(node, track) and node.kind == Kind.PRODUCT:
-            sources = zip(map(self.joint.nodes.__getitem__, node.inputs), inputs, strict=True)
-            inputs = [operators.as_traced(*source, self.symbols) for source in sources]
-        return self._value(node, inputs, Track(dither=track.dither))
+        """The parts of a product round, as they do where a kernel splits the sum."""
+        own = node.kind == Kind.PRODUCT
+        return self._value(node, inputs, track if own else Track(dither=track.dither))
 
     def _special(self, node: Node, inputs: Inputs, track: Track) -> Any:
         """The value of a node that is not simply run again."""

@@ -17,7 +17,7 @@ from torch import Tensor, fx
 from gradsan._graph import Flag, Kind
 from gradsan._judge import Floor, Label, Trial
 from gradsan._memory import Room, place_trace
-from gradsan._shield import ObstacleError
+from gradsan._shield import ObstacleError, tick
 from gradsan.pytorch import flex
 from gradsan.pytorch.arguments import random_tangent, writable_alias
 from gradsan.pytorch.calls import Call
@@ -162,6 +162,14 @@ def check_trace(graph: Recording, joint: Joint, call: Call) -> Facts:
 
     The compiled code is not called.
     """
+    with contextlib.ExitStack() as stack:
+        # No mode reaches into a subgraph, and the body of a loop must mind the time limit.
+        for subgraph in list(graph.program.modules())[1:]:
+            stack.enter_context(subgraph.register_forward_pre_hook(lambda *_: tick()))
+        return _compare_sides(graph, joint, call)
+
+
+def _compare_sides(graph: Recording, joint: Joint, call: Call) -> Facts:
     assert call.arguments is not None and graph.run_with is not None
     _refuse_the_untraceable(graph.program, joint, call)
     room = room_on(call.device)

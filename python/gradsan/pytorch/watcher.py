@@ -19,6 +19,7 @@ from gradsan.pytorch.names import Names
 from gradsan.pytorch.recording import Recording
 from gradsan.pytorch.session import Policy
 
+_MOST_NOTED = 3
 _CHECKS = {Due.NOTHING: (), Due.BOTH_PASSES: ("forward", "backward"), Due.BACKWARD: ("backward",)}
 
 
@@ -110,6 +111,11 @@ class Watcher(Policy):
 
     def failed(self, graph: Recording, check: str, error: Exception) -> None:
         self._counts["failed"] += 1
+        foreseen = isinstance(error, OutOfTimeError | MemoryError | torch.OutOfMemoryError)
+        if not foreseen and self._counts["failed"] <= _MOST_NOTED:
+            self._ledger.note(
+                f"A {check} check failed, and the job went on: {describe_failure(error)}"
+            )
         # `trace` is never tried again anyway.
         if isinstance(error, OutOfTimeError) and check != "trace":
             with self._pacing:
