@@ -370,7 +370,7 @@ gs_plan *gs_plan_replay(const gs_graph *graph, const gs_demand *demand, gradsan_
     int32_t *order = malloc(2 * count * sizeof *order);
     walk start = {.planner = {.graph = graph,
                               .demand = demand,
-                              .slots = malloc(count * sizeof(gs_slot)),
+                              .slots = calloc(count, sizeof(gs_slot)),
                               .recipe = malloc(count * sizeof(gs_ingredient)),
                               .plan.plain = true},
                   .order = order,
