@@ -71,7 +71,10 @@ def launch(options, name, flags, *, watched, cache):
             )
         except subprocess.TimeoutExpired:
             print(f"{name}: stopped after {options.limit} s", flush=True)
-    lines = [json.loads(line) for line in log.read_text().splitlines() if line.startswith('{"')]
+    printed = log.read_text().splitlines()
+    lines = [json.loads(line) for line in printed if line.startswith('{"')]
+    for error in (line for line in printed if "Error: " in line):
+        print(f"{name}: {error}", flush=True)
     return Run(
         next((line for line in lines if "loss" in line), None),
         [line for line in lines if "spent" in line],

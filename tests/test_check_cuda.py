@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
 import gradsan
+from gradsan.pytorch.room import borrowing
 
 if not torch.cuda.is_available():
     pytest.skip("no GPU", allow_module_level=True)
@@ -76,3 +77,21 @@ def test_cuda_graphs(dropout):
 
     report = gradsan.check(loss, (leaf(16, 8), leaf(8, 8)), compile={"mode": "reduce-overhead"})
     passes(report, "backward", "trace", "eager")
+
+
+def test_a_check_leaves_the_allocator_s_segments_as_they_were():
+    def segments():
+        listed = torch.cuda.memory_snapshot()
+        return sorted(one["total_size"] for one in listed if one["segment_type"] == "large")
+
+    def take(*mebibytes):
+        return [torch.empty(size << 20, dtype=torch.uint8, device="cuda") for size in mebibytes]
+
+    torch.cuda.empty_cache()
+    take(600)
+    live = take(12)  # It leaves a gap in its segment, which the smaller ones would fit into.
+    take(580, 5, 64, 64, 200)
+    before = segments()
+    with borrowing(live[0].device):
+        take(int(torch.cuda.mem_get_info()[0] / 10) >> 20)
+    assert segments() == before

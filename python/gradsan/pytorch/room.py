@@ -1,8 +1,9 @@
 """Asks the allocator what a check may take, and leaves it as the job needs it."""
 
+import collections
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -18,7 +19,7 @@ _SHRINKAGE = 3
 
 # For each GPU: a peak that a check set, and the job's own before it.
 _raised_peaks: dict[int, tuple[int, int]] = {}
-# What checks have made the allocator reserve since it last released anything.
+# What checks have made the allocator reserve, and were allowed to leave with it.
 _grown: dict[int, int] = {}
 
 
@@ -43,12 +44,43 @@ def _usage(device: torch.device) -> Usage:
     )
 
 
+def _segments(device: torch.device) -> list[Any]:
+    listed = torch.cuda.memory_snapshot() if torch.cuda.get_allocator_backend() == "native" else ()
+    return [segment for segment in listed if segment["device"] == device.index]
+
+
 def _free_in_private_pools(device: torch.device) -> int:
-    return sum(
-        segment["total_size"] - segment["active_size"]
-        for segment in torch.cuda.memory_snapshot()
-        if segment["device"] == device.index and any(segment["segment_pool_id"])
+    private = (segment for segment in _segments(device) if any(segment["segment_pool_id"]))
+    return sum(segment["total_size"] - segment["active_size"] for segment in private)
+
+
+def _idle_segments(device: torch.device) -> collections.Counter[tuple[int, int]]:
+    """How many cached segments there are of each size and stream."""
+    return collections.Counter(
+        (segment["total_size"], segment["stream"])
+        for segment in _segments(device)
+        if segment["segment_type"] == "large" and not segment["is_expandable"]
+        if not (segment["active_size"] or any(segment["segment_pool_id"]))
     )
+
+
+def _segments_freed(device: torch.device) -> int:
+    return int(torch.cuda.memory_stats_as_nested_dict(device)["segment"]["all"]["freed"])
+
+
+def _cache_again(
+    device: torch.device, idle: collections.Counter[tuple[int, int]], cap: int
+) -> None:
+    """Leaves the allocator with just these idle segments. With other sizes, the job's tensors would
+    fall into other places, and a job that only just fits could run out of memory."""
+    torch.cuda.empty_cache()
+    # From the smallest up, so that no request fits into a segment that was made before it.
+    for (size, stream), count in sorted(idle.items()):
+        wanted = min(torch.cuda.memory_reserved(device) + size * count, cap)
+        with contextlib.ExitStack() as held, contextlib.suppress(torch.OutOfMemoryError):
+            while torch.cuda.memory_reserved(device) + size <= wanted:
+                address = torch.cuda.caching_allocator_alloc(size, device, stream)
+                held.callback(torch.cuda.caching_allocator_delete, address)
 
 
 def room_on(device: torch.device) -> Room:
@@ -76,22 +108,29 @@ def within_room(device: torch.device, work: Callable[[Room], Result]) -> Result:
 
 
 @contextlib.contextmanager
-def borrowing(device: torch.device) -> Iterator[None]:
-    """Around a check. What it took from the device and the host is the job's again afterwards."""
-    before = _usage(device) if device.type == "cuda" else None
-    shown = torch.cuda.max_memory_allocated(device) if before else 0
+def _allocator_restored(device: torch.device) -> Iterator[None]:
+    before, shown = _usage(device), torch.cuda.max_memory_allocated(device)
+    idle, freed = _idle_segments(device), _segments_freed(device)
     try:
         yield
     finally:
-        collect_garbage()
-        wait_for(device)
-        _memory.trim_store()
-        if before is not None:
-            after = _usage(device)
-            if after.peak > shown:
-                _raised_peaks[device.index] = (after.peak, before.peak)
-            grown = _grown.get(device.index, 0) + max(after.reserved - before.reserved, 0)
-            if _memory.should_release(after, grown):
-                torch.cuda.empty_cache()
-                grown = 0
+        after = _usage(device)
+        grown = _grown.get(device.index, 0) + max(after.reserved - before.reserved, 0)
+        if _segments_freed(device) != freed or _memory.should_release(after, grown):
+            _cache_again(device, idle, before.cap)
+        else:
             _grown[device.index] = grown
+        if (peak := torch.cuda.max_memory_allocated(device)) > shown:
+            _raised_peaks[device.index] = (peak, before.peak)
+
+
+@contextlib.contextmanager
+def borrowing(device: torch.device) -> Iterator[None]:
+    """Around a check. What it took from the device and the host is the job's again afterwards."""
+    with _allocator_restored(device) if device.type == "cuda" else contextlib.nullcontext():
+        try:
+            yield
+        finally:
+            collect_garbage()
+            wait_for(device)
+            _memory.trim_store()
