@@ -14,7 +14,7 @@ PYTEST := -m pytest --numprocesses $(JOBS) --dist worksteal --durations 10
 CLANG_TIDY := .venv/lib/python*/site-packages/clang_tidy/data/bin/clang-tidy
 C_FILES = $(shell find bench cli examples fuzz include src tests -name '*.[ch]')
 
-.PHONY: dev demo test lint test-c test-neon test-python clean
+.PHONY: dev demo test quick lint lint-python test-c test-neon test-python test-oldest clean
 .NOTPARALLEL:
 
 # Builds, and puts the library and the executable in the package. Renaming spares running processes.
@@ -29,12 +29,18 @@ dev:
 demo: .venv/demo.installed dev
 	GRADSAN_PYTHON="$(BIN)/python" python/gradsan/gradsan demo
 
-test: lint test-c test-neon test-python
+test: lint test-c test-neon test-python test-oldest
 
-lint: .venv/lint.installed .venv/test.installed
+quick: TESTS := -m "not slow and not gpu"
+quick: lint-python test-c test-python
+
+lint-python: .venv/lint.installed .venv/test.installed
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
+	PYTHONPATH=python .venv/bin/lint-imports --no-cache --no-logo
+
+lint: lint-python
 	@.venv/bin/clang-format --dry-run --Werror $(C_FILES)
 	$(WITH_TOOLS) $(CMAKE) -S . -B build/lint -DGRADSAN_TESTS=ON --log-level=WARNING
 	sh tests/tidy.sh $(CLANG_TIDY) build/lint $(JOBS)
@@ -48,15 +54,17 @@ test-c: .venv/build.installed
 test-neon: .venv/build.installed
 	if [ -e tests/neon.sh ]; then $(WITH_TOOLS) bash tests/neon.sh; fi
 
-test-python: export PYTHONPATH := $(CURDIR)/python
-test-python: export PYTHONDONTWRITEBYTECODE :=
-test-python: export TORCHINDUCTOR_CACHE_DIR := $(CURDIR)/build/inductor
+test-python test-oldest: export PYTHONPATH := $(CURDIR)/python
+test-python test-oldest: export PYTHONDONTWRITEBYTECODE :=
+test-python test-oldest: export TORCHINDUCTOR_CACHE_DIR := $(CURDIR)/build/inductor
 # Each worker has one core. Inductor need not start a Python to try out each instruction set.
-test-python: export OMP_NUM_THREADS := 1
-test-python: export TORCHINDUCTOR_COMPILE_THREADS := 1
-test-python: export TORCHINDUCTOR_VEC_ISA_OK := 1
-test-python: .venv/test.installed .venv-oldest/installed dev
-	$(WITH_TOOLS) .venv/bin/python $(PYTEST)
+test-python test-oldest: export OMP_NUM_THREADS := 1
+test-python test-oldest: export TORCHINDUCTOR_COMPILE_THREADS := 1
+test-python test-oldest: export TORCHINDUCTOR_VEC_ISA_OK := 1
+test-python: .venv/test.installed dev
+	$(WITH_TOOLS) .venv/bin/python $(PYTEST) $(TESTS)
+
+test-oldest: .venv-oldest/installed dev
 	$(WITH_TOOLS) .venv-oldest/bin/python $(PYTEST) -m every_torch
 
 clean:

@@ -13,13 +13,14 @@ import time
 import torch
 from spoil import scale, spoiling
 
-from gradsan._judge import Ledger
-from gradsan._memory import store_sizes
-from gradsan.pytorch.case import load_case
-from gradsan.pytorch.eager import EagerReference
-from gradsan.pytorch.examine import STEPS
-from gradsan.pytorch.recorder import listening
-from gradsan.pytorch.session import Policy, Session
+from gradsan.core.judge import Ledger
+from gradsan.core.memory import store_sizes
+from gradsan.pytorch.program.case import load_case
+from gradsan.pytorch.program.reference import EagerReference
+from gradsan.pytorch.session.examine import STEPS
+from gradsan.pytorch.session.policy import Policy
+from gradsan.pytorch.session.recorder import listening
+from gradsan.pytorch.session.session import Session
 
 
 def measure(work, repeats):
@@ -46,20 +47,20 @@ def alone_on_the_gpu():
 def report_on(path):
     program = load_case(path).program("cuda", 0)
     args, kwargs = program.arguments()
-    policy = Policy(program.name_of, checks=())
+    policy = Policy(program.leaves.name_of)
+    policy.moments = set()
     session = Session(Ledger("check", path), policy)
 
     def step():
-        for leaf in program.leaves.values():
-            leaf.grad = None
+        program.leaves.forget_gradients()
         compiled(*args, **kwargs).backward()
 
     with listening(session):
-        compiled = program.compile()
+        compiled = program.compiler.compile()
         step()
     with alone_on_the_gpu():
         plain, plain_peak = measure(step, 30)
-        policy.checks = ("forward", "backward")
+        policy.moments = {"forward", "backward"}
         first, _ = measure(step, 1)
         checked, peak = measure(step, 9)
         report = session.ledger.report()
@@ -77,7 +78,7 @@ def report_on(path):
         print(f"  with one gradient scaled by 1.25: {session.ledger.report()['verdict']}")
 
         def trace():
-            policy.checks, policy.graphs[0].traced = ("trace",), False
+            policy.moments, policy.graphs[0].traced = {"once"}, False
             step()
             session.check_waiting()
 

@@ -12,8 +12,8 @@ import os
 import statistics
 from pathlib import Path
 
-from gradsan._worker import Job
 from gradsan.commands import converge
+from gradsan.worker.job import Job
 
 TASK = str(Path(__file__).with_name("models") / "segmentation_task.py")
 

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import torch
 
-from gradsan import _catalogue
-from gradsan.pytorch.caches import caches_read_only
-from gradsan.pytorch.case import load_case
-from gradsan.pytorch.examine import Examiner
-from gradsan.pytorch.float64 import Float64
+from gradsan.pytorch.internals.caches import caches_read_only
+from gradsan.pytorch.program.case import load_case
+from gradsan.pytorch.replay.float64 import Float64
+from gradsan.pytorch.session.examine import Examiner
+from gradsan.reports import catalogue
 
 HEALTHY = sorted((Path(__file__).parent.parent / "tests" / "cases" / "healthy").glob("*.py"))
 
@@ -59,15 +59,15 @@ def alarms(path, device):
     program = load_case(str(path)).program(device, 0)
     with Examiner(program, path.name) as examiner:
         found = {"gradsan": examiner.examine().report()["verdict"] in ("warn", "fault")}
-        eager = first_step(program, program.eager)
+        eager = first_step(program, program.compiler.eager)
         # The peers get their best chance on random programs.
         with caches_read_only(), torch._inductor.config.patch(fallback_random=True):
-            compiled = first_step(program, program.compile())
+            compiled = first_step(program, program.compiler.compile())
         try:
             with Float64():
-                exact = first_step(program, program.eager, program.state.widen)
+                exact = first_step(program, program.compiler.eager, program.state.widen)
         except Exception:
-            exact = first_step(program, program.eager, program.state.widen)
+            exact = first_step(program, program.compiler.eager, program.state.widen)
     for name, agrees in PEERS.items():
         found[name] = not all(
             k in compiled and agrees(compiled[k], eager[k], exact[k]) for k in eager
@@ -83,8 +83,8 @@ def main():
     logging.disable(logging.ERROR)
     here = {"torch": torch.__version__.partition("+")[0], "device": options.device, "present": True}
     faults = [
-        _catalogue.FOLDER / f"{entry['id']}.py"
-        for entry in _catalogue.entries()
+        catalogue.FOLDER / f"{entry['id']}.py"
+        for entry in catalogue.entries()
         if any(here.items() <= row.items() for row in entry["measured"])
     ]
     caught = {path.stem: alarms(path, options.device) for path in faults}

@@ -9,9 +9,9 @@ import time
 
 import torch
 
-from gradsan import _catalogue
-from gradsan._worker import Job
 from gradsan.commands import fix
+from gradsan.reports import catalogue
+from gradsan.worker.job import Job
 
 
 def outcome_of(report):
@@ -26,11 +26,11 @@ def main():
     parser.add_argument("ids", nargs="*")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     options = parser.parse_args()
-    entries = _catalogue.entries()
+    entries = catalogue.entries()
     ids = options.ids or [entry["id"] for entry in entries if options.device in entry["devices"]]
     counts = collections.Counter()
     for name in ids:
-        start, path = time.monotonic(), str(_catalogue.case_of(_catalogue.entry(name)))
+        start, path = time.monotonic(), str(catalogue.case_of(catalogue.entry(name)))
         report = fix.main(
             Job("fix", {"case": path, "device": options.device, "seed": 0, "all": False})
         )

@@ -8,8 +8,8 @@ Each case must read its offset from the variable OFFSET.
 import argparse
 import os
 
-from gradsan.pytorch.case import load_case
-from gradsan.pytorch.examine import Examiner
+from gradsan.pytorch.program.case import load_case
+from gradsan.pytorch.session.examine import Examiner
 
 OFFSETS = [round(8 * 2 ** (step / 2)) for step in range(17)]
 

@@ -22,9 +22,10 @@ def prepare(path, options):
     """The program and its variants."""
     import torch._inductor.config
 
-    from gradsan.pytorch.backend import Backend
-    from gradsan.pytorch.case import choose_device, load_case
-    from gradsan.pytorch.program import Program, Variant
+    from gradsan.pytorch.backend.backend import Backend
+    from gradsan.pytorch.program.case import choose_device, load_case
+    from gradsan.pytorch.program.compiler import Variant
+    from gradsan.pytorch.program.program import Program
 
     # Launch settings that were tuned while other processes shared the GPU must not be kept.
     torch._inductor.config.autotune_local_cache = False
@@ -49,14 +50,14 @@ def fill_caches(path, name, options):
     program, variants = prepare(path, options)
     before = counters["gradsan"]["pinned"]
     with program.preserved():
-        next(program.steps(program.compile(variants[name]), 1))
+        next(program.steps(program.compiler.compile(variants[name]), 1))
     return counters["gradsan"]["pinned"] - before
 
 
 def compare(path, pinned, options):
-    from gradsan._inference import step_time_ratio
-    from gradsan.pytorch.machine import environment
-    from gradsan.pytorch.timing import measure_costs
+    from gradsan.core.inference import step_time_ratio
+    from gradsan.pytorch.fix.timing import measure_costs
+    from gradsan.pytorch.tensors.machine import environment
 
     program, variants = prepare(path, options)
     with program.preserved():

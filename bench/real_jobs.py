@@ -48,8 +48,8 @@ class Run:
     spent: list
     report: dict
 
-    def checking(self, step, checks=("forward", "backward", "trace")):
-        return sum(e["spent"] for e in self.spent if e["step"] == step and e["check"] in checks)
+    def checking(self, step, moments=("forward", "backward", "once")):
+        return sum(e["spent"] for e in self.spent if e["step"] == step and e["moment"] in moments)
 
     @property
     def verdict(self):

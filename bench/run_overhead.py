@@ -16,7 +16,7 @@ from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from transformers import GPT2Config, GPT2LMHeadModel
 
 import gradsan
-from gradsan.pytorch.hooks import unobserved
+from gradsan.pytorch.internals.interception import unobserved
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 FIRST_STEPS = 3

@@ -21,7 +21,7 @@ import torch
 from stats_peers import best_seconds, four_sums, name_of, noisy_pair, require_agreement, statistics
 from torch import Tensor
 
-from gradsan.pytorch.stats import compare
+from gradsan.pytorch.tensors.stats import compare
 
 try:
     import numkong

@@ -12,7 +12,7 @@ import torch
 from stats_peers import best_seconds, four_sums, name_of, noisy_pair, require_agreement, statistics
 from torch import Tensor
 
-from gradsan.pytorch.stats import compare, cuda_obstacle
+from gradsan.pytorch.tensors.stats import compare, cuda_obstacle
 
 
 def gpt2_small_shapes() -> list[tuple[int, ...]]:

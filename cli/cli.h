@@ -5,7 +5,7 @@
 #ifndef GS_CLI_CLI_H
 #define GS_CLI_CLI_H
 
-#include "io/json.h"
+#include "json/json.h"
 
 #define GS_EXIT_USAGE 2
 

@@ -5,7 +5,7 @@
 #include "io/file.h"
 #include "parse.h"
 #include "paths.h"
-#include "report/report.h"
+#include "render/render.h"
 #include "terminal.h"
 
 #include <errno.h>

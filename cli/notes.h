@@ -1,4 +1,4 @@
-/* The files in which the worker says how far it has come; see python/gradsan/_worker.py. */
+/* The files in which the worker says how far it has come; see python/gradsan/worker/job.py. */
 #ifndef GS_CLI_NOTES_H
 #define GS_CLI_NOTES_H
 

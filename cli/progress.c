@@ -1,7 +1,7 @@
 #include "progress.h"
 
 #include "io/file.h"
-#include "report/escape.h"
+#include "render/escape.h"
 #include "terminal.h"
 
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "terminal.h"
 
-#include "report/escape.h"
-#include "report/report.h"
+#include "render/escape.h"
+#include "render/render.h"
 
 #include <stdio.h>
 #include <stdlib.h>

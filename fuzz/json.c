@@ -1,4 +1,4 @@
-#include "io/json.h"
+#include "json/json.h"
 
 #include <string.h>
 

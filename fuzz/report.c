@@ -1,4 +1,4 @@
-#include "report/report.h"
+#include "render/render.h"
 
 #include <string.h>
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from gradsan._native import EXECUTABLE
+from gradsan.core.native import EXECUTABLE
 
 ROOT = Path(__file__).resolve().parent.parent
 SCHEMA = EXECUTABLE.with_name("report.schema.json")
@@ -82,6 +82,19 @@ def on_terminal(command, columns=100, watch=lambda output: None, **variables):
                 watch(output.decode(errors="replace"))
     os.close(ours)
     return output.decode()
+
+
+@pytest.fixture
+def fresh_compiler():
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    yield
+    torch.compiler.reset()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("no GPU")
 
 
 @pytest.fixture(scope="session")

@@ -9,9 +9,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from gradsan._memory import Room
-from gradsan.pytorch import evidence, replay, room, snapshots
-from gradsan.pytorch.tensors import in_this_thread
+from gradsan.core.memory import Room
+from gradsan.pytorch.checks import evidence
+from gradsan.pytorch.internals.dispatch import in_this_thread
+from gradsan.pytorch.replay import replay
+from gradsan.pytorch.tensors import room, snapshots
 
 
 class Meter(TorchDispatchMode):

@@ -4,14 +4,14 @@ import json
 import runpy
 import sys
 
-from gradsan.pytorch.watcher import Watcher
+from gradsan.pytorch.session.watcher import Watcher
 
 spent = Watcher.spent
 
 
-def spent_aloud(watcher, graph, call, check, seconds):
-    print(json.dumps({"step": call.step, "check": check, "spent": seconds}), flush=True)
-    spent(watcher, graph, call, check, seconds)
+def spent_aloud(watcher, graph, call, moment, seconds):
+    print(json.dumps({"step": call.step, "moment": moment, "spent": seconds}), flush=True)
+    spent(watcher, graph, call, moment, seconds)
 
 
 Watcher.spent = spent_aloud

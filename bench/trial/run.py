@@ -14,7 +14,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 PRELOADED = [
-    "gradsan.pytorch.examine",
+    "gradsan.pytorch.session.examine",
     "torch._inductor.compile_fx",
     "timm",
     "transformers.modeling_utils",
@@ -27,9 +27,10 @@ def plant(program, healthy):
     """Each size and kind of fault, in a random gradient, under the backward check alone."""
     from spoil import KINDS, spoiling
 
-    from gradsan._judge import Ledger
-    from gradsan.pytorch.recorder import listening
-    from gradsan.pytorch.session import Policy, Session
+    from gradsan.core.judge import Ledger
+    from gradsan.pytorch.session.policy import Policy
+    from gradsan.pytorch.session.recorder import listening
+    from gradsan.pytorch.session.session import Session
 
     # A share of a gradient that is truly 0 is nothing. One gradient stands for each shape.
     first_of_shape = {}
@@ -37,11 +38,11 @@ def plant(program, healthy):
         if tensor["kind"] == "gradient" and tensor["check"] == "backward":
             first_of_shape.setdefault(tuple(tensor["shape"]), tensor)
     targets = [one for one in first_of_shape.values() if one["floor"] and not one["note"]]
-    session = Session(Ledger("check", "warm-up"), Policy(program.name_of, ["backward"]))
+    session = Session(Ledger("check", "warm-up"), Policy(program.leaves.name_of, ["backward"]))
     session.policy.measured_hazards = 0
     choices, outcomes = random.Random(0), []
     with listening(session):
-        compiled = program.compile()
+        compiled = program.compiler.compile()
         for size in SIZES:
             for kind in KINDS:
                 target, session.ledger = choices.choice(targets), Ledger("check", "planted")
@@ -63,8 +64,8 @@ def try_one(name, device):
     import torch
     from programs import PRETRAINED, PROGRAMS
 
-    from gradsan.pytorch.examine import Examiner
-    from gradsan.pytorch.program import Program
+    from gradsan.pytorch.program.program import Program
+    from gradsan.pytorch.session.examine import Examiner
 
     torch.manual_seed(0)
     model, arguments = (PROGRAMS | PRETRAINED)[name]()

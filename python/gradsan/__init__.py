@@ -3,11 +3,13 @@
 The names below and `gradsan.testing` are public. Every other module is private.
 """
 
+import sys as _sys
+
 from gradsan import testing
-from gradsan._api import check
-from gradsan._native import version as _version
-from gradsan._report import Check, Finding, Hazard, Report, TensorResult
-from gradsan._watch import Watch, watch
+from gradsan.api.check import check
+from gradsan.api.watch import Watch, watch
+from gradsan.core.native import VERSION as _VERSION
+from gradsan.reports.report import Check, Finding, Hazard, Report, TensorResult
 
 __all__ = [
     "Check",
@@ -20,4 +22,6 @@ __all__ = [
     "testing",
     "watch",
 ]
-__version__ = _version()
+__version__ = _VERSION
+# Pickled reports may name their module so.
+_sys.modules["gradsan._report"] = _sys.modules[Report.__module__]

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from gradsan._native import EXECUTABLE
+from gradsan.core.native import EXECUTABLE
 
 if __name__ == "__main__":
     if not os.environ.get("GRADSAN_PYTHON"):

@@ -1,5 +1,5 @@
 """`torch.compile(model, backend="gradsan")`: Inductor, with the pin."""
 
-from gradsan.pytorch.backend import Backend
+from gradsan.pytorch.backend.backend import Backend
 
 backend = Backend()

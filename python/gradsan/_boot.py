@@ -34,6 +34,6 @@ if __name__ in ("__main__", "__mp_main__"):
     _import_package()
 
 if __name__ == "__main__":
-    from gradsan._worker import main
+    from gradsan.worker.job import main
 
     main(sys.argv[1:])

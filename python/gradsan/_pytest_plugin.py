@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 import pytest
 
-from gradsan._watch import Watch
+from gradsan.api.watch import Watch
 
 _WATCH = pytest.StashKey[Watch]()
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from gradsan._api import check
-from gradsan._report import Report
+from gradsan.api.check import check
+from gradsan.reports.report import Report
 
 __all__ = ["assert_gradients"]
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "diff/match.h"
+#include "io/formats.h"
 #include "report/amend.h"
 #include "report/query.h"
 

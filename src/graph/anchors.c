@@ -68,6 +68,15 @@ static void find_extremum(const gs_graph *graph, int32_t index, gs_anchor *ancho
     }
 }
 
+static void find_unfilled(const gs_graph *graph, int32_t index, gs_anchor *anchors) {
+    const gs_node *node = &graph->nodes[index];
+    int32_t base = gs_operand(graph, node);
+    if (gs_node_allocates(node) ||
+        (base != GS_NONE && (anchors[base].roles & GS_ROLE_UNFILLED) && gs_node_fills_part(node))) {
+        anchors[index].roles |= GS_ROLE_UNFILLED;
+    }
+}
+
 static void derive(const gs_graph *graph, int32_t index, facts *known, gs_anchor *anchors) {
     const gs_node *node = &graph->nodes[index];
     bool low = gs_node_is_low_precision(node);
@@ -140,6 +149,7 @@ bool gs_choose_anchors(const gs_graph *graph, gs_anchor *anchors, gradsan_error 
     for (int32_t i = 0; i < graph->node_count; i++) {
         anchors[i] = (gs_anchor){.recovered_from = GS_NONE, .extremum = GS_NONE};
         find_extremum(graph, i, anchors);
+        find_unfilled(graph, i, anchors);
     }
     find_uses(graph, known);
     find_sources(graph, known, anchors);

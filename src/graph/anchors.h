@@ -19,6 +19,7 @@ enum {
     /* Its rounding in the backward pass is legitimate noise, and belongs to the floor: it exists in
      * the backward graph alone, or follows a kernel that the backward graph runs again. */
     GS_ROLE_IN_FLOOR = 1 << 5,
+    GS_ROLE_UNFILLED = 1 << 6, /* a `torch.empty`, of which any part or none has been filled */
 };
 
 typedef struct gs_anchor {

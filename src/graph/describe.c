@@ -1,7 +1,7 @@
 #include "graph/describe.h"
 
-#include "io/json.h"
 #include "tensor/dtype.h"
+#include "json/json.h"
 
 static void set_site(gs_json_doc *doc, gs_json *entry, const gs_graph *graph, int32_t node) {
     static const gs_site UNKNOWN = {0};

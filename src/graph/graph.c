@@ -120,10 +120,6 @@ void gs_graph_set_flags(gs_graph *graph, int32_t node, uint32_t flags) {
     }
 }
 
-int gs_graph_kind(const gs_graph *graph, int32_t node) {
-    return node >= 0 && node < graph->node_count ? (int)graph->nodes[node].kind : GS_NONE;
-}
-
 gradsan_dtype gs_graph_precision(const gs_graph *graph) {
     gradsan_dtype narrowest = GRADSAN_FLOAT64;
     for (int32_t i = 0; i < graph->node_count; i++) {
@@ -134,14 +130,6 @@ gradsan_dtype gs_graph_precision(const gs_graph *graph) {
         }
     }
     return narrowest;
-}
-
-bool gs_node_is_floating(const gs_node *node) {
-    return node->dtype != GS_NONE && gs_dtype((gradsan_dtype)node->dtype)->digits > 0;
-}
-
-bool gs_node_is_low_precision(const gs_node *node) {
-    return node->dtype == GRADSAN_BFLOAT16 || node->dtype == GRADSAN_FLOAT16;
 }
 
 bool gs_node_may_skip_rounding(const gs_graph *graph, const gs_node *node) {

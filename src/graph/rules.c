@@ -1,5 +1,4 @@
-/* One rule for each mechanism: its pattern, and what to tell the user. */
-#include "graph/hazards.h"
+#include "graph/rules.h"
 
 /* A bfloat16 sum stops growing after about 256 equal terms, and loses percents well before. */
 #define CROWDED_SCATTER 32

@@ -1,4 +1,4 @@
-/* A folder of tensor files, with its subfolders. */
+/* A folder of tensor files, with its subfolders; and opening whatever a path names. */
 #include <dirent.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -80,7 +80,7 @@ static bool read_files(gs_tensor_set *set, const char *root, const gs_json *file
     return true;
 }
 
-bool gs_read_folder(gs_tensor_set *set, const char *path, gradsan_error *error) {
+static bool read_folder(gs_tensor_set *set, const char *path, gradsan_error *error) {
     const char *root = gs_join(set, path, gs_ends_with(path, "/") ? "" : "/", "");
     gs_json *files = gs_json_array(set->arena);
     gs_json *shards = gs_json_object(set->arena);
@@ -95,4 +95,27 @@ bool gs_read_folder(gs_tensor_set *set, const char *path, gradsan_error *error) 
         return gs_blame(error, path);
     }
     return true;
+}
+
+bool gs_tensor_set_open(gs_tensor_set *set, const char *path, gradsan_error *error) {
+    struct stat status;
+    set->left_out = gs_json_array(set->arena);
+    bool is_folder = stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+    bool read = is_folder                     ? read_folder(set, path, error)
+                : gs_ends_with(path, ".json") ? gs_read_shard_index(set, path, NULL, error)
+                                              : gs_read_tensor_file(set, path, error);
+    if (gs_json_failed(set->arena)) {
+        return gs_no_memory(error);
+    }
+    bool any_supported = set->count == 0;
+    for (size_t i = 0; i < set->count; i++) {
+        gs_stored_tensor *tensor = &set->tensors[i];
+        tensor->long_name = tensor->long_name ? tensor->long_name : tensor->name;
+        any_supported |= !tensor->unsupported;
+    }
+    if (read && !any_supported) {
+        gs_fail(error, GRADSAN_BAD_FORMAT, "%s", set->tensors[0].unsupported);
+        return gs_blame_tensor(error, &set->tensors[0]);
+    }
+    return read;
 }

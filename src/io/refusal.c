@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "io/utf8.h"
+#include "base/utf8.h"
 
 /* Only the end of a longer place is shown, which leaves room for the cause. */
 #define LONGEST_PLACE 300

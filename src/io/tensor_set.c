@@ -1,9 +1,11 @@
+#include "io/tensor_set.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/stat.h>
 
-#include "io/formats.h"
+#include "io/file.h"
+#include "io/refusal.h"
 
 bool gs_ends_with(const char *string, const char *ending) {
     size_t length = strlen(string);
@@ -83,29 +85,6 @@ bool gs_add_tensor(gs_tensor_set *set, const gs_stored_tensor *tensor, gradsan_e
     }
     set->tensors[set->count++] = *tensor;
     return true;
-}
-
-bool gs_tensor_set_open(gs_tensor_set *set, const char *path, gradsan_error *error) {
-    struct stat status;
-    set->left_out = gs_json_array(set->arena);
-    bool is_folder = stat(path, &status) == 0 && S_ISDIR(status.st_mode);
-    bool read = is_folder                     ? gs_read_folder(set, path, error)
-                : gs_ends_with(path, ".json") ? gs_read_shard_index(set, path, NULL, error)
-                                              : gs_read_tensor_file(set, path, error);
-    if (gs_json_failed(set->arena)) {
-        return gs_no_memory(error);
-    }
-    bool any_supported = set->count == 0;
-    for (size_t i = 0; i < set->count; i++) {
-        gs_stored_tensor *tensor = &set->tensors[i];
-        tensor->long_name = tensor->long_name ? tensor->long_name : tensor->name;
-        any_supported |= !tensor->unsupported;
-    }
-    if (read && !any_supported) {
-        gs_fail(error, GRADSAN_BAD_FORMAT, "%s", set->tensors[0].unsupported);
-        return gs_blame_tensor(error, &set->tensors[0]);
-    }
-    return read;
 }
 
 void gs_tensor_set_free(gs_tensor_set *set) {

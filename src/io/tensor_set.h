@@ -2,8 +2,8 @@
 #ifndef GS_IO_TENSOR_SET_H
 #define GS_IO_TENSOR_SET_H
 
-#include "io/json.h"
 #include "io/stream.h"
+#include "json/json.h"
 
 typedef struct gs_stored_tensor {
     const char *name;
@@ -36,9 +36,6 @@ typedef struct gs_tensor_set {
     gs_json *left_out; /* the paths in a folder or an archive that are not tensors */
 } gs_tensor_set;
 
-/* Adds what is at `path`: a file in any known format, or a folder. Errors name the file. Free the
- * set whether or not this succeeds. */
-bool gs_tensor_set_open(gs_tensor_set *set, const char *path, gradsan_error *error);
 void gs_tensor_set_free(gs_tensor_set *set);
 
 /* Whether the path ends as a tensor file, a shard or an index does. */
@@ -46,5 +43,25 @@ bool gs_names_tensor_file(const char *path);
 
 /* Puts the tensor's file and member before the message. Returns false. */
 bool gs_blame_tensor(gradsan_error *error, const gs_stored_tensor *tensor);
+
+/* ---- For the readers ---- */
+
+/* Copies a shape into the tensor, and finds its bytes. Refuses sizes that overflow. */
+bool gs_set_shape(gs_tensor_set *set, gs_stored_tensor *tensor, const int64_t *shape, size_t rank,
+                  int64_t element_bits, int64_t *bytes, gradsan_error *error);
+
+/* The tensor's strings must already be in the arena. */
+bool gs_add_tensor(gs_tensor_set *set, const gs_stored_tensor *tensor, gradsan_error *error);
+
+void gs_leave_out(gs_tensor_set *set, const char *path);
+
+/* The three strings as one, in the arena; "" if memory ran out, which the arena remembers. */
+const char *gs_join(gs_tensor_set *set, const char *first, const char *second, const char *third);
+
+/* The name without the ending that marks its format, in the arena; NULL if it has no such ending.
+ */
+const char *gs_without_format_ending(gs_tensor_set *set, const char *name);
+
+bool gs_ends_with(const char *string, const char *ending); /* in any case */
 
 #endif

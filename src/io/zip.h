@@ -2,8 +2,8 @@
 #ifndef GS_IO_ZIP_H
 #define GS_IO_ZIP_H
 
-#include "io/json.h"
 #include "io/stream.h"
+#include "json/json.h"
 
 typedef struct gs_zip_member {
     const char *name;

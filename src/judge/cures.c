@@ -8,6 +8,12 @@ enum { STAGE_GUESSED = 1, STAGE_SHOWN = 2, REQUIRED = 4, MADE_FOR_IT = 8 };
 
 enum { ENOUGH_TO_CHOOSE_FROM = 2 };
 
+gs_cure_outcome gs_outcome_of_cure(gradsan_verdict verdict) {
+    return verdict == GRADSAN_PASS           ? GS_CURE_WORKS
+           : verdict == GRADSAN_INCONCLUSIVE ? GS_CURE_UNCLEAR
+                                             : GS_CURE_FAILS;
+}
+
 /* Moves `*words` to the start of its next word, and gives that word's length: 0 at the end. */
 static size_t next_word(const char **words) {
     *words += strspn(*words, " ");

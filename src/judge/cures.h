@@ -29,6 +29,9 @@ typedef struct gs_cure {
     double ratio, low, high; /* its step time and that figure's interval; NaN if not timed */
 } gs_cure;
 
+/* What the verdict on a cured program says of the cure. */
+gs_cure_outcome gs_outcome_of_cure(gradsan_verdict verdict);
+
 /* The index of the untried cure that is likeliest for findings with these mechanisms and stages, or
  * -1 when it is time to stop. Of equally likely cures the earlier wins. */
 int32_t gs_next_cure(const gs_cure *cures, int32_t count, const char *mechanisms,

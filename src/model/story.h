@@ -2,7 +2,7 @@
 #ifndef GS_MODEL_STORY_H
 #define GS_MODEL_STORY_H
 
-#include "io/json.h"
+#include "json/json.h"
 
 /* A report whose `story` has live figures from the model on seeded data. It belongs to `doc`. Its
  * verdict is `inconclusive`, as no compiler was checked. NULL if memory ran out. */

@@ -34,7 +34,28 @@ void gs_report_cut_short(gs_json_doc *doc, gs_json *report, const char *reason) 
     }
 }
 
+/* Whether, for some seed, the first arm has the same loss at every checkpoint. */
+static bool never_moved(const gs_json *convergence) {
+    const gs_json *curves = gs_list(gs_json_at(gs_list(convergence, "arms"), 0), "losses");
+    for (size_t seed = 0; seed < gs_json_count(curves); seed++) {
+        const gs_json *curve = gs_json_at(curves, seed);
+        size_t level = 0;
+        while (gs_figure_at(curve, level) == gs_figure_at(curve, 0)) {
+            level++;
+        }
+        if (level == gs_json_count(gs_list(convergence, "steps"))) {
+            return true;
+        }
+    }
+    return false;
+}
+
 void gs_report_conclude_training(gs_json_doc *doc, gs_json *report, const char *failure) {
+    if (never_moved(gs_json_get(report, "convergence"))) {
+        gs_report_add_note(
+            doc, report,
+            "Eager mode's loss never moved. Look at the optimizer and its learning rate.");
+    }
     if (gs_is(gs_json_get(report, "convergence"), "verdict", "worse")) {
         gs_report_set_verdict(doc, report, GRADSAN_FAULT, NULL);
     } else if (failure) {
@@ -42,14 +63,53 @@ void gs_report_conclude_training(gs_json_doc *doc, gs_json *report, const char *
     }
 }
 
+static bool ran(const gs_json *report, const char *name) {
+    const gs_json *checks = gs_list(report, "checks");
+    for (size_t i = 0; i < gs_json_count(checks); i++) {
+        const gs_json *check = gs_json_at(checks, i);
+        if (gs_is(check, "name", name) && gs_json_get_bool(check, "ran", false)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A check that saw the fault, or would see any, and that the cure keeps from running; or NULL. */
+static const char *lost_check(const gs_json *cured, const gs_json *uncured) {
+    const gs_json *findings = gs_list(uncured, "findings");
+    for (size_t i = 0; i <= gs_json_count(findings); i++) {
+        const char *name = gs_json_get_string(gs_json_at(findings, i), "check", "eager");
+        if (ran(uncured, name) && !ran(cured, name)) {
+            return name;
+        }
+    }
+    return NULL;
+}
+
+void gs_report_conclude_cure(gs_json_doc *doc, gs_json *report, const char *uncured_json) {
+    const gs_json *uncured = gs_json_parse(doc, uncured_json, strlen(uncured_json), NULL);
+    const gs_json *checks = gs_list(report, "checks");
+    gradsan_verdict verdict = gs_report_verdict(report);
+    bool has_graphs = false;
+    for (size_t i = 0; i < gs_json_count(checks); i++) {
+        has_graphs |= gs_has(gs_json_at(checks, i), "graph");
+    }
+    if (verdict == GRADSAN_WARN) {
+        gs_json_set_string(doc, report, "reason", "a small inconsistency is left");
+    } else if (verdict == GRADSAN_PASS && !has_graphs) {
+        gs_report_set_verdict(doc, report, GRADSAN_INCONCLUSIVE, "it leaves nothing compiled");
+    } else if (verdict == GRADSAN_PASS && lost_check(report, uncured)) {
+        gs_text why = {0};
+        gs_text_format(&why, "it keeps the %s check from running", lost_check(report, uncured));
+        gs_report_set_verdict(doc, report, GRADSAN_INCONCLUSIVE, why.data);
+        gs_text_free(&why);
+    }
+}
+
 typedef void amendment(gs_json_doc *doc, gs_json *report, const char *why);
 
 static char *amended(amendment *amend, const char *json, const char *why, gradsan_error *error) {
     gs_json_doc *doc = gs_json_doc_new();
-    if (!doc) {
-        gs_no_memory(error);
-        return NULL;
-    }
     gs_json *report = gs_report_parse(doc, json, strlen(json), error);
     char *text = NULL;
     if (report) {
@@ -67,4 +127,8 @@ char *gs_report_cut_short_json(const char *json, const char *reason, gradsan_err
 char *gs_report_conclude_training_json(const char *json, const char *failure,
                                        gradsan_error *error) {
     return amended(gs_report_conclude_training, json, failure, error);
+}
+
+char *gs_report_conclude_cure_json(const char *json, const char *uncured, gradsan_error *error) {
+    return amended(gs_report_conclude_cure, json, uncured, error);
 }

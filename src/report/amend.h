@@ -18,12 +18,17 @@ void gs_report_take_note(gs_json_doc *doc, gs_json *report, gs_text *sentence);
 void gs_report_cut_short(gs_json_doc *doc, gs_json *report, const char *reason);
 
 /* Lets the report's `convergence` overrule its check: training `worse` is a fault. Otherwise a
- * `failure` of the compiled arm, if not NULL, leaves the question open. */
+ * `failure` of the compiled arm, if not NULL, leaves the question open. A flat loss gets a note. */
 void gs_report_conclude_training(gs_json_doc *doc, gs_json *report, const char *failure);
+
+/* Amends the report of a program under a cure, so that `pass` means that the cure works. A pass
+ * says nothing if no graph was compiled, or if the cure keeps a telling check from running. */
+void gs_report_conclude_cure(gs_json_doc *doc, gs_json *report, const char *uncured_json);
 
 /* ---- The same as JSON text, for the Python package. Free results with gs_free. ---- */
 
 char *gs_report_cut_short_json(const char *json, const char *reason, gradsan_error *error);
 char *gs_report_conclude_training_json(const char *json, const char *failure, gradsan_error *error);
+char *gs_report_conclude_cure_json(const char *json, const char *uncured, gradsan_error *error);
 
 #endif

@@ -1,25 +1,10 @@
-/* The report of a command: a JSON tree as docs/report-format.md defines it, and its renderings. */
+/* The report of a command: a JSON tree as docs/report-format.md defines it. */
 #ifndef GS_REPORT_REPORT_H
 #define GS_REPORT_REPORT_H
 
-#include "io/json.h"
+#include "json/json.h"
 
 #define GS_REPORT_SCHEMA 1
-
-typedef enum gs_report_format {
-    GS_REPORT_TEXT = 0,
-    GS_REPORT_JSON = 1,
-    GS_REPORT_JUNIT = 2,
-    GS_REPORT_HTML = 3
-} gs_report_format;
-
-enum { GS_DEFAULT_WIDTH = 100, GS_NARROWEST = 20 }; /* in columns */
-
-/* How terminal text looks. */
-typedef struct gs_style {
-    bool colour;
-    int width; /* in columns; 0 for the default */
-} gs_style;
 
 /* ---- Making and reading. Reports belong to `doc`. ---- */
 
@@ -48,30 +33,10 @@ void gs_report_set_verdict(gs_json_doc *doc, gs_json *report, gradsan_verdict ve
 /* The status of the command that made the report, by that command's own rule. */
 int gs_report_exit_status(const gs_json *report, bool strict);
 
-/* The status for a verdict alone: the rule of `check`, `diff` and `report`. */
-int gs_verdict_exit_status(gradsan_verdict verdict, bool strict);
-
-/* ---- Rendering ---- */
-
-/* Appends the report to `out`, whose `failed` tells if memory ran out. `style` may be NULL. */
-void gs_report_render(gs_text *out, const gs_json *report, gs_report_format format,
-                      const gs_style *style);
-
-/* Renders without colour and writes with gs_file_write. */
-bool gs_report_save(const gs_json *report, gs_report_format format, const char *path,
-                    gradsan_error *error);
-
-/* ---- The same from JSON text, for the Python package. Free results with gs_free. ---- */
-
-char *gs_report_render_json(const char *json, int format, int width, bool colour,
-                            gradsan_error *error);
-bool gs_report_save_json(const char *json, int format, const char *path, gradsan_error *error);
-
-/* 2 if the text is not a report. */
+/* The same from JSON text; 2 if that is no report. */
 int gs_report_exit_status_json(const char *json, bool strict);
 
-/* Terminal text for one finding, or for one hazard (which has no `verdict`). */
-char *gs_finding_render_json(const char *finding_json, int width, bool colour,
-                             gradsan_error *error);
+/* The status for a verdict alone: the rule of `check`, `diff` and `report`. */
+int gs_verdict_exit_status(gradsan_verdict verdict, bool strict);
 
 #endif

@@ -1,7 +1,9 @@
 /* The exit status that each command derives from its report. */
 #include "report/query.h"
 
-enum { EXIT_CLEAN = 0, EXIT_FOUND = 1, EXIT_INCONCLUSIVE = 3, EXIT_SIGNAL_BASE = 128 };
+#include <string.h>
+
+enum { EXIT_CLEAN, EXIT_FOUND, EXIT_BAD_INPUT, EXIT_INCONCLUSIVE, EXIT_SIGNAL_BASE = 128 };
 
 int gs_verdict_exit_status(gradsan_verdict verdict, bool strict) {
     if (verdict == GRADSAN_INCONCLUSIVE) {
@@ -59,4 +61,12 @@ int gs_report_exit_status(const gs_json *report, bool strict) {
     int status = status_by_command(report, strict);
     bool complete = gs_json_get_bool(report, "complete", true);
     return status == EXIT_CLEAN && !complete ? EXIT_INCONCLUSIVE : status;
+}
+
+int gs_report_exit_status_json(const char *json, bool strict) {
+    gs_json_doc *doc = gs_json_doc_new();
+    const gs_json *report = json ? gs_report_parse(doc, json, strlen(json), NULL) : NULL;
+    int status = report ? gs_report_exit_status(report, strict) : EXIT_BAD_INPUT;
+    gs_json_doc_free(doc);
+    return status;
 }

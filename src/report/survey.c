@@ -138,10 +138,6 @@ gs_json *gs_survey_conclude(gs_json_doc *doc, const gs_json *results, const gs_j
 
 char *gs_baseline_load_json(const char *path, gradsan_error *error) {
     gs_json_doc *doc = gs_json_doc_new();
-    if (!doc) {
-        gs_no_memory(error);
-        return NULL;
-    }
     const gs_json *baseline = gs_baseline_load(doc, path, error);
     char *text = baseline ? gs_json_dump(doc, baseline, error) : NULL;
     gs_json_doc_free(doc);
@@ -150,10 +146,6 @@ char *gs_baseline_load_json(const char *path, gradsan_error *error) {
 
 char *gs_survey_conclude_json(const char *results, const char *baseline, gradsan_error *error) {
     gs_json_doc *doc = gs_json_doc_new();
-    if (!doc) {
-        gs_no_memory(error);
-        return NULL;
-    }
     const gs_json *ours = gs_json_parse(doc, results, strlen(results), error);
     const gs_json *old = baseline ? gs_report_parse(doc, baseline, strlen(baseline), error) : NULL;
     char *text = NULL;

@@ -3,7 +3,7 @@
 #define GS_TESTS_REPORT_SUPPORT_H
 
 #include "check.h"
-#include "report/report.h"
+#include "render/render.h"
 
 #include <stdlib.h>
 

@@ -60,7 +60,7 @@ static void test_invalid_nodes_are_refused(void) {
     gs_graph_set_flags(graph, GS_NONE, GS_SAVED);
     gs_graph_set_flags(graph, 0, BACKWARD);
     CHECK((graph->nodes[0].flags & (BOTH | SAVED)) == BOTH);
-    CHECK(gs_graph_kind(graph, 0) == GS_KIND_INPUT && gs_graph_kind(graph, 1) == GS_NONE);
+    CHECK(graph->node_count == 1 && graph->nodes[0].kind == GS_KIND_INPUT);
     gs_graph_free(graph);
     gs_graph_free(NULL);
 }
@@ -110,7 +110,8 @@ static void test_which_roundings_may_be_skipped(void) {
     CHECK(may_skip(graph, add_logits(graph, BF16, FORWARD)));
     CHECK(!may_skip(graph, NODE(graph, "aten.convolution", BF16, ALL, FORWARD, x, x, size)));
     CHECK(!may_skip(graph, NODE(graph, "gradsan.pin", BF16, ALL, FORWARD, x)));
-    CHECK(gs_graph_kind(graph, CAST(graph, GRADSAN_FLOAT8_E5M2, FORWARD, x)) == GS_KIND_PIN);
+    int32_t narrowed = CAST(graph, GRADSAN_FLOAT8_E5M2, FORWARD, x);
+    CHECK(graph->nodes[narrowed].kind == GS_KIND_PIN);
     gs_graph_free(graph);
 }
 

@@ -4,7 +4,7 @@
 #include "graph/describe.h"
 #include "graph/suspects.h"
 #include "graphs.h"
-#include "io/json.h"
+#include "json/json.h"
 
 enum { MOST_NODES = 64 };
 

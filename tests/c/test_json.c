@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
 #include "check.h"
-#include "io/json.h"
+#include "json/json.h"
 
 static gs_json_doc *doc;
 static gradsan_error error;

@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
 #include "evidence.h"
-#include "judge/ledger.h"
+#include "ledger/ledger.h"
 #include "report/report.h"
 
 #define FAULTY 0.5

@@ -5,16 +5,14 @@ import functools
 import itertools
 import sys
 from collections.abc import Callable
-from typing import Any
 
-from gradsan import _catalogue
-from gradsan._conclusions import audit_status, conclude_survey, load_baseline
-from gradsan._native import NativeError
-from gradsan._tasks import Child, Ending, Task, default_jobs, run_task, run_tasks
-from gradsan._worker import Job, UsageError, require_torch
-from gradsan.pytorch import forking
-
-Entry = dict[str, Any]
+from gradsan.base.errors import UsageError
+from gradsan.core.conclusions import audit_status, conclude_survey, load_baseline
+from gradsan.core.native import Entry, NativeError
+from gradsan.pytorch.internals import forking
+from gradsan.reports import catalogue
+from gradsan.worker.job import Job, require_torch
+from gradsan.worker.tasks import Child, Ending, Task, default_jobs, run_task, run_tasks
 
 _TASK_SECONDS = 900
 _GPU_BYTES_PER_TASK = 4 << 30
@@ -22,13 +20,13 @@ _NOT_REACHED = Ending(error="the audit ended first")
 
 
 def _chosen_entries(names: list[str]) -> list[Entry]:
-    known = [entry["id"] for entry in _catalogue.entries()]
+    known = [entry["id"] for entry in catalogue.entries()]
     for name in names:
         if name not in known:
             close = difflib.get_close_matches(name, known, 1)
             hint = f"Did you mean {close[0]}?" if close else f"It has {', '.join(known)}."
             raise UsageError(f"--only {name}: the catalogue has no such entry. {hint}")
-    return [entry for entry in _catalogue.entries() if not names or entry["id"] in names]
+    return [entry for entry in catalogue.entries() if not names or entry["id"] in names]
 
 
 def _baseline(path: str | None) -> Entry | None:
@@ -83,7 +81,7 @@ def _audit_row(entry: Entry, device: str, ending: Ending) -> Entry:
 
 
 def _sweep_rows(task: Task, ending: Ending) -> list[Entry]:
-    from gradsan.pytorch.sweep import OFFSETS
+    from gradsan.commands.tasks.sweep import OFFSETS
 
     program = {key: task.options[key] for key in ("producer", "normaliser")}
     failed = itertools.repeat({"verdict": "inconclusive", "reason": ending.error})
@@ -95,7 +93,7 @@ class _Audit:
     """The tasks of one audit, and what has come of them so far."""
 
     def __init__(self, job: Job, entries: list[Entry]) -> None:
-        from gradsan.pytorch.sweep import NORMALISERS, PRODUCERS
+        from gradsan.commands.tasks.sweep import NORMALISERS, PRODUCERS
 
         self._job, self._entries = job, entries
         self.machine, make = _probe(job)
@@ -135,7 +133,7 @@ def main(job: Job) -> Entry:
     entries, baseline = _chosen_entries(job.options["only"]), _baseline(job.options["baseline"])
     job.progress("loading PyTorch", compiled=True)
     require_torch()
-    forking.preload()
+    forking.preload("gradsan.commands.check")
     audit = _Audit(job, entries)
     if audit.device == "cpu" and audit.tasks:
         forking.study_processor()

@@ -4,12 +4,12 @@ import contextlib
 import os
 from typing import Any
 
-from gradsan._catalogue import link_known_faults
-from gradsan._worker import Job
-from gradsan.pytorch.case import blaming_input, choose_device, load_case
-from gradsan.pytorch.examine import Examination, Examiner
-from gradsan.pytorch.explain import explain
-from gradsan.pytorch.same_as import compare_programs
+from gradsan.pytorch.explain.explain import explain
+from gradsan.pytorch.program.case import blaming_input, choose_device, load_case
+from gradsan.pytorch.session.examine import Examination, Examiner
+from gradsan.pytorch.session.same_as import compare_programs
+from gradsan.reports.catalogue import link_known_faults
+from gradsan.worker.job import Job
 
 
 def open_case(job: Job, path: str, stack: contextlib.ExitStack) -> Examiner:

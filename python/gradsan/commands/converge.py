@@ -5,23 +5,30 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from gradsan._catalogue import link_known_faults
-from gradsan._conclusions import conclude_training
-from gradsan._cures import Effort
-from gradsan._inference import Convergence, judge_convergence
-from gradsan._judge import Entry, Ledger
-from gradsan._shield import describe_failure
-from gradsan._worker import Job, UsageError
-from gradsan.pytorch.batches import MOST_BYTES
-from gradsan.pytorch.caches import caches_read_only
-from gradsan.pytorch.case import Case, blaming_input, choose_device, describe_users_error, load_case
-from gradsan.pytorch.cures import PIN
-from gradsan.pytorch.examine import Examination, Examiner
-from gradsan.pytorch.lanes import Lanes, side_by_side
-from gradsan.pytorch.program import Variant
-from gradsan.pytorch.randomness import seed_everything
-from gradsan.pytorch.training import Training
-from gradsan.pytorch.treatment import Treatment
+from gradsan.base.errors import UsageError, describe_failure
+from gradsan.core.conclusions import conclude_training
+from gradsan.core.cures import Effort
+from gradsan.core.inference import Convergence, judge_convergence
+from gradsan.core.judge import Ledger
+from gradsan.core.native import Entry
+from gradsan.pytorch.converge.batches import MOST_BYTES
+from gradsan.pytorch.converge.training import Training
+from gradsan.pytorch.fix.cures import PIN
+from gradsan.pytorch.fix.treatment import Treatment
+from gradsan.pytorch.internals.caches import caches_read_only
+from gradsan.pytorch.internals.lanes import Lanes, side_by_side
+from gradsan.pytorch.program.case import (
+    Case,
+    blaming_input,
+    choose_device,
+    describe_users_error,
+    load_case,
+)
+from gradsan.pytorch.program.compiler import Variant
+from gradsan.pytorch.program.generators import seed_everything
+from gradsan.pytorch.session.examine import Examination, Examiner
+from gradsan.reports.catalogue import link_known_faults
+from gradsan.worker.job import Job
 
 _STEPS, _SEEDS, _CHECKPOINTS = 200, 5, 10
 # So that commands with neighbouring values of --seed share no run.
@@ -35,7 +42,6 @@ _NO_LOSS = (
     "The step returns no scalar loss, so its outputs were fitted to fixed random targets. Return "
     "the real loss for a result that carries over to training."
 )
-_NO_PROGRESS = "Eager mode's loss never moved. Look at the optimizer and its learning rate."
 _OVERRULED = (
     "Argument {} requires a gradient and is trained as a weight, so the batches' values for it are "
     "ignored. If it is an input, make the weights torch.nn.Parameters."
@@ -121,8 +127,6 @@ class _Study:
                 self._notes += map(_OVERRULED.format, training.batches.overruled)
                 for arm in self._arms:
                     self._attempt(arm, training, lanes)
-                if len(set(self._eager.curves[-1])) == 1:
-                    self._notes.append(_NO_PROGRESS)
                 if self._compiled.failure:
                     return
 
@@ -132,7 +136,7 @@ class _Study:
                 self._train(arm, training)
         elif not arm.failure:
             try:
-                with lanes.using(arm.name, arm.variant):
+                with lanes.using(arm.name), arm.variant.settings():
                     self._train(arm, training)
             except Exception as error:
                 arm.failure = f"The {arm.name} arm raised: {describe_failure(error)}"
@@ -146,7 +150,7 @@ class _Study:
         if arm is self._perturbed:
             training.perturb(program.seed + 1)
         seed_everything(program.seed + (arm is self._perturbed))
-        function = program.wrap(arm.variant) if arm.variant else program.eager
+        function = program.compiler.wrap(arm.variant) if arm.variant else program.compiler.eager
         arm.curves.append([])
         for step, loss in training.run(function, self._checkpoints):
             arm.curves[-1].append(loss)
@@ -161,8 +165,7 @@ class _Study:
         """On the seeds that this arm has finished."""
         runs = zip(self._eager.curves, self._perturbed.curves, arm.curves, strict=False)
         done = [run for run in runs if all(len(curve) == len(self._checkpoints) for curve in run)]
-        eager, perturbed, own = ([run[place][-1] for run in done] for place in range(3))
-        return judge_convergence([run[0][0] for run in done], eager, perturbed, own)
+        return judge_convergence([(a[0], a[-1], b[-1], c[-1]) for a, b, c in done])
 
     def _entry(self, arm: _Arm) -> Entry:
         entry: Entry = {"name": arm.name, "losses": arm.curves}

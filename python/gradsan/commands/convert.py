@@ -6,7 +6,8 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gradsan._worker import Job, UsageError, require_torch
+from gradsan.base.errors import UsageError
+from gradsan.worker.job import Job, require_torch
 
 _MAX_DEPTH = 64
 
@@ -51,7 +52,7 @@ def main(job: Job) -> dict[str, Any]:
     require_torch()
     import torch
 
-    from gradsan.pytorch import tensor_files
+    from gradsan.pytorch.tensors import files as tensor_files
 
     source = job.options["source"]
     job.progress(f"reading {source}")

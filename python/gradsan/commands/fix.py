@@ -6,17 +6,19 @@ import statistics
 import sys
 from typing import Any
 
-from gradsan._catalogue import link_known_faults
-from gradsan._cures import Effect, Effort
-from gradsan._inference import step_time_ratio
-from gradsan._judge import Entry, Ledger
-from gradsan._worker import Job
 from gradsan.commands.check import open_case
-from gradsan.pytorch import backend
-from gradsan.pytorch.caches import caches_off
-from gradsan.pytorch.program import Program, Variant
-from gradsan.pytorch.timing import Cost, measure_costs
-from gradsan.pytorch.treatment import Attempt, Treatment
+from gradsan.core.cures import Effect, Effort
+from gradsan.core.inference import step_time_ratio
+from gradsan.core.judge import Ledger
+from gradsan.core.native import Entry
+from gradsan.pytorch.backend import backend
+from gradsan.pytorch.fix.timing import Cost, measure_costs
+from gradsan.pytorch.fix.treatment import Attempt, Treatment
+from gradsan.pytorch.internals.caches import caches_off
+from gradsan.pytorch.program.compiler import Variant
+from gradsan.pytorch.program.program import Program
+from gradsan.reports.catalogue import link_known_faults
+from gradsan.worker.job import Job
 
 _BASELINE = "the uncured step"
 
@@ -38,7 +40,10 @@ def _price(job: Job, program: Program, attempts: list[Attempt]) -> Entry | None:
             attempt.facts["reason"] = f"it could not be timed: {cost.failure}"
         if not (cost.failure or plain.failure):
             timing = attempt.timing = step_time_ratio(plain.step_seconds, cost.step_seconds)
-            attempt.facts |= {"interval": timing.interval, "measurable": timing.measurable}
+            attempt.facts |= {
+                "interval": (timing.low, timing.high),
+                "measurable": timing.measurable,
+            }
     if plain.failure:
         return None
     return {"step_seconds": statistics.median(plain.step_seconds)} | _sizes(plain)

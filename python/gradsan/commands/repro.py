@@ -12,27 +12,28 @@ from typing import Any
 
 import torch
 
-from gradsan._catalogue import link_known_faults
-from gradsan._cures import Effect, Effort
-from gradsan._judge import Entry, Ledger
-from gradsan._shield import describe_failure
-from gradsan._worker import Job, UsageError
+from gradsan.base.errors import UsageError, describe_failure
 from gradsan.commands.check import open_case
-from gradsan.pytorch import backend
-from gradsan.pytorch.case import choose_device, load_case
-from gradsan.pytorch.examine import Examination, Examiner
-from gradsan.pytorch.explain import explain
-from gradsan.pytorch.graph_program import GraphProgram
-from gradsan.pytorch.program import Variant
-from gradsan.pytorch.randomness import seed_everything
+from gradsan.core.cures import Effect, Effort
+from gradsan.core.judge import Ledger
+from gradsan.core.native import Entry
+from gradsan.pytorch.backend import backend
+from gradsan.pytorch.explain.explain import explain
+from gradsan.pytorch.export.graph_program import GraphProgram
+from gradsan.pytorch.fix.treatment import Treatment
+from gradsan.pytorch.program.case import choose_device, load_case
+from gradsan.pytorch.program.compiler import Variant
+from gradsan.pytorch.program.generators import seed_everything
 from gradsan.pytorch.repro.graphs import capture_graphs
-from gradsan.pytorch.repro.issue import Evidence, issue_text
+from gradsan.pytorch.repro.issue import Learnt, issue_text
 from gradsan.pytorch.repro.neighbours import Neighbours
 from gradsan.pytorch.repro.oracle import find_oracle
 from gradsan.pytorch.repro.output import ISSUE, SCRIPT, TEST, Output
 from gradsan.pytorch.repro.script import Reproducer, Setting, original_source
 from gradsan.pytorch.repro.shrink import Shrinker, rounding_for, suspects_in
-from gradsan.pytorch.treatment import Treatment
+from gradsan.pytorch.session.examine import Examination, Examiner
+from gradsan.reports.catalogue import link_known_faults
+from gradsan.worker.job import Job
 
 _DEFAULT_BUDGET = 180.0
 _LEFTOVER = "The folder also holds {} from an earlier run, which may have your weights or data."
@@ -58,8 +59,8 @@ class _Reproduction:
         repro = {"directory": self._job.options["output"], "files": self._output.files} | summary
         return self._report | {"repro": repro, "notes": self._report.get("notes", []) + self.notes}
 
-    def _write(self, reproducer: Reproducer, evidence: Evidence | None = None) -> None:
-        issue = issue_text(reproducer, self._report, evidence or Evidence(self._report["findings"]))
+    def _write(self, reproducer: Reproducer, learnt: Learnt | None = None) -> None:
+        issue = issue_text(reproducer, self._report, learnt or Learnt(self._report["findings"]))
         source, script = reproducer.source, reproducer.script()
         try:
             self._output.replace(source, {SCRIPT: script, TEST: reproducer.test(), ISSUE: issue})
@@ -125,11 +126,11 @@ class _Reproduction:
             self._setting,
             is_random=reference.is_random,
             finds_modules=True,
-            compiles_itself=program.compiles_itself(Variant()),
+            compiles_itself=program.compiler.compiles_itself(Variant()),
             has_keywords=True,
         )
         oracle = find_oracle(
-            {"case": case, "COMPILE": program.compile_keywords},
+            {"case": case, "COMPILE": program.compiler.given},
             [
                 dataclasses.replace(setting, steps=steps, forces_eager=forced)
                 for forced in sorted({setting.compiles_itself, True})
@@ -151,18 +152,18 @@ class _Reproduction:
         if status != 1:
             self.notes.append(f"A reproducer was set aside, as by itself it gave: {printed}")
             return False
-        evidence = Evidence(self._report["findings"], printed)
-        self._write(reproducer, evidence)
+        learnt = Learnt(self._report["findings"], printed)
+        self._write(reproducer, learnt)
         with self._examined(reproducer) as examination:
-            cured = self._cure(examination, evidence)
+            cured = self._cure(examination, learnt)
             if not cured and reproducer.source.program is not None:
                 return False
-            self._write(reproducer, evidence)
+            self._write(reproducer, learnt)
             explained = link_known_faults({"findings": explain(examination)})["findings"]
-        evidence.findings = explained or evidence.findings
+        learnt.findings = explained or learnt.findings
         if not reproducer.oracle.is_sound:
             self.notes.append(f"Rounding alone could move {SCRIPT}'s measure past its limit.")
-        self._write(reproducer, evidence)
+        self._write(reproducer, learnt)
         return True
 
     @contextlib.contextmanager
@@ -179,11 +180,11 @@ class _Reproduction:
                 examination = examiner.examine(as_shipped=False)
             yield examination
 
-    def _cure(self, examination: Examination, evidence: Evidence) -> bool:
+    def _cure(self, examination: Examination, learnt: Learnt) -> bool:
         """False if the script still fails under a cure that works and needs only PyTorch."""
         treatment = Treatment(examination)
         tried = list(treatment.try_cures(Effort.REQUIRED))
-        evidence.workarounds = treatment.workarounds()
+        learnt.workarounds = treatment.workarounds()
         cures = [attempt.cure for attempt in tried if attempt.effect == Effect.WORKS]
         plain = [cure for cure in cures if cure.variant.backend != backend.NAME]
         if not plain:
@@ -192,7 +193,7 @@ class _Reproduction:
         self._progress(f"running {SCRIPT} with {cure.name}")
         status, printed = self._run(cure.variant)
         if status == 0:
-            evidence.cured = (cure.name, printed)
+            learnt.cured = (cure.name, printed)
         else:
             self.notes.append(f"A reproducer did not pass with {cure.name}, a cure: {printed}")
         return status == 0

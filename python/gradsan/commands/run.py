@@ -5,26 +5,24 @@ import importlib.util
 import os
 import time
 from collections.abc import Sequence
-from ctypes import c_bool, c_char_p, c_int
 from typing import Any, NoReturn
 
-from gradsan import _console, _report, _script
-from gradsan._conclusions import cut_short
-from gradsan._judge import Entry
-from gradsan._native import NativeError, encode_json, function
-from gradsan._report import Finding, Hazard, Report
-from gradsan._watch import Watch
-from gradsan._worker import Job, UsageError, find_torch
-from gradsan.pytorch.ranks import check_out
+from gradsan.api.watch import Watch
+from gradsan.base.errors import UsageError
+from gradsan.core.conclusions import cut_short, exit_status
+from gradsan.core.native import Entry, NativeError
+from gradsan.core.render import Format, is_stream, save_report
+from gradsan.reports import console
+from gradsan.reports.report import Finding, Hazard
+from gradsan.worker.job import Job, find_torch
+from gradsan.worker.ranks import check_out
+from gradsan.worker.script import enter_folder_of, leave, run_script
 
-_FORMATS = {"json": _report._JSON, "html": _report._HTML, "junit": _report._JUNIT}
+_FORMATS = {"json": Format.JSON, "html": Format.HTML, "junit": Format.JUNIT}
 _EXIT_UNSAVED = 2
 # With nothing new to tell, a report is saved only after this many times the last save's duration.
 _SAVE_SPACING = 4
 _UNFINISHED = "The script had not finished, and no check had found a fault."
-
-_exit_status = function("gs_report_exit_status_json", c_int, c_char_p, c_bool)
-_is_stream = function("gs_file_is_stream", c_bool, c_char_p)
 
 
 class _Halt(SystemExit):
@@ -37,7 +35,7 @@ class _Run:
     def __init__(self, options: dict[str, Any]) -> None:
         self._options = options
         self._files = {options[flag]: form for flag, form in _FORMATS.items() if options[flag]}
-        self._streams = {path for path in self._files if _is_stream(os.fsencode(path))}
+        self._streams = {path for path in self._files if is_stream(path)}
         self._next_save = 0.0
         self._complaints: set[str] = set()
         self._halted_at: int | None = None
@@ -55,7 +53,7 @@ class _Run:
             with contextlib.suppress(MemoryError, NativeError):
                 self.save_progress()
         for entry in news:
-            _console.announce(entry)
+            console.announce(entry)
             if self._options["halt"] and isinstance(entry, Finding) and entry.verdict == "fault":
                 self._halted_at = entry.step
         if self._halted_at is not None:
@@ -70,21 +68,21 @@ class _Run:
     def save_progress(self) -> None:
         start = time.perf_counter()
         if paths := [path for path in self._files if path not in self._streams]:
-            self._save(Report._from_dict(self._report(None)), paths)
+            self._save(self._report(None), paths)
         end = time.perf_counter()
         self._next_save = end + _SAVE_SPACING * (end - start)
 
-    def _save(self, report: Report, paths: Sequence[str]) -> bool:
+    def _save(self, report: Entry, paths: Sequence[str]) -> bool:
         """A full disk must not stop the training, nor be complained of at every check."""
         saved = True
         for path in paths:
             try:
-                report._save_as(self._files[path], os.fsencode(path))
-            except OSError as error:
+                save_report(report, self._files[path], path)
+            except NativeError as error:
                 saved = False
                 if path not in self._complaints:
                     self._complaints.add(path)
-                    _console.say(f"gradsan: {error}\n")
+                    console.say(f"gradsan: {error}\n")
         return saved
 
     def finish(self, status: int) -> int:
@@ -95,16 +93,13 @@ class _Run:
             data, status = self._report(None) | {"complete": True}, 0
             note = f"--halt stopped the script at step {self._halted_at}."
             data["notes"] = [*data.get("notes", ()), note]
-        report = Report._from_dict(data)
-        _console.say("")  # What the script printed comes first, also in a report's stream.
+        console.say("")  # What the script printed comes first, also in a report's stream.
         self._complaints.clear()
-        saved = self._save(report, list(self._files))
-        _console.show(report)
+        saved = self._save(data, list(self._files))
+        console.show(data)
         if status != 0:
             return status
-        status = (
-            _exit_status(encode_json(data), self._options["strict"]) if saved else _EXIT_UNSAVED
-        )
+        status = exit_status(data, self._options["strict"]) if saved else _EXIT_UNSAVED
         if self._options["rank"] is not None and self._halted_at is None:
             check_out(self._options["rank"], wait=status != 0)
         return status
@@ -119,13 +114,13 @@ def _refuse_unknown_module(module: str) -> None:
 
 def main(job: Job) -> NoReturn:
     script, module = job.options["script"], job.options["module"]
-    _script.enter_folder_of(script)
+    enter_folder_of(script)
     find_torch()
     if module is not None:
         _refuse_unknown_module(module)
     run, process = _Run(job.options), os.getpid()
     run.save_progress()
     with run.watch:
-        status = _script.run(script, module, job.options["arguments"])
+        status = run_script(script, module, job.options["arguments"])
     # A child that the script forked ends here too.
-    _script.leave(run.finish(status) if os.getpid() == process else status)
+    leave(run.finish(status) if os.getpid() == process else status)

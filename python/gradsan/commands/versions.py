@@ -6,14 +6,13 @@ import shutil
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
 
-from gradsan._conclusions import conclude_survey
-from gradsan._environments import InstallError, foreign_variables, parse_versions, provide
-from gradsan._tasks import Child, Ending, Task, run_task
-from gradsan._worker import Job, UsageError
-
-Entry = dict[str, Any]
+from gradsan.base.errors import UsageError
+from gradsan.core.conclusions import conclude_survey
+from gradsan.core.native import Entry
+from gradsan.worker.environments import InstallError, foreign_variables, parse_versions, provide
+from gradsan.worker.job import Job
+from gradsan.worker.tasks import Child, Ending, Task, run_task
 
 _BLANK_ROW = {"torch": None, "verdict": "inconclusive", "python": None, "cures": None}
 
@@ -94,7 +93,8 @@ class _Survey:
                 },
                 "notes": [mixed] if len(devices) > 1 else [],
                 "versions": self.rows,
-            }
+            },
+            None,
         )
 
 

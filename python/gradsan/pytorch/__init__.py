@@ -1,1 +1,1 @@
-"""The only code that touches the private interfaces of PyTorch. All of it is private."""
+"""All that drives PyTorch. docs/architecture.md has its layers."""

@@ -5,10 +5,10 @@ import os
 import pkgutil
 from typing import Any
 
-from gradsan import _catalogue
-from gradsan._worker import Job
 from gradsan.commands.check import open_case
-from gradsan.pytorch.forking import share_machine
+from gradsan.pytorch.internals.forking import share_machine
+from gradsan.reports import catalogue
+from gradsan.worker.job import Job
 
 
 def _exists(name: str) -> bool:
@@ -20,11 +20,11 @@ def _exists(name: str) -> bool:
 
 
 def main(job: Job) -> dict[str, Any]:
-    entry = _catalogue.entry(job.options["id"])
+    entry = catalogue.entry(job.options["id"])
     if missing := [name for name in entry.get("needs", ()) if not _exists(name)]:
         return {"missing": missing}
     share_machine(job.scratch)
     # Some cases let this variable shrink their fault, and an audit must not depend on it.
     os.environ.pop("OFFSET", None)
     with contextlib.ExitStack() as stack:
-        return open_case(job, str(_catalogue.case_of(entry)), stack).examine().report()
+        return open_case(job, str(catalogue.case_of(entry)), stack).examine().report()

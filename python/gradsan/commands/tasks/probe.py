@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from gradsan._worker import Job
-from gradsan.pytorch.case import choose_device
-from gradsan.pytorch.machine import environment
+from gradsan.pytorch.program.case import choose_device
+from gradsan.pytorch.tensors.machine import environment
+from gradsan.worker.job import Job
 
 
 def main(job: Job) -> dict[str, Any]:

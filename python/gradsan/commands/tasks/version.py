@@ -3,11 +3,11 @@
 import contextlib
 from typing import TYPE_CHECKING, Any
 
-from gradsan._cures import Effect, Effort
-from gradsan._worker import Job, MissingTorchError
+from gradsan.core.cures import Effect, Effort
+from gradsan.worker.job import Job, MissingTorchError
 
 if TYPE_CHECKING:
-    from gradsan.pytorch.examine import Examination
+    from gradsan.pytorch.session.examine import Examination
 
 
 class _RowJob(Job):
@@ -37,7 +37,7 @@ def _torch_version() -> str:
 
 
 def _try_cures(job: _RowJob, examination: "Examination") -> None:
-    from gradsan.pytorch.treatment import Treatment
+    from gradsan.pytorch.fix.treatment import Treatment
 
     treatment = Treatment(examination)
     # A cure stays None if it cannot be judged, or this process does not live to judge it.
@@ -53,7 +53,7 @@ def main(job: Job) -> dict[str, Any]:
     job = _RowJob(job, {"torch": _torch_version()})
     # Only now, so that the row has its version even if this PyTorch is too old for these.
     from gradsan.commands.check import open_case
-    from gradsan.pytorch import backend
+    from gradsan.pytorch.backend import backend
 
     backend.register()
     with contextlib.ExitStack() as stack:

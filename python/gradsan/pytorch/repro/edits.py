@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from gradsan._cut import Dataflow, Role
-from gradsan.pytorch.graph_inputs import Input, dense_order
-from gradsan.pytorch.graph_program import GraphProgram
-from gradsan.pytorch.graph_source import imports_for, literal
-from gradsan.pytorch.graph_steps import NO_GRAD, Ref, Step
-from gradsan.pytorch.tensors import duplicate, is_plain
+from gradsan.core.cut import Dataflow, Role
+from gradsan.pytorch.export.graph_inputs import Input
+from gradsan.pytorch.export.graph_program import GraphProgram
+from gradsan.pytorch.export.graph_source import imports_for, literal
+from gradsan.pytorch.export.graph_steps import NO_GRAD, Ref, Step
+from gradsan.pytorch.tensors.copies import duplicate, is_plain
+from gradsan.pytorch.tensors.layouts import dense_order
 
 _TAKE_SHAPES = ("view", "reshape", "expand", "unflatten", "layer_norm", "rms_norm", "zeros", "ones")
 

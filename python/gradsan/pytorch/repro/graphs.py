@@ -6,8 +6,10 @@ from typing import Any
 
 from torch import Tensor, fx
 
-from gradsan.pytorch.graph_program import GraphProgram, UnwritableError, capture
-from gradsan.pytorch.program import Program, Variant
+from gradsan.pytorch.export.graph_program import GraphProgram, capture
+from gradsan.pytorch.export.graph_steps import UnwritableError
+from gradsan.pytorch.program.compiler import Variant
+from gradsan.pytorch.program.program import Program
 
 
 def capture_graphs(program: Program) -> list[GraphProgram | UnwritableError]:
@@ -22,7 +24,7 @@ def capture_graphs(program: Program) -> list[GraphProgram | UnwritableError]:
         if module in graphs:
             return module(*args)
         try:
-            graphs[module] = capture(module, args, program.name_of, program.compile_keywords)
+            graphs[module] = capture(module, args, program.leaves.name_of, program.compiler.given)
         except UnwritableError as error:
             graphs[module] = error
         outputs = list(module(*args))
@@ -37,7 +39,7 @@ def capture_graphs(program: Program) -> list[GraphProgram | UnwritableError]:
     def backend(module: fx.GraphModule, examples: Any, **_: Any) -> Callable[..., Any]:
         return lambda *args: call(module, *args)
 
-    list(program.steps(program.compile(Variant(backend)), 1))
+    list(program.steps(program.compiler.compile(Variant(backend)), 1))
     return [
         graph.with_tangents(tangents[module]) if isinstance(graph, GraphProgram) else graph
         for module, graph in graphs.items()

@@ -6,15 +6,15 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from gradsan._judge import Entry
-from gradsan.pytorch.graph_source import plain_text
+from gradsan.core.native import Entry
+from gradsan.pytorch.export.graph_source import plain_text
 from gradsan.pytorch.repro.script import CASE_FOLDER, TENSOR_FILE, Reproducer
 
 _MOST_TENSORS = 8
 
 
 @dataclass
-class Evidence:
+class Learnt:
     """What has been learnt of a reproducer so far."""
 
     findings: list[Entry]
@@ -59,7 +59,7 @@ def _place(entry: Entry) -> str:
     return f"{place}, {code(entry['source'])}" if entry.get("source") else place
 
 
-def _reproducer(reproducer: Reproducer, evidence: Evidence) -> list[str]:
+def _reproducer(reproducer: Reproducer, learnt: Learnt) -> list[str]:
     source, oracle = reproducer.source, reproducer.oracle
     parts = ["## Reproducer", fenced(reproducer.script(), "python")]
     if source.tensors:
@@ -69,12 +69,12 @@ def _reproducer(reproducer: Reproducer, evidence: Evidence) -> list[str]:
         parts.append(f"It runs the original case from `{CASE_FOLDER}/`, which holds {names}.")
         case = next(iter(source.copies.values()))
         parts.append(fenced(case.read_text(encoding="utf-8", errors="replace"), "python"))
-    if evidence.printed is None:
+    if learnt.printed is None:
         parts.append("The script has not yet been run in a process of its own.")
     else:
-        parts += ["It exits 1, and prints:", fenced(evidence.printed)]
-    if evidence.cured is not None:
-        parts += [f"With {code(evidence.cured[0])} it exits 0:", fenced(evidence.cured[1])]
+        parts += ["It exits 1, and prints:", fenced(learnt.printed)]
+    if learnt.cured is not None:
+        parts += [f"With {code(learnt.cured[0])} it exits 0:", fenced(learnt.cured[1])]
     summed = f", summed over the dimensions {list(oracle.summed)}," if oracle.summed else ""
     parts.append(
         f"The error is the norm of the difference from eager mode{summed} over the norm of eager "
@@ -134,19 +134,19 @@ def _privacy(reproducer: Reproducer) -> str:
     return "The files hold no weights or data of the original program: the inputs are random."
 
 
-def issue_text(reproducer: Reproducer, report: Entry, evidence: Evidence) -> str:
-    finding = evidence.findings[0]
+def issue_text(reproducer: Reproducer, report: Entry, learnt: Learnt) -> str:
+    finding = learnt.findings[0]
     kind = "gradients" if ".grad" in reproducer.oracle.watched else "results"
     mechanism = f" ({finding['mechanism'].replace('-', ' ')})" if finding["mechanism"] else ""
     environment = report["environment"] | {"os": platform.platform(), "gradsan": report["gradsan"]}
     parts = [
         f"# torch.compile gives wrong {kind}{mechanism}",
         f"A draft by `gradsan repro`. {_privacy(reproducer)}",
-        *_reproducer(reproducer, evidence),
+        *_reproducer(reproducer, learnt),
         *_figures(report),
         "## Cause",
-        *(part for one in evidence.findings for part in _cause(one)),
-        *_cures(evidence.workarounds),
+        *(part for one in learnt.findings for part in _cause(one)),
+        *_cures(learnt.workarounds),
         "## Environment",
         "\n".join(f"- {key}: {code(v)}" for key, v in environment.items() if v is not None),
     ]

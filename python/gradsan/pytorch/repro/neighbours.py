@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from gradsan.pytorch.sites import is_users_file
+from gradsan.pytorch.graph.sites import is_users_file
+from gradsan.pytorch.internals.dynamo import is_compilers_file
 
 _PACKAGE = str(Path(__file__).parents[1])
 _DATA = (".safetensors", ".pt", ".pth", ".h5", ".hdf5", ".parquet", ".arrow")
@@ -54,7 +55,7 @@ def _is_users_call() -> bool:
     frame: Any = sys._getframe(2)
     while frame is not None:
         path = frame.f_code.co_filename
-        if "_inductor" in path or "_dynamo" in path or path.startswith(_PACKAGE):
+        if is_compilers_file(path) or path.startswith(_PACKAGE):
             return False
         if is_users_file(path):
             return True

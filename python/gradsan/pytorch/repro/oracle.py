@@ -1,12 +1,6 @@
-"""Chooses what a reproducer measures, and its limit, by running the reproducer's own code.
-
-A distance from eager mode shows a fault only if rounding cannot move it as far. With split rounding
-a gradient as a whole is often that sensitive, but its sum along the normalised dimension is not:
-every consistent rounding gives the same sum. So sums are candidates too.
-"""
+"""Chooses what a reproducer measures, and its limit, by running the reproducer's own code."""
 
 import contextlib
-import dataclasses
 import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -16,20 +10,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradsan.pytorch.caches import caches_read_only
-from gradsan.pytorch.eager import move_inputs
-from gradsan.pytorch.float64 import Float64
+from gradsan.core.inference import Measure, choose_measure
+from gradsan.pytorch.internals.caches import caches_read_only
+from gradsan.pytorch.internals.dynamo import forced_eager
+from gradsan.pytorch.internals.settings import settings_in_force
+from gradsan.pytorch.program.reference import move_inputs
+from gradsan.pytorch.program.state import State, named_arguments, named_tensors
+from gradsan.pytorch.replay.float64 import Float64
 from gradsan.pytorch.repro.script import Oracle, Setting
-from gradsan.pytorch.stance import forced_eager
-from gradsan.pytorch.state import State, named_arguments, named_tensors
-from gradsan.pytorch.tensors import is_plain
+from gradsan.pytorch.tensors.copies import is_plain
 
 _MOVED_RUNS = 6
-# How many times the floor an error must be. A sum has few terms, so its floor is less certain.
-_MARGIN, _MARGIN_OF_SUMS = 4, 10
-# From this many times the floor, the plainer measure is the better one.
-_AMPLE = 30
-
 _Key = tuple[str, tuple[int, ...]]
 
 
@@ -50,9 +41,9 @@ class Survey:
         exec(setting.run_source("locals()"), self._names)
         self._descriptions: dict[str, str] = {}
         self._eager = self._run(eval(setting.eager, self._names))
-        torch._dynamo.reset()
+        torch.compiler.reset()
         aligned = {"fallback_random": True} if setting.is_random else {}
-        with caches_read_only(), torch._inductor.config.patch(aligned):
+        with caches_read_only(), settings_in_force(options=aligned):
             self._errors = self._distances(self._run(eval(setting.compiled, self._names)))
         self._floors = dict.fromkeys(self._errors, rounding.epsilon)
         for sample in self._samples():
@@ -126,46 +117,18 @@ class Survey:
             stack.enter_context(forced_eager())
             return self._run(lambda function: lambda *args: call(function, args))
 
-    def _margin(self, key: _Key) -> float:
-        error, floor = self._errors[key], self._floors[key]
-        return 0.0 if math.isinf(floor) else error / floor if math.isfinite(error) else math.inf
-
-    def _oracle(self, key: _Key, limit: float) -> Oracle:
-        watched, summed = key
-        description = self._descriptions[watched] + (", summed" if summed else "")
-        figures = (self._errors[key], self._floors[key], float(f"{limit:.2g}"))
-        return Oracle(self._setting, watched, description, summed, *figures)
-
-    def best(self) -> Oracle | None:
-        """The measure that sets the compiled run furthest apart from rounding, if any does."""
-        clear = [
-            k for k in self._errors if self._margin(k) >= (_MARGIN_OF_SUMS if k[1] else _MARGIN)
+    def best(self, *, insist: bool = False) -> Oracle | None:
+        """To `insist` is to take the best that there is, although rounding could explain it."""
+        keys = list(self._errors)
+        measures = [
+            Measure(self._errors[k], self._floors[k], len(k[1]), ".grad" in k[0]) for k in keys
         ]
-        if not clear:
+        if (chosen := choose_measure(measures, insist=insist)) is None:
             return None
-        key = max(
-            clear,
-            key=lambda k: (
-                min(self._margin(k), _AMPLE),
-                -len(k[1]),
-                ".grad" in k[0],
-                self._margin(k),
-            ),
-        )
-        error, floor = self._errors[key], self._floors[key]
-        if not math.isfinite(error):
-            return self._oracle(key, max(0.1, _MARGIN * floor))
-        error = min(error, max(1.0, _AMPLE * floor))
-        return self._oracle(key, max(math.sqrt(error * floor), error / 10))
-
-    def nearest_to_sound(self) -> Oracle | None:
-        """The best that there is when rounding could explain every measure."""
-        differing = [key for key, error in self._errors.items() if not key[1] and error > 0]
-        key = max(differing, key=self._margin, default=None)
-        if key is None:
-            return None
-        oracle = self._oracle(key, min(self._errors[key], 1) / 2)
-        return dataclasses.replace(oracle, is_sound=False)
+        (watched, summed), measure = keys[chosen[0]], measures[chosen[0]]
+        description = self._descriptions[watched] + (", summed" if summed else "")
+        figures = (measure.error, measure.floor, float(f"{chosen[1]:.2g}"))
+        return Oracle(self._setting, watched, description, summed, *figures, is_sound=not insist)
 
 
 def _gradient_count(results: Mapping[str, Tensor]) -> int:
@@ -184,4 +147,4 @@ def find_oracle(
             survey = Survey(names, setting, rounding)
             if oracle := survey.best():
                 return oracle
-    return survey.nearest_to_sound() if survey and insist else None
+    return survey.best(insist=True) if survey and insist else None

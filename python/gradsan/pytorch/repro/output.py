@@ -11,9 +11,9 @@ from pathlib import Path
 
 import torch
 
-from gradsan._staging import staged
-from gradsan.pytorch.cures import settings_code
-from gradsan.pytorch.program import Variant
+from gradsan.base.staging import staged
+from gradsan.pytorch.export.graph_source import settings_code
+from gradsan.pytorch.program.compiler import Variant
 from gradsan.pytorch.repro.script import CASE_FOLDER, TENSOR_FILE, Source
 
 SCRIPT, TEST, ISSUE = "repro.py", "test_regression.py", "issue.md"

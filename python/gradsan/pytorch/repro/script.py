@@ -6,11 +6,14 @@ from pathlib import Path
 
 from torch import Tensor
 
-from gradsan.pytorch.graph_program import GraphProgram
-from gradsan.pytorch.graph_source import imports_for, indented, literal, plain_text
+from gradsan.pytorch.export.graph_program import GraphProgram
+from gradsan.pytorch.export.graph_source import imports_for, indented, literal, plain_text
+from gradsan.pytorch.internals.settings import SETTINGS
+from gradsan.pytorch.internals.spellings import TREE_LEAVES
 
 TENSOR_FILE, CASE_FOLDER = "repro_tensors.pt", "repro_case"
 _SHORT = 40
+_INDUCTOR = SETTINGS["options"]
 
 _RUN_ONCE = """def run(compile):
     torch.manual_seed({seed})
@@ -19,7 +22,7 @@ _RUN_ONCE = """def run(compile):
     output.backward(torch.randn(output.shape).to(output) if output.dim() else None)
     return {watched}"""
 _RUN_STEPS = """def tensors(nest):
-    return [item for item in torch.utils._pytree.tree_leaves(nest) if torch.is_tensor(item)]
+    return [item for item in {tree_leaves}(nest) if torch.is_tensor(item)]
 
 
 def wide(tensor):
@@ -97,6 +100,7 @@ class Setting:
             steps=self.steps,
             making=making.format(device=self.device),
             watched=watched,
+            tree_leaves=TREE_LEAVES,
         )
 
     def widened(self, tensor: str) -> str:
@@ -133,7 +137,7 @@ class Oracle:
         scale = "(eager.norm() + 1e-30)" if setting.steps else "eager.norm()"
         lines = [f"eager, compiled = run({setting.eager}), run({setting.compiled})"]
         if setting.is_random:
-            lines = ["with torch._inductor.config.patch(fallback_random=True):", *indented(lines)]
+            lines = [f"with {_INDUCTOR}.patch(fallback_random=True):", *indented(lines)]
         what = "this sum" if self.summed else "it"
         return [
             *lines,
@@ -159,7 +163,7 @@ class Source:
     def text(self, heading: str, *blocks: str) -> str:
         code = "\n\n\n".join([self.code, *blocks])
         imports = [*self.modules, *imports_for(code)]
-        imports += ["import torch._inductor.config"] if "torch._inductor." in code else []
+        imports += [f"import {_INDUCTOR}"] if _INDUCTOR in code else []
         return "\n".join([f'"""{heading}"""', "", *imports, "", "", code, ""])
 
 

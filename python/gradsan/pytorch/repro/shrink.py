@@ -11,15 +11,15 @@ from typing import Any
 
 import torch
 
-from gradsan._judge import Entry
-from gradsan._search import minimise, smallest
-from gradsan.pytorch.case import load_case
-from gradsan.pytorch.examine import Examiner
-from gradsan.pytorch.graph_program import GraphProgram
+from gradsan.core.native import Entry
+from gradsan.core.search import minimise, smallest
+from gradsan.pytorch.export.graph_program import GraphProgram
+from gradsan.pytorch.program.case import load_case
 from gradsan.pytorch.repro import edits
 from gradsan.pytorch.repro.oracle import Rounding, find_oracle
 from gradsan.pytorch.repro.output import write_sources
 from gradsan.pytorch.repro.script import Oracle, Reproducer, Setting, graph_source
+from gradsan.pytorch.session.examine import Examiner
 
 # A graph of up to this many steps is first tried whole, which is cheap and may end the search.
 _SMALL_GRAPH = 32

@@ -1,0 +1,1 @@
+"""`check` and `watch`. Importing them does not import PyTorch."""

@@ -1,0 +1,177 @@
+"""`gradsan.watch`, which `gradsan run` and the pytest plugin are built on."""
+
+import contextlib
+import os
+import platform
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from gradsan.base.errors import describe_failure
+from gradsan.base.shield import WATCH_SECONDS, contained, for_the_job, time_limit
+from gradsan.core.judge import Ledger
+from gradsan.core.memory import trim_store
+from gradsan.core.native import Entry
+from gradsan.pytorch.internals.interception import Interceptor, innermost_watch, intercepting
+from gradsan.reports import console
+from gradsan.reports.catalogue import link_known_faults
+from gradsan.reports.report import Finding, Hazard, Report
+
+if TYPE_CHECKING:
+    from gradsan.pytorch.session.recorder import Host
+    from gradsan.pytorch.session.session import Session
+    from gradsan.pytorch.session.watcher import Watcher
+
+_LONGEST_PERIOD = 2**63 - 1
+
+
+def _innermost_session() -> "Session | None":
+    interceptor = innermost_watch()
+    return interceptor.host().session if interceptor else None
+
+
+class Watch:
+    """What `gradsan.watch` returns. It can be read inside its `with` block, and afterwards."""
+
+    def __init__(self) -> None:
+        raise TypeError("a Watch is made by gradsan.watch")
+
+    @classmethod
+    def _create(cls, subject: str, **settings: Any) -> "Watch":
+        watch = object.__new__(cls)
+        watch._set_up(subject, **settings)
+        return watch
+
+    def _set_up(
+        self,
+        subject: str,
+        *,
+        hear: Callable[[Sequence[Finding | Hazard]], None],
+        every: int | None = None,
+        dump: str | None = None,
+        rank: int | None = None,
+    ) -> None:
+        self._ledger = Ledger("run", subject)
+        self._hear = hear
+        self._every = every
+        self._dump = dump
+        self._rank = rank
+        self._seconds = time_limit(WATCH_SECONDS)
+        self._engine: tuple[Host, Watcher] | None = None
+        self._stack: contextlib.ExitStack | None = None
+        self._metrics: dict[str, float] | None = None
+
+    def __enter__(self) -> "Watch":
+        if self._stack is not None:
+            raise RuntimeError("a watch is entered only once: call gradsan.watch again")
+        self._stack = contextlib.ExitStack()
+        self._stack.enter_context(
+            intercepting(Interceptor(self._host, self._ledger.doubt, is_watch=True))
+        )
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._stack is not None:
+            self._stack.close()
+        if self._engine is not None:
+            session = self._engine[0].session
+            contained(session.account_for_graphs, lambda e: session.doubt(describe_failure(e)))
+            trim_store(wholly=True)
+
+    def _host(self) -> "Host":
+        if self._engine is None:
+            from gradsan.pytorch.session.recorder import Host
+            from gradsan.pytorch.session.session import Session
+            from gradsan.pytorch.session.watcher import Watcher
+
+            watcher = Watcher(self._ledger, self._tell, self._every, self._dump, self._seconds)
+            self._engine = (Host(Session(self._ledger, watcher), _innermost_session), watcher)
+            self._rank = watcher.rank if self._rank is None else self._rank
+        return self._engine[0]
+
+    def _tell(self, news: Sequence[Entry]) -> None:
+        self._metrics = None
+        ranked = [entry | {"rank": self._rank} for entry in news]
+        link_known_faults({"findings": [entry for entry in ranked if "verdict" in entry]})
+        self._hear([(Finding if "verdict" in e else Hazard)._from_dict(e) for e in ranked])
+
+    def _report_data(self) -> Entry:
+        if self._engine is None:
+            report = self._report_of_nothing()
+        else:
+            with self._engine[0].session.lock:
+                report = self._ledger.report() | self._engine[1].summary()
+        if self._rank is not None:
+            for entry in (report, *report["findings"]):
+                entry["rank"] = self._rank
+        return link_known_faults(report)
+
+    def _report_of_nothing(self) -> Entry:
+        version = getattr(sys.modules.get("torch"), "__version__", None)
+        environment = {"torch": version, "device": None, "python": platform.python_version()}
+        return self._ledger.report() | {"environment": environment}
+
+    @property
+    def report(self) -> Report:
+        """What has been found so far."""
+        return Report._from_dict(self._report_data())
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """Numbers to log, as of the latest check. Reading them at every step is cheap."""
+        if self._metrics is None:
+            self._metrics = _metrics_of(self._report_data())
+        return dict(self._metrics)
+
+
+def _metrics_of(report: Entry) -> dict[str, float]:
+    verdicts = [finding["verdict"] for finding in report["findings"]]
+    training = report.get("training", {})
+    latest = {point["graph"]: point for point in report.get("history", ())}.values()
+    worst: Entry = max(latest, key=lambda point: point["error"] or 0.0, default={})
+    estimates = [hazard["error"] for hazard in report["hazards"] if hazard.get("error") is not None]
+    metrics = {
+        "faults": verdicts.count("fault"),
+        "warnings": verdicts.count("warn"),
+        "checks": training.get("checked", 0),
+        "failed_checks": training.get("failed", 0),
+        "overhead": training.get("overhead", 0),
+        "error": worst.get("error"),
+        "floor": worst.get("floor"),
+        "hazard_error": max(estimates, default=None),
+    }
+    return {f"gradsan/{name}": float(value) for name, value in metrics.items() if value is not None}
+
+
+def watch(
+    *,
+    every: int | None = None,
+    on_finding: Callable[[Finding], object] | None = None,
+    on_hazard: Callable[[Hazard], object] | None = None,
+    dump: str | os.PathLike[str] | None = None,
+) -> Watch:
+    """Checks every compiled graph that runs inside a `with` block, as `gradsan run` does.
+
+    `every` fixes the period, in calls of a graph; by default it adapts to keep the overhead under
+    2%. `on_finding` hears once of each warning and fault, and `on_hazard` of each hazard that
+    begins to grow; without them, these are printed on stderr. What a callback raises stops the
+    step that is being checked. `dump` is a folder for a case that shows the first fault.
+
+    Code that was compiled outside any watch compiles again.
+    """
+    if every is not None and not (type(every) is int and 0 < every <= _LONGEST_PERIOD):
+        raise ValueError(f"every must be a positive whole number or None, not {every!r}")
+    for name, callback in (("on_finding", on_finding), ("on_hazard", on_hazard)):
+        if callback is not None and not callable(callback):
+            raise TypeError(f"{name} must be a function, not {type(callback).__name__}")
+
+    def hear(news: Sequence[Finding | Hazard]) -> None:
+        for entry in news:
+            callback: Any = on_finding if isinstance(entry, Finding) else on_hazard
+            if callback is None:
+                console.announce(entry)
+            else:
+                for_the_job(callback, entry)
+
+    folder = None if dump is None else os.path.abspath(dump)
+    return Watch._create(sys.argv[0] if sys.argv else "", hear=hear, every=every, dump=folder)

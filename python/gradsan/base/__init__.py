@@ -1,0 +1,1 @@
+"""What every layer shares, and that needs neither C nor PyTorch."""

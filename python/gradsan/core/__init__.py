@@ -1,0 +1,1 @@
+"""The binding to the C library, a module for each part of it."""

@@ -1,0 +1,88 @@
+"""The binding to src/memory/room.h and store.h, which describe each call."""
+
+import ctypes
+import functools
+from ctypes import POINTER, c_int64, c_void_p
+from typing import Any
+
+from gradsan.core.native import ERROR, NativeError, fields, function, owned
+
+
+class Usage(ctypes.Structure):
+    """`gs_usage`."""
+
+    _fields_ = fields((c_int64, "cap unreserved reserved allocated fragments out_of_reach peak"))
+
+
+class Room(ctypes.Structure):
+    """`gs_room`."""
+
+    _fields_ = fields((c_int64, "budget limit"))
+
+
+class StoreSizes(ctypes.Structure):
+    """`gs_store_sizes`."""
+
+    _fields_ = fields((c_int64, "in_use mapped in_files"))
+
+
+_device_room = function("gs_device_room", None, POINTER(Usage), POINTER(Room))
+_host_room = function("gs_host_room", None, POINTER(Room))
+should_release = function("gs_should_release", ctypes.c_bool, POINTER(Usage), c_int64)
+_place_trace = function("gs_place_trace", c_int64, *[c_int64] * 5, POINTER(ctypes.c_bool))
+host_available = function("gs_host_available", c_int64)
+
+_new_store = function("gs_store_new", c_void_p)
+_take = function("gs_store_take", c_void_p, c_void_p, c_int64, ctypes.c_int, c_int64, ERROR)
+_give = function("gs_store_give", None, c_void_p, c_void_p)
+_trim = function("gs_store_trim", None, c_void_p, c_int64)
+_measure = function("gs_store_measure", None, c_void_p, POINTER(StoreSizes))
+
+# The process has one store, since a snapshot can outlive any check.
+_store = _new_store()
+if not _store:
+    raise MemoryError
+
+# A type for each size would never be freed. Only the bytes that were taken are touched.
+_Block = ctypes.c_char * (1 << 47)
+
+
+def room_of(usage: Usage | None) -> Room:
+    """On a GPU that is used so, or else on the host."""
+    room = Room()
+    if usage is None:
+        _host_room(room)
+    else:
+        _device_room(usage, room)
+    return room
+
+
+def place_trace(
+    *, inputs: int, saved: int, largest: int, limit: int, can_park: bool
+) -> tuple[bool, int]:
+    """Whether the `trace` check parks saved values on the host; and its need, if unmet."""
+    parks = ctypes.c_bool()
+    needed = _place_trace(inputs, saved, largest, limit, can_park * host_available(), parks)
+    return parks.value, needed
+
+
+def take_block(size: int, device: int) -> Any:
+    """A buffer that goes back to the store when it dies. `device` is a GPU's number, or -1."""
+    try:
+        address = _take(_store, size, device, host_available())
+    except NativeError as error:
+        raise MemoryError(*error.args) from None
+    block = _Block.from_address(address)
+    owned(block, address, functools.partial(_give, _store))
+    return block
+
+
+def trim_store(*, wholly: bool = False) -> None:
+    if store_sizes().mapped:
+        _trim(_store, 0 if wholly else host_available())
+
+
+def store_sizes() -> StoreSizes:
+    sizes = StoreSizes()
+    _measure(_store, sizes)
+    return sizes

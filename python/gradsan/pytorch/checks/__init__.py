@@ -1,0 +1,1 @@
+"""The checks. `table` lists them, and `facts` says what one gives."""

@@ -1,0 +1,124 @@
+"""The `backward` check: compiled gradients against a wide replay from the anchors."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from gradsan.base.errors import OutOfTimeError
+from gradsan.core.graph import Flag, Kind, Role
+from gradsan.core.judge import Label, Verdict
+from gradsan.core.stats import dtype_code
+from gradsan.pytorch.checks.conclusion import conclude
+from gradsan.pytorch.checks.evidence import DITHERS, Evidence, Hearing, Round
+from gradsan.pytorch.checks.facts import Coverage, Fact, Hazards
+from gradsan.pytorch.checks.headroom import Observation
+from gradsan.pytorch.checks.recording import Recording, Subject
+from gradsan.pytorch.graph.joint import Joint
+from gradsan.pytorch.replay.calls import Call
+from gradsan.pytorch.replay.received import Received
+from gradsan.pytorch.replay.rounding import Track, screening_dtype
+
+# A gradient whose floor is wider than this is too noisy to measure a hazard on.
+_SOUND_FLOOR = 0.05
+
+_Gradient = tuple[int, Label, Tensor]  # with its node
+
+
+def _consistent_roundings(joint: Joint) -> list[set[int]]:
+    """Ways in which both passes may round the forward values that backward uses, besides none."""
+    forward = joint.flagged(Flag.IN_FORWARD)
+    stored = [forward & joint.flagged(flag) for flag in (Flag.STORED_FORWARD, Flag.STORED_BACKWARD)]
+    casts = {index for index in forward if joint.nodes[index].kind == Kind.CAST}
+    ways = [forward, *stored, casts, *(casts | nodes for nodes in stored)]
+    return [way for place, way in enumerate(ways) if way and way not in ways[:place]]
+
+
+def _rounds(received: Received, observation: Observation) -> Iterator[Round]:
+    """The first round settles a healthy graph. Each later one can only excuse an error."""
+    joint, wide = received.joint, torch.float64
+    noisy = joint.analysis.having(Role.IN_FLOOR)
+
+    def round_of(dtype: torch.dtype, tracks: Sequence[Track], *pair: int | None) -> Round:
+        rounding = received.rounding(dtype, tracks)
+        return Round(rounding, [(pair[0] or 0, pair[1])], lambda _: (received.given, ()))
+
+    first = round_of(screening_dtype(joint), [Track(), Track(noisy)], 0, 1)
+    first.extras, first.observe = observation.roots, observation.start
+    yield first
+    if screening_dtype(joint) != wide:
+        yield round_of(wide, [Track(), Track(noisy)], 0, 1)
+    if saved := {index: received.saved[index] for index in joint.analysis.having(Role.DERIVED)}:
+        # A statistic that moves by a rounding flips a recomputed ReLU at its kink. That is noise.
+        yield round_of(wide, [Track(overrides=saved), Track(masks_from=0)], 1, None)
+    for rounded in _consistent_roundings(joint):
+        yield round_of(wide, [Track(rounded - noisy)], 0, None)
+    for dither in DITHERS:
+        yield round_of(wide, [Track(), Track(noisy, dither)], 0, 1)
+
+
+def _glance(received: Received, observation: Observation) -> Round:
+    """Products run in their own dtype, and no floor is sampled. It can pass, but never accuse."""
+    rounding = received.rounding(screening_dtype(received.joint), [Track(received.joint.products)])
+    return Round(
+        rounding, [(0, None)], lambda _: (received.given, ()), observation.roots, observation.start
+    )
+
+
+def _hearing(graph: Recording, joint: Joint, call: Call, gradients: Sequence[_Gradient]) -> Hearing:
+    hearing = Hearing(joint, graph.number, Flag.IN_BACKWARD, call.device)
+    for gradient in gradients:
+        hearing.add(*gradient)
+    return hearing
+
+
+def _judge(
+    graph: Recording, call: Call, gradients: Sequence[_Gradient], observation: Observation
+) -> Evidence:
+    """While a graph's gradients stay below the least bar, their floors need no second look."""
+    received, joint = observation.received, observation.received.joint
+    names = [label.name for _, label, _ in gradients]
+    if all(name in graph.floors for name in names):
+        found = _hearing(graph, joint, call, gradients).settle([_glance(received, observation)])
+        if found.trial.judge() == Verdict.PASS and Verdict.UNSEEN not in found.trial.verdicts:
+            for place, name in enumerate(names):
+                found.trial.assume_floor(place, graph.floors[name])
+            return dataclasses.replace(found, rough=True)
+    found = _hearing(graph, joint, call, gradients).settle(_rounds(received, observation))
+    floors = {name: found.trial.floor(place) for place, name in enumerate(names)}
+    graph.floors = graph.floors | floors if found.trial.is_clear else {}
+    return found
+
+
+def check_backward(subject: Subject) -> Iterator[Fact]:
+    """Judges each gradient, and brings the graph's hazards up to date."""
+    graph, joint, call = subject
+    assert call.current is not None
+    results = zip(joint.backward_outputs, joint.gradient_of, call.current.results, strict=True)
+    gradients = [
+        (node, graph.input_label(call, source), value)
+        for node, source, value in results
+        if node is not None and source is not None
+        if isinstance(value, Tensor) and dtype_code(value.dtype) >= 0
+    ]
+    if not gradients:
+        yield Coverage(True, "it has no gradient")
+        return
+    graph.gradient_nodes |= {label.name: node for node, label, _ in gradients}
+    observation = Observation(Received(joint, call))
+    found = _judge(graph, call, gradients, observation)
+    trial, verdicts = found.trial, found.trial.verdicts[: len(gradients)]
+    graph.overflowed = Verdict.INCONCLUSIVE in verdicts
+    sound = [
+        gradients[place][0]
+        for place, verdict in enumerate(verdicts)
+        if verdict not in (Verdict.UNSEEN, Verdict.INCONCLUSIVE)
+        and trial.floor(place) < _SOUND_FLOOR
+    ]
+    # A failure to rank hazards must not lose the verdict.
+    with contextlib.suppress(RuntimeError, LookupError, MemoryError, OutOfTimeError):
+        graph.hazards = graph.meter.assess(observation, sound, closely=trial.judge().is_wrong)
+    hazards = Hazards(list(graph.hazards.values()), call.step if call.watched else None)
+    yield from conclude("backward", subject, found, hazards, vouches=True)

@@ -1,0 +1,67 @@
+"""A first guess at the cause of wrong results, from the graph alone."""
+
+from collections.abc import Mapping
+
+from gradsan.core.graph import SPLIT_ROUNDING, Site
+from gradsan.core.native import Entry
+from gradsan.pytorch.checks.recording import Recording
+from gradsan.pytorch.graph.joint import Joint
+
+_HAZARD_ONLY_KEYS = ("notable", "error", "magnitude", "magnitude_at_5_percent")
+# A split explains a wrong gradient if it accounts for at least this much error.
+_TELLING_ERROR = 0.005
+
+_MESSAGES = {
+    "backward": "The compiled backward pass does not compute what its graph says.",
+    "forward": "The compiled forward pass does not compute what its graph says.",
+    "trace": "The captured graphs do not compute what the program says, even in float64.",
+    "eager": "The step differs from eager mode, although each compiled graph is consistent.",
+}
+_STAGES = {"backward": "inductor-codegen", "forward": "inductor-codegen"}
+
+
+def site_entry(site: Site | None) -> Entry:
+    return site._asdict() if site else dict.fromkeys(Site._fields)
+
+
+def cause_of_hazard(hazard: Entry) -> Entry:
+    return {key: value for key, value in hazard.items() if key not in _HAZARD_ONLY_KEYS}
+
+
+def unlocated_cause(check: str) -> Entry:
+    return {"message": _MESSAGES.get(check), "stage": _STAGES.get(check)}
+
+
+def blame(graph: Recording, check: str, wrong: Mapping[int, bool]) -> Entry:
+    """A finding's keys, given which of the graph's nodes were seen wrong and right."""
+    assert graph.joint is not None
+    hazards = graph.hazards or dict(enumerate(graph.joint.analysis.descriptions))
+    cause, suspects = _guess(check, graph.joint, wrong, hazards)
+    graph.suspects = list(dict.fromkeys([*graph.suspects, *suspects]))
+    return cause | {"kernels": sorted(set(graph.kernels.get(cause.get("node", ""), ())))}
+
+
+def _guess(
+    check: str, joint: Joint, wrong: Mapping[int, bool], hazards: Mapping[int, Entry]
+) -> tuple[Entry, list[int]]:
+    cause = unlocated_cause(check)
+    suspects, implicated = joint.analysis.suspects(wrong)
+
+    def weight(number: int) -> float:
+        hazard = hazards.get(number)
+        if hazard is None:
+            return 0.0
+        if joint.analysis.hazards[number].mechanism == SPLIT_ROUNDING:
+            return float(hazard.get("error") or 0.0) if check == "backward" else 0.0
+        return 1.0 if hazard["notable"] or hazard["mechanism"] == "tie-mask" else 0.0
+
+    likeliest = max(implicated, key=weight, default=None)
+    if likeliest is not None and weight(likeliest) >= _TELLING_ERROR:
+        return cause_of_hazard(hazards[likeliest]), [
+            joint.analysis.hazards[likeliest].node,
+            *suspects,
+        ]
+    if suspects:
+        first = joint.nodes[suspects[0]]
+        cause |= site_entry(first.site) | {"node": first.name}
+    return cause, suspects

@@ -1,0 +1,59 @@
+"""From the evidence on one call of a graph to facts: what was judged, and what was left out."""
+
+from collections.abc import Iterator
+
+from gradsan.base.errors import describe_failure
+from gradsan.core.judge import Verdict
+from gradsan.pytorch.checks.blame import blame
+from gradsan.pytorch.checks.evidence import Evidence
+from gradsan.pytorch.checks.facts import Coverage, Fact, Judged, Note
+from gradsan.pytorch.checks.recording import Subject
+from gradsan.pytorch.tensors.stats import cuda_obstacle
+
+
+def conclude(
+    check: str, subject: Subject, evidence: Evidence, *first: Fact, vouches: bool = False
+) -> Iterator[Fact]:
+    """A check that `vouches` for gradients must see most of them, and an overflow counts."""
+    (graph, _, call), trial = subject, evidence.trial
+    if obstacle := cuda_obstacle():
+        yield Note(f"Tensors were compared on the CPU, which is slower: {obstacle}")
+    is_wrong = trial.judge().is_wrong
+    if evidence.unsettled is not None:
+        flagged = trial.labels[[one.is_wrong for one in trial.verdicts].index(True)]["name"]
+        yield Note(
+            f"The {check} check flagged {flagged}, and could not finish trying what might "
+            f"excuse that: {describe_failure(evidence.unsettled)}.",
+            doubts=True,
+        )
+        raise evidence.unsettled
+    yield from first
+    passed_over = [Verdict.UNSEEN, *([Verdict.INCONCLUSIVE] if call.watched else [])]
+    yield from _coverage(evidence, passed_over, vouches)
+    # All values of the forward check lie inside the graph, and are reported only if wrong.
+    if all(one in passed_over for one in trial.verdicts) or (check == "forward" and not is_wrong):
+        return
+    seen = {
+        node: one.is_wrong
+        for place, one in sorted(enumerate(trial.verdicts), key=lambda pair: pair[1].is_wrong)
+        if is_wrong and (node := evidence.nodes.get(place)) is not None and one != Verdict.UNSEEN
+    }
+    cause = blame(graph, check, seen) if is_wrong else None
+    yield Judged(trial, call.step, cause, call.watched or not vouches, evidence.rough)
+
+
+def _coverage(evidence: Evidence, passed_over: list[Verdict], vouches: bool) -> Iterator[Coverage]:
+    # What was passed to a recorded operator is judged besides the results.
+    pairs = zip(evidence.trial.verdicts, evidence.trial.labels, strict=True)
+    own = [verdict for verdict, label in pairs if label["kind"] != "tensor"]
+    unjudged = sum(one in passed_over for one in own)
+    why = "they are not plain dense tensors"
+    if Verdict.INCONCLUSIVE in passed_over and Verdict.INCONCLUSIVE in own:
+        why = "they overflowed"
+    elif evidence.obstacles:
+        why = f"{', '.join(evidence.obstacles)} cannot be run twice"
+    reason = f"{unjudged} of {len(own)} tensors were left out: {why}" if unjudged else None
+    # What it did see can then be a fault, but earns no pass.
+    mostly = vouches and evidence.obstacles and 2 * unjudged > len(own)
+    if own:
+        yield Coverage(not mostly and unjudged < len(own), reason)

@@ -1,0 +1,130 @@
+"""The `eager` check: whole steps, compiled and eager, scaled by eager's distance from float64."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from gradsan.base.errors import ObstacleError, describe_failure
+from gradsan.base.observer import Observer
+from gradsan.core.graph import Kind
+from gradsan.pytorch.checks.eager_verdict import EagerVerdict
+from gradsan.pytorch.checks.facts import Coverage, Fact, Note
+from gradsan.pytorch.checks.recording import Recording
+from gradsan.pytorch.internals.caches import caches_are_empty, caches_off, caches_read_only
+from gradsan.pytorch.internals.interception import unobserved
+from gradsan.pytorch.program.compiler import Variant
+from gradsan.pytorch.program.difference import Difference
+from gradsan.pytorch.program.reference import EagerReference
+from gradsan.pytorch.program.steps import Results
+from gradsan.pytorch.tensors.machine import refuse_missing_compiler
+
+_FALLBACK_RANDOM = (
+    "The program is random, so the eager check ran on a second compile with fallback_random=True. "
+    "The other checks ran on the program as it is. Entries that the graph caches already hold "
+    "do not apply to that compile, so they were not checked."
+)
+_DROPOUT_IN_ATTENTION = "dropout inside an attention kernel cannot be aligned with eager's"
+_STALE_CACHE = {
+    "mechanism": "stale-cache",
+    "stage": "aot-autograd",
+    "message": "The step is right with the graph caches off and wrong with them on: a cached graph "
+    "is reused where it does not apply.",
+}
+
+
+@dataclasses.dataclass
+class CompiledSteps:
+    """One variant's steps beside eager's. `as_shipped` adds a compile with the caches on."""
+
+    reference: EagerReference
+    variant: Variant
+    graphs: list[Recording]  # of the recorded compile
+    observer: Observer
+    as_shipped: bool
+    first: Results | None  # a copy of the latest compile's first step, unless this is None
+    recorded: list[Difference] = dataclasses.field(default_factory=list)
+
+    def take(self, variant: Variant) -> list[Difference]:
+        """Compiles anew, and compares each step. Raises ObstacleError if the program raises."""
+        program, differences = self.reference.program, []
+        try:
+            with variant.settings():
+                self._latest = (variant, program.compiler.compile(variant))
+                for step, now in enumerate(program.steps(self._latest[1], self.reference.count)):
+                    differences.append(Difference(step, now, self.reference.results(step)))
+                    if step == 0 and self.first is not None:
+                        self.first = {k: v if v is None else v.clone() for k, v in now.items()}
+        except Exception as error:
+            refuse_missing_compiler(error)
+            raise ObstacleError(describe_failure(error)) from None
+        return differences
+
+    def judge(self, differences: list[Difference]) -> EagerVerdict:
+        self.observer.progress("comparing with eager mode and float64")
+        return EagerVerdict(differences, self.reference, self.graphs, self._rerun)
+
+    def _rerun(self, prepare: Callable[[], None]) -> Iterator[Results]:
+        """The steps of the latest compile again."""
+        variant, compiled = self._latest
+        steps = self.reference.program.steps(compiled, self.reference.count, prepare)
+        for _ in range(self.reference.count):
+            with variant.settings(), caches_off(), unobserved():
+                results = next(steps)
+            yield results
+
+
+def only_compiled_raised(error: ObstacleError) -> str:
+    return f"Only the compiled program raised: {error}"
+
+
+def check_eager(steps: CompiledSteps) -> Iterator[Fact]:
+    try:
+        if not steps.recorded:
+            raise ObstacleError("the compiled program did not finish")
+        yield from _check_aligned(steps) if steps.reference.is_random else _check_plain(steps)
+    except ObstacleError as obstacle:
+        yield Coverage(False, str(obstacle))
+
+
+def _check_plain(steps: CompiledSteps) -> Iterator[Fact]:
+    verdict = steps.judge(steps.recorded)
+    yield from verdict.facts()
+    could_hit_cache = len(steps.graphs) > 1 or not caches_are_empty()
+    if steps.as_shipped and could_hit_cache and not verdict.is_wrong:
+        steps.observer.progress("compiling again as shipped, with the caches", compiled=True)
+        try:
+            with caches_read_only(), unobserved():
+                shipped = steps.take(steps.variant)
+        except ObstacleError as error:
+            yield Note(only_compiled_raised(error), doubts=True)
+        else:
+            yield from steps.judge(shipped).facts(_STALE_CACHE)
+
+
+def _check_aligned(steps: CompiledSteps) -> Iterator[Fact]:
+    """Random numbers must be eager's, which takes another compile."""
+    nodes = (node for graph in steps.graphs if graph.joint for node in graph.joint.nodes)
+    if any(n.kind == Kind.RANDOM and "attention" in f"{n.op} {n.args[:1]}" for n in nodes):
+        raise ObstacleError(_DROPOUT_IN_ATTENTION)
+    # Only one graph can leave a stale entry for another, since these options are in its key.
+    cached = steps.as_shipped and len(steps.graphs) > 1
+    verdict, cause = _judge_aligned(steps, caches_read_only() if cached else caches_off()), None
+    if verdict.is_wrong and cached:
+        with contextlib.suppress(ObstacleError):
+            cause = None if _judge_aligned(steps, caches_off()).is_wrong else _STALE_CACHE
+    yield Note(_FALLBACK_RANDOM)
+    yield from verdict.facts(cause)
+
+
+def _judge_aligned(steps: CompiledSteps, caches: Any) -> EagerVerdict:
+    steps.observer.progress("compiling again with eager's random numbers", compiled=True)
+    # The aligned kernels read their numbers back, which no CUDA graph can capture.
+    options = {**steps.variant.options, "fallback_random": True, "triton.cudagraphs": False}
+    with caches, unobserved(), steps.reference.aligning() as draws:
+        aligned = steps.take(dataclasses.replace(steps.variant, options=options))
+    if not steps.reference.draws <= draws.log:
+        raise ObstacleError(
+            "the compiled program's random numbers could not be aligned with eager's"
+        )
+    return steps.judge(aligned)

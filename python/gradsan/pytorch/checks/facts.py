@@ -1,0 +1,40 @@
+"""What a check yields. The session enters each fact in the ledger, and C gives the verdict."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gradsan.core.judge import Trial
+from gradsan.core.native import Entry
+
+
+class Judged(NamedTuple):
+    """Tensors, with their statistics. src/ledger/ledger.h says what the other fields do."""
+
+    trial: Trial
+    step: int
+    cause: Entry | None = None
+    lenient: bool = False
+    rough: bool = False
+    warn_only: bool = False
+
+
+class Coverage(NamedTuple):
+    """Whether the check counts as having run, and what it left out or why it did not."""
+
+    ran: bool
+    reason: str | None = None
+
+
+class Hazards(NamedTuple):
+    entries: Sequence[Entry]
+    step: int | None  # if they are followed over time
+
+
+class Note(NamedTuple):
+    """A sentence for the report. One that `doubts` rules out a pass, and is the reason."""
+
+    text: str
+    doubts: bool = False
+
+
+Fact = Judged | Coverage | Hazards | Note

@@ -1,0 +1,65 @@
+"""The record of one compiled graph, which the checks read."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor, fx
+
+from gradsan.core.judge import Label
+from gradsan.core.native import Entry
+from gradsan.pytorch.checks.headroom import HazardMeter
+from gradsan.pytorch.graph.joint import Joint
+from gradsan.pytorch.internals.graphs import source_name
+from gradsan.pytorch.replay.calls import Call
+
+
+class Recording:
+    """Dynamo's graph, what the compiler made of it, and what its checks have shown so far."""
+
+    def __init__(self, program: fx.GraphModule) -> None:
+        self.program = program
+        self.number = 0  # in the session that has it now
+        self.joint: Joint | None = None  # None if the compiler's graphs could not be copied
+        self.trains = False
+        self.kernels: dict[str, list[str]] = {}
+        self.compile_keywords: dict[str, Any] = {}
+        # Calls AOTAutograd's runtime with Dynamo's arguments, and with a stand-in for both passes.
+        self.run_with: Callable[..., Any] | None = None
+
+        self.calls = 0
+        self.backward_calls = 0
+        self.backward_checks = 0
+        self.traced = False
+        self.overflowed = False  # whether the latest backward check met an overflow
+        self.floors: dict[str, float] = {}  # of the gradients, while all pass clearly
+        self.meter = HazardMeter()
+        self.hazards: dict[int, Entry] = {}
+        self.suspects: list[int] = []
+        self.gradient_nodes: dict[str, int] = {}
+        self._sources = [source_name(node) for node in program.graph.find_nodes(op="placeholder")]
+
+    def labels(
+        self, args: Sequence[Any], name_of: Callable[[Tensor, str], str | None]
+    ) -> list[Label]:
+        """For the gradient of each argument. `name_of` also gets the variable that Dynamo read."""
+        pairs = list(zip(args, self._sources, strict=False))
+        names = (name_of(arg, source) if isinstance(arg, Tensor) else None for arg, source in pairs)
+        return [
+            Label(name or f"{source} (graph {self.number})", "gradient", internal=name is None)
+            for name, (_, source) in zip(names, pairs, strict=True)
+        ]
+
+    def input_label(self, call: Call, index: int) -> Label:
+        assert self.joint is not None
+        node = self.joint.nodes[index]
+        if node.argument is not None and node.argument < len(call.labels):
+            return call.labels[node.argument]
+        return Label(f"{node.name} (graph {self.number})", "gradient", internal=True)
+
+
+class Subject(NamedTuple):
+    """One call of a graph, under a check."""
+
+    graph: Recording
+    joint: Joint
+    call: Call

@@ -1,0 +1,260 @@
+"""The `trace` check: the captured graphs in float64, against Dynamo's graph run eagerly in float64.
+
+Both sides are exact to many digits, so this sees a wrong decomposition or rewrite in a network that
+amplifies rounding too much for the `eager` check. The captured graphs run inside AOTAutograd's own
+runtime, in place of the compiled code, so that it does the mapping of arguments and results.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from gradsan.base.errors import ObstacleError
+from gradsan.base.shield import tick
+from gradsan.core.graph import Flag, Kind
+from gradsan.core.judge import Floor, Label, Trial
+from gradsan.core.memory import Room, place_trace
+from gradsan.pytorch.checks.conclusion import conclude
+from gradsan.pytorch.checks.evidence import Evidence
+from gradsan.pytorch.checks.facts import Fact
+from gradsan.pytorch.checks.recording import Recording, Subject
+from gradsan.pytorch.graph.joint import Joint
+from gradsan.pytorch.graph.tags import is_foreign
+from gradsan.pytorch.internals.autograd import packing_hook
+from gradsan.pytorch.internals.dispatch import in_this_thread, without_autocast
+from gradsan.pytorch.internals.operators import OpOverloadPacket
+from gradsan.pytorch.replay import flex
+from gradsan.pytorch.replay.calls import Call
+from gradsan.pytorch.replay.draws import OwnDraws
+from gradsan.pytorch.replay.float64 import Float64
+from gradsan.pytorch.replay.stand_in import SEEDS, WIDE, StandIn
+from gradsan.pytorch.tensors.copies import (
+    duplicate,
+    is_inexact,
+    random_tangent,
+    wide_dtype,
+    writable_alias,
+)
+from gradsan.pytorch.tensors.room import room_on
+from gradsan.pytorch.tensors.snapshots import contents, snapshot_all
+from gradsan.pytorch.tensors.stats import comparable, compare
+
+_OURS_TO_RUN = {"torch", "_operator", "operator", "builtins", "math", "einops"}
+# With the same random numbers, outputs agree to this or to their own rounding.
+_ALIGNED_ERROR = 1e-5
+
+
+@dataclass
+class _Side:
+    """One way of running the graph: its inputs that need gradients, and its outputs."""
+
+    leaves: dict[int, Tensor]
+    outputs: list[Any]
+
+
+def _refuse_users_code(program: fx.GraphModule) -> None:
+    """Dynamo's graph may call what AOTAutograd's no longer does, and so the job never would."""
+    modules = (part for part in program.modules() if isinstance(part, fx.GraphModule))
+    for node in (node for module in modules for node in module.graph.nodes):
+        target, value = node.target, node.meta.get("example_value")
+        if isinstance(target, OpOverloadPacket):
+            target = getattr(target, target.overloads()[0])
+        package = (getattr(target, "__module__", None) or "torch").partition(".")[0]
+        if node.op == "call_function" and (is_foreign(target) or package not in _OURS_TO_RUN):
+            raise ObstacleError(f"it would call {node.name} again")
+        if hasattr(value, "__tensor_flatten__"):
+            raise ObstacleError("it holds a tensor subclass, whose code it would run again")
+
+
+def _refuse_the_untraceable(program: fx.GraphModule, joint: Joint, call: Call) -> None:
+    # Only arguments are copied, so running it could write to the user's own tensors.
+    if [*program.parameters(), *program.buffers()]:
+        raise ObstacleError("it holds tensors at fixed addresses, as a compiled optimizer does")
+    for node in joint.nodes:
+        draws, callees = node.kind in (Kind.RANDOM, Kind.SEEDED), node.callees
+        unaligned = draws and (
+            not node.flags & Flag.IN_FORWARD
+            or node.op.startswith("higher_order.")
+            or node.op in ("aten.attention_with_dropout", "prims.inductor_randint")
+        )
+        hidden = callees.taped or callees.kernel or callees.opaque or node.op in flex.OPS
+        if unaligned or hidden or node.kind == Kind.NATIVE or (callees.obstacle and not draws):
+            raise ObstacleError(f"{node.op} cannot be repeated in float64")
+    if call.arguments is not None and call.arguments.alias and joint.mutations:
+        raise ObstacleError("it writes to an input while inputs alias each other")
+
+
+def _must_park(joint: Joint, device: torch.device, room: Room) -> bool:
+    """Whether saved values must wait on the host. Raises if even that leaves too little room."""
+    scores = [
+        joint.nodes[node.inputs[0]].elements * _keys_per_feature(joint, node)
+        for node in joint.nodes
+        if node.kind == Kind.ATTENTION and node.flags & Flag.IN_FORWARD
+    ]
+    saved = joint.flagged(Flag.SAVED).difference(joint.forward_inputs)
+    parks, needed = place_trace(
+        inputs=sum(joint.nodes[index].elements for index in joint.forward_inputs),
+        saved=sum(joint.nodes[index].elements for index in saved) + sum(scores),
+        largest=max([*scores, *(node.elements for node in joint.nodes)]),
+        limit=room.limit,
+        can_park=device.type == "cuda",
+    )
+    if needed:
+        gib = f"{needed / 2**30:.1f} GiB, and the job leaves {room.limit / 2**30:.1f}"
+        raise ObstacleError(f"float64 would need about {gib}")
+    return parks
+
+
+def _keys_per_feature(joint: Joint, attention: Any) -> int:
+    query, key = (joint.nodes[index] for index in attention.inputs[:2])
+    sizes = (key.shape[-2], query.shape[-1])
+    return math.ceil(sizes[0] / sizes[1]) if all(isinstance(n, int) for n in sizes) else 1
+
+
+def _run_side(function: Callable[..., Any], args: Sequence[Any], *, wide: bool) -> _Side:
+    copies: dict[int, Tensor] = {}
+    leaves: dict[int, Tensor] = {}
+    for place, arg in enumerate(args):
+        if isinstance(arg, Tensor) and id(arg) not in copies:
+            copy = duplicate(arg, wide_dtype(arg.dtype, WIDE) if wide else None)
+            if arg.requires_grad:
+                leaves[place] = copy.requires_grad_()
+            # An intermediate may be written to in place; a leaf may not.
+            copies[id(arg)] = copy if arg.is_leaf else writable_alias(copy)
+    return _Side(leaves, list(function(*(copies.get(id(arg), arg) for arg in args))))
+
+
+def _gradients(side: _Side, tangents: dict[int, Tensor]) -> dict[int, Tensor]:
+    """The gradient of each leaf, with zeros for none."""
+    used = {place: t for place, t in tangents.items() if side.outputs[place].requires_grad}
+    found: Sequence[Tensor | None] = [None] * len(side.leaves)
+    if used and side.leaves:
+        outputs = [side.outputs[place] for place in used]
+        weights = [t.to(output.dtype) for t, output in zip(used.values(), outputs, strict=True)]
+        # In this thread, which has the time limit, the modes and the stand-in.
+        with without_autocast(), torch.autograd.set_multithreading_enabled(False):
+            found = torch.autograd.grad(
+                outputs, [*side.leaves.values()], weights, allow_unused=True
+            )
+    pairs = zip(side.leaves.items(), found, strict=True)
+    return {
+        place: torch.zeros_like(leaf) if g is None else g.to_dense() for (place, leaf), g in pairs
+    }
+
+
+def _results(side: _Side, tangents: dict[int, Tensor]) -> dict[tuple[str, int], Tensor]:
+    outputs = {
+        ("output", place): output.detach()
+        for place, output in enumerate(side.outputs)
+        if comparable(output) and is_inexact(output.dtype)
+    }
+    gradients = _gradients(side, tangents) if tangents else {}
+    return outputs | {("gradient", place): gradient for place, gradient in gradients.items()}
+
+
+def _park(tensor: Tensor) -> Any:
+    return snapshot_all({0: tensor.detach()})[0]
+
+
+def _saving(*, parks: bool) -> contextlib.AbstractContextManager[Any]:
+    """Our hooks also shield the check from those of a checkpoint around the graph."""
+    if parks or packing_hook():
+        return torch.autograd.graph.saved_tensors_hooks(_park if parks else Tensor.detach, contents)
+    return contextlib.nullcontext()
+
+
+def check_trace(subject: Subject) -> Iterator[Fact]:
+    """Judges the graph's outputs and, once a real backward pass has compiled them, its gradients.
+
+    The compiled code is not called.
+    """
+    if subject.call.watched:
+        _refuse_users_code(subject.graph.program)
+    with contextlib.ExitStack() as stack:
+        # No mode reaches into a subgraph, and the body of a loop must mind the time limit.
+        for subgraph in list(subject.graph.program.modules())[1:]:
+            stack.enter_context(subgraph.register_forward_pre_hook(lambda *_: tick()))
+        return conclude("trace", subject, _compare_sides(*subject))
+
+
+def _compare_sides(graph: Recording, joint: Joint, call: Call) -> Evidence:
+    assert call.arguments is not None and graph.run_with is not None
+    _refuse_the_untraceable(graph.program, joint, call)
+    room = room_on(call.device)
+    parks = _must_park(joint, call.device, room)
+    args = call.arguments.restored()
+    for arg in args:
+        if not (comparable(arg) or isinstance(arg, int | float)):
+            raise ObstacleError(f"an input is a {type(arg).__name__}, not a plain dense tensor")
+    generator, own, replayed = torch.Generator().manual_seed(0), OwnDraws(), OwnDraws()
+    float64 = Float64(captured=own)
+    with call.modes(), _saving(parks=parks), in_this_thread(float64):
+        side = _run_side(graph.program, args, wide=True)
+    tangents = {
+        place: random_tangent(output, generator)
+        for place, output in enumerate(side.outputs)
+        if graph.backward_calls and isinstance(output, Tensor) and output.requires_grad
+    }
+    with in_this_thread(float64):
+        expected: dict[Any, Any] = _results(side, tangents)
+    del side
+    expected = snapshot_all(expected) if parks else expected
+    with call.modes(), _saving(parks=False):
+        stand_in = StandIn(joint, replayed, Room(room.limit // 2, room.limit), parks=parks)
+        with graph.run_with(stand_in) as compiled:
+            actual = _results(_run_side(compiled, args, wide=False), tangents)
+    del stand_in
+    unaligned = ObstacleError("its random numbers could not be aligned with eager's")
+    if own.draws.log != replayed.draws.log or _draws_otherwise(joint):
+        raise unaligned
+
+    trial = Trial(joint.graph.precision(), floor=Floor.OF_FLOAT64)
+    keys = [
+        k for k in expected if k in actual and not joint.may_hold_garbage(joint.result_node(*k))
+    ]
+    for kind, place in keys:
+        value, output = (
+            actual[kind, place],
+            Label(f"output {place} (graph {graph.number})", kind, True),
+        )
+        index = trial.add(
+            call.labels[place] if kind == "gradient" else output, value.dtype, value.shape
+        )
+        if value.shape == expected[kind, place].shape:
+            trial.offer(index, compare([(value, contents(expected[kind, place]))])[0].stats)
+    if trial.judge().is_wrong:
+        outputs = [place for place, (kind, _) in enumerate(keys) if kind == "output"]
+        if own.used and any(trial.error(p) > 4 * trial.floor(p) + _ALIGNED_ERROR for p in outputs):
+            raise unaligned
+        drawing = in_this_thread(OwnDraws()) if own.used else contextlib.nullcontext()
+        with call.modes(), _saving(parks=parks), drawing:
+            eager = _results(_run_side(graph.program, args, wide=False), tangents)
+        _side_with_eager(trial, [(actual[k], contents(expected[k]), eager[k]) for k in keys])
+    return Evidence(trial, {place: joint.result_node(*key) for place, key in enumerate(keys)})
+
+
+def _draws_otherwise(joint: Joint) -> bool:
+    """Whether a random operator of the graph has a kernel that `Draws` does not replace."""
+    aligned = ("dropout", "bernoulli", "rand", "randn", "_like", "uniform", "normal", "exponential")
+    drawing = (node.op for node in joint.nodes if node.kind == Kind.RANDOM)
+    return any(op not in SEEDS and not op.endswith(aligned) for op in drawing)
+
+
+def _side_with_eager(trial: Trial, groups: Sequence[tuple[Tensor, Tensor, Tensor]]) -> None:
+    """Excuses a result that is much nearer to plain eager than to float64.
+
+    Float64 changes what some programs mean: an epsilon that depends on the dtype, or a cast that
+    was no copy.
+    """
+    to_float64 = compare([(actual, expected, eager) for actual, expected, eager in groups])
+    to_eager = compare([(actual, eager) for actual, _, eager in groups])
+    for place, (far, near) in enumerate(zip(to_float64, to_eager, strict=True)):
+        if 2 * near.stats.distance < far.stats.distance or (
+            far.stats.nonfinite_mismatches and not near.stats.nonfinite_mismatches
+        ):
+            trial.widen(place, far.other_stats)

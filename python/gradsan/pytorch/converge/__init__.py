@@ -1,0 +1,1 @@
+"""Training a case, for `gradsan converge`."""

@@ -1,0 +1,1 @@
+"""A graph as standalone source, for dumps and reproducers."""

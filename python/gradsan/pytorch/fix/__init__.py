@@ -1,0 +1,1 @@
+"""Cures: which there are, whether they work and what they cost."""

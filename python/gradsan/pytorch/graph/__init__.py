@@ -1,0 +1,1 @@
+"""The compiler's graphs, copied for the C library."""

@@ -1,0 +1,43 @@
+"""What gradsan asks of the autograd engine."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+def latest_sequence_number() -> int:
+    """Of the node that this thread made last."""
+    return int(torch.autograd._get_sequence_nr()) - 1
+
+
+def sequence_number_of(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def tangent_dtypes(node: Any) -> list[torch.dtype]:
+    return [metadata.dtype for metadata in node._input_metadata]
+
+
+def running_node() -> Any:
+    """The node whose backward this thread is in, or None."""
+    return torch._C._current_autograd_node()
+
+
+def after_this_backward_pass(callback: Callable[[], None]) -> None:
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+def packing_hook() -> Any:
+    """The hook that gets each tensor that is saved for backward now, or None."""
+    return (torch._C._autograd._top_saved_tensors_default_hooks(True) or [None])[0]
+
+
+def is_recomputing() -> bool:
+    """Whether a checkpoint is running code again, for the saved values of an earlier call."""
+    in_backward = torch._C._current_graph_task_id() != -1
+    return in_backward and "_recomputation_hook" in getattr(packing_hook(), "__qualname__", "")
+
+
+def is_profiling() -> bool:
+    return bool(torch.autograd._profiler_enabled())

@@ -1,0 +1,90 @@
+"""Keeps what gradsan compiles out of the graph caches that the user's own runs read.
+
+Compiled C++ objects and Triton kernels are keyed by their source, so those are shared.
+"""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import torch._functorch.config
+import torch._inductor.config
+
+from gradsan.core.native import VERSION
+
+
+@contextlib.contextmanager
+def _remote_caches_off() -> Iterator[None]:
+    with (
+        torch._inductor.config.patch(fx_graph_remote_cache=False),
+        torch._functorch.config.patch(enable_remote_autograd_cache=False),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def caches_off() -> Iterator[None]:
+    """Every graph is traced and lowered anew, and none is stored."""
+    with (
+        _remote_caches_off(),
+        torch._inductor.config.patch(fx_graph_cache=False),
+        torch._functorch.config.patch(enable_autograd_cache=False),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def caches_of_our_own() -> Iterator[None]:
+    """Every graph is traced anew, but Inductor keeps its code, beside that of ordinary runs.
+
+    Their entries lack what `hooks` learns while code is generated, so they cannot serve.
+    """
+    cache = _graph_caches()[0]
+
+    def folder(key: str) -> str:
+        return os.path.join(f"{cache._get_tmp_dir()}-gradsan-{VERSION}", key)
+
+    with (
+        _remote_caches_off(),
+        torch._functorch.config.patch(enable_autograd_cache=False),
+        mock.patch.object(cache, "_get_tmp_dir_for_key", staticmethod(folder)),
+    ):
+        yield
+
+
+def _graph_caches() -> tuple[Any, ...]:
+    from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
+    from torch._inductor.codecache import FxGraphCache
+
+    return FxGraphCache, AOTAutogradCache
+
+
+def caches_are_empty() -> bool:
+    folders = (cache._get_tmp_dir() for cache in _graph_caches())
+    return not any(os.path.isdir(folder) and os.listdir(folder) for folder in folders)
+
+
+@contextlib.contextmanager
+def caches_read_only() -> Iterator[None]:
+    """The caches answer as in the user's run, but new entries go to a temporary folder."""
+    with contextlib.ExitStack() as stack:
+        overlay = stack.enter_context(tempfile.TemporaryDirectory(prefix="gradsan-"))
+        for cache in _graph_caches():
+            folder = _overlaid(cache._get_tmp_dir_for_key, os.path.join(overlay, cache.__name__))
+            stack.enter_context(mock.patch.object(cache, "_get_tmp_dir_for_key", folder))
+        stack.enter_context(_remote_caches_off())
+        yield
+
+
+def _overlaid(shared_folder: Any, overlay: str) -> Any:
+    def folder(key: str) -> str:
+        shared, private = shared_folder(key), os.path.join(overlay, key)
+        if os.path.isdir(shared) and not os.path.isdir(private):
+            shutil.copytree(shared, private)
+        return private
+
+    return staticmethod(folder)

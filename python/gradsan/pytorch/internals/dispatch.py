@@ -1,0 +1,71 @@
+"""Getting between an operator and its kernel."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _disable_current_modes,
+    _pop_mode,
+    _push_mode,
+)
+
+__all__ = ["TorchDispatchMode"]
+
+
+@contextlib.contextmanager
+def in_this_thread(mode: TorchDispatchMode) -> Iterator[None]:
+    """Entering a mode in the usual way sets flags that stop Dynamo in every thread."""
+    _push_mode(mode)
+    try:
+        yield
+    finally:
+        _pop_mode()
+
+
+def without_autocast() -> Any:
+    """On every device."""
+    return torch._C._DisableAutocast()
+
+
+@contextlib.contextmanager
+def without_modes() -> Iterator[None]:
+    """No mode, subclass or autocast of the program's sees an operator."""
+    with _disable_current_modes(), torch._C.DisableTorchFunction(), without_autocast():
+        yield
+
+
+@contextlib.contextmanager
+def with_lazy_views() -> Iterator[None]:
+    """A mode's handler runs with lazy conjugation and negation off, which some kernels need."""
+    guard, keys = torch._C._SetExcludeDispatchKeyGuard, torch._C.DispatchKey
+    with guard(keys.Conjugate, False), guard(keys.Negative, False):
+        yield
+
+
+@contextlib.contextmanager
+def replacing_kernels(kernels: Mapping[tuple[str, str], Any]) -> Iterator[None]:
+    """In the whole process. Each key is the name of one of ATen's operators, and a dispatch key."""
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            for (name, key), kernel in kernels.items():
+                library.impl(name, kernel, key)
+        yield
+
+
+@contextlib.contextmanager
+def empty_tensors_full_of_nan() -> Iterator[None]:
+    # The public switch would also change Inductor's settings.
+    was = torch._C._get_deterministic_algorithms()
+    warned = torch._C._get_deterministic_algorithms_warn_only()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch._C._set_deterministic_algorithms(True, warn_only=True)
+        try:
+            yield
+        finally:
+            torch._C._set_deterministic_algorithms(was, warn_only=warned)

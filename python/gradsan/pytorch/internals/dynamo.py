@@ -1,0 +1,70 @@
+"""What gradsan asks of Dynamo."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._dynamo import eval_frame, symbolic_convert
+
+_HIGHER_ORDER_OPERATORS = os.path.join(os.path.dirname(torch.__file__), "_higher_order_ops")
+
+
+def _called_by_higher_order_operator() -> bool:
+    frame: Any = sys._getframe(2)
+    while frame is not None and frame.f_code.co_filename == eval_frame.__file__:
+        frame = frame.f_back
+    return frame is not None and frame.f_code.co_filename.startswith(_HIGHER_ORDER_OPERATORS)
+
+
+@contextlib.contextmanager
+def forced_eager() -> Iterator[list[Any]]:
+    """Like the stance `force_eager`, but `torch.cond` and its kin still work: even in eager mode
+    they need Dynamo, to capture their branches. Gives a list of the compilers that it bypasses."""
+    bypassed: list[Any] = []
+    original = eval_frame._callback_from_stance
+
+    def callback_from_stance(callback: Any) -> Any:
+        if _called_by_higher_order_operator():
+            return callback
+        bypassed.extend([callback] if callback else [])
+        return original(callback)
+
+    with (
+        torch.compiler.set_stance("force_eager"),
+        mock.patch.object(eval_frame, "_callback_from_stance", callback_from_stance),
+    ):
+        yield bypassed
+
+
+def original_of(function: Any) -> Any:
+    """What `function` is the compiled form of, or None."""
+    if isinstance(function, torch._dynamo.OptimizedModule):
+        return function._orig_mod
+    disabled = getattr(function, "_torchdynamo_disable", False)
+    return None if disabled else getattr(function, "_torchdynamo_orig_callable", None)
+
+
+def compiled_form(item: Any) -> Any:
+    """What `torch.compile` returned for this function or module, or None."""
+    forms = [item]
+    if isinstance(item, torch.nn.Module):
+        forms += [item._compiled_call_impl, getattr(item.forward, "__func__", item.forward)]
+    return next((form for form in forms if original_of(form) is not None), None)
+
+
+def register_backend(name: str, backend: Any) -> None:
+    torch._dynamo.register_backend(backend, name=name)
+
+
+def backend_under_way() -> str | None:
+    """The name of the backend that is compiling on this thread."""
+    translator = getattr(symbolic_convert.tls, "current_tx", None)
+    return translator and getattr(translator.output.compiler_fn, "_compiler_name", None)
+
+
+def is_compilers_file(path: str) -> bool:
+    return "_inductor" in path or "_dynamo" in path

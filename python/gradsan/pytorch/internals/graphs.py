@@ -1,0 +1,47 @@
+"""Reading what Dynamo and AOTAutograd note on a graph's nodes."""
+
+import re
+from typing import Any
+
+from torch import fx
+
+_SUBMODULE = re.compile(r"\._(?:modules|parameters|buffers)\['([^']*)'\]")
+_FRAME_VARIABLE = re.compile(r"^[LG]\['([^']*)'\]")
+_WRAPPERS = re.compile(r"^(?:self|fn)(?:\.|$)|_orig_mod\.")
+_TRANSFORM = re.compile("_increment_nesting|enter_dual_level|_make_dual")
+# Calls that Dynamo puts in its graphs.
+ENTER_AUTOCAST, EXIT_AUTOCAST = "_enter_autocast", "_exit_autocast"
+SET_GRAD_ENABLED = "_set_grad_enabled"
+BOOKKEEPING = ("_log_api_usage_once", "lazy_load_decompositions")
+FUNCTIONS_IN_C = "torch._C._VariableFunctions"
+
+
+def readable_name(source: str) -> str:
+    """`head.weight` for Dynamo's `L['self']._modules['head']._parameters['weight']`."""
+    return _WRAPPERS.sub("", _SUBMODULE.sub(r".\1", _FRAME_VARIABLE.sub(r"\1", source)))
+
+
+def source_name(placeholder: fx.Node) -> str:
+    name = getattr(getattr(placeholder, "_dynamo_source", None), "name", placeholder.name)
+    return readable_name(name() if callable(name) else name) or placeholder.name
+
+
+def argument_position(desc: Any) -> int | None:
+    """Follows AOTAutograd's description of an input back to Dynamo's argument."""
+    while desc is not None and type(desc).__name__ != "PlainAOTInput":
+        desc = getattr(desc, "base", None) or getattr(desc, "base_of", None)
+    return None if desc is None else int(desc.idx)
+
+
+def output_position(desc: Any) -> int | None:
+    """The place among Dynamo's outputs, if AOTAutograd describes one of those."""
+    return int(desc.idx) if type(desc).__name__ == "PlainAOTOutput" else None
+
+
+def is_selective_checkpoint(body: fx.GraphModule) -> bool:
+    return "_checkpoint_context_fn" in body.meta
+
+
+def is_functional_transform(node: fx.Node) -> bool:
+    """Whether the node belongs to torch.func, whose graphs return derivatives as outputs."""
+    return node.op == "call_function" and bool(_TRANSFORM.search(str(node.target)))

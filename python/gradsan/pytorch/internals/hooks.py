@@ -1,0 +1,149 @@
+"""Gets between Dynamo and AOTAutograd, to see every graph and every call of its compiled code.
+
+The hook changes nothing that is generated: it only copies graphs and wraps the finished callables.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
+
+import torch
+import torch._functorch.config
+from torch import fx
+from torch._functorch._aot_autograd.utils import make_boxed_func
+
+from gradsan.base.errors import ObstacleError
+from gradsan.base.shield import contained, undisturbed
+from gradsan.pytorch.internals.codegen import Codegen, noting_codegen
+
+Result = TypeVar("Result")
+Boxed = Callable[[list[Any]], Sequence[Any]]
+
+
+class Listener(Protocol):
+    """Hears of one Dynamo graph as it is compiled, and stands in for its compiled code."""
+
+    def partitioned(self, forward: fx.GraphModule, backward: fx.GraphModule | None) -> None:
+        """Called before either graph is compiled; they change afterwards."""
+
+    def generated(self, codegen: Codegen, *, backward: bool) -> None: ...
+
+    def lost(self, error: Exception) -> None:
+        """Hearing of the graph has failed, so what is known of it is not to be trusted."""
+
+    def call(self, compiled: Callable[..., Any], *args: Any) -> Any:
+        """A call of the whole graph, with Dynamo's arguments."""
+
+    def forward(self, compiled: Boxed, args: list[Any]) -> Sequence[Any]: ...
+
+    def backward(self, compiled: Boxed, args: list[Any]) -> Sequence[Any]: ...
+
+
+class Host(Protocol):
+    """Who wants to hear of the graphs that are compiled."""
+
+    def listen(self, module: fx.GraphModule) -> Listener: ...
+
+    def caches(self) -> contextlib.AbstractContextManager[Any]:
+        """Around each part of a compile. No entry that lacks a Codegen may answer inside it."""
+
+    def doubt(self, reason: str) -> None: ...
+
+
+_SAVED_AHEAD = "it is compiled ahead of time, to be saved, which PyTorch cannot do with a wrapper"
+
+
+def compile_for(
+    host: Host, missed: Any, original: Any, module: Any, examples: Any, **options: Any
+) -> Any:
+    """Calls AOTAutograd once. If anything of ours fails, the graph is compiled as PyTorch would."""
+    with contextlib.ExitStack() as stack:
+        hooked = contained(lambda: _hook(host, stack, module, examples, options), missed)
+        compiled = original(module, examples, **(options if hooked is None else hooked[1]))
+    if hooked is None:
+        return compiled
+    return contained(lambda: _calling(hooked[0], compiled), hooked[0].lost) or compiled
+
+
+def _calling(listener: Listener, compiled: Any) -> Any:
+    @functools.wraps(compiled)
+    def call(*args: Any) -> Any:
+        return listener.call(compiled, *args)
+
+    return call
+
+
+def _hook(
+    host: Host, stack: contextlib.ExitStack, module: Any, examples: Any, options: dict[str, Any]
+) -> tuple[Listener, dict[str, Any]] | None:
+    """The graph's listener, and AOTAutograd's options with it."""
+    if not isinstance(module, fx.GraphModule):
+        return None  # Compiled autograd's graph is the backward pass of graphs that were heard.
+    if torch._functorch.config.bundled_autograd_cache or torch._dynamo.config.caching_precompile:
+        trained = (isinstance(item, torch.Tensor) and item.requires_grad for item in examples)
+        if torch.is_grad_enabled() and any(trained):
+            raise ObstacleError(_SAVED_AHEAD)
+        return None
+    with undisturbed():
+        listener = host.listen(module)
+    backward_graphs: list[fx.GraphModule] = []
+    default = torch._functorch.partitioners.default_partition
+    partition = options.get("partition_fn", default)
+
+    def remember_backward(*args: Any, **kwargs: Any) -> Any:
+        graphs = partition(*args, **kwargs)
+        backward_graphs.append(graphs[1])
+        return graphs
+
+    def hear(work: Callable[[], Result]) -> Result | None:
+        def shielded() -> Result:
+            with undisturbed():
+                return work()
+
+        return contained(shielded, listener.lost)
+
+    def wrap(compiler: Any, *, backward: bool, training: bool) -> Any:
+        def compile_graph(graph: fx.GraphModule, inputs: Any) -> Boxed:
+            if not backward:
+                # A partitioner also runs on nested regions, before it runs on the whole graph.
+                hear(lambda: listener.partitioned(graph, backward_graphs[-1] if training else None))
+            with contextlib.ExitStack() as contexts:
+                hear(lambda: contexts.enter_context(host.caches()))
+                codegen = hear(lambda: contexts.enter_context(noting_codegen(listener.lost)))
+                compiled = compiler(graph, inputs)
+            if codegen is not None:
+                hear(lambda: listener.generated(codegen, backward=backward))
+            method = listener.backward if backward else listener.forward
+            return hear(lambda: _stand_in(method, compiled)) or compiled
+
+        return compile_graph
+
+    forward_compiler = options["fw_compiler"]
+    hooked = options | {
+        "partition_fn": remember_backward,
+        "fw_compiler": wrap(forward_compiler, backward=False, training=True),
+        "bw_compiler": wrap(
+            options.get("bw_compiler") or forward_compiler, backward=True, training=True
+        ),
+        "inference_compiler": wrap(
+            options.get("inference_compiler") or forward_compiler, backward=False, training=False
+        ),
+    }
+    stack.enter_context(host.caches())
+    return listener, hooked
+
+
+def _stand_in(method: Callable[[Boxed, list[Any]], Sequence[Any]], compiled: Boxed) -> Boxed:
+    if not getattr(compiled, "_boxed_call", False):
+        compiled = make_boxed_func(compiled)
+
+    def boxed(args: list[Any]) -> Sequence[Any]:
+        return method(compiled, args)
+
+    # Dynamo is live if the user calls backward inside a compiled function.
+    result = torch._dynamo.disable(boxed)
+    result._boxed_call = True
+    # Wrappers copy this, and PyTorch 2.10 would then mistake them all for `boxed`.
+    vars(result).pop("_torchdynamo_orig_callable", None)
+    return result

@@ -1,0 +1,52 @@
+"""Compiling with Inductor, and with only the stages before it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch._inductor.config
+from torch import fx
+
+from gradsan.base.errors import naming_what_is_missing
+
+
+@naming_what_is_missing()
+def inductor_with(mode: str | None, options: dict[str, Any], wrap: Callable[[Any], Any]) -> Any:
+    """Inductor as a backend. Its partitioner is what `wrap` makes of the user's own, or of None."""
+    inductor = torch._TorchCompileInductorWrapper(mode, options, None)
+    inner = options.get("custom_partitioner_fn", torch._inductor.config.custom_partitioner_fn)
+    inductor.config["custom_partitioner_fn"] = wrap(inner)
+    return inductor
+
+
+def forget_cuda_graphs() -> None:
+    from torch._inductor.cudagraph_trees import reset_cudagraph_trees
+
+    reset_cudagraph_trees()
+
+
+def compile_graph(module: fx.GraphModule, examples: list[Any]) -> Any:
+    """A graph of ATen's operators, without Dynamo."""
+    return torch._inductor.compile(module, examples, options={"triton.cudagraphs": False})
+
+
+def partial_backend(*, decompose: bool, partition: bool) -> Callable[..., Any]:
+    """AOTAutograd, with Inductor's decompositions and its partitioner if asked, and no more."""
+    from torch._dynamo.backends import common, debugging
+    from torch._functorch import partitioners
+    from torch._inductor.decomposition import select_decomp_table
+
+    def as_inductor(*args: Any, **kwargs: Any) -> Any:
+        kwargs["compiler"] = "inductor"
+        return partitioners.min_cut_rematerialization_partition(*args, **kwargs)
+
+    def backend(module: fx.GraphModule, examples: Sequence[Any], **_: Any) -> Any:
+        decompositions: Any = select_decomp_table() if decompose else None
+        return common.aot_autograd(
+            fw_compiler=debugging.boxed_nop,
+            partition_fn=as_inductor if partition else partitioners.default_partition,
+            decompositions=decompositions,
+            keep_inference_input_mutations=True,
+        )(module, examples)
+
+    return backend

@@ -1,0 +1,139 @@
+"""Brings in the hooks at the first compile, and imports nothing of PyTorch before that.
+
+Scripts set variables such as CUDA_VISIBLE_DEVICES and TORCHINDUCTOR_* before they import PyTorch,
+which reads them only once.
+"""
+
+import contextlib
+import functools
+import importlib.machinery
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from gradsan.base.errors import describe_failure
+from gradsan.base.shield import contained, undisturbed
+
+_BACKENDS = "torch._dynamo.backends.common"
+
+
+class Interceptor(NamedTuple):
+    """Who gets the graphs. A check keeps them, even if its program opens a watch."""
+
+    host: Callable[[], Any]  # gives its hooks.Host, once PyTorch has been imported
+    doubt: Callable[[str], None]
+    is_watch: bool
+
+
+_open: list[Interceptor] = []  # outermost first
+_thread = threading.local()
+_graphs_at_last_close = 0
+
+# A forked child, such as a DataLoader's worker, must not check, print or save.
+os.register_at_fork(after_in_child=_open.clear)
+
+
+def innermost_watch() -> Interceptor | None:
+    return next((one for one in reversed(_open) if one.is_watch), None)
+
+
+@contextlib.contextmanager
+def intercepting(interceptor: Interceptor) -> Iterator[None]:
+    """Gives each graph that is compiled inside this context to the interceptor's host."""
+    with contextlib.ExitStack() as stack:
+        if interceptor.is_watch and innermost_watch() is None:
+            stack.enter_context(_only_heard_graphs())
+
+        def patch(backends: ModuleType) -> None:
+            contained(lambda: _patch(stack, backends), functools.partial(_missed, interceptor))
+
+        if not _open and _BACKENDS in sys.modules:
+            patch(sys.modules[_BACKENDS])
+        elif not _open:
+            stack.enter_context(_after_import(_BACKENDS, patch))
+        _open.append(interceptor)
+        try:
+            yield
+        finally:
+            if interceptor in _open:
+                _open.remove(interceptor)
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """Compiles on this thread go unheard inside this context."""
+    outer, _thread.paused = getattr(_thread, "paused", False), True
+    try:
+        yield
+    finally:
+        _thread.paused = outer
+
+
+def graphs_captured() -> int:
+    """How many graphs Dynamo has captured in this process."""
+    utilities = sys.modules.get("torch._dynamo.utils")
+    return int(utilities.counters["stats"]["unique_graphs"]) if utilities else 0
+
+
+@contextlib.contextmanager
+def _only_heard_graphs() -> Iterator[None]:
+    """A graph that was compiled while nobody listened cannot be checked, so it compiles again."""
+    global _graphs_at_last_close
+    if graphs_captured() != _graphs_at_last_close:
+        sys.modules["torch._dynamo"].reset()
+    try:
+        yield
+    finally:
+        _graphs_at_last_close = graphs_captured()
+
+
+def _missed(hearer: Any, error: Exception) -> None:
+    hearer.doubt(f"A graph could not be watched: {describe_failure(error)}")
+
+
+def _patch(stack: contextlib.ExitStack, backends: Any) -> None:
+    original = backends.aot_module_simplified
+
+    def hook(interceptor: Interceptor) -> Any:
+        with undisturbed():
+            from gradsan.pytorch.internals.hooks import compile_for
+
+            host = interceptor.host()
+            return functools.partial(compile_for, host, functools.partial(_missed, host), original)
+
+    def compile_heard(*args: Any, **kwargs: Any) -> Any:
+        hooked = None
+        if _open and not getattr(_thread, "paused", False):
+            chosen = min(reversed(_open), key=lambda one: one.is_watch)
+            hooked = contained(lambda: hook(chosen), functools.partial(_missed, chosen))
+        return (hooked or original)(*args, **kwargs)
+
+    backends.aot_module_simplified = compile_heard
+    stack.callback(setattr, backends, "aot_module_simplified", original)
+
+
+@contextlib.contextmanager
+def _after_import(name: str, act: Callable[[ModuleType], None]) -> Iterator[None]:
+    class Finder:
+        def find_spec(self, wanted: str, path: Any, target: Any = None) -> Any:
+            if wanted != name:
+                return None
+            spec: Any = importlib.machinery.PathFinder.find_spec(wanted, path, target)
+            if spec is not None:
+                spec.loader.exec_module = functools.partial(load, spec.loader.exec_module)
+            return spec
+
+    def load(execute: Callable[[ModuleType], None], module: ModuleType) -> None:
+        execute(module)
+        act(module)
+
+    finder = Finder()
+    sys.meta_path.insert(0, finder)
+    try:
+        yield
+    finally:
+        if finder in sys.meta_path:
+            sys.meta_path.remove(finder)

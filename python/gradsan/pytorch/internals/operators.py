@@ -1,0 +1,45 @@
+"""Operators as objects: their types, schemas and kernels."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
+
+__all__ = ["HigherOrderOperator", "OpOverload", "OpOverloadPacket"]
+
+TO_COPY = torch.ops.aten._to_copy.default
+UNSAFE_VIEW = torch.ops.aten._unsafe_view.default
+PLAIN_ATTENTION = torch.ops.aten._scaled_dot_product_attention_math
+
+
+def formals(op: Any) -> Sequence[Any]:
+    return op._schema.arguments
+
+
+def writes_to_arguments(op: Any) -> bool:
+    return bool(op._schema.is_mutable)
+
+
+def argument(target: Any, args: Sequence[Any], kwargs: dict[str, Any], name: str) -> Any:
+    """An operator's argument by its name in the schema, or None."""
+    for position, formal in enumerate(formals(target)):
+        if formal.name == name:
+            return args[position] if position < len(args) else kwargs.get(name)
+    return None
+
+
+def kernel_of(target: Any) -> Any:
+    """What a call from Python reaches."""
+    return target._op if isinstance(target, OpOverload) else target
+
+
+def set_kernel(op: Any, kernel: Any) -> None:
+    op._op = kernel
+
+
+def composite_kernel_of(op: Any) -> Any:
+    """The kernel that works through other operators, or None."""
+    key = torch._C.DispatchKey.CompositeExplicitAutograd
+    return functools.partial(op._op_dk, key) if op.has_kernel_for_dispatch_key(key) else None

@@ -1,0 +1,18 @@
+"""Private facts about tensors, and walking through nests of them."""
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
+
+__all__ = ["is_fake", "tree_flatten", "tree_leaves", "tree_map_only", "tree_unflatten"]
+
+
+def base_of(tensor: Tensor) -> Tensor | None:
+    """What the tensor is a view of."""
+    return tensor._base
+
+
+def has_memory(tensor: Tensor) -> bool:
+    """Autograd's lazy zeros have none, and nor have the wrappers of torch.func."""
+    return torch._C._has_storage(tensor) and not tensor._is_zerotensor()

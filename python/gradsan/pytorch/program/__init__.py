@@ -1,0 +1,1 @@
+"""The user's program: loading it, and running its steps from one state."""

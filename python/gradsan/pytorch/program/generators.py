@@ -1,0 +1,39 @@
+"""The global generators of PyTorch, Python and NumPy."""
+
+import contextlib
+import random
+import sys
+from collections.abc import Iterator
+
+import torch
+
+
+def seed_everything(seed: int) -> None:
+    torch.manual_seed(seed)
+    random.seed(seed)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(seed % 2**32)
+
+
+def generator_states() -> list[bytes]:
+    """A value that changes whenever PyTorch draws from a default generator."""
+    states = [torch.get_rng_state()]
+    if torch.cuda.is_initialized():
+        states.append(torch.cuda.get_rng_state())
+    return [bytes(state.tolist()) for state in states]
+
+
+@contextlib.contextmanager
+def preserved_generators() -> Iterator[None]:
+    """Restores all that `seed_everything` changes."""
+    numpy = sys.modules.get("numpy")
+    python_state, numpy_state = random.getstate(), numpy and numpy.random.get_state()
+    # Without waking a GPU that is not in use.
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    try:
+        with torch.random.fork_rng(gpus):
+            yield
+    finally:
+        random.setstate(python_state)
+        if numpy:
+            numpy.random.set_state(numpy_state)

@@ -1,0 +1,1 @@
+"""Computing a recorded call again, at another precision."""

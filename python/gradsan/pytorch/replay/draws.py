@@ -1,0 +1,112 @@
+"""Makes eager, float64 and compiled runs of a random program draw the same numbers.
+
+PyTorch's random kernels fill memory in an order that depends on dtype and layout. Inside
+`aligned_draws` each one becomes a function of the generator's state and the logical position.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradsan.base.errors import ObstacleError
+from gradsan.pytorch.graph.tags import draws
+from gradsan.pytorch.internals.dispatch import TorchDispatchMode, in_this_thread, replacing_kernels
+from gradsan.pytorch.internals.operators import composite_kernel_of, formals
+
+_STEPS = 1 << 24
+
+
+class Draws:
+    """Draws numbers, and keeps a fingerprint of each draw so that two runs can be matched."""
+
+    def __init__(self) -> None:
+        self.log: set[tuple[int, ...]] = set()
+        self.kernels: dict[str, Any] = {
+            "native_dropout": self._native_dropout,
+            "bernoulli_.float": self._bernoulli,
+            "bernoulli_.Tensor": self._bernoulli,
+            "uniform_": self._uniform,
+            "normal_": self._normal,
+            "exponential_": self._exponential,
+        }
+
+    def uniform(self, shape: Sequence[int], device: torch.device, generator: Any = None) -> Tensor:
+        """Contiguous float32 numbers strictly between 0 and 1."""
+        integers = torch.empty(shape, dtype=torch.int64, device=device)
+        integers.random_(1, _STEPS, generator=generator)
+        self.log.add((integers.numel(), *integers.flatten()[:3].tolist()))
+        return integers.float() / _STEPS
+
+    def normal(self, shape: Sequence[int], device: torch.device, generator: Any = None) -> Tensor:
+        return torch.erfinv(2 * self.uniform(shape, device, generator) - 1) * math.sqrt(2)
+
+    def _native_dropout(self, x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
+        keep = torch.ones_like(x, dtype=torch.bool)
+        if train is False:
+            return x.clone(), keep
+        # The same test as in Inductor's decomposition.
+        keep.copy_(self.uniform(x.shape, x.device) > p)
+        return x * keep * (1 / (1 - p) if p < 1 else 0.0), keep
+
+    def _dropout(self, x: Tensor, p: float, train: bool) -> Tensor:
+        return torch.native_dropout(x, p, train)[0] if train and p else x.clone()
+
+    def _bernoulli(self, x: Tensor, p: Any = 0.5, *, generator: Any = None) -> Tensor:
+        numbers = self.uniform(x.shape, x.device, generator)
+        # Eager dropout on a CPU keeps with one probability, where Inductor's drops with the other.
+        return x.copy_(numbers < p if isinstance(p, Tensor) else numbers > 1 - p)
+
+    def _uniform(
+        self, x: Tensor, low: float = 0, high: float = 1, *, generator: Any = None
+    ) -> Tensor:
+        return x.copy_(low + (high - low) * self.uniform(x.shape, x.device, generator))
+
+    def _normal(
+        self, x: Tensor, mean: float = 0, std: float = 1, *, generator: Any = None
+    ) -> Tensor:
+        return x.copy_(mean + std * self.normal(x.shape, x.device, generator))
+
+    def _exponential(self, x: Tensor, rate: float = 1, *, generator: Any = None) -> Tensor:
+        return x.copy_(-self.uniform(x.shape, x.device, generator).log() / rate)
+
+
+@contextlib.contextmanager
+def aligned_draws() -> Iterator[Draws]:
+    """Replaces PyTorch's random kernels, in the whole process, until the context ends."""
+    aligned = Draws()
+    kernels = {(name, key): k for name, k in aligned.kernels.items() for key in ("CPU", "CUDA")}
+    # On a CPU, eager dropout does not go through native_dropout as the compiler's does.
+    with replacing_kernels(kernels | {("dropout", "AutogradCPU"): aligned._dropout}):
+        yield aligned
+
+
+class OwnDraws(TorchDispatchMode):
+    """Like `aligned_draws`, but for one thread, and from generators of its own."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.draws, self.used = Draws(), False
+        self._generators: dict[torch.device, torch.Generator] = {}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if not draws(func, args, kwargs):
+            return func(*args, **kwargs)
+        self.used = True
+        kernel = self.draws.kernels.get(func.name().removeprefix("aten::"))
+        if kernel := kernel or composite_kernel_of(func):
+            # Such a kernel draws through other operators, which come back here.
+            with in_this_thread(self):
+                return kernel(*args, **kwargs)
+        if not any(one.name == "generator" and one.kwarg_only for one in formals(func)):
+            raise ObstacleError(f"{func.overloadpacket} draws only from the job's own generator")
+        device = next(arg.device for arg in args if isinstance(arg, Tensor))
+        if device not in self._generators:
+            self._generators[device] = torch.Generator(device).manual_seed(0)
+        return func(*args, **kwargs | {"generator": self._generators[device]})

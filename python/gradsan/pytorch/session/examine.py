@@ -1,0 +1,156 @@
+"""Runs the checks on a program, and makes the report."""
+
+import contextlib
+from collections.abc import Collection, Iterator
+
+import torch
+
+from gradsan.base.errors import ObstacleError
+from gradsan.base.observer import Observer, Probing, Unobserved
+from gradsan.core.conclusions import cut_short
+from gradsan.core.judge import Ledger
+from gradsan.core.memory import trim_store
+from gradsan.core.native import Entry
+from gradsan.pytorch.checks.eager import CompiledSteps, only_compiled_raised
+from gradsan.pytorch.checks.eager_verdict import narrowest_dtype
+from gradsan.pytorch.checks.recording import Recording
+from gradsan.pytorch.checks.table import CHECKS, checks_at
+from gradsan.pytorch.internals.caches import caches_off
+from gradsan.pytorch.internals.graphs import is_functional_transform
+from gradsan.pytorch.internals.interception import graphs_captured
+from gradsan.pytorch.program.compiler import Variant
+from gradsan.pytorch.program.program import Program
+from gradsan.pytorch.program.reference import EagerReference
+from gradsan.pytorch.program.steps import Results
+from gradsan.pytorch.session.policy import Policy
+from gradsan.pytorch.session.recorder import listening
+from gradsan.pytorch.session.session import Session
+from gradsan.pytorch.tensors.machine import environment
+
+# The second call may compile again, with a size or a float made dynamic, and the third is the first
+# to reuse that graph. It is also the first that CUDA graphs replay.
+STEPS = 3
+
+_WHY_NO_GRAPH = (
+    "No graph was compiled: Dynamo ran the whole program eagerly.",
+    "The backend does not go through AOTAutograd, so there is no compiled gradient to check.",
+)
+_RAN_AS_IT_IS = (
+    "The program calls compiled code itself, so it ran as it is. To compile it as a whole, give "
+    'keywords for torch.compile, such as {"backend": "inductor"}.'
+)
+
+
+class Examination:
+    """One variant of a program under the checks."""
+
+    def __init__(self, examiner: "Examiner", variant: Variant, ledger: Ledger) -> None:
+        self.examiner = examiner
+        self.program = examiner.program
+        self.variant = variant
+        self.ledger = ledger
+        self.graphs: list[Recording] = []
+        self.first_step: Results = {}  # of the compiled program, if the examiner keeps it
+
+    def report(self) -> Entry:
+        return self.ledger.report() | {
+            "environment": environment(self.program.device, self.program.seed)
+        }
+
+    def run(self, checks: Collection[str], *, as_shipped: bool, first_graph: int) -> None:
+        reference, observer = self.examiner.reference, self.examiner.observer
+        policy = Policy(self.program.leaves.name_of, checks)
+        session, self.graphs = Session(self.ledger, policy, first_graph), policy.graphs
+        first: Results | None = {} if self.examiner.keeps_first_step else None
+        steps = CompiledSteps(reference, self.variant, self.graphs, observer, as_shipped, first)
+        observer.progress("compiling and checking each graph", compiled=True)
+        captured = graphs_captured()
+        try:
+            with listening(session), caches_off():
+                steps.recorded = steps.take(self.variant)
+        except ObstacleError as error:
+            self.ledger.doubt(only_compiled_raised(error))
+        policy.moments = set()  # Later calls of the graphs go unchecked.
+        if "backward" in checks:
+            session.account_for_graphs()
+        self._account_for_graphs(graphs_captured() - captured)
+        self._publish()
+        if session.waiting and steps.recorded:
+            observer.progress("checking the traced graphs in float64", compiled=True)
+            self.program.state.restore()
+            session.check_waiting()
+            self._publish()
+        session.check_steps(steps)
+        self.first_step = steps.first or {}
+
+    def precision(self) -> torch.dtype:
+        return narrowest_dtype(self.program, self.graphs)
+
+    def _publish(self) -> None:
+        self.examiner.observer.publish(cut_short(self.report(), "The checks did not finish."))
+
+    def _account_for_graphs(self, captured: int) -> None:
+        if not self.graphs:
+            if not captured or not self.variant.backend:
+                self.ledger.doubt(_WHY_NO_GRAPH[bool(captured)])
+            for name in (name for name in CHECKS if name not in checks_at("steps")):
+                self.ledger.skip(name, None, "no graph was compiled")
+        elif self.program.compiler.calls_compiled_code(self.variant):
+            self.ledger.note(_RAN_AS_IT_IS)
+        nodes = (node for graph in self.graphs for node in graph.program.graph.nodes)
+        differentiates = any(map(is_functional_transform, nodes))
+        differentiates |= any(graph.backward_calls for graph in self.graphs)
+        if not self.examiner.reference.has_gradients and not differentiates:
+            self.ledger.doubt(
+                "The program has no gradients: no output depends on a tensor that requires one."
+            )
+
+
+class Examiner:
+    """Examines variants of one program against one eager reference. Use it as a context."""
+
+    keeps_first_step = False
+
+    def __init__(self, program: Program, subject: str, observer: Observer | None = None) -> None:
+        self.program = program
+        self.subject = subject
+        self.observer: Observer = observer or Unobserved()
+        self._stack = contextlib.ExitStack()
+
+    def __enter__(self) -> "Examiner":
+        with contextlib.ExitStack() as stack:
+            stack.callback(trim_store, wholly=True)
+            stack.enter_context(self.program.preserved())
+            self.observer.progress("running the program eagerly")
+            self.reference = EagerReference(self.program, STEPS)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+
+    def examine(
+        self,
+        variant: Variant | None = None,
+        checks: Collection[str] = CHECKS,
+        *,
+        as_shipped: bool = True,
+        ledger: Ledger | None = None,
+        first_graph: int = 0,
+    ) -> Examination:
+        """Runs the checks. `as_shipped` adds a compile with the caches on, for stale entries."""
+        examination = Examination(
+            self, variant or Variant(), ledger or Ledger("check", self.subject)
+        )
+        examination.run(checks, as_shipped=as_shipped, first_graph=first_graph)
+        return examination
+
+    @contextlib.contextmanager
+    def probing(self, message: str) -> Iterator[None]:
+        """Examinations in this context publish nothing, and show `message` as progress."""
+        observer = self.observer
+        self.observer = Probing(observer, message)
+        try:
+            yield
+        finally:
+            self.observer = observer

@@ -1,0 +1,96 @@
+"""Finds the user's names for parameters, in a program that hands over no model."""
+
+import gc
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import Module, Parameter
+
+from gradsan.pytorch.internals.modules import CHILDREN, PARAMETERS, WRAPPED_CHILDREN, table_of
+
+_PARALLEL = (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel)
+
+
+def _parts(module: Module, kind: str) -> list[tuple[str, Any]]:
+    return [(name, part) for name, part in table_of(module, kind).items() if part is not None]
+
+
+class _Place(NamedTuple):
+    """Where a parameter is. A weak reference to the tensor itself would stop `swap_tensors`."""
+
+    owner: "weakref.ref[Module]"
+    attribute: str
+
+    def parameter(self) -> Tensor | None:
+        owner = self.owner()
+        return None if owner is None else table_of(owner, PARAMETERS).get(self.attribute)
+
+
+def _named_parameters(module: Module, prefix: str, seen: set[int]) -> Iterator[tuple[str, _Place]]:
+    seen.add(id(module))
+    for name, _ in _parts(module, PARAMETERS):
+        yield prefix + name, _Place(weakref.ref(module), name)
+    for name, child in _parts(module, CHILDREN):
+        if id(child) not in seen:
+            wraps = name in WRAPPED_CHILDREN or isinstance(module, _PARALLEL)
+            yield from _named_parameters(child, prefix if wraps else f"{prefix}{name}.", seen)
+
+
+def _is_the_compiler_s(module: Module) -> bool:
+    """Dynamo keeps the user's layers under names of its own."""
+    return isinstance(module, torch.fx.GraphModule) or type(module).__name__ == "FakeRootModule"
+
+
+def _find_models() -> list[Module]:
+    """The modules that are part of no other, largest first."""
+    modules = [item for item in gc.get_objects() if issubclass(type(item), Module)]
+    own = [module for module in modules if not _is_the_compiler_s(module)]
+    children = {id(child) for module in own for _, child in _parts(module, CHILDREN)}
+    roots = [module for module in own if id(module) not in children]
+    return sorted(roots, key=lambda root: -len(list(_named_parameters(root, "", set()))))
+
+
+class Names:
+    """Names as `named_parameters` gives them, less the wrappers of torch.compile, DDP and FSDP."""
+
+    def __init__(self) -> None:
+        self._models: list[weakref.ref[Module]] = []
+        self._names: dict[int, str] = {}  # by the id of a parameter, which may since have died
+        self._places: dict[str, _Place] = {}
+        self._nameless: set[int] = set()
+
+    def get(self, tensor: Tensor) -> str | None:
+        name = self._names.get(id(tensor))
+        return name if name and self._places[name].parameter() is tensor else None
+
+    def learn(self, args: Iterable[Any]) -> None:
+        """Looks up the parameters among `args`. Only one that no known model has costs a search."""
+        new = {id(arg) for arg in args if isinstance(arg, Parameter) and not self.get(arg)}
+        if new:
+            self._take_from_models(new)
+        if new - self._nameless:
+            self._models = [weakref.ref(model) for model in _find_models()]
+            self._take_from_models(new)
+            self._nameless |= new
+
+    def _take_from_models(self, new: set[int]) -> None:
+        for reference in self._models:
+            model = reference()
+            for name, place in () if model is None else _named_parameters(model, "", set()):
+                if id(place.parameter()) in new:
+                    new.remove(id(place.parameter()))
+                    self._give(name, place)
+
+    def _give(self, name: str, place: _Place) -> None:
+        unique, number = name, 1
+        while self._is_taken(unique, place):
+            number += 1
+            unique = f"{name} (model {number})"
+        self._names[id(place.parameter())], self._places[unique] = unique, place
+
+    def _is_taken(self, name: str, wanted_for: _Place) -> bool:
+        owner = self._places.get(name, wanted_for).owner()
+        return owner is not None and owner is not wanted_for.owner()

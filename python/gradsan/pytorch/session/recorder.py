@@ -1,0 +1,302 @@
+"""Stands in for one graph's compiled code, and keeps what the checks need of each due call.
+
+The compiled code is called exactly once, outside every handler of ours.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from gradsan.base.shield import contained
+from gradsan.core.graph import Flag
+from gradsan.pytorch.checks.recording import Recording
+from gradsan.pytorch.checks.table import checks_at
+from gradsan.pytorch.graph.joint import Joint
+from gradsan.pytorch.internals.autograd import (
+    after_this_backward_pass,
+    is_recomputing,
+    latest_sequence_number,
+    running_node,
+    sequence_number_of,
+)
+from gradsan.pytorch.internals.codegen import Codegen
+from gradsan.pytorch.internals.hooks import Boxed
+from gradsan.pytorch.internals.interception import Interceptor, intercepting
+from gradsan.pytorch.internals.tensors import is_fake
+from gradsan.pytorch.replay.calls import Call, KeptArguments, Pass
+from gradsan.pytorch.replay.stand_in import StandIn
+from gradsan.pytorch.replay.tape import Tape
+from gradsan.pytorch.session.session import Session
+from gradsan.pytorch.tensors.copies import is_plain
+from gradsan.pytorch.tensors.layouts import address_of
+from gradsan.pytorch.tensors.modes import is_capturing
+from gradsan.pytorch.tensors.snapshots import snapshot_all
+
+_HOST = torch.device("cpu")
+
+
+class _Local(threading.local):
+    checked: tuple[Session, Call] | None = None  # the call that this thread is in
+    stand_in: StandIn | None = None
+
+
+class Recorder:
+    """Implements hooks.Listener. `find_session` gives the session that checks the graph now."""
+
+    def __init__(self, find_session: Callable[[], Session | None], program: fx.GraphModule) -> None:
+        self._find_session = find_session
+        self.graph = Recording(program)
+        self._local = _Local()
+        self._to_trace: weakref.ref[Call] | None = None  # once a backward pass has run
+
+    def fail(self, error: Exception) -> None:
+        if session := self._find_session():
+            session.fail(
+                self.graph, checks_at("backward" if self.graph.trains else "forward"), error
+            )
+
+    # ---- Compiling ----
+
+    def partitioned(self, forward: fx.GraphModule, backward: fx.GraphModule | None) -> None:
+        self.graph.trains = backward is not None
+        self.graph.joint = Joint(forward, backward)
+
+    def generated(self, codegen: Codegen, *, backward: bool) -> None:
+        for name, kernels in codegen.kernels.items():
+            self.graph.kernels.setdefault(name, []).extend(kernels)
+        if self.graph.joint is not None:
+            self.graph.joint.mark_stored(codegen.stored, backward=backward)
+
+    def lost(self, error: Exception) -> None:
+        self.graph.joint = None
+        self.fail(error)
+
+    # ---- A whole call ----
+
+    def call(self, compiled: Callable[..., Any], *args: Any) -> Any:
+        checked = contained(lambda: self._begin(compiled, args), self.fail)
+        if checked is None:
+            return compiled(*args)
+        try:
+            self._local.checked = checked
+            outputs = compiled(*args)
+        finally:
+            self._local.checked = None
+        session, call = checked
+        contained(lambda: self._follow(session, call, args, outputs), self.fail)
+        return outputs
+
+    def _begin(self, compiled: Callable[..., Any], args: Sequence[Any]) -> Any:
+        graph, session = self.graph, self._find_session()
+        # DDP's graph splitter makes one call with fake tensors, to learn the strides.
+        if session is None or is_recomputing() or (graph.calls == 0 and any(map(is_fake, args))):
+            return None
+        session.adopt(graph)
+        due = session.policy.due(graph) if graph.joint is not None else ()
+        step, graph.calls = graph.calls, graph.calls + 1
+        # A check must never be what makes the backward graph compile.
+        now = session.policy.watches and (graph.backward_calls > 0 or not graph.trains)
+        traces = (
+            not graph.traced
+            and graph.joint is not None
+            and "once" in session.policy.moments
+            and (now or (bool(due) and self._waiting_call() is None))
+        )
+        if not (due or traces) or is_capturing():
+            return None
+        devices = (arg.device for arg in args if isinstance(arg, Tensor) and not arg.is_cpu)
+        call = Call(step, due, session.policy.watches, next(devices, _HOST))
+        graph.run_with = functools.partial(_run_with, self._local, compiled)
+        first = "backward" if graph.trains else "forward"
+        if not session.attempt(graph, call, first, lambda: self._prepare(session, call, args)):
+            return None
+        if traces and session.attempt(graph, call, "once", lambda: _keep(call, args)):
+            self._schedule_trace(session, call, now=now)
+        return session, call
+
+    def _prepare(self, session: Session, call: Call, args: Sequence[Any]) -> bool:
+        session.policy.prepare(self.graph, call, args)
+        call.labels = self.graph.labels(args, session.policy.name_of)
+        call.durable = {
+            address_of(a) for a in args if type(a) is torch.nn.Parameter and is_plain(a)
+        }
+        return True
+
+    def _follow(self, session: Session, call: Call, args: Any, outputs: Sequence[Any]) -> None:
+        """Hangs the call on its node in the autograd graph, where the backward pass finds it."""
+        if call.sequence_number is None:
+            return
+        # An output may be a view of what the node made, and an input may have been written to.
+        nodes: list[Any] = [item.grad_fn for item in (*outputs, *args) if isinstance(item, Tensor)]
+        for node in nodes:
+            if node is not None and sequence_number_of(node) == call.sequence_number:
+                node.metadata[__name__] = (session, call)
+                session.policy.follow(self.graph, call, outputs)
+                return
+            if node is not None and sequence_number_of(node) > call.sequence_number:
+                nodes.extend(parent for parent, _ in node.next_functions if parent not in nodes)
+
+    # ---- When `trace` runs ----
+
+    def _waiting_call(self) -> Call | None:
+        call = self._to_trace() if self._to_trace else None
+        return call if call is not None and call.arguments is not None else None
+
+    def _schedule_trace(self, session: Session, call: Call, *, now: bool) -> None:
+        if now:
+            self._trace(session, call)
+        elif session.policy.watches:
+            self._to_trace = weakref.ref(call)
+        else:
+            self.graph.traced = True
+            session.waiting.append((self.graph, _for_trace(call)))
+
+    def _trace(self, session: Session, call: Call) -> None:
+        """If the call's arguments are gone, the graph's next call is traced instead."""
+        if not self.graph.traced and call.arguments is not None and call.arguments.is_intact:
+            self.graph.traced = True
+            session.check(self.graph, call, "once")
+
+    # ---- The two passes ----
+
+    def forward(self, compiled: Boxed, args: list[Any]) -> Sequence[Any]:
+        if self._local.stand_in is not None:
+            return self._local.stand_in.forward(args)
+        if self._local.checked is None:
+            return compiled(args)
+        session, call = self._local.checked
+        work = functools.partial(self._before_forward, call, args)
+        session.attempt(self.graph, call, "forward", work)
+        return self._run(session, call, "forward", compiled, args)
+
+    def _before_forward(self, call: Call, args: list[Any]) -> None:
+        joint = self.graph.joint
+        assert joint is not None
+        given = dict(zip(joint.forward_inputs, args, strict=True))
+        written = (node.inputs[0] for node in joint.mutations)
+        call.overwritten = snapshot_all(
+            {index: given[index] for index in written if index in given}
+        )
+        call.symbols = joint.bind_symbols(given)
+        if self.graph.trains:
+            call.sequence_number = latest_sequence_number()
+        if "forward" in call.due:
+            call.current = Pass(given, Tape(joint, Flag.IN_FORWARD, may_repeat=not call.watched))
+
+    def backward(self, compiled: Boxed, args: list[Any]) -> Sequence[Any]:
+        if self._local.stand_in is not None:
+            return self._local.stand_in.backward(args)
+        checked = contained(self._resume, self.fail)
+        if checked is None:
+            return compiled(args)
+        session, call = checked
+        try:
+            work = functools.partial(self._before_backward, call, args)
+            session.attempt(self.graph, call, "backward", work)
+            return self._run(session, call, "backward", compiled, args)
+        finally:
+            contained(call.release, self.fail)
+
+    def _resume(self) -> Any:
+        self.graph.backward_calls += 1
+        session = self._find_session()
+        if session is not None and (waiting := self._waiting_call()):
+            trace = functools.partial(self._trace, session, _for_trace(waiting))
+            self._to_trace = None
+            # By then its activations are freed.
+            after_this_backward_pass(lambda: contained(trace, self.fail))
+        node = running_node()
+        checked = None if node is None else node.metadata.pop(__name__, None)
+        if checked is None or "backward" not in checked[1].due or is_capturing():
+            return None
+        checked[0].adopt(self.graph)
+        self.graph.backward_checks += 1
+        return checked
+
+    def _before_backward(self, call: Call, args: list[Any]) -> None:
+        """Copies the arguments, since the compiled code frees and overwrites them."""
+        joint = self.graph.joint
+        assert joint is not None
+        inputs = dict(zip(joint.backward_inputs, args, strict=True))
+        call.symbols = call.symbols | joint.bind_symbols(inputs)
+        # The gradient must be that of the function which forward computed, before it wrote.
+        inputs |= {index: value for index, value in call.overwritten.items() if index in inputs}
+        perishable = {
+            index: value
+            for index, value in inputs.items()
+            if isinstance(value, Tensor)
+            and is_plain(value)
+            and address_of(value) not in call.durable
+        }
+        tape = Tape(joint, Flag.IN_BACKWARD, may_repeat=not call.watched)
+        call.current = Pass(inputs | snapshot_all(perishable), tape)
+
+    def _run(
+        self, session: Session, call: Call, moment: str, compiled: Boxed, args: list[Any]
+    ) -> Sequence[Any]:
+        current = call.current
+        if current is None:
+            return compiled(args)
+        try:
+            with contextlib.ExitStack() as stack:
+                taping = contained(
+                    lambda: _enter(stack, current.tape.recording()),
+                    functools.partial(session.fail, self.graph, checks_at(moment)),
+                )
+                current.results = results = compiled(args)
+            if taping:
+                session.check(self.graph, call, moment)
+            return results
+        finally:
+            call.current = None
+
+
+def _enter(stack: contextlib.ExitStack, context: Any) -> bool:
+    stack.enter_context(context)
+    return True
+
+
+def _keep(call: Call, args: Sequence[Any]) -> bool:
+    call.arguments = call.arguments or KeptArguments(args)
+    return True
+
+
+def _for_trace(call: Call) -> Call:
+    """A copy that outlasts the call's backward pass."""
+    return dataclasses.replace(call, due=(), overwritten={}, current=None)
+
+
+@contextlib.contextmanager
+def _run_with(local: _Local, compiled: Callable[..., Any], stand_in: StandIn) -> Iterator[Any]:
+    local.stand_in = stand_in
+    try:
+        yield compiled
+    finally:
+        local.stand_in = None
+
+
+class Host:
+    """Implements hooks.Host for a session. `find_session` is for a graph that may outlive it."""
+
+    def __init__(self, session: Session, find_session: Any = None) -> None:
+        self.session = session
+        self._find_session = find_session or (lambda: session)
+        self.caches, self.doubt = session.policy.caches, session.doubt
+
+    def listen(self, module: fx.GraphModule) -> Recorder:
+        recorder = Recorder(self._find_session, module)
+        self.session.adopt(recorder.graph)
+        self.session.policy.compiling(recorder.graph)
+        return recorder
+
+
+def listening(session: Session) -> contextlib.AbstractContextManager[None]:
+    """Graphs that are compiled inside this context are checked for as long as they live."""
+    return intercepting(Interceptor(lambda: Host(session), session.doubt, is_watch=False))

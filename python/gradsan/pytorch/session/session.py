@@ -1,0 +1,170 @@
+"""The one engine: runs the checks that a policy asks for, and enters what they find in a ledger."""
+
+import contextlib
+import functools
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from gradsan.base.errors import ObstacleError, describe_failure
+from gradsan.base.shield import contained, undisturbed
+from gradsan.core.judge import Ledger
+from gradsan.core.native import Entry
+from gradsan.pytorch.checks.eager import CompiledSteps
+from gradsan.pytorch.checks.facts import Coverage, Fact, Hazards, Judged, Note
+from gradsan.pytorch.checks.recording import Recording, Subject
+from gradsan.pytorch.checks.table import CHECKS, checks_at
+from gradsan.pytorch.internals.settings import setting
+from gradsan.pytorch.replay.calls import Call
+from gradsan.pytorch.session.policy import Policy
+from gradsan.pytorch.tensors.modes import aside
+from gradsan.pytorch.tensors.room import borrowing, wait_for
+
+Result = TypeVar("Result")
+
+
+_LONGEST_WAIT = threading.TIMEOUT_MAX / 2
+
+
+class Session:
+    """No method raises anything but the job's own exceptions."""
+
+    def __init__(self, ledger: Ledger, policy: Policy, first_number: int = 0) -> None:
+        self.ledger, self.policy = ledger, policy
+        # The autograd engine has a thread for each device, and the ledger is not thread-safe.
+        self.lock = threading.RLock()
+        self.waiting: list[tuple[Recording, Call]] = []  # for "once", unless the policy watches
+        self._numbers: weakref.WeakKeyDictionary[Recording, int] = weakref.WeakKeyDictionary()
+        self._next_number = first_number
+
+    def adopt(self, graph: Recording) -> None:
+        """Gives the graph its number in this session."""
+        if graph not in self._numbers:
+            with self.lock:
+                self._numbers[graph] = graph.number = self._next_number
+                self._next_number += 1
+                self.policy.adopt(graph)
+        graph.number, graph.meter.most = self._numbers[graph], self.policy.measured_hazards
+
+    def doubt(self, reason: str) -> None:
+        with self.lock:
+            self.ledger.doubt(reason)
+
+    # ---- Running checks ----
+
+    def attempt(
+        self, graph: Recording, call: Call, moment: str, work: Callable[[], Result], check: str = ""
+    ) -> Result | None:
+        """Runs a `check`, or else keeps tensors for a moment, and leaves those transfers running.
+
+        A failure skips that check, or all of that moment, and disturbs nothing else.
+        """
+
+        def report(error: Exception) -> None:
+            self.fail(graph, [check] if check else checks_at(moment), error)
+            failures.append(True)
+
+        def shielded() -> Result | None:
+            with undisturbed(self.policy.seconds), self._alone():
+                if not check:
+                    wait_for(call.device)  # What the job had queued is not ours to pay for.
+                start = time.perf_counter()
+                with aside(), borrowing(call.device) if check else contextlib.nullcontext():
+                    result = contained(work, report)
+                self.policy.spent(graph, call, moment, time.perf_counter() - start)
+                return result
+
+        failures: list[bool] = []
+        result = contained(shielded, report)
+        if failures:
+            self._tell(graph, call, [])
+        return result
+
+    @contextlib.contextmanager
+    def _alone(self) -> Any:
+        if not self.lock.acquire(timeout=min(self.policy.seconds, _LONGEST_WAIT)):
+            raise ObstacleError("another thread's check did not end")
+        try:
+            yield
+        finally:
+            self.lock.release()
+
+    def check(self, graph: Recording, call: Call, moment: str) -> None:
+        for name in filter(self.policy.checks.__contains__, checks_at(moment)):
+            work = functools.partial(self._run, name, graph, call)
+            if (news := self.attempt(graph, call, moment, work, name)) is not None:
+                self._tell(graph, call, news)
+
+    def check_steps(self, steps: CompiledSteps) -> None:
+        """These checks run the user's program, so its failures are not ours to contain."""
+        for name in filter(self.policy.checks.__contains__, checks_at("steps")):
+            self._enter(name, None, CHECKS[name].run(steps))
+
+    def _run(self, name: str, graph: Recording, call: Call) -> list[Entry]:
+        assert graph.joint is not None
+        return self._enter(name, graph, CHECKS[name].run(Subject(graph, graph.joint, call)))
+
+    def _tell(self, graph: Recording, call: Call, news: Sequence[Entry]) -> None:
+        def tell() -> None:
+            with undisturbed(), self._alone():
+                self.policy.hear(graph, call, news)
+
+        contained(tell, lambda error: self.note("A result could not be passed on", error))
+
+    def check_waiting(self) -> None:
+        while self.waiting:
+            graph, call = self.waiting.pop(0)
+            self.check(graph, call, "once")
+            call.release()
+
+    # ---- Entering results ----
+
+    def note(self, what: str, error: Exception) -> None:
+        with self.lock:
+            self.ledger.note(f"{what}: {describe_failure(error)}")
+
+    def fail(self, graph: Recording, checks: Sequence[str], error: Exception) -> None:
+        with self.lock:
+            for check in checks:
+                self._skip(graph, check, describe_failure(error))
+                if not isinstance(error, ObstacleError):
+                    self.policy.failed(graph, check, error)
+
+    def _skip(self, graph: Recording | None, check: str, reason: str) -> None:
+        """No verdict of `pass` does without a half-precision graph's backward check."""
+        required = check == "backward" and not (graph and graph.joint and graph.joint.is_wide)
+        self.ledger.skip(check, graph.number if graph else None, reason, required=required)
+
+    def account_for_graphs(self) -> None:
+        """Enters why each graph that trains, and has had no backward check, went without."""
+        for graph, number in list(self._numbers.items()):
+            if not graph.trains or graph.backward_checks or graph.number != number:
+                continue
+            if graph.backward_calls or setting("dynamo", "compiled_autograd"):
+                self._skip(
+                    graph, "backward", "its backward pass ran where it could not be recorded"
+                )
+            else:
+                self.ledger.skip("backward", number, "no gradient flowed through it")
+
+    def _enter(self, check: str, graph: Recording | None, facts: Iterable[Fact]) -> list[Entry]:
+        """Returns the findings that are new, and the hazards that have begun to grow."""
+        ledger, number, news = self.ledger, graph.number if graph else None, []
+        for fact in facts:
+            match fact:
+                case Judged():
+                    against = CHECKS[check].against
+                    news += ledger.enter(
+                        check=check, against=against, graph=number, **fact._asdict()
+                    )
+                case Hazards(entries, step) if number is not None:
+                    news += ledger.hazards(number, step, entries)
+                case Coverage(True, left_out):
+                    ledger.ran(check, number, left_out)
+                case Coverage(False, reason):
+                    self._skip(graph, check, reason or "")
+                case Note(text, doubts):
+                    (ledger.doubt if doubts else ledger.note)(text)
+        return news

@@ -1,0 +1,147 @@
+"""The policy for a program that is training: checks at the pace that src/judge/pace.h sets."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradsan.base.errors import OutOfTimeError, describe_failure
+from gradsan.base.shield import contained
+from gradsan.core.judge import Ledger
+from gradsan.core.native import Entry
+from gradsan.core.pace import Due, Pace, Work
+from gradsan.pytorch.checks.recording import Recording
+from gradsan.pytorch.checks.table import CHECKS
+from gradsan.pytorch.export import dump
+from gradsan.pytorch.internals.caches import caches_of_our_own
+from gradsan.pytorch.replay.calls import Call, KeptArguments
+from gradsan.pytorch.session.names import Names
+from gradsan.pytorch.session.policy import Policy
+from gradsan.pytorch.tensors.machine import environment
+
+_MOST_NOTED = 3
+_MOMENTS = {Due.NOTHING: (), Due.BOTH_PASSES: ("forward", "backward"), Due.BACKWARD: ("backward",)}
+
+
+def _place_in_job() -> tuple[int, int]:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return 0, 1
+
+
+class Watcher(Policy):
+    """`tell` is called after each check, with the findings and hazards that are new."""
+
+    measured_hazards = 1
+    watches = True
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        tell: Callable[[Sequence[Entry]], None],
+        every: int | None,
+        dump_folder: str | None,
+        seconds: float,
+    ) -> None:
+        self._names = Names()
+        super().__init__(self._names.get)
+        self.seconds = seconds
+        self._ledger, self._tell = ledger, tell
+        self._dump_folder = dump_folder
+        self._dumped_verdict: str | None = None
+        rank, ranks = _place_in_job()
+        self._pace, self._pacing = Pace(every, rank, ranks), threading.RLock()
+        self.rank = rank if ranks > 1 else None
+        self._device = torch.device("cpu")
+        self._faulty: set[int] = set()
+        self._counts = {"calls": 0, "checked": 0, "failed": 0}
+        self._dump: str | None = None
+
+    def caches(self) -> contextlib.AbstractContextManager[Any]:
+        return caches_of_our_own()
+
+    def name_of(self, tensor: Tensor, variable: str) -> str | None:
+        """A leaf that belongs to no module goes by the name of its variable."""
+        trained = tensor.is_leaf and tensor.requires_grad
+        return self._names.get(tensor) or (variable if trained else None)
+
+    def _try(self, what: str, work: Callable[[], object]) -> None:
+        contained(work, lambda error: self._ledger.note(f"{what}: {describe_failure(error)}"))
+
+    def compiling(self, graph: Recording) -> None:
+        self._try(
+            "The options of torch.compile could not be read",
+            lambda: graph.compile_keywords.update(dump.compile_keywords()),
+        )
+
+    def adopt(self, graph: Recording) -> None:
+        with self._pacing:
+            self._pace.add()
+
+    def due(self, graph: Recording) -> Collection[str]:
+        with self._pacing:
+            self._counts["calls"] += 1
+            if graph.overflowed or (graph.backward_calls and not graph.backward_checks):
+                self._pace.repeat(graph.number)
+            return _MOMENTS[self._pace.due(graph.number, graph.calls, trains=graph.trains)]
+
+    @property
+    def _dumps(self) -> bool:
+        return self._dump_folder is not None and self._dumped_verdict != "fault"
+
+    def prepare(self, graph: Recording, call: Call, args: Sequence[Any]) -> None:
+        self._counts["checked"] += bool(call.due)
+        self._device = self._device if call.device.type == "cpu" else call.device
+        self._try("Parameters could not be named", lambda: self._names.learn(args))
+        if self._dumps:
+            self._try(
+                "A call could not be kept for the dump",
+                lambda: setattr(call, "arguments", KeptArguments(args)),
+            )
+
+    def follow(self, graph: Recording, call: Call, outputs: Sequence[Any]) -> None:
+        if self._dumps:
+            dump.await_tangents(call, outputs, self._try)
+
+    def spent(self, graph: Recording, call: Call, moment: str, seconds: float) -> None:
+        forward = moment == "forward" and moment in call.due
+        work = Work.ONCE if moment == "once" else Work.FORWARD if forward else Work.BACKWARD
+        with self._pacing:
+            self._pace.spend(graph.number, work, seconds)
+
+    def failed(self, graph: Recording, check: str, error: Exception) -> None:
+        self._counts["failed"] += 1
+        foreseen = isinstance(error, OutOfTimeError | MemoryError | torch.OutOfMemoryError)
+        if not foreseen and self._counts["failed"] <= _MOST_NOTED:
+            self._ledger.note(
+                f"A {check} check failed, and the job went on: {describe_failure(error)}"
+            )
+        if isinstance(error, OutOfTimeError) and CHECKS[check].moment != "once":
+            with self._pacing:
+                self._pace.drop(graph.number, self.seconds)
+
+    def hear(self, graph: Recording, call: Call, news: Sequence[Entry]) -> None:
+        for entry in news:
+            verdict = entry.get("verdict")
+            if verdict == "fault":
+                self._faulty.add(graph.number)
+            with self._pacing:
+                self._pace.hurry(graph.number, hurry=graph.number not in self._faulty)
+            if self._dumps and verdict not in (None, self._dumped_verdict) and call.arguments:
+                self._try("The case could not be dumped", lambda: self._write(graph, call, entry))  # noqa: B023
+        self._tell(news)
+
+    def _write(self, graph: Recording, call: Call, finding: Entry) -> None:
+        assert self._dump_folder is not None
+        self._dump = dump.write(
+            self._dump_folder, graph.program, graph.compile_keywords, call, self._names.get, finding
+        )
+        self._dumped_verdict = finding["verdict"]
+
+    def summary(self) -> Entry:
+        """The report's keys that the ledger lacks."""
+        training = self._counts | {"overhead": self._pace.overhead, "dump": self._dump}
+        return {"environment": environment(self._device), "training": training}

@@ -1,0 +1,1 @@
+"""Copying, keeping and comparing tensors."""

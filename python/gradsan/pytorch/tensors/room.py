@@ -1,0 +1,136 @@
+"""Asks the allocator what a check may take, and leaves it as the job needs it."""
+
+import collections
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import torch
+
+from gradsan.base.shield import collect_garbage
+from gradsan.core import memory
+from gradsan.core.memory import Room, Usage
+
+Result = TypeVar("Result")
+
+# Each further try has a third of the last one's memory.
+_TRIES = 5
+_SHRINKAGE = 3
+
+# For each GPU: a peak that a check set, and the job's own before it.
+_raised_peaks: dict[int, tuple[int, int]] = {}
+# What checks have made the allocator reserve, and were allowed to leave with it.
+_grown: dict[int, int] = {}
+
+
+def wait_for(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()
+
+
+def _usage(device: torch.device) -> Usage:
+    stats = torch.cuda.memory_stats_as_nested_dict(device)
+    reserved, active = stats["reserved_bytes"]["all"], stats["active_bytes"]["all"]
+    unreserved, total = torch.cuda.mem_get_info(device)
+    peak = stats["allocated_bytes"]["all"]["peak"]
+    raised, own = _raised_peaks.get(device.index, (-1, 0))
+    return Usage(
+        cap=int(torch.cuda.get_per_process_memory_fraction(device) * total),
+        unreserved=unreserved,
+        reserved=reserved["current"],
+        allocated=active["current"],
+        fragments=stats["inactive_split_bytes"]["all"]["current"],
+        peak=own if peak == raised else peak,
+    )
+
+
+def _segments(device: torch.device) -> list[Any]:
+    listed = torch.cuda.memory_snapshot() if torch.cuda.get_allocator_backend() == "native" else ()
+    return [segment for segment in listed if segment["device"] == device.index]
+
+
+def _free_in_private_pools(device: torch.device) -> int:
+    private = (segment for segment in _segments(device) if any(segment["segment_pool_id"]))
+    return sum(segment["total_size"] - segment["active_size"] for segment in private)
+
+
+def _idle_segments(device: torch.device) -> collections.Counter[tuple[int, int]]:
+    """How many cached segments there are of each size and stream."""
+    return collections.Counter(
+        (segment["total_size"], segment["stream"])
+        for segment in _segments(device)
+        if segment["segment_type"] == "large" and not segment["is_expandable"]
+        if not (segment["active_size"] or any(segment["segment_pool_id"]))
+    )
+
+
+def _segments_freed(device: torch.device) -> int:
+    return int(torch.cuda.memory_stats_as_nested_dict(device)["segment"]["all"]["freed"])
+
+
+def _cache_again(
+    device: torch.device, idle: collections.Counter[tuple[int, int]], cap: int
+) -> None:
+    """Leaves the allocator with just these idle segments. With other sizes, the job's tensors would
+    fall into other places, and a job that only just fits could run out of memory."""
+    torch.cuda.empty_cache()
+    # From the smallest up, so that no request fits into a segment that was made before it.
+    for (size, stream), count in sorted(idle.items()):
+        wanted = min(torch.cuda.memory_reserved(device) + size * count, cap)
+        with contextlib.ExitStack() as held, contextlib.suppress(torch.OutOfMemoryError):
+            while torch.cuda.memory_reserved(device) + size <= wanted:
+                address = torch.cuda.caching_allocator_alloc(size, device, stream)
+                held.callback(torch.cuda.caching_allocator_delete, address)
+
+
+def room_on(device: torch.device) -> Room:
+    if device.type != "cuda":
+        return memory.room_of(None)
+    usage = _usage(device)
+    room = memory.room_of(usage)
+    # Listing the segments is slow, and matters only if the budget counts on cached ones.
+    usage.out_of_reach = usage.reserved - usage.allocated
+    if memory.room_of(usage).budget < room.budget:
+        usage.out_of_reach = _free_in_private_pools(device)
+    return memory.room_of(usage)
+
+
+def within_room(device: torch.device, work: Callable[[Room], Result]) -> Result:
+    """Does the work with the room that there is, and again with less if that proves too much."""
+    room = room_on(device)
+    for _ in range(_TRIES - 1):
+        try:
+            return work(room)
+        except torch.OutOfMemoryError:
+            room = Room(room.budget // _SHRINKAGE, room.budget // _SHRINKAGE * 2)
+        collect_garbage()
+    return work(room)
+
+
+@contextlib.contextmanager
+def _allocator_restored(device: torch.device) -> Iterator[None]:
+    before, shown = _usage(device), torch.cuda.max_memory_allocated(device)
+    idle, freed = _idle_segments(device), _segments_freed(device)
+    try:
+        yield
+    finally:
+        after = _usage(device)
+        grown = _grown.get(device.index, 0) + max(after.reserved - before.reserved, 0)
+        if _segments_freed(device) != freed or memory.should_release(after, grown):
+            _cache_again(device, idle, before.cap)
+        else:
+            _grown[device.index] = grown
+        if (peak := torch.cuda.max_memory_allocated(device)) > shown:
+            _raised_peaks[device.index] = (peak, before.peak)
+
+
+@contextlib.contextmanager
+def borrowing(device: torch.device) -> Iterator[None]:
+    """Around a check. What it took from the device and the host is the job's again afterwards."""
+    with _allocator_restored(device) if device.type == "cuda" else contextlib.nullcontext():
+        try:
+            yield
+        finally:
+            collect_garbage()
+            wait_for(device)
+            memory.trim_store()

@@ -1,0 +1,106 @@
+"""Compares PyTorch tensors with the C kernels, on the device that holds them."""
+
+import ctypes
+import functools
+import struct
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradsan.core import stats
+from gradsan.core.native import NativeError
+from gradsan.core.stats import Comparison, View, dtype_code
+from gradsan.pytorch.internals.tensors import has_memory
+from gradsan.pytorch.tensors.copies import is_plain
+
+_COMPARISON_BYTES, _VIEW_BYTES = ctypes.sizeof(Comparison), ctypes.sizeof(View)
+# Why the CUDA kernels cannot be used, once that is known.
+_cuda_obstacles: list[str] = []
+
+
+def cuda_obstacle() -> str | None:
+    """Why tensors on a GPU were compared on the CPU, if they were."""
+    return _cuda_obstacles[0] if _cuda_obstacles else None
+
+
+def comparable(value: object) -> bool:
+    """Whether this is a plain, dense tensor whose memory the kernels can read."""
+    return (
+        isinstance(value, Tensor)
+        and is_plain(value)
+        and not value.is_meta
+        and dtype_code(value.dtype) >= 0
+    )
+
+
+def compare(groups: Sequence[Sequence[Tensor]]) -> list[Comparison]:
+    """Compares each `(value, reference)` or `(value, reference, other)`, in one pass over each."""
+    by_device: dict[torch.device, list[int]] = {}
+    for index, group in enumerate(groups):
+        by_device.setdefault(group[0].device, []).append(index)
+    results: dict[int, Comparison] = {}
+    for device, indices in by_device.items():
+        results.update(zip(indices, _compare_on(device, [groups[i] for i in indices]), strict=True))
+    return [results[index] for index in range(len(groups))]
+
+
+def _compare_on(device: torch.device, groups: Sequence[Sequence[Tensor]]) -> list[Comparison]:
+    if device.type == "cuda" and not _cuda_obstacles:
+        readable = [[_readable(tensor, device) for tensor in group] for group in groups]
+        comparisons = _describe(readable)
+        stream = torch.cuda.current_stream(device).cuda_stream
+        try:
+            stats.compare_on_cuda(comparisons, len(groups), device.index, stream, _nvrtc())
+            return list(comparisons)
+        except NativeError as error:
+            if error.status != stats.UNAVAILABLE:
+                raise
+            _cuda_obstacles.append(str(error))
+    host = torch.device("cpu")
+    readable = [[_readable(tensor, host) for tensor in group] for group in groups]
+    comparisons = _describe(readable)
+    stats.compare_on_host(comparisons, len(groups))
+    return list(comparisons)
+
+
+def _readable(tensor: Tensor, device: torch.device) -> Tensor:
+    if tensor.is_conj() or tensor.is_neg() or not has_memory(tensor):
+        tensor = tensor.clone()
+    if tensor.dim() > stats.MAX_RANK:
+        tensor = tensor.flatten()
+    return tensor if tensor.device == device else tensor.to(device)
+
+
+def _describe(groups: Sequence[Sequence[Tensor]]) -> Any:
+    comparisons = (Comparison * len(groups))()
+    for place, group in enumerate(groups):
+        comparisons[place].has_other = len(group) > 2
+        for number, tensor in enumerate(group):
+            rank = tensor.dim()
+            _packer(rank)(
+                comparisons,
+                place * _COMPARISON_BYTES + number * _VIEW_BYTES,
+                tensor.data_ptr(),
+                dtype_code(tensor.dtype),
+                rank,
+                *tensor.shape,
+                *tensor.stride(),
+            )
+    return comparisons
+
+
+@functools.cache
+def _packer(rank: int) -> Any:
+    """Fills in a View, many times faster than its fields can be set."""
+    return struct.Struct(f"Pii{rank}q{8 * (stats.MAX_RANK - rank)}x{rank}q").pack_into
+
+
+@functools.cache
+def _nvrtc() -> Path | None:
+    """The NVRTC that came with PyTorch's wheels, which is not on the loader's path."""
+    major = (torch.version.cuda or "").partition(".")[0]
+    packages = Path(torch.__file__).parent.parent
+    return min(packages.glob(f"nvidia/*/lib/libnvrtc.so.{major}*"), default=None)

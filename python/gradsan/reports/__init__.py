@@ -1,0 +1,1 @@
+"""Reports as Python objects, and on the console."""

@@ -1,0 +1,46 @@
+"""Prints on the process's own stderr, beside a script that may have redirected or closed it."""
+
+import contextlib
+import os
+import sys
+
+from gradsan.core.native import Entry
+from gradsan.core.render import Format, render_cause, render_report
+from gradsan.reports.report import Finding, Hazard
+
+_STDERR = 2
+# These wait for the report, to keep a training log readable.
+_DETAILS = ("path", "kernels", "known")
+
+
+def say(text: str) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    with contextlib.suppress(OSError), open(_STDERR, "wb", closefd=False) as stderr:
+        stderr.write(text.encode(errors="replace"))
+
+
+def _style() -> tuple[int, bool]:
+    """The width, and whether to use colour, by the rules of the executable."""
+    terminal = os.isatty(_STDERR)
+    stated = os.environ.get("COLUMNS", "")
+    width = int(stated) if stated.isdecimal() else 0
+    if terminal and not width:
+        width = os.get_terminal_size(_STDERR).columns
+    plain = os.environ.get("TERM") == "dumb" or os.environ.get("NO_COLOR")
+    return width and min(max(width, 20), 1000), terminal and not plain
+
+
+def announce(entry: Finding | Hazard) -> None:
+    if isinstance(entry, Finding):
+        what = f"{'fault' if entry.verdict == 'fault' else 'warning'} at step {entry.step}"
+    else:
+        what = f"warning at step {entry.growing_since}: a hazard is growing towards a fault"
+    where = "" if entry.rank is None else f" (rank {entry.rank})"
+    brief = {key: value for key, value in entry.to_dict().items() if key not in _DETAILS}
+    say(f"\ngradsan{where}: {what}\n{render_cause(brief, *_style())}")
+
+
+def show(report: Entry) -> None:
+    say("\n" + render_report(report, Format.TEXT, *_style()))

@@ -1,0 +1,1 @@
+"""The supervised process, and the scripts and children that it starts."""

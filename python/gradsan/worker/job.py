@@ -1,0 +1,161 @@
+"""The Python side of a command: reads the job, calls the command and stores how it ended.
+
+The executable passes `COMMAND FOLDER OPTION...`, each option as `name:type[=value]`, and reads
+three files in FOLDER, which outlast a crash of this process:
+
+    progress   "compiled" or "eager", a newline, and what is being done
+    report     the JSON report so far
+    outcome    "done", "usage", "missing" or "bug", a newline, and a message
+
+FOLDER is empty for `run`, which nobody supervises.
+"""
+
+import faulthandler
+import importlib
+import importlib.util
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from gradsan.base.errors import PrivateNameError, UsageError, naming_what_is_missing
+from gradsan.base.shield import CHECK_SECONDS, time_limit
+from gradsan.core.native import encode_json
+
+_EXIT_USAGE = 2
+_DECIDE_ABOUT_TORCH_THEMSELVES = ("audit", "convert", "demo", "run", "versions", "tasks.version")
+_ADVICE = "or set GRADSAN_PYTHON to the interpreter that you train with"
+_PARSERS: dict[str, Callable[[str], object]] = {"str": str, "int": int, "float": float}
+
+
+class MissingTorchError(UsageError):
+    """The interpreter has no PyTorch that can be imported."""
+
+
+class Job:
+    """One command's options, and its way to tell the executable how far it has come."""
+
+    def __init__(self, command: str, options: dict[str, Any], folder: Path | None = None) -> None:
+        self.command = command
+        self.options = options
+        self._folder = folder
+        self._lock = threading.Lock()
+
+    @property
+    def scratch(self) -> Path:
+        """A temporary folder, which the executable removes."""
+        if self._folder is None:
+            raise RuntimeError(f"`{self.command}` has no scratch folder")
+        scratch = self._folder / "scratch"
+        scratch.mkdir(exist_ok=True)
+        return scratch
+
+    def progress(self, message: str, *, compiled: bool = False) -> None:
+        """Says what is being done, as a phrase such as "compiling the model".
+
+        `compiled` says that the compiler or compiled code is running, so that a crash or a hang is
+        not the fault of the user's eager program.
+        """
+        self._store_note("progress", "compiled" if compiled else "eager", message)
+
+    def publish(self, report: dict[str, Any]) -> None:
+        """Stores the report so far, which the user gets, marked as partial, if the command is cut
+        short."""
+        self._store("report", encode_json(report))
+
+    def _store_note(self, name: str, kind: str, message: str) -> None:
+        self._store(name, f"{kind}\n{message}".encode(errors="replace"))
+
+    def _store(self, name: str, content: bytes) -> None:
+        if self._folder is None:
+            return
+        with self._lock:
+            partial = self._folder / f"{name}.partial"
+            partial.write_bytes(content)
+            partial.replace(self._folder / name)
+
+
+def find_torch() -> None:
+    """Raises a MissingTorchError that says what to do, unless PyTorch is installed."""
+    if importlib.util.find_spec("torch") is None:
+        raise MissingTorchError(
+            f"PyTorch is not installed for {sys.executable}. "
+            f"Run `{sys.executable} -m pip install torch`, {_ADVICE}."
+        )
+
+
+def require_torch() -> None:
+    """Imports PyTorch, or raises a MissingTorchError that says what to do."""
+    find_torch()
+    try:
+        importlib.import_module("torch")
+    except Exception as cause:
+        raise MissingTorchError(
+            f"{sys.executable} cannot import PyTorch ({cause}). Install it again, {_ADVICE}."
+        ) from None
+
+
+def _parse_options(words: list[str]) -> dict[str, Any]:
+    options: dict[str, Any] = {"case": None, "device": None, "seed": None, "strict": False}
+    for word in words:
+        declaration, given, value = word.partition("=")
+        name, kind = declaration.replace("-", "_").split(":")
+        if kind == "list":
+            options.setdefault(name, []).extend([value] if given else [])
+        elif kind == "bool":
+            options[name] = bool(given)
+        else:
+            options[name] = _PARSERS[kind](value) if given else None
+    return options
+
+
+@naming_what_is_missing()
+def _call(job: Job) -> Any:
+    try:
+        time_limit(CHECK_SECONDS)
+    except ValueError as error:
+        raise UsageError(f"{error}.") from None
+    if job.command not in _DECIDE_ABOUT_TORCH_THEMSELVES:
+        require_torch()
+        importlib.import_module("gradsan.pytorch.backend.backend").register()
+    command = importlib.import_module(f"gradsan.commands.{job.command}")
+    job.progress(f"starting `{job.command}`")
+    return command.main(job)
+
+
+def _work_supervised(job: Job) -> None:
+    faulthandler.enable()
+    try:
+        job.publish(_call(job))
+        outcome, message = "done", ""
+    except MissingTorchError as error:
+        outcome, message = "missing", str(error)
+    except (UsageError, PrivateNameError) as error:
+        outcome, message = "usage", str(error)
+    except KeyboardInterrupt:
+        # The executable asked for this and tells the user. Exit handlers still get to clean up.
+        sys.exit(128 + signal.SIGINT)
+    except Exception as error:
+        traceback.print_exc()
+        outcome, message = "bug", f"{type(error).__name__}: {error}"
+    job._store_note("outcome", outcome, message)
+
+
+def main(arguments: list[str]) -> None:
+    """Runs the command that the executable described in `arguments`."""
+    command, folder, *words = arguments
+    job = Job(command, _parse_options(words), Path(os.path.abspath(folder)) if folder else None)
+    if folder:
+        # A user's program that parses the command line must not find ours.
+        sys.argv = [job.options["case"] or "gradsan"]
+        _work_supervised(job)
+        return
+    try:
+        _call(job)
+    except (UsageError, PrivateNameError) as error:
+        print(f"gradsan: {error}", file=sys.stderr)
+        sys.exit(_EXIT_USAGE)

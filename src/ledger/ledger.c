@@ -1,0 +1,193 @@
+/* The ledger's checks, and the verdict on the whole. */
+#include "ledger/ledger.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "report/amend.h"
+#include "report/query.h"
+
+#define ATTEMPTS_BETWEEN_COMPACTIONS 4096
+
+gs_ledger *gs_ledger_new(const char *command, const char *subject, gradsan_error *error) {
+    gs_ledger *ledger = calloc(1, sizeof *ledger);
+    if (ledger) {
+        ledger->doc = gs_json_doc_new();
+        ledger->report = gs_report_new(ledger->doc, command, subject);
+        ledger->places = gs_json_object(ledger->doc);
+        ledger->required = gs_json_array(ledger->doc);
+    }
+    if (!ledger || gs_json_failed(ledger->doc)) {
+        gs_ledger_free(ledger);
+        gs_no_memory(error);
+        return NULL;
+    }
+    return ledger;
+}
+
+void gs_ledger_free(gs_ledger *ledger) {
+    if (ledger) {
+        gs_json_doc_free(ledger->doc);
+        free(ledger);
+    }
+}
+
+/* A document never frees a value that was replaced, so the live ones move to a new one. */
+static void compact(gs_ledger *ledger) {
+    gs_ledger moved = {.doc = gs_json_doc_new()};
+    moved.report = gs_json_copy(moved.doc, ledger->report);
+    moved.places = gs_json_copy(moved.doc, ledger->places);
+    moved.required = gs_json_copy(moved.doc, ledger->required);
+    if (ledger->doubt) {
+        gs_ledger_doubt(&moved, ledger->doubt);
+    }
+    if (gs_json_failed(moved.doc) || gs_json_failed(ledger->doc)) {
+        gs_json_doc_free(moved.doc);
+        return;
+    }
+    gs_json_doc_free(ledger->doc);
+    *ledger = moved;
+}
+
+void gs_ledger_note(gs_ledger *ledger, const char *note) {
+    gs_report_add_note(ledger->doc, ledger->report, note);
+}
+
+void gs_ledger_doubt(gs_ledger *ledger, const char *reason) {
+    if (!ledger->doubt) {
+        reason = *reason ? reason : "No reason is known.";
+        ledger->doubt = gs_json_keep(ledger->doc, reason, strlen(reason));
+    }
+}
+
+static gs_json *find_check(gs_ledger *ledger, const char *name, int32_t graph) {
+    gs_json_doc *doc = ledger->doc;
+    gs_json *checks = gs_ledger_list(ledger, "checks");
+    for (size_t i = 0; i < gs_json_count(checks); i++) {
+        gs_json *check = gs_json_at(checks, i);
+        if (gs_json_get_number(check, "graph", -1) == graph &&
+            strcmp(gs_json_get_string(check, "name", ""), name) == 0) {
+            return check;
+        }
+    }
+    gs_json *check = gs_json_push(doc, checks, gs_json_object(doc));
+    gs_json_set_string(doc, check, "name", name);
+    gs_json_set(doc, check, "graph", graph < 0 ? gs_json_null(doc) : gs_json_integer(doc, graph));
+    gs_json_set_bool(doc, check, "ran", false);
+    gs_json_set_string(doc, check, "reason", NULL);
+    gs_json_set_integer(doc, check, "runs", 0);
+    gs_json_set_integer(doc, check, "skips", 0);
+    return check;
+}
+
+static bool is_required(const gs_ledger *ledger, const gs_json *check) {
+    for (size_t i = 0; i < gs_json_count(ledger->required); i++) {
+        const gs_json *required = gs_json_at(ledger->required, i);
+        if (gs_agree(required, check, "graph") && gs_agree(required, check, "name")) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void gs_ledger_check(gs_ledger *ledger, const char *name, int32_t graph, bool ran, bool required,
+                     const char *reason) {
+    if (++ledger->attempts % ATTEMPTS_BETWEEN_COMPACTIONS == 0) {
+        compact(ledger);
+    }
+    gs_json_doc *doc = ledger->doc;
+    gs_json *check = find_check(ledger, name, graph);
+    const char *counter = ran ? "runs" : "skips";
+    gs_json_set_integer(doc, check, counter, (int64_t)gs_json_get_number(check, counter, 0) + 1);
+    bool first_run = ran && !gs_json_get_bool(check, "ran", false);
+    if (first_run) {
+        gs_json_set_bool(doc, check, "ran", true);
+    }
+    if (first_run || (reason && !gs_json_get_string(check, "reason", NULL))) {
+        gs_json_set_string(doc, check, "reason", reason);
+    }
+    if (required && !is_required(ledger, check)) {
+        gs_json_push(doc, ledger->required, gs_json_copy(doc, check));
+    }
+}
+
+/* Why the checks that ran are too few for a verdict, or NULL. A watched script has no `eager`
+ * check, so only `backward` vouches for it. */
+static const char *find_shortfall(const gs_json *report) {
+    const gs_json *checks = gs_list(report, "checks");
+    bool watched = gs_is(report, "command", "run");
+    for (size_t i = 0; i < gs_json_count(checks); i++) {
+        const gs_json *check = gs_json_at(checks, i);
+        bool vouches =
+            watched ? gs_is(check, "name", "backward") : !gs_is(check, "name", "forward");
+        if (vouches && gs_json_get_bool(check, "ran", false)) {
+            return NULL;
+        }
+    }
+    if (!watched) {
+        return "No check of the gradients ran.";
+    }
+    return gs_json_count(checks)
+               ? "No backward pass of a compiled graph was checked."
+               : "Nothing was compiled in this process: torch.compile was not called, Dynamo ran "
+                 "everything eagerly, or the backend does not go through AOTAutograd.";
+}
+
+/* Writes why no check can vouch for the result, if that is so. */
+static void find_doubt(const gs_ledger *ledger, gs_text *doubt) {
+    if (ledger->doubt) {
+        gs_text_add(doubt, ledger->doubt);
+        return;
+    }
+    const gs_json *checks = gs_json_get(ledger->report, "checks");
+    for (size_t i = 0; i < gs_json_count(checks); i++) {
+        const gs_json *check = gs_json_at(checks, i);
+        if (!gs_json_get_bool(check, "ran", false) && is_required(ledger, check)) {
+            gs_text_format(doubt, "The %s check could not run: %s",
+                           gs_json_get_string(check, "name", ""),
+                           gs_json_get_string(check, "reason", "no reason is known"));
+            return;
+        }
+    }
+    const gs_json *tensors = gs_json_get(ledger->report, "tensors");
+    for (size_t i = 0; i < gs_json_count(tensors); i++) {
+        const gs_json *tensor = gs_json_at(tensors, i);
+        if (gs_report_verdict(tensor) == GRADSAN_INCONCLUSIVE) {
+            gs_text_format(doubt, "%s cannot be judged: %s.",
+                           gs_json_get_string(tensor, "name", ""),
+                           gs_json_get_string(tensor, "note", "it has no reference"));
+            return;
+        }
+    }
+    const char *shortfall = find_shortfall(ledger->report);
+    if (shortfall) {
+        gs_text_add(doubt, shortfall);
+    }
+}
+
+char *gs_ledger_report(const gs_ledger *ledger, gradsan_error *error) {
+    gs_json_doc *doc = gs_json_doc_new();
+    gs_json *report = gs_json_copy(doc, ledger->report);
+    gs_json *findings = gs_json_get(report, "findings");
+    gs_json_sort(doc, findings, gs_is_more_severe);
+    gs_rank_hazards(doc, gs_json_get(report, "hazards"));
+
+    gradsan_verdict verdict =
+        gs_json_count(findings) ? gs_report_verdict(gs_json_at(findings, 0)) : GRADSAN_PASS;
+    gs_text doubt = {0};
+    if (verdict != GRADSAN_FAULT) {
+        find_doubt(ledger, &doubt);
+    }
+    verdict = doubt.length ? GRADSAN_INCONCLUSIVE : verdict;
+    gs_report_set_verdict(doc, report, verdict, doubt.data);
+
+    char *json = NULL;
+    if (doubt.failed || gs_json_failed(ledger->doc)) {
+        gs_no_memory(error);
+    } else {
+        json = gs_json_dump(doc, report, error);
+    }
+    gs_text_free(&doubt);
+    gs_json_doc_free(doc);
+    return json;
+}

@@ -1,0 +1,41 @@
+/* Gathers what the checks found, over graphs and steps, into one report with one verdict.
+ *
+ * Arguments named `*_json` are JSON text, and returned strings are the caller's to free, because
+ * the caller is the Python package. A ledger's size is bounded by its tensors, graphs and hazards,
+ * not by the number of steps. It is not thread-safe. */
+#ifndef GS_LEDGER_LEDGER_H
+#define GS_LEDGER_LEDGER_H
+
+#include "judge/trial.h"
+#include "ledger/hazards.h"
+
+gs_ledger *gs_ledger_new(const char *command, const char *subject, gradsan_error *error);
+void gs_ledger_free(gs_ledger *ledger);
+
+/* Adds a sentence to the notes, once. */
+void gs_ledger_note(gs_ledger *ledger, const char *note);
+
+/* Rules out `pass` and `warn`. The first reason is kept. */
+void gs_ledger_doubt(gs_ledger *ledger, const char *reason);
+
+/* Counts one attempt at a check of `graph`, which is -1 for the whole program. A `required` check
+ * that never runs rules out `pass`. `reason` may be NULL. */
+void gs_ledger_check(gs_ledger *ledger, const char *name, int32_t graph, bool ran, bool required,
+                     const char *reason);
+
+/* Enters a judged trial. `context_json` is an object with
+ *   check, against, graph, step   as in the report
+ *   tensors   for each of the trial's: {name, kind, shape, internal}; an internal one is entered
+ *             only if it is wrong
+ *   cause     the keys that a finding would have, such as its line
+ *   lenient   if true, tensors that no verdict was reached on are left out
+ *   rough     if true, the trial has passed, and its figures replace no earlier ones
+ *   warn_only if true, a fault counts as a warning
+ * Returns a JSON array of the findings that are new, or NULL on failure. */
+char *gs_ledger_enter(gs_ledger *ledger, const gs_trial *trial, const char *context_json,
+                      gradsan_error *error);
+
+/* The report so far, or NULL on failure. */
+char *gs_ledger_report(const gs_ledger *ledger, gradsan_error *error);
+
+#endif

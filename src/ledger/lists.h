@@ -1,0 +1,29 @@
+/* The ledger's lists, which all its parts write to. */
+#ifndef GS_LEDGER_LISTS_H
+#define GS_LEDGER_LISTS_H
+
+#include "json/json.h"
+
+typedef struct gs_ledger {
+    gs_json_doc *doc;
+    gs_json *report;
+    gs_json *places;   /* for each list that is searched by name, the place of each name */
+    gs_json *required; /* the checks that `pass` cannot do without */
+    const char *doubt;
+    uint32_t attempts;
+} gs_ledger;
+
+/* A list of the report, made if it is missing. */
+gs_json *gs_ledger_list(gs_ledger *ledger, const char *key);
+
+/* The entry that was added to that list under `name`, or NULL. */
+gs_json *gs_ledger_find(const gs_ledger *ledger, const char *list, const char *name);
+
+/* Returns `entry`. */
+gs_json *gs_ledger_add(gs_ledger *ledger, const char *list, const char *name, gs_json *entry);
+
+/* Whether a series of `length` points takes one at `step`, given the last one's. Long series take
+ * points ever more rarely, so they grow only as the logarithm of the steps. */
+bool gs_series_takes(size_t length, double last_step, double step);
+
+#endif

@@ -1,0 +1,263 @@
+/* Entering a trial: its tensors, and the finding that the wrong ones amount to. */
+#include <math.h>
+#include <string.h>
+
+#include "ledger/ledger.h"
+#include "report/amend.h"
+#include "tensor/dtype.h"
+
+/* A trial with what its caller said about it. */
+typedef struct record {
+    gs_ledger *ledger;
+    const gs_trial *trial;
+    const gs_json *context, *labels;
+    const char *check;
+} record;
+
+static gradsan_verdict verdict_of(const record *entry, int32_t index) {
+    gradsan_verdict verdict = entry->trial->tensors[index].judgement.verdict;
+    bool capped = verdict == GRADSAN_FAULT && gs_json_get_bool(entry->context, "warn_only", false);
+    return capped ? GRADSAN_WARN : verdict;
+}
+
+static bool is_wrong(const record *entry, int32_t index) {
+    return entry->trial->tensors[index].compared &&
+           gs_verdict_severity(verdict_of(entry, index)) >= gs_verdict_severity(GRADSAN_WARN);
+}
+
+static const char *name_of(const record *entry, int32_t index) {
+    return gs_json_get_string(gs_json_at(entry->labels, (size_t)index), "name", "");
+}
+
+/* Between equal verdicts, the check that says most about a gradient is shown. */
+static size_t preference(const char *check) {
+    static const char *const ORDER[] = {"backward", "eager", "trace", "forward"};
+    size_t place = 0;
+    while (place < GS_COUNT(ORDER) && strcmp(ORDER[place], check) != 0) {
+        place++;
+    }
+    return place;
+}
+
+static bool outranks(const record *entry, int32_t index, const gs_json *known) {
+    int change = gs_verdict_severity(verdict_of(entry, index)) -
+                 gs_verdict_severity(gs_report_verdict(known));
+    const char *check = gs_json_get_string(known, "check", "");
+    if (change || strcmp(check, entry->check) != 0) {
+        return change ? change > 0 : preference(entry->check) < preference(check);
+    }
+    const gs_judgement *judgement = &entry->trial->tensors[index].judgement;
+    return judgement->error * gs_json_get_number(known, "floor", 0) >
+           gs_json_get_number(known, "error", INFINITY) * judgement->floor;
+}
+
+static void set_figures(const record *entry, int32_t index, gs_json *tensor) {
+    gs_json_doc *doc = entry->ledger->doc;
+    const gs_defendant *defendant = &entry->trial->tensors[index];
+    const gradsan_stats *stats = &defendant->evidence.stats;
+    gs_json_set_string(doc, tensor, "verdict", gradsan_verdict_name(verdict_of(entry, index)));
+    gs_copy_member(doc, tensor, entry->context, "check");
+    gs_copy_member(doc, tensor, entry->context, "against");
+    gs_json_set_number(doc, tensor, "error", defendant->judgement.error);
+    gs_json_set_number(doc, tensor, "floor", defendant->judgement.floor);
+    gs_json_set_integer(doc, tensor, "nan", stats->nan);
+    gs_json_set_integer(doc, tensor, "inf", stats->inf);
+    gs_json_set_integer(doc, tensor, "reference_nan", stats->reference_nan);
+    gs_json_set_integer(doc, tensor, "reference_inf", stats->reference_inf);
+    gs_json_set_number(doc, tensor, "max_error", stats->max_error);
+    gs_json_set(doc, tensor, "max_index",
+                stats->max_error > 0 ? gs_json_integer(doc, stats->max_index) : gs_json_null(doc));
+    gs_json_set_string(doc, tensor, "note", defendant->judgement.note);
+    gs_copy_member(doc, tensor, entry->context, "graph");
+    gs_copy_member(doc, tensor, entry->context, "step");
+}
+
+static gs_json *new_tensor(const record *entry, int32_t index) {
+    gs_ledger *ledger = entry->ledger;
+    gs_json_doc *doc = ledger->doc;
+    const gs_json *label = gs_json_at(entry->labels, (size_t)index);
+    gs_json *tensor = gs_ledger_add(ledger, "tensors", name_of(entry, index), gs_json_object(doc));
+    gs_copy_member(doc, tensor, label, "name");
+    gs_copy_member(doc, tensor, label, "kind");
+    gs_copy_member(doc, tensor, label, "shape");
+    gs_json_set_string(doc, tensor, "dtype",
+                       gs_dtype(entry->trial->tensors[index].evidence.dtype)->name);
+    gs_json_set_number(doc, tensor, "cosine", NAN);
+    gs_json_set_number(doc, tensor, "norm_ratio", NAN);
+    return tensor;
+}
+
+static void enter_tensor(const record *entry, int32_t index) {
+    const gs_defendant *defendant = &entry->trial->tensors[index];
+    bool internal = gs_json_get_bool(gs_json_at(entry->labels, (size_t)index), "internal", false);
+    bool unjudged = verdict_of(entry, index) == GRADSAN_INCONCLUSIVE &&
+                    gs_json_get_bool(entry->context, "lenient", false);
+    if (!defendant->compared || unjudged || (internal && !is_wrong(entry, index))) {
+        return;
+    }
+    gs_json *known = gs_ledger_find(entry->ledger, "tensors", name_of(entry, index));
+    gs_json *tensor = known ? known : new_tensor(entry, index);
+    bool rough = gs_json_get_bool(entry->context, "rough", false);
+    bool worst = !known || (!rough && outranks(entry, index, known));
+    if (worst) {
+        set_figures(entry, index, tensor);
+    }
+    bool first = isnan(gs_json_get_number(tensor, "norm_ratio", NAN));
+    bool end_to_end = strcmp(entry->check, "eager") == 0 || strcmp(entry->check, "same-as") == 0;
+    if (end_to_end && (worst || first) && !defendant->declared) {
+        const gradsan_stats *stats = &defendant->evidence.stats;
+        gs_json_set_number(entry->ledger->doc, tensor, "cosine", stats->cosine);
+        gs_json_set_number(entry->ledger->doc, tensor, "norm_ratio", stats->norm_ratio);
+    }
+}
+
+/* By verdict, then gradients first, then by the error that the floor leaves unexplained. */
+static int32_t worst_tensor(const record *entry) {
+    int32_t worst = -1;
+    int worst_class = -1;
+    double worst_excess = 0;
+    for (int32_t i = 0; i < entry->trial->count; i++) {
+        const gs_defendant *defendant = &entry->trial->tensors[i];
+        int class = 2 * gs_verdict_severity(verdict_of(entry, i)) + defendant->is_gradient;
+        double excess = defendant->judgement.floor < 1
+                            ? defendant->judgement.error - defendant->judgement.floor
+                            : -INFINITY;
+        if (defendant->compared &&
+            (class > worst_class || (class == worst_class && excess > worst_excess))) {
+            worst = i;
+            worst_class = class;
+            worst_excess = excess;
+        }
+    }
+    return worst;
+}
+
+static bool lists(const gs_json *names, const char *name) {
+    for (size_t i = 0; i < gs_json_count(names); i++) {
+        if (strcmp(gs_json_as_string(gs_json_at(names, i), ""), name) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void list_wrong_tensors(const record *entry, gs_json *finding) {
+    gs_json_doc *doc = entry->ledger->doc;
+    gs_json *names = gs_json_get(finding, "tensors");
+    for (int32_t i = 0; i < entry->trial->count; i++) {
+        if (is_wrong(entry, i) && !lists(names, name_of(entry, i))) {
+            gs_json_push(doc, names, gs_json_string(doc, name_of(entry, i)));
+        }
+    }
+}
+
+/* An earlier finding, at least as bad, that this trial is one more sight of: the same graph, the
+ * same line after a recompile, or anything at all if the trial saw the whole program. */
+static gs_json *same_finding(const record *entry, gradsan_verdict verdict) {
+    const gs_json *findings = gs_ledger_list(entry->ledger, "findings");
+    const gs_json *cause = gs_json_get(entry->context, "cause");
+    double graph = gs_json_get_number(entry->context, "graph", -1);
+    for (size_t i = 0; i < gs_json_count(findings); i++) {
+        gs_json *finding = gs_json_at(findings, i);
+        bool same_line =
+            gs_json_get_number(cause, "line", -1) == gs_json_get_number(finding, "line", -2) &&
+            strcmp(gs_json_get_string(cause, "file", ""),
+                   gs_json_get_string(finding, "file", "")) == 0;
+        bool same = strcmp(entry->check, "eager") == 0 || same_line ||
+                    (graph >= 0 && graph == gs_json_get_number(finding, "graph", -1));
+        if (same &&
+            gs_verdict_severity(gs_report_verdict(finding)) >= gs_verdict_severity(verdict)) {
+            return finding;
+        }
+    }
+    return NULL;
+}
+
+static gs_json *new_finding(const record *entry, int32_t worst) {
+    static const char *const CAUSE_KEYS[] = {"stage",  "mechanism", "file",    "line",
+                                             "source", "module",    "message", "rank"};
+    gs_json_doc *doc = entry->ledger->doc;
+    const gs_json *cause = gs_json_get(entry->context, "cause");
+    gs_json *finding =
+        gs_json_type_of(cause) == GS_JSON_OBJECT ? gs_json_copy(doc, cause) : gs_json_object(doc);
+    for (size_t i = 0; i < GS_COUNT(CAUSE_KEYS); i++) {
+        gs_copy_member(doc, finding, cause, CAUSE_KEYS[i]);
+    }
+    gs_json_set_string(doc, finding, "verdict", gradsan_verdict_name(verdict_of(entry, worst)));
+    gs_copy_member(doc, finding, entry->context, "check");
+    gs_copy_member(doc, finding, entry->context, "graph");
+    gs_copy_member(doc, finding, entry->context, "step");
+    gs_json_set_string(doc, finding, "tensor", name_of(entry, worst));
+    gs_json_set(doc, finding, "tensors", gs_json_array(doc));
+    gs_json_set_bool(doc, finding, "confirmed", false);
+    return gs_json_push(doc, gs_ledger_list(entry->ledger, "findings"), finding);
+}
+
+/* Returns the finding if it is a new one. */
+static gs_json *enter_finding(const record *entry, int32_t worst) {
+    gs_json *known = same_finding(entry, verdict_of(entry, worst));
+    gs_json *finding = known ? known : new_finding(entry, worst);
+    list_wrong_tensors(entry, finding);
+    const gs_json *named =
+        gs_ledger_find(entry->ledger, "tensors", gs_json_get_string(finding, "tensor", ""));
+    if (entry->trial->tensors[worst].is_gradient &&
+        strcmp(gs_json_get_string(named, "kind", ""), "gradient") != 0) {
+        gs_json_set_string(entry->ledger->doc, finding, "tensor", name_of(entry, worst));
+    }
+    return known ? NULL : finding;
+}
+
+/* Each graph counts its own steps. -1 if this one has no point yet. */
+static double last_step(const gs_json *history, double graph) {
+    for (size_t i = gs_json_count(history); i > 0; i--) {
+        const gs_json *point = gs_json_at(history, i - 1);
+        if (gs_json_get_number(point, "graph", -1) == graph) {
+            return gs_json_get_number(point, "step", 0);
+        }
+    }
+    return -1;
+}
+
+static void extend_history(const record *entry, int32_t worst) {
+    gs_json_doc *doc = entry->ledger->doc;
+    gs_json *history = gs_ledger_list(entry->ledger, "history");
+    if (gs_series_takes(gs_json_count(history),
+                        last_step(history, gs_json_get_number(entry->context, "graph", -1)),
+                        gs_json_get_number(entry->context, "step", 0))) {
+        gs_json *point = gs_json_push(doc, history, gs_json_object(doc));
+        gs_copy_member(doc, point, entry->context, "graph");
+        gs_copy_member(doc, point, entry->context, "step");
+        gs_json_set_number(doc, point, "error", entry->trial->tensors[worst].judgement.error);
+        gs_json_set_number(doc, point, "floor", entry->trial->tensors[worst].judgement.floor);
+    }
+}
+
+char *gs_ledger_enter(gs_ledger *ledger, const gs_trial *trial, const char *context_json,
+                      gradsan_error *error) {
+    gs_json_doc *scratch = gs_json_doc_new();
+    const gs_json *context = gs_json_parse(scratch, context_json, strlen(context_json), error);
+    record entry = {ledger, trial, context, gs_json_get(context, "tensors"),
+                    gs_json_get_string(context, "check", "")};
+    char *news = NULL;
+    if (context && gs_json_count(entry.labels) != (size_t)trial->count) {
+        gs_fail(error, GRADSAN_BAD_ARGUMENT, "each tensor of a trial needs a label");
+    } else if (context) {
+        for (int32_t i = 0; i < trial->count; i++) {
+            enter_tensor(&entry, i);
+        }
+        int32_t worst = worst_tensor(&entry);
+        gs_json *fresh =
+            worst >= 0 && is_wrong(&entry, worst) ? enter_finding(&entry, worst) : NULL;
+        if (worst >= 0 && strcmp(entry.check, "backward") == 0 &&
+            strcmp(gs_json_get_string(ledger->report, "command", ""), "run") == 0) {
+            extend_history(&entry, worst);
+        }
+        gs_json *list = gs_json_array(scratch);
+        if (fresh) {
+            gs_json_push(scratch, list, gs_json_copy(scratch, fresh));
+        }
+        news = gs_json_dump(scratch, list, error);
+    }
+    gs_json_doc_free(scratch);
+    return news;
+}

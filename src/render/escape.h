@@ -1,0 +1,21 @@
+/* Making users' text safe to show in a terminal, in HTML or XML, and in a shell command. */
+#ifndef GS_RENDER_ESCAPE_H
+#define GS_RENDER_ESCAPE_H
+
+#include "base/text.h"
+
+/* Appends valid UTF-8 in which control characters, bidirectional and other invisible controls, and
+ * stray bytes are spelled out, as \x1b or \u202e. The ASCII characters in `kept` pass as they are.
+ */
+void gs_add_visible(gs_text *out, const char *text, const char *kept);
+
+/* The same, fit for the content or a quoted attribute of an HTML or XML element. */
+void gs_add_markup(gs_text *out, const char *text, const char *kept);
+
+/* Appends one argument, quoted if need be, so that a shell reads back exactly `word`. */
+void gs_add_shell_word(gs_text *out, const char *word);
+
+/* The terminal columns that the first `length` bytes of visible text take. */
+size_t gs_columns(const char *text, size_t length);
+
+#endif

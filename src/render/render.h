@@ -1,0 +1,31 @@
+/* The ways out of a report: as a string or a file, from a tree or from JSON text. */
+#ifndef GS_RENDER_RENDER_H
+#define GS_RENDER_RENDER_H
+
+#include "render/page.h"
+
+typedef enum gs_report_format {
+    GS_REPORT_TEXT = 0,
+    GS_REPORT_JSON = 1,
+    GS_REPORT_JUNIT = 2,
+    GS_REPORT_HTML = 3
+} gs_report_format;
+
+/* Appends the report to `out`, whose `failed` tells if memory ran out. `style` may be NULL. */
+void gs_report_render(gs_text *out, const gs_json *report, gs_report_format format,
+                      const gs_style *style);
+
+/* Renders without colour and writes with gs_file_write. */
+bool gs_report_save(const gs_json *report, gs_report_format format, const char *path,
+                    gradsan_error *error);
+
+/* ---- The same from JSON text, for the Python package. Free results with gs_free. ---- */
+
+char *gs_report_render_json(const char *json, int format, int width, bool colour,
+                            gradsan_error *error);
+bool gs_report_save_json(const char *json, int format, const char *path, gradsan_error *error);
+
+/* Terminal text for one finding, or for one hazard (which has no `verdict`). */
+char *gs_finding_render_json(const char *json, int width, bool colour, gradsan_error *error);
+
+#endif

@@ -1,0 +1,144 @@
+/* What the verdict rests on: the merged reports, the checks, the notes and the environment. */
+#include "render/sections/sections.h"
+
+enum { GAPS_TOLD = 6 };
+
+void gs_tell_parts(gs_page *page, const gs_json *report) {
+    static const gs_column columns[] = {{"report", GS_NAMES},
+                                        {"rank", GS_NUMBERS},
+                                        {"verdict", GS_LABELS},
+                                        {"torch", GS_LABELS},
+                                        {"", GS_NOTES}};
+    const gs_json *parts = gs_list(report, "parts");
+    if (!gs_json_count(parts)) {
+        return;
+    }
+    gs_table table = gs_table_of(columns, GS_COUNT(columns));
+    for (size_t i = 0; i < gs_json_count(parts); i++) {
+        const gs_json *part = gs_json_at(parts, i);
+        const char *state = gs_json_get_bool(part, "complete", true) ? NULL : "partial";
+        const gs_span row[] = {
+            gs_plain(gs_pair(page, gs_words(part, "command"), " ", gs_words(part, "subject"))),
+            gs_plain(gs_quantity(page, gs_figure(part, "rank"))), gs_verdict_span(part),
+            gs_plain(gs_words(gs_json_get(part, "environment"), "torch")),
+            gs_toned(gs_pair(page, state, "; ", gs_words(part, "reason")), GS_MUTED)};
+        gs_table_add_row(page, &table, row);
+    }
+    gs_page_heading(page, gs_say(page, "Merged from %s",
+                                 gs_counted(page, (double)gs_json_count(parts), "report")));
+    gs_page_table(page, &table);
+}
+
+static bool ran(const gs_json *check) {
+    return gs_json_get_bool(check, "ran", false);
+}
+
+static bool same_gap(const gs_json *a, const gs_json *b) {
+    return gs_agree(a, b, "name") && gs_agree(a, b, "ran") && gs_agree(a, b, "reason");
+}
+
+static void tell_gap(gs_page *page, const gs_json *checks, const gs_json *check) {
+    double count = 0;
+    for (size_t i = 0; i < gs_json_count(checks); i++) {
+        count += same_gap(check, gs_json_at(checks, i));
+    }
+    const char *where = count > 1 && gs_has(check, "graph") ? gs_counted(page, count, "graph")
+                                                            : gs_numbered(page, check, "graph");
+    const char *gap =
+        gs_say(page, "%s %s%s", gs_json_get_string(check, "name", "a check"),
+               ran(check) ? "ran" : "did not run", gs_framed(page, " on ", where, ""));
+    gs_page_prose(page, ran(check) ? GS_MUTED : GS_PLAIN,
+                  gs_pair(page, gap, ": ", gs_words(check, "reason")));
+}
+
+static void tell_all_checks(gs_page *page, const gs_json *checks) {
+    static const gs_column columns[] = {
+        {"check", GS_LABELS}, {"of", GS_LABELS},    {"graph", GS_NUMBERS}, {"rank", GS_NUMBERS},
+        {"ran", GS_LABELS},   {"runs", GS_NUMBERS}, {"skips", GS_NUMBERS}, {"", GS_NOTES}};
+    gs_table table = gs_table_of(columns, GS_COUNT(columns));
+    for (size_t i = 0; i < gs_json_count(checks); i++) {
+        const gs_json *check = gs_json_at(checks, i);
+        const gs_span row[] = {gs_plain(gs_words(check, "name")),
+                               gs_plain(gs_words(check, "subject")),
+                               gs_plain(gs_quantity(page, gs_figure(check, "graph"))),
+                               gs_plain(gs_quantity(page, gs_figure(check, "rank"))),
+                               gs_answer_span(gs_json_get(check, "ran")),
+                               gs_plain(gs_quantity(page, gs_figure(check, "runs"))),
+                               gs_plain(gs_quantity(page, gs_figure(check, "skips"))),
+                               gs_plain(gs_words(check, "reason"))};
+        gs_table_add_row(page, &table, row);
+    }
+    page->medium->fold(page, gs_say(page, "All checks (%zu)", gs_json_count(checks)));
+    gs_page_table(page, &table);
+    page->medium->fold(page, NULL);
+}
+
+/* The names of the checks that ran on some graph. */
+static const char *names_that_ran(gs_page *page, const gs_json *checks) {
+    static const char *const keys[] = {"name", "ran", NULL};
+    const char *names = "";
+    for (size_t i = 0; i < gs_json_count(checks); i++) {
+        if (ran(gs_json_at(checks, i)) && !gs_repeats(checks, i, keys)) {
+            names = gs_pair(page, names, ", ", gs_words(gs_json_at(checks, i), "name"));
+        }
+    }
+    return names;
+}
+
+void gs_tell_checks(gs_page *page, const gs_json *report) {
+    static const char *const keys[] = {"name", "ran", "reason", NULL};
+    const gs_json *checks = gs_list(report, "checks");
+    size_t count = gs_json_count(checks);
+    size_t gaps = 0;
+    for (size_t i = 0; i < count; i++) {
+        gaps += !ran(gs_json_at(checks, i)) || gs_words(gs_json_at(checks, i), "reason");
+    }
+    bool is_evidence = gs_is(report, "verdict", "pass") && !gs_is(report, "command", "diff");
+    if (!count || !(gaps || is_evidence || page->medium->roomy)) {
+        return;
+    }
+    const char *names = names_that_ran(page, checks);
+    gs_page_heading(page, *names ? gs_say(page, "Checks that ran: %s", names) : "No check ran");
+    gaps = 0;
+    for (size_t i = 0; i < count; i++) {
+        const gs_json *check = gs_json_at(checks, i);
+        if ((!ran(check) || gs_words(check, "reason")) && !gs_repeats(checks, i, keys) &&
+            gaps++ < GAPS_TOLD) {
+            tell_gap(page, checks, check);
+        }
+    }
+    if (gaps > GAPS_TOLD) {
+        gs_page_prose(page, GS_MUTED, gs_say(page, "And %zu more.", gaps - GAPS_TOLD));
+    }
+    if (page->medium->roomy) {
+        tell_all_checks(page, checks);
+    }
+}
+
+void gs_tell_notes(gs_page *page, const gs_json *report) {
+    const gs_json *notes = gs_list(report, "notes");
+    for (size_t i = 0; i < gs_json_count(notes); i++) {
+        if (i == 0) {
+            gs_page_heading(page, "Notes");
+        }
+        gs_page_prose(page, GS_PLAIN, gs_json_as_string(gs_json_at(notes, i), NULL));
+    }
+}
+
+void gs_tell_environment(gs_page *page, const gs_json *report) {
+    const gs_json *environment = gs_json_get(report, "environment");
+    gs_text text = {0};
+    gs_text_add(&text, gs_pair(page, "gradsan", " ", gs_words(report, "gradsan")));
+    for (size_t i = 0; i < gs_json_count(environment); i++) {
+        const char *key = gs_json_key_at(environment, i);
+        const gs_json *value = gs_json_at(environment, i);
+        if (key && gs_json_type_of(value) != GS_JSON_NULL) {
+            gs_text_format(&text, " · %s: %s", key, gs_json_as_string(value, ""));
+            if (gs_json_type_of(value) != GS_JSON_STRING) {
+                gs_json_write(&text, value, false);
+            }
+        }
+    }
+    gs_page_heading(page, "Environment");
+    page->medium->paragraph(page, gs_toned(gs_keep(page, &text), GS_MUTED));
+}

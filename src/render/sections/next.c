@@ -1,0 +1,120 @@
+/* The commands that are worth running after this one. */
+#include "render/escape.h"
+#include "render/sections/sections.h"
+
+#include <string.h>
+
+enum { MAX_SUGGESTIONS = 2 };
+
+typedef struct advice {
+    gs_page *page;
+    const gs_json *report;
+    gs_next_step suggestions[MAX_SUGGESTIONS];
+    size_t count;
+} advice;
+
+static bool is_python_file(const char *path) {
+    const char *extension = path ? strrchr(path, '.') : NULL;
+    return extension && strcmp(extension, ".py") == 0;
+}
+
+static const char *quoted(gs_page *page, const char *word) {
+    gs_text text = {0};
+    gs_add_shell_word(&text, word);
+    return gs_keep(page, &text);
+}
+
+static const char *quoted_path(gs_page *page, const char *path) {
+    return quoted(page, path[0] == '-' ? gs_say(page, "./%s", path) : path);
+}
+
+/* The options without which the next command could run something else than this one did. */
+static const char *carried_options(gs_page *page, const gs_json *report) {
+    const gs_json *environment = gs_json_get(report, "environment");
+    const char *device = gs_words(environment, "device");
+    bool may_default = !device || gs_is(environment, "device", "cuda") ||
+                       (gs_is(environment, "device", "cpu") && !gs_has(environment, "cuda"));
+    const char *options = may_default ? "" : gs_say(page, "--device %s", quoted(page, device));
+    int64_t seed = 0;
+    if (gs_json_as_integer(gs_json_get(environment, "seed"), &seed) && seed != 0) {
+        options = gs_pair(page, options, " ", gs_say(page, "--seed %lld", (long long)seed));
+    }
+    return options;
+}
+
+static void suggest(advice *next, const char *command, const char *purpose) {
+    if (next->count < MAX_SUGGESTIONS) {
+        next->suggestions[next->count++] = (gs_next_step){command, purpose};
+    }
+}
+
+static void suggest_on_case(advice *next, const char *command, const char *path,
+                            const char *options, const char *purpose) {
+    gs_page *page = next->page;
+    options = gs_pair(page, options, " ", carried_options(page, next->report));
+    const char *start = gs_say(page, "gradsan %s %s", command, quoted_path(page, path));
+    suggest(next, gs_pair(page, start, " ", options), purpose);
+}
+
+static void suggest_cure(advice *next, const char *path) {
+    const gs_json *findings = gs_list(next->report, "findings");
+    if (!gs_count_true(findings, "confirmed") &&
+        !gs_json_get_bool(next->report, "explained", false)) {
+        suggest_on_case(next, "check", path, "--explain", "confirm the cause");
+    }
+    suggest_on_case(next, "fix", path, NULL, "find the cheapest cure");
+}
+
+static void after_run(advice *next, const char *script) {
+    const char *dump = gs_words(gs_json_get(next->report, "training"), "dump");
+    if (dump) {
+        suggest_cure(next, is_python_file(dump) ? dump : gs_say(next->page, "%s/case.py", dump));
+    } else if (is_python_file(script)) {
+        suggest(next,
+                gs_say(next->page, "gradsan run --dump fault %s", quoted_path(next->page, script)),
+                "save it as a case (add the script's arguments)");
+    }
+}
+
+static void after_case(advice *next, const char *path) {
+    const gs_json *report = next->report;
+    const gs_json *findings = gs_list(report, "findings");
+    size_t mismatches = gs_count_equal(findings, "check", "same-as");
+    if (gs_is(report, "command", "check") &&
+        (!mismatches || mismatches < gs_json_count(findings))) {
+        suggest_cure(next, path);
+    }
+    if (gs_is(report, "command", "converge")) {
+        suggest_on_case(next, "fix", path, NULL, "find the cheapest cure");
+    }
+    if (gs_is(report, "command", "fix")) {
+        suggest_on_case(next, "converge", path, NULL, "see whether it harms training");
+    }
+    if (gs_is_gone_upstream(report)) {
+        suggest_on_case(next, "fix", path, NULL, "find a cure, if you cannot upgrade");
+    } else if (gs_is(report, "command", "fix") || gs_is(report, "command", "versions")) {
+        suggest_on_case(next, "repro", path, "-o repro", "report it to PyTorch");
+    }
+}
+
+void gs_tell_next(gs_page *page, const gs_json *report) {
+    advice next = {.page = page, .report = report};
+    const char *subject = gs_words(report, "subject");
+    const gs_json *repro = gs_json_get(report, "repro");
+    gradsan_verdict verdict = gs_report_verdict(report);
+    bool found = verdict == GRADSAN_FAULT || verdict == GRADSAN_WARN;
+    if (gs_json_count(gs_list(repro, "files"))) {
+        const char *script = gs_pair(page, gs_words(repro, "directory"), "/", "repro.py");
+        suggest(&next, gs_say(page, "python %s", quoted_path(page, script)),
+                "see the fault with PyTorch alone");
+    } else if (found && gs_is(report, "command", "run")) {
+        after_run(&next, subject);
+    } else if (found && is_python_file(subject)) {
+        after_case(&next, subject);
+    } else if (found && gs_is(report, "command", "check")) {
+        suggest(&next, "gradsan fix CASE.py", "find a cure, once this step is in a case file");
+    }
+    if (next.count) {
+        page->medium->next(page, next.suggestions, next.count);
+    }
+}

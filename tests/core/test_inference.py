@@ -1,0 +1,29 @@
+"""The binding of the timing and convergence statistics. The C tests simulate their rates."""
+
+import math
+
+import pytest
+
+from gradsan.core.inference import judge_convergence, step_time_ratio
+from gradsan.core.native import NativeError
+
+
+def test_step_time_ratio():
+    timing = step_time_ratio([2.0] * 7, [2.2, 2.4, 2.6, 2.8, 3.0, 3.2, 20.0])
+    assert (timing.ratio, timing.low, timing.high) == pytest.approx((1.4, 1.1, 10.0))
+
+
+def test_convergence():
+    result = judge_convergence([(2.0, 0.5, 0.501, 0.6)] * 5)
+    assert result.verdict == "worse"
+    assert result.interval[0] < result.effect < result.interval[1]
+    assert (result.effect, result.yardstick) == pytest.approx((0.2, 0.002))
+    assert judge_convergence([(2.0, 0.5, 0.5, math.nan)]).verdict == "worse"
+    assert judge_convergence([]).verdict == "undecided"
+
+
+def test_bad_samples_are_refused():
+    with pytest.raises(ValueError, match="cannot pair"):
+        step_time_ratio([1.0], [])
+    with pytest.raises(NativeError, match="positive"):
+        step_time_ratio([1.0], [0.0])

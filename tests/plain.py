@@ -1,0 +1,31 @@
+"""Whether a case has its fault in this PyTorch, decided without gradsan."""
+
+import runpy
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+
+def _results(path, device, *, compiled):
+    torch._dynamo.reset()
+    torch.manual_seed(0)
+    names = runpy.run_path(str(path))
+    function, args = names["case"](device)
+    state = function.state_dict(keep_vars=True) if isinstance(function, torch.nn.Module) else {}
+    held = [item for item in tree_leaves((args, state)) if torch.is_tensor(item)]
+    step = torch.compile(function, **names.get("COMPILE", {})) if compiled else function
+    for seed in range(3):
+        torch.manual_seed(seed)
+        outputs = [item for item in tree_leaves(step(*args)) if torch.is_tensor(item)]
+        torch.manual_seed(seed)
+        weighted = [y * torch.randn(y.shape).to(y) for y in outputs if y.requires_grad]
+        sum(y.real.sum() for y in weighted).backward()
+        gradients = [torch.zeros_like(t) if t.grad is None else t.grad for t in held if t.is_leaf]
+        yield from (t.detach().to(torch.complex128, copy=True) for t in outputs + held + gradients)
+
+
+def has_fault(path, device="cpu"):
+    """Whether, in three steps, an output, a gradient or the state is 3% away from eager's."""
+    eager = list(_results(path, device, compiled=False))
+    pairs = zip(list(_results(path, device, compiled=True)), eager, strict=True)
+    return not all((ours - theirs).norm() <= 0.03 * theirs.norm() for ours, theirs in pairs)

@@ -1,0 +1,122 @@
+"""The catalogue's faults and the healthy cases, with and without --explain."""
+
+import pytest
+import torch
+from conftest import ROOT
+from plain import has_fault
+from torch.torch_version import TorchVersion
+
+import gradsan
+from gradsan.pytorch.explain.explain import explain
+from gradsan.pytorch.program.case import load_case
+from gradsan.pytorch.session.examine import Examiner
+from gradsan.reports import catalogue
+
+HEALTHY = sorted(ROOT.glob("tests/cases/healthy/*.py"))
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+# For each fault: the stage, the mechanism, and a part of the line that must be named.
+CAUSES = {
+    "amax_bf16_residual_pool": ("inductor-codegen", "tie-mask", "h.amax("),
+    "as_strided_channels_last": ("aot-autograd", None, ".as_strided("),
+    "avgpool_ceil_backward_divisor": ("inductor-codegen", None, "AvgPool2d("),
+    "backward_inherits_autocast_overflow": ("aot-autograd", "backward-autocast", "h.float() @ w"),
+    "cast_round_trip_elided": ("inductor-codegen", "skipped-cast", ".half().float()"),
+    "chained_scan_donated_buffer": ("inductor-codegen", None, "scan(step"),
+    "complex_pinv_conj_gradient": ("aot-autograd", None, "linalg.pinv("),
+    "conv_log_softmax_by_hand": ("inductor-codegen", "split-rounding", "logits = "),
+    "custom_jvp_dropped": ("dynamo", None, "torch.func.jvp("),
+    "detached_output_kills_sibling_grads": ("aot-autograd", None, "stats.detach()"),
+    "hook_after_graph_break": ("aot-autograd", "dropped-hook", "register_hook("),
+    "index_reduce_amax_nan": ("inductor-codegen", None, ".index_reduce("),
+    "maxpool_transposed_indices": ("inductor-codegen", None, "adaptive_max_pool2d("),
+    "memory_budget_dropout_redrawn": ("partitioner", "repeated-random-draw", "dropout("),
+    "queue_shift_overlapping_copy": ("inductor-pass", None, "self.bank[1:] ="),
+    "recompute_reads_mutated_buffer": ("partitioner", "mutated-recompute", "self.level + 1.0"),
+    "sdpa_rewrite_ignores_scale": ("inductor-pass", None, "torch.softmax("),
+    "sdpa_rewrite_ignores_softmax_dim": ("inductor-pass", None, ".softmax("),
+    "slice_scatter_sum_zero_grad": ("inductor-codegen", None, ".slice_scatter("),
+    "snapshot_copy_after_mutation": ("inductor-pass", None, "prev[0:, :] ="),
+    "stale_float_huber_delta": ("aot-autograd", "stale-cache", "huber_loss("),
+    "unused_output_zero_times_inf": ("aot-autograd", None, ".sqrt()"),
+    "amax_pool_fp16": ("inductor-codegen", "tie-mask", "h.amax("),
+    "conv_layer_norm": ("inductor-codegen", "split-rounding", "logits = "),
+    "conv_log_softmax": ("inductor-codegen", "split-rounding", "logits = "),
+    "conv_log_softmax_detached": ("inductor-codegen", "split-rounding", "logits = "),
+    "flex_mask_negative_division": ("inductor-codegen", None, "flex_attention("),
+    "fp32_island_backward": ("aot-autograd", "backward-autocast", "self.head("),
+    "function_same_tensor_twice": ("dynamo", None, "Pairwise.apply("),
+    "index_backward_bf16_atomics": (
+        "inductor-codegen",
+        "low-precision-scatter",
+        "per_source[source]",
+    ),
+    "mix_order_shared_table": ("inductor-codegen", None, "F.layer_norm("),
+}
+# Other answers that are right. AOTAutograd marks the detached output as having no gradient, which
+# does harm only once Inductor returns one tensor for both `stats` and its detached alias.
+OTHER_CAUSES = {"detached_output_kills_sibling_grads": [("inductor-codegen", None, "stats = ")]}
+
+
+def is_worth_explaining(entry):
+    """Explaining is slow. The oldest PyTorch does it only for the faults that the newest lacks."""
+    rows = [row for row in entry["measured"] if row["device"] == DEVICE]
+    newest = max(rows, key=lambda row: TorchVersion(row["torch"]), default=None)
+    return torch.__version__ >= "2.11" or newest is None or not newest["present"]
+
+
+def examined(path, *, explaining=False):
+    with Examiner(load_case(str(path)).program(DEVICE, 0), path.name) as examiner:
+        examination = examiner.examine()
+        report = examination.report()
+        return report, explain(examination) if explaining and report["findings"] else None
+
+
+def test_every_fault_has_an_expected_cause():
+    assert sorted(CAUSES) == sorted(entry["id"] for entry in catalogue.entries())
+
+
+@pytest.mark.every_torch
+@pytest.mark.parametrize(
+    "entry",
+    [entry for entry in catalogue.entries() if DEVICE in entry["devices"]],
+    ids=lambda entry: entry["id"],
+)
+def test_a_known_fault_is_found_and_explained(entry):
+    present = has_fault(catalogue.case_of(entry), DEVICE)
+    explaining = present and is_worth_explaining(entry)
+    report, findings = examined(catalogue.case_of(entry), explaining=explaining)
+    causes = [CAUSES[entry["id"]], *OTHER_CAUSES.get(entry["id"], ())]
+    verdict = "warn" if causes[0][1] == "skipped-cast" else "fault"
+    assert report["verdict"] == (verdict if present else "pass"), report.get("reason")
+    if explaining:
+        first = findings[0]
+        sources = {(stage, mechanism): source for stage, mechanism, source in causes}
+        assert (first["stage"], first["mechanism"]) in sources
+        assert sources[first["stage"], first["mechanism"]] in first["source"]
+        assert not first["confirmed"] or first["error_after"] < 0.02
+
+
+def test_a_stale_entry_is_found_in_a_random_program():
+    entry = catalogue.entry("stale_float_huber_delta")
+    if not has_fault(catalogue.case_of(entry), DEVICE):
+        pytest.skip("plain PyTorch does not show the fault")
+    program = load_case(str(catalogue.case_of(entry))).program(DEVICE, 0)
+
+    @torch.compiler.disable(recursive=False)
+    def noisy(pred, goal):
+        return program.function(pred, goal + torch.rand_like(goal))
+
+    report = gradsan.check(lambda *args: noisy(*args), program.arguments()[0])
+    assert [finding.mechanism for finding in report.findings] == ["stale-cache"]
+    assert "fallback_random" in report.notes[0]
+
+
+@pytest.mark.parametrize("path", HEALTHY, ids=lambda path: path.stem)
+def test_a_healthy_program_passes(path):
+    if DEVICE == "cuda" and path.stem.startswith("conv_logits"):
+        pytest.skip("a GPU splits the rounding of these logits")
+    report, _ = examined(path)
+    assert report["verdict"] == "pass"
+    assert all(check["ran"] for check in report["checks"])
+    assert sum(hazard["notable"] for hazard in report["hazards"]) <= 3

@@ -1,0 +1,99 @@
+"""Healthy programs that only a GPU can run."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
+
+import gradsan
+from gradsan.pytorch.tensors.room import borrowing
+
+if not torch.cuda.is_available():  # Triton may be missing too.
+    pytest.skip("no GPU", allow_module_level=True)
+
+import triton
+import triton.language as tl
+
+pytestmark = pytest.mark.gpu
+
+
+def leaf(*shape):
+    return torch.randn(shape, device="cuda", requires_grad=True)
+
+
+def passes(report, *checks):
+    assert report.verdict == "pass", str(report)
+    assert set(checks) <= {check.name for check in report.checks if check.ran}, str(report)
+    assert all(check.reason for check in report.checks if not check.ran)
+
+
+@triton.jit
+def triple_kernel(source, target, count, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(target + at, 3 * tl.load(source + at, mask=at < count), mask=at < count)
+
+
+def triple(x):
+    x = x.contiguous()
+    result = torch.empty_like(x)
+    triple_kernel[(triton.cdiv(x.numel(), 64),)](x, result, x.numel(), BLOCK=64)
+    return result
+
+
+class Triple(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return triple(x)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return triple(gradient)
+
+
+def test_a_users_triton_kernel():
+    def loss(x, w):
+        with torch.autocast("cuda", torch.bfloat16):
+            return Triple.apply(x @ w).float().tanh().sum()
+
+    passes(gradsan.check(loss, (leaf(16, 8), leaf(8, 8))), "backward", "forward", "eager")
+
+
+def test_checkpointed_attention():
+    def block(x, w):
+        with torch.autocast("cuda", torch.bfloat16):
+            return F.scaled_dot_product_attention(x @ w / 8, x, x, is_causal=True).float().tanh()
+
+    report = gradsan.check(
+        lambda x, w: checkpoint(block, x, w, use_reentrant=False),
+        (leaf(2, 2, 32, 64), leaf(64, 64)),
+    )
+    passes(report, "backward", "eager")
+    assert {tensor.check for tensor in report.tensors if tensor.kind == "gradient"} == {"backward"}
+
+
+@pytest.mark.parametrize("dropout", [0.0, 0.3])
+def test_cuda_graphs(dropout):
+    def loss(x, w):
+        with torch.autocast("cuda", torch.bfloat16):
+            return F.dropout(x @ w, dropout).float().tanh().sum()
+
+    report = gradsan.check(loss, (leaf(16, 8), leaf(8, 8)), compile={"mode": "reduce-overhead"})
+    passes(report, "backward", "trace", "eager")
+
+
+def test_a_check_leaves_the_allocator_s_segments_as_they_were():
+    def segments():
+        listed = torch.cuda.memory_snapshot()
+        return sorted(one["total_size"] for one in listed if one["segment_type"] == "large")
+
+    def take(*mebibytes):
+        return [torch.empty(size << 20, dtype=torch.uint8, device="cuda") for size in mebibytes]
+
+    torch.cuda.empty_cache()
+    take(600)
+    live = take(12)  # It leaves a gap in its segment, which the smaller ones would fit into.
+    take(580, 5, 64, 64, 200)
+    before = segments()
+    with borrowing(live[0].device):
+        take(int(torch.cuda.mem_get_info()[0] / 10) >> 20)
+    assert segments() == before
