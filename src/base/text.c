@@ -53,10 +53,10 @@ void gs_text_format(gs_text *text, const char *format, ...) {
     }
 }
 
-char *gs_text_take(gs_text *text) {
+char *gs_text_take(gs_text *text, gradsan_error *error) {
     gs_text_append(text, "", 0);
     char *string = NULL;
-    if (!text->failed) {
+    if (!text->failed || gs_no_memory(error)) {
         string = text->data;
         text->data = NULL;
     }

@@ -16,7 +16,7 @@ void gs_text_add(gs_text *text, const char *string);
 void gs_text_format(gs_text *text, const char *format, ...) GS_PRINTF(2, 3);
 
 /* Hands the string to the caller, who frees it, and empties `text`. NULL if memory ran out. */
-char *gs_text_take(gs_text *text);
+char *gs_text_take(gs_text *text, gradsan_error *error);
 void gs_text_free(gs_text *text);
 
 /* `free`, for callers that reach the library through a foreign-function interface. */

@@ -4,6 +4,7 @@
 
 #include "diff/match.h"
 #include "judge/verdict.h"
+#include "report/amend.h"
 #include "tensor/dtype.h"
 
 /* The dtype whose rounding is largest; a discrete one only if all are. */
@@ -98,17 +99,6 @@ static void explain_comparison(const gs_match *match, bool has_reference, gs_tex
     }
 }
 
-static void set_counts(gs_json_doc *doc, gs_json *entry, const gradsan_stats *stats) {
-    gs_json_set_integer(doc, entry, "nan", stats->nan);
-    gs_json_set_integer(doc, entry, "inf", stats->inf);
-    gs_json_set_integer(doc, entry, "reference_nan", stats->reference_nan);
-    gs_json_set_integer(doc, entry, "reference_inf", stats->reference_inf);
-    gs_json_set_number(doc, entry, "max_error", stats->max_error);
-    if (stats->max_error > 0) {
-        gs_json_set_integer(doc, entry, "max_index", stats->max_index);
-    }
-}
-
 static void set_type(gs_json_doc *doc, gs_json *entry, const gs_stored_tensor *tensor) {
     if (!tensor->unsupported) {
         gs_json_set_string(doc, entry, "dtype", gs_dtype(tensor->dtype)->name);
@@ -143,7 +133,7 @@ gs_json *gs_judge_match(gs_json_doc *doc, const gs_match *match, bool has_refere
     gs_json_set_number(doc, entry, "cosine", measured ? match->b_to_a.cosine : NAN);
     gs_json_set_number(doc, entry, "norm_ratio", measured ? match->b_to_a.norm_ratio : NAN);
     if (measured) {
-        set_counts(doc, entry, &evidence.stats);
+        gs_set_counts(doc, entry, &evidence.stats);
     }
     set_type(doc, entry, match->sides[GS_B] ? match->sides[GS_B] : match->sides[GS_A]);
     if (note.length) {

@@ -1,10 +1,9 @@
 #include "io/inflate.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 
+#include "base/library.h"
 #include "io/refusal.h"
 
 /* The layout of z_stream and the codes, which are fixed for every zlib 1.x. */
@@ -39,22 +38,13 @@ struct gs_inflater {
     unsigned char input[1 << 15];
 };
 
-static bool bind_function(void *library, const char *name, void *function) {
-    void *address = dlsym(library, name);
-    memcpy(function, &address, sizeof address);
-    return address != NULL;
-}
-
 static void load_zlib(void) {
-    static const char *const NAMES[] = {"libz.so.1", "libz.1.dylib", "libz.so"};
-    void *library = NULL;
-    for (size_t i = 0; !library && i < GS_COUNT(NAMES); i++) {
-        library = dlopen(NAMES[i], RTLD_NOW | RTLD_LOCAL);
-    }
-    zlib.loaded = library && bind_function(library, "inflateInit2_", &zlib.start) &&
-                  bind_function(library, "inflate", &zlib.inflate) &&
-                  bind_function(library, "inflateEnd", &zlib.end) &&
-                  bind_function(library, "crc32", &zlib.crc32);
+    static const char *const NAMES[] = {"libz.so.1", "libz.1.dylib", "libz.so", NULL};
+    const gs_symbol symbols[] = {{"inflateInit2_", &zlib.start},
+                                 {"inflate", &zlib.inflate},
+                                 {"inflateEnd", &zlib.end},
+                                 {"crc32", &zlib.crc32}};
+    zlib.loaded = gs_bind_library("zlib", NAMES, symbols, GS_COUNT(symbols), NULL);
 }
 
 static bool have_zlib(void) {

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/array.h"
 #include "io/file.h"
 #include "io/refusal.h"
 
@@ -74,15 +75,12 @@ bool gs_set_shape(gs_tensor_set *set, gs_stored_tensor *tensor, const int64_t *s
 }
 
 bool gs_add_tensor(gs_tensor_set *set, const gs_stored_tensor *tensor, gradsan_error *error) {
-    if (set->count == set->capacity) {
-        size_t capacity = 2 * set->capacity + 16;
-        gs_stored_tensor *grown = realloc(set->tensors, capacity * sizeof *grown);
-        if (!grown) {
-            return gs_no_memory(error);
-        }
-        set->tensors = grown;
-        set->capacity = capacity;
+    gs_stored_tensor *grown =
+        gs_reserve(set->tensors, &set->capacity, set->count + 1, sizeof *grown);
+    if (!grown) {
+        return gs_no_memory(error);
     }
+    set->tensors = grown;
     set->tensors[set->count++] = *tensor;
     return true;
 }

@@ -135,9 +135,5 @@ void gs_json_write(gs_text *out, const gs_json *value, bool pretty) {
 char *gs_json_dump(const gs_json_doc *doc, const gs_json *value, gradsan_error *error) {
     gs_text text = {.failed = gs_json_failed(doc)};
     gs_json_write(&text, value, false);
-    char *json = gs_text_take(&text);
-    if (!json) {
-        gs_no_memory(error);
-    }
-    return json;
+    return gs_text_take(&text, error);
 }

@@ -37,8 +37,7 @@ static void update_figures(gs_json_doc *doc, gs_json *known, const gs_json *haza
 
 /* Returns false if the history is too long to take a point this soon. */
 static bool extend_history(gs_json_doc *doc, gs_json *known, const gs_json *hazard, int64_t step) {
-    gs_json *history = gs_json_get(known, "history");
-    history = history ? history : gs_json_set(doc, known, "history", gs_json_array(doc));
+    gs_json *history = gs_report_list(doc, known, "history");
     size_t length = gs_json_count(history);
     if (!gs_series_takes(length, gs_json_get_number(gs_json_at(history, length - 1), "step", 0),
                          (double)step)) {

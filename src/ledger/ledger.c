@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "report/amend.h"
 #include "report/query.h"
 
 #define ATTEMPTS_BETWEEN_COMPACTIONS 4096
@@ -62,7 +61,7 @@ void gs_ledger_doubt(gs_ledger *ledger, const char *reason) {
 
 static gs_json *find_check(gs_ledger *ledger, const char *name, int32_t graph) {
     gs_json_doc *doc = ledger->doc;
-    gs_json *checks = gs_ledger_list(ledger, "checks");
+    gs_json *checks = gs_report_list(ledger->doc, ledger->report, "checks");
     for (size_t i = 0; i < gs_json_count(checks); i++) {
         gs_json *check = gs_json_at(checks, i);
         if (gs_json_get_number(check, "graph", -1) == graph &&

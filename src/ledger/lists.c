@@ -3,11 +3,6 @@
 #define DENSE_POINTS 256
 #define SPARSE_SPACING 1.02
 
-gs_json *gs_ledger_list(gs_ledger *ledger, const char *key) {
-    gs_json *list = gs_json_get(ledger->report, key);
-    return list ? list : gs_json_set(ledger->doc, ledger->report, key, gs_json_array(ledger->doc));
-}
-
 gs_json *gs_ledger_find(const gs_ledger *ledger, const char *list, const char *name) {
     double place = gs_json_get_number(gs_json_get(ledger->places, list), name, -1);
     return place < 0 ? NULL : gs_json_at(gs_json_get(ledger->report, list), (size_t)place);
@@ -15,7 +10,7 @@ gs_json *gs_ledger_find(const gs_ledger *ledger, const char *list, const char *n
 
 gs_json *gs_ledger_add(gs_ledger *ledger, const char *list, const char *name, gs_json *entry) {
     gs_json_doc *doc = ledger->doc;
-    gs_json *entries = gs_ledger_list(ledger, list);
+    gs_json *entries = gs_report_list(doc, ledger->report, list);
     gs_json *places = gs_json_get(ledger->places, list);
     places = places ? places : gs_json_set(doc, ledger->places, list, gs_json_object(doc));
     gs_json_set_integer(doc, places, name, (int64_t)gs_json_count(entries));

@@ -2,7 +2,7 @@
 #ifndef GS_LEDGER_LISTS_H
 #define GS_LEDGER_LISTS_H
 
-#include "json/json.h"
+#include "report/amend.h"
 
 typedef struct gs_ledger {
     gs_json_doc *doc;
@@ -13,10 +13,7 @@ typedef struct gs_ledger {
     uint32_t attempts;
 } gs_ledger;
 
-/* A list of the report, made if it is missing. */
-gs_json *gs_ledger_list(gs_ledger *ledger, const char *key);
-
-/* The entry that was added to that list under `name`, or NULL. */
+/* The entry that was added to a list of the report under `name`, or NULL. */
 gs_json *gs_ledger_find(const gs_ledger *ledger, const char *list, const char *name);
 
 /* Returns `entry`. */

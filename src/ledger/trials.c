@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "ledger/ledger.h"
-#include "report/amend.h"
 #include "tensor/dtype.h"
 
 /* A trial with what its caller said about it. */
@@ -54,19 +53,12 @@ static bool outranks(const record *entry, int32_t index, const gs_json *known) {
 static void set_figures(const record *entry, int32_t index, gs_json *tensor) {
     gs_json_doc *doc = entry->ledger->doc;
     const gs_defendant *defendant = &entry->trial->tensors[index];
-    const gradsan_stats *stats = &defendant->evidence.stats;
     gs_json_set_string(doc, tensor, "verdict", gradsan_verdict_name(verdict_of(entry, index)));
     gs_copy_member(doc, tensor, entry->context, "check");
     gs_copy_member(doc, tensor, entry->context, "against");
     gs_json_set_number(doc, tensor, "error", defendant->judgement.error);
     gs_json_set_number(doc, tensor, "floor", defendant->judgement.floor);
-    gs_json_set_integer(doc, tensor, "nan", stats->nan);
-    gs_json_set_integer(doc, tensor, "inf", stats->inf);
-    gs_json_set_integer(doc, tensor, "reference_nan", stats->reference_nan);
-    gs_json_set_integer(doc, tensor, "reference_inf", stats->reference_inf);
-    gs_json_set_number(doc, tensor, "max_error", stats->max_error);
-    gs_json_set(doc, tensor, "max_index",
-                stats->max_error > 0 ? gs_json_integer(doc, stats->max_index) : gs_json_null(doc));
+    gs_set_counts(doc, tensor, &defendant->evidence.stats);
     gs_json_set_string(doc, tensor, "note", defendant->judgement.note);
     gs_copy_member(doc, tensor, entry->context, "graph");
     gs_copy_member(doc, tensor, entry->context, "step");
@@ -82,6 +74,7 @@ static gs_json *new_tensor(const record *entry, int32_t index) {
     gs_copy_member(doc, tensor, label, "shape");
     gs_json_set_string(doc, tensor, "dtype",
                        gs_dtype(entry->trial->tensors[index].evidence.dtype)->name);
+    gs_json_set_number(doc, tensor, "max_index", NAN);
     gs_json_set_number(doc, tensor, "cosine", NAN);
     gs_json_set_number(doc, tensor, "norm_ratio", NAN);
     return tensor;
@@ -154,7 +147,7 @@ static void list_wrong_tensors(const record *entry, gs_json *finding) {
 /* An earlier finding, at least as bad, that this trial is one more sight of: the same graph, the
  * same line after a recompile, or anything at all if the trial saw the whole program. */
 static gs_json *same_finding(const record *entry, gradsan_verdict verdict) {
-    const gs_json *findings = gs_ledger_list(entry->ledger, "findings");
+    const gs_json *findings = gs_report_list(entry->ledger->doc, entry->ledger->report, "findings");
     const gs_json *cause = gs_json_get(entry->context, "cause");
     double graph = gs_json_get_number(entry->context, "graph", -1);
     for (size_t i = 0; i < gs_json_count(findings); i++) {
@@ -190,7 +183,8 @@ static gs_json *new_finding(const record *entry, int32_t worst) {
     gs_json_set_string(doc, finding, "tensor", name_of(entry, worst));
     gs_json_set(doc, finding, "tensors", gs_json_array(doc));
     gs_json_set_bool(doc, finding, "confirmed", false);
-    return gs_json_push(doc, gs_ledger_list(entry->ledger, "findings"), finding);
+    return gs_json_push(doc, gs_report_list(entry->ledger->doc, entry->ledger->report, "findings"),
+                        finding);
 }
 
 /* Returns the finding if it is a new one. */
@@ -220,7 +214,7 @@ static double last_step(const gs_json *history, double graph) {
 
 static void extend_history(const record *entry, int32_t worst) {
     gs_json_doc *doc = entry->ledger->doc;
-    gs_json *history = gs_ledger_list(entry->ledger, "history");
+    gs_json *history = gs_report_list(entry->ledger->doc, entry->ledger->report, "history");
     if (gs_series_takes(gs_json_count(history),
                         last_step(history, gs_json_get_number(entry->context, "graph", -1)),
                         gs_json_get_number(entry->context, "step", 0))) {

@@ -7,10 +7,38 @@
 #include "render/sections/sections.h"
 
 #include <locale.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 #ifdef __APPLE__
 #include <xlocale.h>
 #endif
+
+enum { WIDEST = 1000 };
+
+bool gs_is_terminal(int descriptor) {
+    const char *kind = getenv("TERM");
+    return isatty(descriptor) && !(kind && strcmp(kind, "dumb") == 0);
+}
+
+bool gs_wants_colour(int descriptor) {
+    const char *refusal = getenv("NO_COLOR");
+    return gs_is_terminal(descriptor) && !(refusal && refusal[0]);
+}
+
+int gs_terminal_width(int descriptor) {
+    const char *stated = getenv("COLUMNS");
+    long width = stated ? strtol(stated, NULL, 10) : 0;
+    struct winsize size;
+    if (width <= 0 && ioctl(descriptor, TIOCGWINSZ, &size) == 0) {
+        width = size.ws_col;
+    }
+    if (width <= 0) {
+        return GS_DEFAULT_WIDTH;
+    }
+    return width < GS_NARROWEST ? GS_NARROWEST : width > WIDEST ? WIDEST : (int)width;
+}
 
 typedef void writer(gs_page *page, const gs_json *content);
 
@@ -65,50 +93,37 @@ bool gs_report_save(const gs_json *report, gs_report_format format, const char *
     return saved;
 }
 
-static bool is_format(int format, gradsan_error *error) {
-    return (format >= GS_REPORT_TEXT && format <= GS_REPORT_HTML) ||
-           gs_fail(error, GRADSAN_BAD_ARGUMENT, "there is no report format number %d", format);
-}
-
-static char *take(gs_text *text, gradsan_error *error) {
-    char *string = gs_text_take(text);
-    if (!string) {
-        gs_no_memory(error);
-    }
-    return string;
-}
-
-char *gs_report_render_json(const char *json, int format, int width, bool colour,
+char *gs_report_render_json(const char *json, gs_report_format format, int width, bool colour,
                             gradsan_error *error) {
     gs_json_doc *doc = gs_json_doc_new();
-    const gs_json *report = gs_report_parse(doc, json, json ? strlen(json) : 0, error);
+    const gs_json *report = gs_report_parse(doc, json, strlen(json), error);
     char *string = NULL;
-    if (report && is_format(format, error)) {
+    if (report) {
         gs_text text = {0};
-        gs_report_render(&text, report, (gs_report_format)format, &(gs_style){colour, width});
-        string = take(&text, error);
+        gs_report_render(&text, report, format, &(gs_style){colour, width});
+        string = gs_text_take(&text, error);
     }
     gs_json_doc_free(doc);
     return string;
 }
 
-bool gs_report_save_json(const char *json, int format, const char *path, gradsan_error *error) {
+bool gs_report_save_json(const char *json, gs_report_format format, const char *path,
+                         gradsan_error *error) {
     gs_json_doc *doc = gs_json_doc_new();
-    const gs_json *report = gs_report_parse(doc, json, json ? strlen(json) : 0, error);
-    bool saved = report && is_format(format, error) &&
-                 gs_report_save(report, (gs_report_format)format, path, error);
+    const gs_json *report = gs_report_parse(doc, json, strlen(json), error);
+    bool saved = report && gs_report_save(report, format, path, error);
     gs_json_doc_free(doc);
     return saved;
 }
 
 char *gs_finding_render_json(const char *json, int width, bool colour, gradsan_error *error) {
     gs_json_doc *doc = gs_json_doc_new();
-    const gs_json *finding = gs_json_parse(doc, json, json ? strlen(json) : 0, error);
+    const gs_json *finding = gs_json_parse(doc, json, strlen(json), error);
     char *string = NULL;
     if (finding) {
         gs_text text = {0};
         write_page(&text, &gs_terminal, &(gs_style){colour, width}, gs_tell_cause, finding);
-        string = take(&text, error);
+        string = gs_text_take(&text, error);
     }
     gs_json_doc_free(doc);
     return string;

@@ -11,6 +11,14 @@ typedef enum gs_report_format {
     GS_REPORT_HTML = 3
 } gs_report_format;
 
+/* Whether the descriptor is a terminal that can do more than print lines. */
+bool gs_is_terminal(int descriptor);
+
+bool gs_wants_colour(int descriptor);
+
+/* $COLUMNS, else the terminal's width, else 100. */
+int gs_terminal_width(int descriptor);
+
 /* Appends the report to `out`, whose `failed` tells if memory ran out. `style` may be NULL. */
 void gs_report_render(gs_text *out, const gs_json *report, gs_report_format format,
                       const gs_style *style);
@@ -21,9 +29,10 @@ bool gs_report_save(const gs_json *report, gs_report_format format, const char *
 
 /* ---- The same from JSON text, for the Python package. Free results with gs_free. ---- */
 
-char *gs_report_render_json(const char *json, int format, int width, bool colour,
+char *gs_report_render_json(const char *json, gs_report_format format, int width, bool colour,
                             gradsan_error *error);
-bool gs_report_save_json(const char *json, int format, const char *path, gradsan_error *error);
+bool gs_report_save_json(const char *json, gs_report_format format, const char *path,
+                         gradsan_error *error);
 
 /* Terminal text for one finding, or for one hazard (which has no `verdict`). */
 char *gs_finding_render_json(const char *json, int width, bool colour, gradsan_error *error);

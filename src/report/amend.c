@@ -8,12 +8,29 @@ void gs_copy_member(gs_json_doc *doc, gs_json *to, const gs_json *from, const ch
     gs_json_set(doc, to, key, gs_json_copy(doc, gs_json_get(from, key)));
 }
 
+void gs_set_counts(gs_json_doc *doc, gs_json *entry, const gradsan_stats *stats) {
+    gs_json_set_integer(doc, entry, "nan", stats->nan);
+    gs_json_set_integer(doc, entry, "inf", stats->inf);
+    gs_json_set_integer(doc, entry, "reference_nan", stats->reference_nan);
+    gs_json_set_integer(doc, entry, "reference_inf", stats->reference_inf);
+    gs_json_set_number(doc, entry, "max_error", stats->max_error);
+    if (stats->max_error > 0 || gs_json_get(entry, "max_index")) {
+        gs_json_set(doc, entry, "max_index",
+                    stats->max_error > 0 ? gs_json_integer(doc, stats->max_index)
+                                         : gs_json_null(doc));
+    }
+}
+
+gs_json *gs_report_list(gs_json_doc *doc, gs_json *report, const char *key) {
+    gs_json *list = gs_list(report, key);
+    return list ? list : gs_json_set(doc, report, key, gs_json_array(doc));
+}
+
 void gs_report_add_note(gs_json_doc *doc, gs_json *report, const char *sentence) {
     if (!sentence || !*sentence) {
         return;
     }
-    gs_json *notes = gs_list(report, "notes");
-    notes = notes ? notes : gs_json_set(doc, report, "notes", gs_json_array(doc));
+    gs_json *notes = gs_report_list(doc, report, "notes");
     for (size_t i = 0; i < gs_json_count(notes); i++) {
         if (strcmp(gs_json_as_string(gs_json_at(notes, i), ""), sentence) == 0) {
             return;

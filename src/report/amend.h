@@ -7,6 +7,12 @@
 /* Gives `to` a deep copy of the member that `from` has under `key`; null if it has none. */
 void gs_copy_member(gs_json_doc *doc, gs_json *to, const gs_json *from, const char *key);
 
+/* Sets a tensor's counts of NaN and infinity, and its largest error. */
+void gs_set_counts(gs_json_doc *doc, gs_json *entry, const gradsan_stats *stats);
+
+/* A list of the report or of an entry, made if it is missing. */
+gs_json *gs_report_list(gs_json_doc *doc, gs_json *report, const char *key);
+
 /* Adds a sentence to the notes, once. An empty one, or NULL, adds nothing. */
 void gs_report_add_note(gs_json_doc *doc, gs_json *report, const char *sentence);
 

@@ -27,11 +27,6 @@ static void inherit(gs_json_doc *doc, gs_json *entry, const gs_json *report, con
     }
 }
 
-static gs_json *list_named(const merger *merge, const char *key) {
-    gs_json *list = gs_list(merge->merged, key);
-    return list ? list : gs_json_set(merge->doc, merge->merged, key, gs_json_array(merge->doc));
-}
-
 static bool holds_string(const gs_json *list, size_t count, const char *string) {
     for (size_t i = 0; i < count; i++) {
         if (strcmp(gs_json_as_string(gs_json_at(list, i), ""), string) == 0) {
@@ -43,7 +38,7 @@ static bool holds_string(const gs_json *list, size_t count, const char *string) 
 
 static void join_list(const merger *merge, const gs_json *report, const char *key) {
     const gs_json *from = gs_list(report, key);
-    gs_json *to = list_named(merge, key);
+    gs_json *to = gs_report_list(merge->doc, merge->merged, key);
     size_t earlier = gs_json_count(to);
     bool one_subject = all_agree(merge, "subject");
     for (size_t i = 0; i < gs_json_count(from); i++) {
@@ -74,7 +69,7 @@ static void absorb(const merger *merge, const gs_json *report) {
         }
     }
     if (!gs_list(report, "parts")) {
-        gs_json_push(merge->doc, list_named(merge, "parts"), part);
+        gs_json_push(merge->doc, gs_report_list(merge->doc, merge->merged, "parts"), part);
     }
 }
 

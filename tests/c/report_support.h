@@ -29,7 +29,7 @@ static inline gs_json *report_with(const char *command, const char *verdict, con
 static inline char *rendered(const gs_json *report, gs_report_format format) {
     gs_text text = {0};
     gs_report_render(&text, report, format, NULL);
-    return gs_text_take(&text);
+    return gs_text_take(&text, NULL);
 }
 
 #endif

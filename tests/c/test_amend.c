@@ -30,6 +30,21 @@ static void test_training_overrules_the_check(void) {
     }
 }
 
+static void test_a_cure_that_blinds_a_check_is_unproven(void) {
+    static const char uncured[] = "{\"findings\": [{\"check\": \"trace\"}], "
+                                  "\"checks\": [{\"name\": \"trace\", \"ran\": true}]}";
+    static const char *const cases[][2] = {
+        {"{'checks': [{'name': 'trace', 'graph': 0, 'ran': true}]}", ""},
+        {"{'checks': [{'name': 'trace', 'graph': 0}]}", "it keeps the trace check from running"},
+        {"{'checks': [{'name': 'eager', 'ran': true}]}", "it leaves nothing compiled"}};
+    for (size_t i = 0; i < GS_COUNT(cases); i++) {
+        gs_json *report = report_with("check", "pass", cases[i][0]);
+        gs_report_conclude_cure(doc, report, uncured);
+        CHECK(gs_report_verdict(report) == (i ? GRADSAN_INCONCLUSIVE : GRADSAN_PASS));
+        CHECK(!i || gs_is(report, "reason", cases[i][1]));
+    }
+}
+
 static void test_a_note_is_added_once(void) {
     gs_json *report = report_with("check", "pass", "{}");
     gs_report_add_note(doc, report, "One.");
@@ -42,6 +57,7 @@ int main(void) {
     doc = gs_json_doc_new();
     test_unfinished_work_keeps_only_a_fault();
     test_training_overrules_the_check();
+    test_a_cure_that_blinds_a_check_is_unproven();
     test_a_note_is_added_once();
     gs_json_doc_free(doc);
     return check_result();

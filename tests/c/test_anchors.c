@@ -102,6 +102,17 @@ static void test_a_tie_mask_compares_with_an_extremum(void) {
     CHECK(!has(of_masks, GS_ROLE_TIE_MASK));
 }
 
+static void test_unfilled_memory_stays_so_while_parts_are_filled(void) {
+    gs_graph *graph = gs_graph_new();
+    int32_t x = INPUT(graph, BF16, FORWARD);
+    int32_t empty = NODE(graph, "aten.empty_like", BF16, ALL, FORWARD, x);
+    int32_t part = NODE(graph, "aten.slice_scatter", BF16, ALL, FORWARD, empty, x);
+    int32_t whole = NODE(graph, "aten.copy", BF16, ALL, FORWARD, part, x);
+    choose(graph);
+    CHECK(has(empty, GS_ROLE_UNFILLED) && has(part, GS_ROLE_UNFILLED));
+    CHECK(!has(x, GS_ROLE_UNFILLED) && !has(whole, GS_ROLE_UNFILLED));
+}
+
 int main(void) {
     choose(gs_graph_new());
     test_statistics_of_saved_logits_are_derived();
@@ -110,5 +121,6 @@ int main(void) {
     test_what_is_no_wide_statistic_stays_an_anchor();
     test_a_reshape_is_followed_to_its_base();
     test_a_tie_mask_compares_with_an_extremum();
+    test_unfilled_memory_stays_so_while_parts_are_filled();
     return check_result();
 }

@@ -1,25 +1,17 @@
 """Who hears how far an examination has come."""
 
-from typing import Any, Protocol
+from typing import Any
 
 
-class Observer(Protocol):
-    """A worker's Job is one."""
+class Observer:
+    """This one hears nothing. A worker's Job is another."""
 
     def progress(self, message: str, *, compiled: bool = False) -> None: ...
 
     def publish(self, report: dict[str, Any]) -> None: ...
 
 
-class Unobserved:
-    def progress(self, message: str, *, compiled: bool = False) -> None:
-        pass
-
-    def publish(self, report: dict[str, Any]) -> None:
-        pass
-
-
-class Probing(Unobserved):
+class Probing(Observer):
     """Publishes nothing, and shows one message in place of all progress."""
 
     def __init__(self, observer: Observer, message: str) -> None:

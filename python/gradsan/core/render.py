@@ -11,3 +11,5 @@ render_report = function("gs_report_render_json", TEXT, JSON, c_int, c_int, c_bo
 render_cause = function("gs_finding_render_json", TEXT, JSON, c_int, c_bool, ERROR)
 save_report = function("gs_report_save_json", c_bool, JSON, c_int, PATH, ERROR)
 is_stream = function("gs_file_is_stream", c_bool, PATH)
+terminal_width = function("gs_terminal_width", c_int, c_int)
+wants_colour = function("gs_wants_colour", c_bool, c_int)

@@ -1,11 +1,10 @@
 """Prints on the process's own stderr, beside a script that may have redirected or closed it."""
 
 import contextlib
-import os
 import sys
 
 from gradsan.core.native import Entry
-from gradsan.core.render import Format, render_cause, render_report
+from gradsan.core.render import Format, render_cause, render_report, terminal_width, wants_colour
 from gradsan.reports.report import Finding, Hazard
 
 _STDERR = 2
@@ -22,14 +21,7 @@ def say(text: str) -> None:
 
 
 def _style() -> tuple[int, bool]:
-    """The width, and whether to use colour, by the rules of the executable."""
-    terminal = os.isatty(_STDERR)
-    stated = os.environ.get("COLUMNS", "")
-    width = int(stated) if stated.isdecimal() else 0
-    if terminal and not width:
-        width = os.get_terminal_size(_STDERR).columns
-    plain = os.environ.get("TERM") == "dumb" or os.environ.get("NO_COLOR")
-    return width and min(max(width, 20), 1000), terminal and not plain
+    return terminal_width(_STDERR), wants_colour(_STDERR)
 
 
 def announce(entry: Finding | Hazard) -> None:

@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import Any
 
 from gradsan.base.errors import PrivateNameError, UsageError, naming_what_is_missing
+from gradsan.base.observer import Observer
 from gradsan.base.shield import CHECK_SECONDS, time_limit
 from gradsan.core.native import encode_json
 
@@ -36,7 +37,7 @@ class MissingTorchError(UsageError):
     """The interpreter has no PyTorch that can be imported."""
 
 
-class Job:
+class Job(Observer):
     """One command's options, and its way to tell the executable how far it has come."""
 
     def __init__(self, command: str, options: dict[str, Any], folder: Path | None = None) -> None:

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "stats/cuda/library.h"
+#include "base/library.h"
 
 #define NVRTC_INVALID_OPTION 5
 

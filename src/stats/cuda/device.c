@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "base/library.h"
 #include "stats/cuda/compile.h"
-#include "stats/cuda/library.h"
 
 #define MAX_DEVICES 64
 #define SMALLEST_WORKSPACE ((size_t)2 << 20)

@@ -23,7 +23,7 @@ from gradsan.api import watch as watch_module
 from gradsan.core.memory import store_sizes
 from gradsan.pytorch.checks.table import CHECKS
 from gradsan.pytorch.export import dump
-from gradsan.pytorch.internals import caches, codegen, hooks
+from gradsan.pytorch.internals import autograd, caches, codegen, hooks
 from gradsan.pytorch.replay import calls, tape
 from gradsan.pytorch.session import recorder, session, watcher
 from gradsan.pytorch.tensors import room
@@ -131,10 +131,10 @@ def plain_weights():
 @pytest.mark.parametrize(
     ("owner", "name"),
     [
-        *functions_of(hooks, codegen, recorder, session, watcher, tape, calls, room),
+        *functions_of(hooks, codegen, autograd, recorder, session, watcher, tape, calls, room),
         pytest.param(watch_module, "innermost_watch", id="innermost_watch"),
         pytest.param(dump, "await_tangents", id="await_tangents"),
-        pytest.param(caches, "_remote_caches_off", id="_remote_caches_off"),
+        pytest.param(caches, "_local_caches", id="_local_caches"),
     ],
 )
 def test_the_job_goes_on_when_a_hook_fails(plain_weights, tmp_path, owner, name):

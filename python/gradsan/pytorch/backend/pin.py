@@ -12,12 +12,7 @@ from torch import fx
 from gradsan.core.native import LIBRARY
 from gradsan.pytorch.graph.joint import Joint, Node
 from gradsan.pytorch.graph.tags import name_and_tags
-from gradsan.pytorch.internals.pin_operator import (
-    PIN,
-    CustomPartitionerFn,
-    count_pins,
-    min_cut_rematerialization_partition,
-)
+from gradsan.pytorch.internals import pin_operator
 
 # Names a value across compiles of one program.
 PinKey = tuple[str, str | None, int | None]
@@ -30,13 +25,15 @@ def key_of(node: Node) -> PinKey:
 def _pin_node(graph: fx.Graph, node: fx.Node) -> None:
     """The rounded value takes over the name, by which the other graph knows it."""
     with graph.inserting_after(node):
-        pin = graph.create_node("call_function", PIN, (node,), name=f"{node.name}_unpinned")
+        pin = graph.create_node(
+            "call_function", pin_operator.PIN, (node,), name=f"{node.name}_unpinned"
+        )
     node.replace_all_uses_with(pin, delete_user_cb=lambda user: user is not pin)
     pin.name, node.name = node.name, pin.name
     pin.meta = dict(node.meta)
 
 
-class PinningPartitioner(CustomPartitionerFn):
+class PinningPartitioner(pin_operator.CustomPartitionerFn):
     """Partitions as Inductor would, then pins both graphs. What is saved does not change."""
 
     def __init__(self, inner: Any = None, only: Collection[PinKey] | None = None) -> None:
@@ -46,11 +43,13 @@ class PinningPartitioner(CustomPartitionerFn):
     def __call__(
         self, gm: fx.GraphModule, joint_inputs: Sequence[Any], **kwargs: Any
     ) -> tuple[fx.GraphModule, fx.GraphModule]:
-        graphs = (self._inner or min_cut_rematerialization_partition)(gm, joint_inputs, **kwargs)
+        graphs = (self._inner or pin_operator.min_cut_rematerialization_partition)(
+            gm, joint_inputs, **kwargs
+        )
         joint = Joint(*graphs)
         planned = (joint.nodes[index] for index in joint.analysis.pins())
         chosen = {n.index for n in planned if self._only is None or key_of(n) in self._only}
-        count_pins(len(chosen))
+        pin_operator.count_pins(len(chosen))
         for module, indices in zip(
             graphs, (joint.forward_nodes, joint.backward_nodes), strict=True
         ):
@@ -70,6 +69,6 @@ class PinningPartitioner(CustomPartitionerFn):
 @functools.cache
 def _digest_of_code() -> str:
     """Of all that decides where the pins go and what they compute."""
-    deciding: list[Any] = [key_of, Joint, name_and_tags, count_pins]
+    deciding: list[Any] = [key_of, Joint, name_and_tags, pin_operator.count_pins]
     files = [*map(inspect.getfile, deciding), str(LIBRARY)]
     return hashlib.sha256(b"".join(Path(file).read_bytes() for file in files)).hexdigest()

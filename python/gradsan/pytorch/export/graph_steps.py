@@ -16,14 +16,7 @@ from torch import fx
 
 from gradsan.core.graph import Site
 from gradsan.pytorch.graph.sites import site_of
-from gradsan.pytorch.internals.graphs import (
-    BOOKKEEPING,
-    ENTER_AUTOCAST,
-    EXIT_AUTOCAST,
-    FUNCTIONS_IN_C,
-    SET_GRAD_ENABLED,
-    is_selective_checkpoint,
-)
+from gradsan.pytorch.internals import graphs
 from gradsan.pytorch.internals.operators import HigherOrderOperator, OpOverload, OpOverloadPacket
 
 NO_GRAD = "torch.no_grad()"
@@ -134,15 +127,15 @@ class Translator:
                 return steps, args[0]
             if node.op == "get_attr":
                 values[node] = self._attribute(module, node)
-            elif called == ENTER_AUTOCAST:
+            elif called == graphs.ENTER_AUTOCAST:
                 autocasts.append(autocast_mode(*args[:3]))
-            elif called == EXIT_AUTOCAST:
+            elif called == graphs.EXIT_AUTOCAST:
                 if not autocasts:
                     raise UnwritableError("it leaves an autocast region that it did not enter")
                 autocasts.pop()
-            elif called == SET_GRAD_ENABLED:
+            elif called == graphs.SET_GRAD_ENABLED:
                 grad = args[0]
-            elif called not in BOOKKEEPING:
+            elif called not in graphs.BOOKKEEPING:
                 switch = [] if grad == outer_grad else ["torch.enable_grad()" if grad else NO_GRAD]
                 kwargs = dict(fx.node.map_arg(node.kwargs, values.__getitem__))
                 target, args, kwargs = self._call(node, tuple(args), kwargs)
@@ -178,7 +171,7 @@ class Translator:
         name = node.target.name()
         if name == "tag_activation_checkpoint":
             body: Any = getattr(node.graph.owning_module, str(node.all_input_nodes[0].target))
-            if is_selective_checkpoint(body):
+            if graphs.is_selective_checkpoint(body):
                 raise UnwritableError("it has a selective checkpoint, whose policy is user code")
             return "torch.utils.checkpoint.checkpoint", args, {"use_reentrant": False} | kwargs
         if name == "cond":
@@ -206,7 +199,7 @@ def _public_name(target: Any) -> str:
         return name
     if getattr(torch.Tensor, name, None) is target:
         return f"torch.Tensor.{name}"
-    for home in (getattr(target, "__module__", None) or "", FUNCTIONS_IN_C):
+    for home in (getattr(target, "__module__", None) or "", graphs.FUNCTIONS_IN_C):
         with contextlib.suppress(AttributeError, ImportError, ValueError):
             path = f"{home}.{name}"
             if path.startswith("torch.") and pkgutil.resolve_name(path) is target:

@@ -11,30 +11,22 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
-import torch._functorch.config
-import torch._inductor.config
-
 from gradsan.core.native import VERSION
+from gradsan.pytorch.internals.settings import settings_in_force
 
 
-@contextlib.contextmanager
-def _remote_caches_off() -> Iterator[None]:
-    with (
-        torch._inductor.config.patch(fx_graph_remote_cache=False),
-        torch._functorch.config.patch(enable_remote_autograd_cache=False),
-    ):
-        yield
+def _local_caches(*, code: bool, traces: bool) -> contextlib.AbstractContextManager[None]:
+    """Remote caches are off, and so are those of Inductor's `code` and of `traces`, unless kept."""
+    inductor = ["fx_graph_remote_cache", *["fx_graph_cache"] * (not code)]
+    autograd = ["enable_remote_autograd_cache", *["enable_autograd_cache"] * (not traces)]
+    return settings_in_force(
+        options=dict.fromkeys(inductor, False), functorch=dict.fromkeys(autograd, False)
+    )
 
 
-@contextlib.contextmanager
-def caches_off() -> Iterator[None]:
+def caches_off() -> contextlib.AbstractContextManager[None]:
     """Every graph is traced and lowered anew, and none is stored."""
-    with (
-        _remote_caches_off(),
-        torch._inductor.config.patch(fx_graph_cache=False),
-        torch._functorch.config.patch(enable_autograd_cache=False),
-    ):
-        yield
+    return _local_caches(code=False, traces=False)
 
 
 @contextlib.contextmanager
@@ -49,8 +41,7 @@ def caches_of_our_own() -> Iterator[None]:
         return os.path.join(f"{cache._get_tmp_dir()}-gradsan-{VERSION}", key)
 
     with (
-        _remote_caches_off(),
-        torch._functorch.config.patch(enable_autograd_cache=False),
+        _local_caches(code=True, traces=False),
         mock.patch.object(cache, "_get_tmp_dir_for_key", staticmethod(folder)),
     ):
         yield
@@ -76,7 +67,7 @@ def caches_read_only() -> Iterator[None]:
         for cache in _graph_caches():
             folder = _overlaid(cache._get_tmp_dir_for_key, os.path.join(overlay, cache.__name__))
             stack.enter_context(mock.patch.object(cache, "_get_tmp_dir_for_key", folder))
-        stack.enter_context(_remote_caches_off())
+        stack.enter_context(_local_caches(code=True, traces=True))
         yield
 
 

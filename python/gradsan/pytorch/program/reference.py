@@ -7,12 +7,7 @@ from typing import Any
 
 import torch
 
-from gradsan.base.errors import (
-    PrivateNameError,
-    ProgramError,
-    describe_failure,
-    naming_what_is_missing,
-)
+from gradsan.base import errors
 from gradsan.core.judge import Label
 from gradsan.pytorch.internals.dispatch import empty_tensors_full_of_nan
 from gradsan.pytorch.program.difference import Sample, distances
@@ -60,16 +55,16 @@ class EagerReference:
 
         steps: list[dict[Label, Any]] = []
         try:
-            with naming_what_is_missing():
+            with errors.naming_what_is_missing():
                 for results in self.program.steps(noting_draws, count, self._prepare):
                     dense = {k: t for k, t in results.items() if t is not None and comparable(t)}
                     steps.append(results | snapshot_all(dense))
-        except PrivateNameError:
+        except errors.PrivateNameError:
             raise
         except Exception as error:
             # A program that can run only once is checked on that one step.
             if not steps:
-                raise ProgramError(describe_failure(error)) from error
+                raise errors.ProgramError(errors.describe_failure(error)) from error
         return steps
 
     @property
@@ -114,7 +109,7 @@ class EagerReference:
             try:
                 sample = self._sample(self.program.state.widen, context)
             except Exception as error:
-                self.float64_obstacle = self.float64_obstacle or describe_failure(error)
+                self.float64_obstacle = self.float64_obstacle or errors.describe_failure(error)
                 continue
             finally:
                 self._forget_wide_gradients()

@@ -16,13 +16,7 @@ import torch
 from torch import Tensor
 
 from gradsan.pytorch.graph.sites import is_users_file
-from gradsan.pytorch.internals.modules import (
-    BUFFERS,
-    CHILDREN,
-    COMPILED_CHILD,
-    PARAMETERS,
-    is_private_to_torch,
-)
+from gradsan.pytorch.internals import modules
 from gradsan.pytorch.tensors.copies import duplicate, is_inexact, is_plain, overwrite, wide_dtype
 from gradsan.pytorch.tensors.snapshots import contents, snapshot_all
 
@@ -68,7 +62,7 @@ def _function_parts(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
 def _has_attributes(item: Any) -> bool:
     """The compiler's objects and the standard library's, such as loggers, are no model's state."""
     home = str(type(item).__module__)
-    foreign = home.partition(".")[0] in sys.stdlib_module_names or is_private_to_torch(home)
+    foreign = home.partition(".")[0] in sys.stdlib_module_names or modules.is_private_to_torch(home)
     own = not foreign or isinstance(item, (torch.nn.Module, *_NAMESPACES))
     return own and type(getattr(item, "__dict__", None)) is dict and not isinstance(item, Tensor)
 
@@ -110,9 +104,9 @@ def parts(name: str, item: Any) -> Iterator[tuple[str, Any]]:
         methods = vars(item).values() if isinstance(item, type) else ()
         yield from (("", method) for method in methods if isinstance(method, types.FunctionType))
     elif isinstance(item, torch.nn.Module):
-        for table in (PARAMETERS, BUFFERS, CHILDREN):
+        for table in (modules.PARAMETERS, modules.BUFFERS, modules.CHILDREN):
             for key, value in getattr(item, table).items():
-                yield name if key == COMPILED_CHILD else _join(name, key), value
+                yield name if key == modules.COMPILED_CHILD else _join(name, key), value
         yield from (
             (_join(name, k), v) for k, v in vars(item).items() if k not in _MODULE_INTERNALS
         )
@@ -163,7 +157,7 @@ def named_tensors(roots: list[tuple[str, Any]], *, once: bool = True) -> dict[st
 
 def named_arguments(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[str]:
     """The name of each positional argument."""
-    inner = getattr(function, COMPILED_CHILD, function)
+    inner = getattr(function, modules.COMPILED_CHILD, function)
     try:
         formals = inspect.signature(getattr(inner, "forward", inner)).parameters.values()
     except (TypeError, ValueError):

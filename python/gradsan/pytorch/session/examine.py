@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 import torch
 
 from gradsan.base.errors import ObstacleError
-from gradsan.base.observer import Observer, Probing, Unobserved
+from gradsan.base.observer import Observer, Probing
 from gradsan.core.conclusions import cut_short
 from gradsan.core.judge import Ledger
 from gradsan.core.memory import trim_store
@@ -114,7 +114,7 @@ class Examiner:
     def __init__(self, program: Program, subject: str, observer: Observer | None = None) -> None:
         self.program = program
         self.subject = subject
-        self.observer: Observer = observer or Unobserved()
+        self.observer = observer or Observer()
         self._stack = contextlib.ExitStack()
 
     def __enter__(self) -> "Examiner":

@@ -19,13 +19,7 @@ from gradsan.core.graph import Flag
 from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.checks.table import checks_at
 from gradsan.pytorch.graph.joint import Joint
-from gradsan.pytorch.internals.autograd import (
-    after_this_backward_pass,
-    is_recomputing,
-    latest_sequence_number,
-    running_node,
-    sequence_number_of,
-)
+from gradsan.pytorch.internals import autograd
 from gradsan.pytorch.internals.codegen import Codegen
 from gradsan.pytorch.internals.hooks import Boxed
 from gradsan.pytorch.internals.interception import Interceptor, intercepting
@@ -96,7 +90,11 @@ class Recorder:
     def _begin(self, compiled: Callable[..., Any], args: Sequence[Any]) -> Any:
         graph, session = self.graph, self._find_session()
         # DDP's graph splitter makes one call with fake tensors, to learn the strides.
-        if session is None or is_recomputing() or (graph.calls == 0 and any(map(is_fake, args))):
+        if (
+            session is None
+            or autograd.is_recomputing()
+            or (graph.calls == 0 and any(map(is_fake, args)))
+        ):
             return None
         session.adopt(graph)
         due = session.policy.due(graph) if graph.joint is not None else ()
@@ -136,11 +134,11 @@ class Recorder:
         # An output may be a view of what the node made, and an input may have been written to.
         nodes: list[Any] = [item.grad_fn for item in (*outputs, *args) if isinstance(item, Tensor)]
         for node in nodes:
-            if node is not None and sequence_number_of(node) == call.sequence_number:
+            if node is not None and autograd.sequence_number_of(node) == call.sequence_number:
                 node.metadata[__name__] = (session, call)
                 session.policy.follow(self.graph, call, outputs)
                 return
-            if node is not None and sequence_number_of(node) > call.sequence_number:
+            if node is not None and autograd.sequence_number_of(node) > call.sequence_number:
                 nodes.extend(parent for parent, _ in node.next_functions if parent not in nodes)
 
     # ---- When `trace` runs ----
@@ -186,7 +184,7 @@ class Recorder:
         )
         call.symbols = joint.bind_symbols(given)
         if self.graph.trains:
-            call.sequence_number = latest_sequence_number()
+            call.sequence_number = autograd.latest_sequence_number()
         if "forward" in call.due:
             call.current = Pass(given, Tape(joint, Flag.IN_FORWARD, may_repeat=not call.watched))
 
@@ -211,8 +209,8 @@ class Recorder:
             trace = functools.partial(self._trace, session, _for_trace(waiting))
             self._to_trace = None
             # By then its activations are freed.
-            after_this_backward_pass(lambda: contained(trace, self.fail))
-        node = running_node()
+            autograd.after_this_backward_pass(lambda: contained(trace, self.fail))
+        node = autograd.running_node()
         checked = None if node is None else node.metadata.pop(__name__, None)
         if checked is None or "backward" not in checked[1].due or is_capturing():
             return None

@@ -1,6 +1,7 @@
-/* Binding a shared library at run time, so that nothing of CUDA is needed to build or install. */
-#ifndef GS_STATS_CUDA_LIBRARY_H
-#define GS_STATS_CUDA_LIBRARY_H
+/* Binding a shared library at run time, so that neither CUDA nor zlib is needed to build or
+ * install. */
+#ifndef GS_BASE_LIBRARY_H
+#define GS_BASE_LIBRARY_H
 
 #include "gradsan.h"
 
