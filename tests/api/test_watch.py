@@ -284,7 +284,7 @@ def test_compiles_nothing():
 def run_pytest(folder, suite, *flags):
     (folder / "test_suite.py").write_text(suite)
     variables = {
-        "PYTHONPATH": os.pathsep.join([str(ROOT / "python"), str(ROOT / "tests")]),
+        "PYTHONPATH": os.pathsep.join(str(ROOT / p) for p in ("python", "tests", "tests/api")),
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
     }
     command = [sys.executable, "-m", "pytest", "-p", "gradsan._pytest_plugin", "-q", *flags]

@@ -225,7 +225,7 @@ def test_only_switches_that_exist_and_change_something_are_offered():
     assert not unwanted & set(offered)
     for cure in offered.values():
         with cure.variant.settings():
-            Program(torch.sin).wrap(cure.variant)
+            Program(torch.sin).compiler.wrap(cure.variant)
 
 
 def test_the_lines_keep_the_cases_keywords():

@@ -29,7 +29,7 @@ CHECKS = {
     "trace": Check(check_trace, "once", "the eager program in float64"),
     "eager": Check(check_eager, "steps", "eager mode"),
 }
-
-
-def checks_at(moment: str) -> list[str]:
-    return [name for name, check in CHECKS.items() if check.moment == moment]
+AT_MOMENT = {
+    moment: [name for name, check in CHECKS.items() if check.moment == moment]
+    for moment in ("forward", "backward", "once", "steps")
+}

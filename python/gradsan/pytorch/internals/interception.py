@@ -37,7 +37,9 @@ os.register_at_fork(after_in_child=_open.clear)
 
 
 def innermost_watch() -> Interceptor | None:
-    return next((one for one in reversed(_open) if one.is_watch), None)
+    # No generator: closing an unfinished one swallows what a signal handler raises meanwhile.
+    watches = [one for one in _open if one.is_watch]
+    return watches[-1] if watches else None
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from gradsan.core.native import Entry
 from gradsan.pytorch.checks.eager import CompiledSteps, only_compiled_raised
 from gradsan.pytorch.checks.eager_verdict import narrowest_dtype
 from gradsan.pytorch.checks.recording import Recording
-from gradsan.pytorch.checks.table import CHECKS, checks_at
+from gradsan.pytorch.checks.table import AT_MOMENT, CHECKS
 from gradsan.pytorch.internals.caches import caches_off
 from gradsan.pytorch.internals.graphs import is_functional_transform
 from gradsan.pytorch.internals.interception import graphs_captured
@@ -93,7 +93,7 @@ class Examination:
         if not self.graphs:
             if not captured or not self.variant.backend:
                 self.ledger.doubt(_WHY_NO_GRAPH[bool(captured)])
-            for name in (name for name in CHECKS if name not in checks_at("steps")):
+            for name in (name for name in CHECKS if name not in AT_MOMENT["steps"]):
                 self.ledger.skip(name, None, "no graph was compiled")
         elif self.program.compiler.calls_compiled_code(self.variant):
             self.ledger.note(_RAN_AS_IT_IS)

@@ -17,7 +17,7 @@ from torch import Tensor, fx
 from gradsan.base.shield import contained
 from gradsan.core.graph import Flag
 from gradsan.pytorch.checks.recording import Recording
-from gradsan.pytorch.checks.table import checks_at
+from gradsan.pytorch.checks.table import AT_MOMENT
 from gradsan.pytorch.graph.joint import Joint
 from gradsan.pytorch.internals import autograd
 from gradsan.pytorch.internals.codegen import Codegen
@@ -53,7 +53,7 @@ class Recorder:
     def fail(self, error: Exception) -> None:
         if session := self._find_session():
             session.fail(
-                self.graph, checks_at("backward" if self.graph.trains else "forward"), error
+                self.graph, AT_MOMENT["backward" if self.graph.trains else "forward"], error
             )
 
     # ---- Compiling ----
@@ -109,8 +109,8 @@ class Recorder:
         )
         if not (due or traces) or is_capturing():
             return None
-        devices = (arg.device for arg in args if isinstance(arg, Tensor) and not arg.is_cpu)
-        call = Call(step, due, session.policy.watches, next(devices, _HOST))
+        devices = [arg.device for arg in args if isinstance(arg, Tensor) and not arg.is_cpu]
+        call = Call(step, due, session.policy.watches, devices[0] if devices else _HOST)
         graph.run_with = functools.partial(_run_with, self._local, compiled)
         first = "backward" if graph.trains else "forward"
         if not session.attempt(graph, call, first, lambda: self._prepare(session, call, args)):
@@ -246,7 +246,7 @@ class Recorder:
             with contextlib.ExitStack() as stack:
                 taping = contained(
                     lambda: _enter(stack, current.tape.recording()),
-                    functools.partial(session.fail, self.graph, checks_at(moment)),
+                    functools.partial(session.fail, self.graph, AT_MOMENT[moment]),
                 )
                 current.results = results = compiled(args)
             if taping:

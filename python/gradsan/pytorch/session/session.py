@@ -15,7 +15,7 @@ from gradsan.core.native import Entry
 from gradsan.pytorch.checks.eager import CompiledSteps
 from gradsan.pytorch.checks.facts import Coverage, Fact, Hazards, Judged, Note
 from gradsan.pytorch.checks.recording import Recording, Subject
-from gradsan.pytorch.checks.table import CHECKS, checks_at
+from gradsan.pytorch.checks.table import AT_MOMENT, CHECKS
 from gradsan.pytorch.internals.settings import setting
 from gradsan.pytorch.replay.calls import Call
 from gradsan.pytorch.session.policy import Policy
@@ -63,7 +63,7 @@ class Session:
         """
 
         def report(error: Exception) -> None:
-            self.fail(graph, [check] if check else checks_at(moment), error)
+            self.fail(graph, [check] if check else AT_MOMENT[moment], error)
             failures.append(True)
 
         def shielded() -> Result | None:
@@ -92,14 +92,14 @@ class Session:
             self.lock.release()
 
     def check(self, graph: Recording, call: Call, moment: str) -> None:
-        for name in filter(self.policy.checks.__contains__, checks_at(moment)):
+        for name in filter(self.policy.checks.__contains__, AT_MOMENT[moment]):
             work = functools.partial(self._run, name, graph, call)
             if (news := self.attempt(graph, call, moment, work, name)) is not None:
                 self._tell(graph, call, news)
 
     def check_steps(self, steps: CompiledSteps) -> None:
         """These checks run the user's program, so its failures are not ours to contain."""
-        for name in filter(self.policy.checks.__contains__, checks_at("steps")):
+        for name in filter(self.policy.checks.__contains__, AT_MOMENT["steps"]):
             self._enter(name, None, CHECKS[name].run(steps))
 
     def _run(self, name: str, graph: Recording, call: Call) -> list[Entry]:
