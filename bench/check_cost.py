@@ -4,14 +4,12 @@ python bench/check_cost.py bench/models/gpt2.py bench/models/resnet50.py
 """
 
 import argparse
-import contextlib
-import fcntl
 import statistics
-import tempfile
 import time
 
 import torch
 from spoil import scale, spoiling
+from turns import alone_on_the_gpu
 
 from gradsan.core.judge import Ledger
 from gradsan.core.memory import store_sizes
@@ -34,14 +32,6 @@ def measure(work, repeats):
         torch.cuda.synchronize()
         seconds.append(time.perf_counter() - start)
     return statistics.median(seconds), torch.cuda.max_memory_allocated()
-
-
-@contextlib.contextmanager
-def alone_on_the_gpu():
-    """Copies of this benchmark compile side by side, and measure in turn."""
-    with open(f"{tempfile.gettempdir()}/gradsan-bench.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
 
 
 def report_on(path):

@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from transformers import GPT2Config, GPT2LMHeadModel
+from turns import alone_on_the_gpu
 
 import gradsan
 from gradsan.pytorch.internals.interception import unobserved
@@ -90,16 +91,16 @@ def memory() -> str:
     return f"{device:.1f} MiB on the device, {host:.0f} MiB host peak"
 
 
-def measure_unchecked_steps(training, pairs):
-    with gradsan.watch(every=NEVER) as watch:
+def compile_both(training):
+    with gradsan.watch(every=NEVER):
         with unobserved():
             say(f"plain: compiling and step 0 take {training.seconds(training.plain, 1):.1f} s")
-        first = [training.seconds(training.watched, 1) for _ in range(FIRST_STEPS)]
-        say(
-            "watched: compiling and step 0 take {:.1f} s, step 1 {:.2f} s, step 2 {:.2f} s".format(
-                *first
-            )
-        )
+        say(f"watched: compiling and step 0 take {training.seconds(training.watched, 1):.1f} s")
+        training.seconds(training.watched, FIRST_STEPS - 1)
+
+
+def measure_unchecked_steps(training, pairs):
+    with gradsan.watch(every=NEVER) as watch:
         arms = (training.plain, training.watched)
         blocks = [[training.seconds(arm, BLOCK) for arm in arms] for _ in range(pairs + 1)][1:]
     ratio = statistics.median(watched / plain for plain, watched in blocks)
@@ -152,9 +153,11 @@ def main():
     name = torch.cuda.get_device_name() if DEVICE == "cuda" else "CPU"
     say(f"torch {torch.__version__}, {name}")
     training = Training(options)
-    measure_unchecked_steps(training, pairs=20)
-    measure_default_pace(training, options.steps)
-    measure_delay(training, options.steps // 2, patience=2 * options.steps)
+    compile_both(training)
+    with alone_on_the_gpu():
+        measure_unchecked_steps(training, pairs=20)
+        measure_default_pace(training, options.steps)
+        measure_delay(training, options.steps // 2, patience=2 * options.steps)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 Tensors are made on the host and copied, so that under compute-sanitizer little else runs:
 
     PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer \\
-        python -m pytest tests/test_stats_cuda.py -k 'not long'
+        python -m pytest tests/pytorch/tensors/test_stats_cuda.py -k 'not long'
 """
 
 import itertools
