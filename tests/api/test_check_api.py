@@ -46,6 +46,7 @@ def settings():
 
 
 @pytest.mark.every_torch
+@pytest.mark.slow
 def test_a_check_leaves_everything_as_it_was():
     model, x = Net(), torch.randn(12, 8)
     model(x).backward()

@@ -293,6 +293,7 @@ def run_pytest(folder, suite, *flags):
     )
 
 
+@pytest.mark.slow
 def test_the_plugin_fails_the_tests_with_a_fault(tmp_path):
     done = run_pytest(tmp_path, SUITE, "--gradsan")
     assert "1 failed, 3 passed, 1 xfailed" in done.stdout, done.stdout

@@ -15,6 +15,8 @@ from gradsan.core.conclusions import conclude_survey
 from gradsan.core.native import EXECUTABLE
 from gradsan.reports import catalogue
 
+pytestmark = pytest.mark.slow
+
 HEALTHY = """
 import os, signal, subprocess, tempfile, time, torch
 

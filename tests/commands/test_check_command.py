@@ -7,6 +7,8 @@ import torch
 
 from gradsan.reports import catalogue
 
+pytestmark = pytest.mark.slow
+
 SPLIT = catalogue.FOLDER / "conv_log_softmax_by_hand.py"
 
 

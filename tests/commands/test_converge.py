@@ -20,6 +20,8 @@ from gradsan.pytorch.program.case import load_case
 from gradsan.pytorch.program.program import Program
 from gradsan.worker.job import Job
 
+pytestmark = pytest.mark.slow
+
 REGRESSION = """
 import torch
 

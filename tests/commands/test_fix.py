@@ -24,6 +24,8 @@ from gradsan.pytorch.program.program import Program
 from gradsan.pytorch.session.examine import Examiner
 from gradsan.reports.catalogue import FOLDER
 
+pytestmark = pytest.mark.slow
+
 REQUIRED = {"pin", "emulate_precision_casts", "aot_eager"}
 
 # The second argument is the printed code. Nothing of gradsan is imported before it has run.

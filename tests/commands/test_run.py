@@ -7,6 +7,8 @@ import pytest
 from conftest import ROOT, read_report
 from processes import torchrun
 
+pytestmark = pytest.mark.slow
+
 SCRIPTS = ROOT / "tests/scripts"
 DRIFTING = SCRIPTS / "drifting_logits.py"
 

@@ -15,6 +15,8 @@ from gradsan.reports import catalogue
 from gradsan.worker.environments import InstallError, foreign_variables, parse_versions, provide
 from gradsan.worker.tasks import Task, run_task
 
+pytestmark = pytest.mark.slow
+
 SPLIT_ROUNDING = catalogue.FOLDER / "conv_log_softmax_by_hand.py"
 
 

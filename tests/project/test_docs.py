@@ -21,6 +21,7 @@ def test_python_examples_run(name):
     assert namespace["report"].verdict == "pass"
 
 
+@pytest.mark.slow
 def test_the_readmes_report_is_real(cli):
     result = cli("check", "examples/mixture.py", "--explain", "--device", "cpu", cwd=ROOT)
     assert result.status == 1

@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 from conftest import ROOT
 
+pytestmark = pytest.mark.slow
+
 CASE = """
 import torch
 

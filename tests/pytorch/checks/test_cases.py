@@ -12,6 +12,8 @@ from gradsan.pytorch.program.case import load_case
 from gradsan.pytorch.session.examine import Examiner
 from gradsan.reports import catalogue
 
+pytestmark = pytest.mark.slow
+
 HEALTHY = sorted(ROOT.glob("tests/cases/healthy/*.py"))
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 

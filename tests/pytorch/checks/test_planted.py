@@ -29,6 +29,7 @@ def wrong(report):
     return {tensor.name: tensor for tensor in report.tensors if tensor.verdict != "pass"}
 
 
+@pytest.mark.slow
 def test_the_model_is_healthy():
     report = check_classifier()
     assert report.verdict == "pass"
@@ -94,6 +95,7 @@ class DeepNetwork(nn.Module):
             return self.body(x).float().square().mean()
 
 
+@pytest.mark.slow
 def test_a_wrong_decomposition_in_a_deep_batch_norm_network():
     def wrong_derivative(gradient, x, beta, threshold):
         return gradient * torch.sigmoid(0.5 * x)

@@ -18,6 +18,8 @@ from gradsan.pytorch.repro.oracle import Rounding, find_oracle
 from gradsan.pytorch.repro.output import Output, write_sources
 from gradsan.pytorch.repro.script import Setting, Source, graph_source
 
+pytestmark = pytest.mark.slow
+
 THREE = ["repro.py", "test_regression.py", "issue.md"]
 BFLOAT16 = Rounding(torch.finfo(torch.bfloat16).eps, trusts_float64=True)
 

@@ -29,6 +29,7 @@ def test_a_watched_job_goes_on(monkeypatch, name):
     assert all(part in watch.report.to_json() for part in lack_of(name)), str(watch.report)
 
 
+@pytest.mark.slow
 def test_a_check_stops_and_does_not_blame_the_program(cli, tmp_path):
     (tmp_path / "case.py").write_text(CASE)
     result = cli("check", tmp_path / "case.py", env={"COLUMNS": "1000"})

@@ -13,6 +13,8 @@ from torch.utils.checkpoint import checkpoint
 
 import gradsan
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def seeded():

@@ -103,6 +103,7 @@ class LanguageModel(nn.Module):
         return F.cross_entropy(logits[:, :-1].float().flatten(0, 1), ids[:, 1:].flatten())
 
 
+@pytest.mark.slow
 def test_a_fault_is_found_in_less_room_than_one_copy_of_the_logits():
     torch.manual_seed(0)
     ids, budget = torch.randint(1000, (3, 101)), 900_000
