@@ -48,15 +48,19 @@ class Run:
     spent: list
     report: dict
 
-    def checking(self, step, moments=("forward", "backward", "once")):
-        return sum(e["spent"] for e in self.spent if e["step"] == step and e["moment"] in moments)
+    def checking(self, step, calls, moments=("forward", "backward", "once")):
+        """`calls` is how often a step calls the graph."""
+        own = (entry for entry in self.spent if entry["step"] // calls == step)
+        return sum(entry["spent"] for entry in own if entry["moment"] in moments)
 
     @property
     def verdict(self):
         checks = self.report.get("checks", ())
         ran = "+".join(sorted({check["name"] for check in checks if check["ran"]}))
         failed = self.report.get("training", {}).get("failed")
-        return f"{self.report.get('verdict')} ({ran or 'none'} ran, {failed} failed)"
+        coverage = self.report.get("coverage", {})
+        judged = f"{coverage.get('judged')} judged, gaps {coverage.get('gaps')}"
+        return f"{self.report.get('verdict')} ({ran or 'none'} ran, {failed} failed, {judged})"
 
 
 def launch(options, name, flags, *, watched, cache):
@@ -86,6 +90,7 @@ def fill(options, name):
     plain = launch(options, name, FULL[name], watched=False, cache=f"{name}-plain").result
     if plain is None:
         return print(f"{name}: the plain job did not finish", flush=True)
+    calls = int(FULL[name].split()[1]) if "--scope block" in FULL[name] else 1
     step = statistics.median(plain["seconds"])
     print(
         f"{name} plain: first step {plain['seconds'][0]:.1f} s, then {step * 1e3:.0f} ms; "
@@ -100,9 +105,8 @@ def fill(options, name):
             run = launch(options, title, flags, watched=True, cache=name)
             text = "DID NOT FINISH"
             if run.result is not None:
-                # Each of a per-block job's first steps is a call of one block.
-                first = sum(run.checking(k) for k in (range(3) if "block" in flags else [0]))
-                last = run.checking(1 if planted else 2, ("forward", "backward"))
+                first = run.checking(0, calls)
+                last = run.checking(1 if planted else 2, calls, ("forward", "backward"))
                 text = (
                     f"a check {last:.2f} s = {last / step:.1f} steps; first step "
                     f"{run.result['seconds'][0] - first:.1f} s and {first:.1f} s of checks; "
@@ -118,10 +122,15 @@ def switch(options, name):
     run = launch(options, name, flags, watched=True, cache=name)
     text = f"finished: plain {bool(plain)}, watched {bool(run.result)}"
     if plain and run.result:
-        same = plain["weights"] == run.result["weights"]
+        weights = "the same weights"
+        if plain["weights"] != run.result["weights"]:
+            # Atomic additions make some jobs differ from themselves.
+            again = launch(options, f"{name}-again", flags, watched=False, cache=name).result
+            repeats = again and again["weights"] == plain["weights"]
+            weights = "OTHER WEIGHTS" if repeats else "the plain job's weights do not repeat"
         text = (
             f"finished; checks {sum(entry['spent'] for entry in run.spent):.1f} s; "
-            f"{'the same weights' if same else 'other weights'}, "
+            f"{weights}, "
             f"loss {run.result['loss']:.5f} against {plain['loss']:.5f}"
         )
     print(f"{name}: {run.verdict}; {text}", flush=True)

@@ -3,6 +3,8 @@
 #include "commands.h"
 #include "launch.h"
 #include "report/amend.h"
+#include "report/coverage.h"
+#include "report/query.h"
 #include "supervise.h"
 
 #include <errno.h>
@@ -128,6 +130,14 @@ gs_json *gs_cli_call_worker(gs_cli *cli, const char *command, const gs_option *o
     return run.kind == DONE && !gs_cleanup_interruption() ? run.published : fail_with(&run, error);
 }
 
+static gs_json *report_of_nothing(gs_cli *cli) {
+    gs_json *report = gs_report_new(cli->doc, cli->command->name, gs_cli_option(cli, "case"));
+    if (gs_is(report, "command", "check")) {
+        gs_json_set(cli->doc, report, "coverage", gs_coverage_new(cli->doc, NULL, 0, 0));
+    }
+    return report;
+}
+
 gs_json *gs_cli_delegate(gs_cli *cli, gradsan_error *error) {
     const char *command = cli->command->name;
     result run = {0};
@@ -139,7 +149,7 @@ gs_json *gs_cli_delegate(gs_cli *cli, gradsan_error *error) {
     }
     gs_json *report = run.published;
     if (run.kind == CUT_SHORT) {
-        report = report ? report : gs_report_new(cli->doc, command, gs_cli_option(cli, "case"));
+        report = report ? report : report_of_nothing(cli);
     } else {
         cli->complaint = run.reason; /* It may hold the user's traceback, too long for `error`. */
     }

@@ -15,15 +15,16 @@ enum {
 #define HURRIED_SHARE 0.019
 #define ALLOWANCE_SECONDS 1.0
 #define CHEAP_SECONDS 0.1
+#define LAYERS_SECONDS 60.0
 
 typedef struct paced_graph {
     int64_t checks, last_step;
     int64_t checked_round, called_round;
-    int32_t repeats;
+    int32_t repeats, first_layer;
     bool repeat, hurry, periodic;
-    double cost[2]; /* of the latest check of each pass */
-    double rests_until;
-    bool stale[2]; /* whether that is an earlier check than the one under way */
+    double cost[2];                    /* of the latest check of each pass */
+    bool stale[2];                     /* whether that is an earlier check than the one under way */
+    double rests_until, first_seconds; /* of all layers, and kept by the first */
 } paced_graph;
 
 struct gs_pace {
@@ -52,18 +53,24 @@ void gs_pace_free(gs_pace *pace) {
     }
 }
 
-int32_t gs_pace_add(gs_pace *pace) {
+static paced_graph *find(gs_pace *pace, int32_t graph) {
+    return graph >= 0 && graph < pace->count ? &pace->graphs[graph] : NULL;
+}
+
+int32_t gs_pace_add(gs_pace *pace, int32_t first_layer) {
     paced_graph *graphs = realloc(pace->graphs, ((size_t)pace->count + 1) * sizeof *graphs);
     if (!graphs) {
         return -1;
     }
-    graphs[pace->count] = (paced_graph){.called_round = -1, .rests_until = -INFINITY};
     pace->graphs = graphs;
+    const paced_graph *first = find(pace, first_layer);
+    graphs[pace->count] =
+        (paced_graph){.first_layer = first ? first_layer : pace->count,
+                      .checked_round = pace->round,
+                      .called_round = -1,
+                      .cost = {first ? first->cost[0] : 0, first ? first->cost[1] : 0},
+                      .rests_until = -INFINITY};
     return pace->count++;
-}
-
-static paced_graph *find(gs_pace *pace, int32_t graph) {
-    return graph >= 0 && graph < pace->count ? &pace->graphs[graph] : NULL;
 }
 
 static double training_seconds(const gs_pace *pace) {
@@ -133,7 +140,9 @@ gs_due gs_pace_due(gs_pace *pace, int32_t number, bool trains, int64_t step, dou
     if (!graph) {
         return GS_DUE_NOTHING;
     }
-    bool first = graph->checks < (trains ? FIRST_CHECKS : 1) || graph->repeat;
+    const paced_graph *shared = find(pace, graph->first_layer);
+    bool first = (graph->checks < (trains ? FIRST_CHECKS : 1) || graph->repeat) &&
+                 (graph == shared || shared->first_seconds < LAYERS_SECONDS);
     pace->now = now;
     pace->unclocked_seconds = 0;
     if (!first && !pace->started) {
@@ -142,7 +151,7 @@ gs_due gs_pace_due(gs_pace *pace, int32_t number, bool trains, int64_t step, dou
         pace->start = now;
         pace->other_seconds = 0;
     }
-    if (now < graph->rests_until) {
+    if (now < shared->rests_until) {
         return GS_DUE_NOTHING;
     }
     gs_due due = first ? GS_DUE_BOTH_PASSES : GS_DUE_NOTHING;
@@ -169,6 +178,7 @@ void gs_pace_spend(gs_pace *pace, int32_t number, gs_work work, double seconds) 
     *(recurs && graph->periodic ? &pace->periodic_seconds : &pace->other_seconds) += seconds;
     pace->unclocked_seconds += seconds;
     if (recurs) {
+        find(pace, graph->first_layer)->first_seconds += graph->periodic ? 0 : seconds;
         graph->cost[work] = seconds + (graph->stale[work] ? 0 : graph->cost[work]);
         graph->stale[work] = false;
     }
@@ -176,7 +186,7 @@ void gs_pace_spend(gs_pace *pace, int32_t number, gs_work work, double seconds) 
 
 void gs_pace_repeat(gs_pace *pace, int32_t number) {
     paced_graph *graph = find(pace, number);
-    if (graph && !graph->repeat && !graph->periodic && graph->repeats < MOST_REPEATS) {
+    if (graph && !graph->repeat && graph->repeats < MOST_REPEATS) {
         graph->repeat = true;
         graph->repeats++;
     }
@@ -185,7 +195,7 @@ void gs_pace_repeat(gs_pace *pace, int32_t number) {
 void gs_pace_drop(gs_pace *pace, int32_t number, double seconds, double now) {
     paced_graph *graph = find(pace, number);
     if (graph) {
-        graph->rests_until = now + pace->ranks * seconds / USUAL_SHARE;
+        find(pace, graph->first_layer)->rests_until = now + pace->ranks * seconds / USUAL_SHARE;
     }
 }
 

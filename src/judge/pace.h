@@ -1,6 +1,9 @@
 /* Decides which calls of a training run's graphs are checked.
  *
- * A graph's first calls always are. After them, with a fixed period, each step that is a multiple
+ * A graph that serves several layers counts here as one graph for each. Its first calls always are
+ * checked; those of further layers, until they have taken a minute in all.
+ *
+ * After them, with a fixed period, each step that is a multiple
  * of it is. Otherwise time is saved up before it is spent: once a small share of the run's time
  * pays for one check of each graph in use, each gets one. Checks that are cheap also come whenever
  * the step has doubled, and those of a graph that is in a hurry whenever it has grown by a quarter.
@@ -28,8 +31,8 @@ gs_pace *gs_pace_new(int64_t every, int32_t rank, int32_t ranks);
 void gs_pace_free(gs_pace *pace);
 
 /* The `number` of one more graph, or -1 if memory ran out. Other functions ignore unknown numbers.
- */
-int32_t gs_pace_add(gs_pace *pace);
+ * `first_layer` is the number of the graph of which this is a further layer, or else -1. */
+int32_t gs_pace_add(gs_pace *pace, int32_t first_layer);
 
 /* What to check in the call that is about to start. Ask once for each call. A graph that does not
  * train has only its first call checked. */
@@ -43,7 +46,8 @@ void gs_pace_spend(gs_pace *pace, int32_t number, gs_work work, double seconds);
 void gs_pace_repeat(gs_pace *pace, int32_t number);
 
 /* Says that a check of the graph was dropped after `seconds`, for lack of time. Whatever else is
- * said above, the graph is left alone until those seconds are a small share of the time since. */
+ * said above, all its layers are left alone until those seconds are a small share of the time
+ * since. */
 void gs_pace_drop(gs_pace *pace, int32_t number, double seconds, double now);
 
 /* Says whether the graph's error is growing towards a fault. */

@@ -115,7 +115,7 @@ static double largest_gradient(const gs_trial *trial) {
 static gs_judgement judge_one(const gs_trial *trial, const gs_defendant *defendant,
                               double peer_scale) {
     if (defendant->declared == GRADSAN_FAULT) {
-        return (gs_judgement){GRADSAN_FAULT, 1.0, 0.0, defendant->note};
+        return (gs_judgement){.verdict = GRADSAN_FAULT, .error = 1.0, .note = defendant->note};
     }
     gs_evidence evidence = defendant->evidence;
     evidence.peer_scale = defendant->is_gradient ? peer_scale : 0;

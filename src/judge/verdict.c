@@ -19,6 +19,13 @@ static const bars SHARE_FLOAT64 = {1e-5, 1e-3};
 /* A reference is indistinguishable from 0 once the floor is this share of it. */
 #define NOISE_SHARE 0.25
 
+/* A value that is this near to its reference is not wrong by half, however wide its floor. */
+#define TELLING_ERROR 0.25
+
+/* Such a reference is a true 0 if its floor is negligible beside its peers, or it beside that. */
+#define NEGLIGIBLE_FLOOR (1.0 / 32)
+#define VANISHING_SHARE 1e-3
+
 /* Even a float64 reference is noise below this share of the tensors computed with it. */
 #define REFERENCE_NOISE 1e-12
 
@@ -110,7 +117,9 @@ static gs_judgement judge_finite_part(const gs_evidence *evidence) {
     double peers = evidence->peer_scale * sqrt((double)stats->count);
     floor = fmax(floor, REFERENCE_NOISE * peers);
     const char *note = NULL;
+    bool is_zero = false;
     if (floor >= NOISE_SHARE * size && floor < INFINITY) {
+        is_zero = floor <= NEGLIGIBLE_FLOOR * peers || size <= VANISHING_SHARE * floor;
         /* Terms as large as its peers cancelled here, and left their rounding behind. */
         floor = fmax(floor, cancellation_noise(evidence->precision) * peers);
         note = stats->distance > 0 ? "the reference is 0 or rounding noise" : NULL;
@@ -122,6 +131,7 @@ static gs_judgement judge_finite_part(const gs_evidence *evidence) {
         result.floor = floor / size;
     }
     result.verdict = grade(result.error, result.floor, share_bars(evidence->precision));
+    result.telling = is_zero || result.error <= TELLING_ERROR;
     return result;
 }
 

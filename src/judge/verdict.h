@@ -21,6 +21,9 @@ typedef struct gs_judgement {
     gradsan_verdict verdict;
     double error, floor; /* relative L2 distances; for integers and bool, shares of the elements */
     const char *note;    /* a static phrase if the figures alone do not explain the verdict */
+    /* Whether the figures rule out an error of 50%, or show that the true value is 0. A tensor can
+     * pass without that, if its floor is wide. */
+    bool telling;
 } gs_judgement;
 
 gs_judgement gs_judge(const gs_evidence *evidence);

@@ -14,7 +14,6 @@ gs_ledger *gs_ledger_new(const char *command, const char *subject, gradsan_error
         ledger->doc = gs_json_doc_new();
         ledger->report = gs_report_new(ledger->doc, command, subject);
         ledger->places = gs_json_object(ledger->doc);
-        ledger->required = gs_json_array(ledger->doc);
     }
     if (!ledger || gs_json_failed(ledger->doc)) {
         gs_ledger_free(ledger);
@@ -36,7 +35,6 @@ static void compact(gs_ledger *ledger) {
     gs_ledger moved = {.doc = gs_json_doc_new()};
     moved.report = gs_json_copy(moved.doc, ledger->report);
     moved.places = gs_json_copy(moved.doc, ledger->places);
-    moved.required = gs_json_copy(moved.doc, ledger->required);
     if (ledger->doubt) {
         gs_ledger_doubt(&moved, ledger->doubt);
     }
@@ -79,17 +77,7 @@ static gs_json *find_check(gs_ledger *ledger, const char *name, int32_t graph) {
     return check;
 }
 
-static bool is_required(const gs_ledger *ledger, const gs_json *check) {
-    for (size_t i = 0; i < gs_json_count(ledger->required); i++) {
-        const gs_json *required = gs_json_at(ledger->required, i);
-        if (gs_agree(required, check, "graph") && gs_agree(required, check, "name")) {
-            return true;
-        }
-    }
-    return false;
-}
-
-void gs_ledger_check(gs_ledger *ledger, const char *name, int32_t graph, bool ran, bool required,
+void gs_ledger_check(gs_ledger *ledger, const char *name, int32_t graph, bool ran,
                      const char *reason) {
     if (++ledger->attempts % ATTEMPTS_BETWEEN_COMPACTIONS == 0) {
         compact(ledger);
@@ -105,14 +93,11 @@ void gs_ledger_check(gs_ledger *ledger, const char *name, int32_t graph, bool ra
     if (first_run || (reason && !gs_json_get_string(check, "reason", NULL))) {
         gs_json_set_string(doc, check, "reason", reason);
     }
-    if (required && !is_required(ledger, check)) {
-        gs_json_push(doc, ledger->required, gs_json_copy(doc, check));
-    }
 }
 
 /* Why the checks that ran are too few for a verdict, or NULL. A watched script has no `eager`
  * check, so only `backward` vouches for it. */
-static const char *find_shortfall(const gs_json *report) {
+static const char *find_lack_of_checks(const gs_json *report) {
     const gs_json *checks = gs_list(report, "checks");
     bool watched = gs_is(report, "command", "run");
     for (size_t i = 0; i < gs_json_count(checks); i++) {
@@ -138,16 +123,6 @@ static void find_doubt(const gs_ledger *ledger, gs_text *doubt) {
         gs_text_add(doubt, ledger->doubt);
         return;
     }
-    const gs_json *checks = gs_json_get(ledger->report, "checks");
-    for (size_t i = 0; i < gs_json_count(checks); i++) {
-        const gs_json *check = gs_json_at(checks, i);
-        if (!gs_json_get_bool(check, "ran", false) && is_required(ledger, check)) {
-            gs_text_format(doubt, "The %s check could not run: %s",
-                           gs_json_get_string(check, "name", ""),
-                           gs_json_get_string(check, "reason", "no reason is known"));
-            return;
-        }
-    }
     const gs_json *tensors = gs_json_get(ledger->report, "tensors");
     for (size_t i = 0; i < gs_json_count(tensors); i++) {
         const gs_json *tensor = gs_json_at(tensors, i);
@@ -158,9 +133,10 @@ static void find_doubt(const gs_ledger *ledger, gs_text *doubt) {
             return;
         }
     }
-    const char *shortfall = find_shortfall(ledger->report);
-    if (shortfall) {
-        gs_text_add(doubt, shortfall);
+    gs_tell_shortfall(ledger, doubt);
+    const char *lack = find_lack_of_checks(ledger->report);
+    if (lack && !doubt->length) {
+        gs_text_add(doubt, lack);
     }
 }
 
@@ -170,6 +146,7 @@ char *gs_ledger_report(const gs_ledger *ledger, gradsan_error *error) {
     gs_json *findings = gs_json_get(report, "findings");
     gs_json_sort(doc, findings, gs_is_more_severe);
     gs_rank_hazards(doc, gs_json_get(report, "hazards"));
+    gs_json_set(doc, report, "coverage", gs_ledger_coverage(doc, ledger));
 
     gradsan_verdict verdict =
         gs_json_count(findings) ? gs_report_verdict(gs_json_at(findings, 0)) : GRADSAN_PASS;

@@ -6,7 +6,7 @@
 #ifndef GS_LEDGER_LEDGER_H
 #define GS_LEDGER_LEDGER_H
 
-#include "judge/trial.h"
+#include "ledger/gradients.h"
 #include "ledger/hazards.h"
 
 gs_ledger *gs_ledger_new(const char *command, const char *subject, gradsan_error *error);
@@ -18,9 +18,9 @@ void gs_ledger_note(gs_ledger *ledger, const char *note);
 /* Rules out `pass` and `warn`. The first reason is kept. */
 void gs_ledger_doubt(gs_ledger *ledger, const char *reason);
 
-/* Counts one attempt at a check of `graph`, which is -1 for the whole program. A `required` check
- * that never runs rules out `pass`. `reason` may be NULL. */
-void gs_ledger_check(gs_ledger *ledger, const char *name, int32_t graph, bool ran, bool required,
+/* Counts one attempt at a check of `graph`, which is -1 for the whole program. `reason` may be
+ * NULL. */
+void gs_ledger_check(gs_ledger *ledger, const char *name, int32_t graph, bool ran,
                      const char *reason);
 
 /* Enters a judged trial. `context_json` is an object with
@@ -31,6 +31,8 @@ void gs_ledger_check(gs_ledger *ledger, const char *name, int32_t graph, bool ra
  *   lenient   if true, tensors that no verdict was reached on are left out
  *   rough     if true, the trial has passed, and its figures replace no earlier ones
  *   warn_only if true, a fault counts as a warning
+ *   vouches_for  graphs whose gradients this trial of a whole step judges. A trial of the
+ *             `backward` check judges those of its own graph
  * Returns a JSON array of the findings that are new, or NULL on failure. */
 char *gs_ledger_enter(gs_ledger *ledger, const gs_trial *trial, const char *context_json,
                       gradsan_error *error);

@@ -7,8 +7,7 @@
 typedef struct gs_ledger {
     gs_json_doc *doc;
     gs_json *report;
-    gs_json *places;   /* for each list that is searched by name, the place of each name */
-    gs_json *required; /* the checks that `pass` cannot do without */
+    gs_json *places; /* for each list that is searched by name, the place of each name */
     const char *doubt;
     uint32_t attempts;
 } gs_ledger;

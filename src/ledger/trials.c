@@ -239,6 +239,7 @@ char *gs_ledger_enter(gs_ledger *ledger, const gs_trial *trial, const char *cont
         for (int32_t i = 0; i < trial->count; i++) {
             enter_tensor(&entry, i);
         }
+        gs_account_for_trial(ledger, trial, context);
         int32_t worst = worst_tensor(&entry);
         gs_json *fresh =
             worst >= 0 && is_wrong(&entry, worst) ? enter_finding(&entry, worst) : NULL;

@@ -1,5 +1,6 @@
 /* Several reports as one: lists are joined, and each report's other keys are kept in `parts`. */
 #include "report/amend.h"
+#include "report/coverage.h"
 #include "report/query.h"
 
 #include <math.h>
@@ -64,7 +65,8 @@ static void absorb(const merger *merge, const gs_json *report) {
             continue;
         }
         gs_copy_member(merge->doc, part, report, key);
-        if (!gs_json_get(merge->merged, key) && strcmp(key, "rank") != 0) {
+        bool is_its_own = strcmp(key, "rank") == 0 || strcmp(key, "coverage") == 0;
+        if (!gs_json_get(merge->merged, key) && !is_its_own) {
             gs_copy_member(merge->doc, merge->merged, report, key);
         }
     }
@@ -145,6 +147,10 @@ gs_json *gs_report_merge(gs_json_doc *doc, gs_json *const *reports, size_t count
             gs_copy_member(doc, merge.merged, reports[0], "subject");
         }
         settle_outcome(&merge);
+        gs_json *coverage = gs_coverage_merge(doc, reports, count);
+        if (coverage) {
+            gs_json_set(doc, merge.merged, "coverage", coverage);
+        }
         gs_json_sort(doc, gs_list(merge.merged, "findings"), gs_is_more_severe);
         gs_json_sort(doc, gs_list(merge.merged, "hazards"), more_notable);
     }

@@ -20,7 +20,7 @@ static gs_json *parse(char *text) {
 
 static gs_ledger *checked_ledger(const char *command) {
     gs_ledger *ledger = gs_ledger_new(command, "case.py", NULL);
-    gs_ledger_check(ledger, "backward", 0, true, true, NULL);
+    gs_ledger_check(ledger, "backward", 0, true, NULL);
     return ledger;
 }
 
@@ -87,7 +87,7 @@ static void test_the_verdict_on_the_whole(void) {
     CHECK(verdict_after(DOUBTFUL, NULL, NULL) == GRADSAN_WARN);
     CHECK(verdict_after(FAULTY, NULL, NULL) == GRADSAN_FAULT);
     CHECK(verdict_after(NAN, NULL, NULL) == GRADSAN_INCONCLUSIVE);
-    CHECK(verdict_after(NAN, ", \"lenient\": true", NULL) == GRADSAN_PASS);
+    CHECK(verdict_after(NAN, ", \"lenient\": true", NULL) == GRADSAN_INCONCLUSIVE);
     CHECK(verdict_after(FAULTY, ", \"warn_only\": true", NULL) == GRADSAN_WARN);
     CHECK(verdict_after(FAULTY, ", \"cause\": null", NULL) == GRADSAN_FAULT);
     CHECK(verdict_after(0, NULL, "") == GRADSAN_INCONCLUSIVE);
@@ -96,18 +96,84 @@ static void test_the_verdict_on_the_whole(void) {
     CHECK(says(finish(gs_ledger_new("check", NULL, NULL)), "reason", "No check of the gradients"));
 }
 
-static void test_a_required_check_must_run_once(void) {
+static void account(gs_ledger *ledger, int graph, const char *name, bool internal, gs_fate fate) {
+    char labels[128];
+    (void)snprintf(labels, sizeof labels, "[{\"name\": \"%s\", \"internal\": %s}]", name,
+                   internal ? "true" : "false");
+    CHECK(gs_ledger_account(ledger, graph, labels, fate, NULL));
+}
+
+static gs_json *so_far(const gs_ledger *ledger) {
+    return parse(gs_ledger_report(ledger, NULL));
+}
+
+static bool covers(const gs_json *report, const char *verdict, double judged, double gradients) {
+    const gs_json *coverage = gs_json_get(report, "coverage");
+    return says(report, "verdict", verdict) && has(coverage, "judged", judged) &&
+           has(coverage, "gradients", gradients);
+}
+
+static void test_a_gradient_must_be_judged_in_each_graph_that_gives_it(void) {
+    gs_ledger *ledger = checked_ledger("run");
+    account(ledger, -1, "weight", false, GS_FATE_TRUSTED);
+    account(ledger, -1, "head", false, GS_FATE_TRUSTED);
+    ENTER(ledger, 0);
+    CHECK(covers(so_far(ledger), "pass", 1, 2));
+    account(ledger, 1, "weight", false, GS_FATE_UNCHECKED);
+    CHECK(covers(so_far(ledger), "inconclusive", 0, 2));
+    gs_ledger_check(ledger, "backward", 1, false, "the device is full");
+    account(ledger, 1, "weight", false, GS_FATE_MEMORY);
+    account(ledger, 1, "weight", false, GS_FATE_UNCHECKED);
+    gs_json *report = so_far(ledger);
+    CHECK(says(report, "reason", "weight (the device is full). The check ran out of memory"));
+    CHECK(says(entry_of(gs_json_get(report, "coverage"), "gaps", 0), "reason", "memory"));
+    CHECK(has(gs_json_get(report, "coverage"), "graphs_judged", 1));
+    ENTER(ledger, 0, .graph = 1);
+    account(ledger, 1, "weight", false, GS_FATE_TIME);
+    ENTER(ledger, NAN, .graph = 1, .more_keys = ", \"lenient\": true");
+    CHECK(!gs_ledger_account(ledger, 0, "[", GS_FATE_TIME, NULL));
+    CHECK(covers(finish(ledger), "pass", 1, 2));
+}
+
+static void test_a_gradient_between_graphs_counts_while_it_is_left_out(void) {
+    gs_ledger *ledger = checked_ledger("run");
+    ENTER(ledger, 0, .name = "x", .internal = true);
+    CHECK(covers(so_far(ledger), "pass", 1, 1));
+    ENTER(ledger, 0);
+    CHECK(covers(so_far(ledger), "pass", 1, 1));
+    account(ledger, 1, "y", true, GS_FATE_FAILED);
+    CHECK(covers(finish(ledger), "inconclusive", 1, 2));
+}
+
+static void test_a_whole_step_vouches_only_for_the_graphs_that_it_names(void) {
     gs_ledger *ledger = checked_ledger("check");
-    gs_ledger_check(ledger, "trace", -1, false, false, "it is too large");
-    CHECK(says(parse(gs_ledger_report(ledger, NULL)), "verdict", "pass"));
-    gs_ledger_check(ledger, "backward", 1, false, true, "it ran out of memory");
-    gs_json *report = parse(gs_ledger_report(ledger, NULL));
-    CHECK(says(report, "verdict", "inconclusive") && says(report, "reason", "out of memory"));
-    gs_ledger_check(ledger, "backward", 1, true, true, NULL);
-    report = finish(ledger);
-    const gs_json *check = entry_of(report, "checks", 2);
-    CHECK(says(report, "verdict", "pass") && count_of(report, "checks") == 3);
-    CHECK(has(check, "runs", 1) && has(check, "skips", 1) && !says(check, "reason", "memory"));
+    account(ledger, 0, "weight", false, GS_FATE_UNREPEATABLE);
+    account(ledger, 1, "x", true, GS_FATE_UNREPEATABLE);
+    ENTER(ledger, 0, .check = "eager");
+    CHECK(covers(so_far(ledger), "inconclusive", 0, 2));
+    ENTER(ledger, 0, .check = "eager", .more_keys = ", \"vouches_for\": [0]");
+    CHECK(covers(so_far(ledger), "inconclusive", 1, 2));
+    ENTER(ledger, 0, .check = "eager", .more_keys = ", \"vouches_for\": [0, 1]");
+    CHECK(covers(finish(ledger), "pass", 1, 1));
+}
+
+static void test_ranks_count_a_gradient_once(void) {
+    gs_json *ranks[3];
+    for (int rank = 0; rank < 3; rank++) {
+        gs_ledger *ledger = checked_ledger("run");
+        ENTER(ledger, 0);
+        ENTER(ledger, 0, .name = rank ? "later stage" : "first stage");
+        account(ledger, -1, "head", false, GS_FATE_TRUSTED);
+        account(ledger, 1, "weight", false, rank == 2 ? GS_FATE_TIME : GS_FATE_JUDGED);
+        ranks[rank] = finish(ledger);
+    }
+    gs_json *pair[2] = {gs_report_merge(doc, ranks, 2), ranks[2]};
+    CHECK(covers(pair[0], "pass", 3, 4));
+    const gs_json *all = gs_report_merge(doc, pair, 2), *coverage = gs_json_get(all, "coverage");
+    CHECK(covers(all, "inconclusive", 2, 4));
+    CHECK(has(coverage, "processes", 3) && has(coverage, "processes_judged", 2));
+    pair[1] = gs_report_new(doc, "run", "case.py");
+    CHECK(!gs_json_get(gs_report_merge(doc, pair, 2), "coverage"));
 }
 
 static void test_a_tensor_shows_its_worst_check(void) {
@@ -168,7 +234,7 @@ static void test_a_long_run_stays_small(void) {
     gs_ledger *ledger = checked_ledger("run");
     gs_ledger_doubt(ledger, "first");
     for (int step = 0; step < STEPS; step++) {
-        gs_ledger_check(ledger, "backward", 0, true, true, NULL);
+        gs_ledger_check(ledger, "backward", 0, true, NULL);
         gs_ledger_note(ledger, "once");
         gs_ledger_doubt(ledger, "later");
         ENTER(ledger, 0, .graph = 0, .step = step);
@@ -236,7 +302,10 @@ static void test_bad_input_changes_nothing(void) {
 int main(void) {
     doc = gs_json_doc_new();
     test_the_verdict_on_the_whole();
-    test_a_required_check_must_run_once();
+    test_a_gradient_must_be_judged_in_each_graph_that_gives_it();
+    test_a_gradient_between_graphs_counts_while_it_is_left_out();
+    test_a_whole_step_vouches_only_for_the_graphs_that_it_names();
+    test_ranks_count_a_gradient_once();
     test_a_tensor_shows_its_worst_check();
     test_one_cause_is_one_finding();
     test_a_fault_after_a_warning_is_news();

@@ -38,7 +38,7 @@ static double check_call(run *plan, gs_pace *pace, int32_t graph, int64_t step, 
 static run simulate(run plan) {
     gs_pace *pace = gs_pace_new(plan.every, plan.rank, plan.ranks);
     for (int32_t graph = 0; graph < plan.graphs; graph++) {
-        CHECK(gs_pace_add(pace) == graph);
+        CHECK(gs_pace_add(pace, -1) == graph);
         gs_pace_hurry(pace, graph, plan.hurry);
     }
     double now = 1000;
@@ -98,7 +98,7 @@ static void test_ranks_take_turns(void) {
 
 static void test_first_checks(void) {
     gs_pace *pace = gs_pace_new(0, 0, 1);
-    int32_t inference = gs_pace_add(pace), overflowing = gs_pace_add(pace);
+    int32_t inference = gs_pace_add(pace, -1), overflowing = gs_pace_add(pace, -1);
     int inference_checks = 0, repeated_checks = 0;
     for (int64_t step = 0; step < 100; step++) {
         inference_checks += gs_pace_due(pace, inference, false, step, 0) != GS_DUE_NOTHING;
@@ -113,15 +113,38 @@ static void test_first_checks(void) {
 
 static void test_a_dropped_check_is_not_tried_again_at_once(void) {
     gs_pace *pace = gs_pace_new(1, 0, 1);
-    int32_t graph = gs_pace_add(pace);
+    int32_t graph = gs_pace_add(pace, -1);
     CHECK(gs_pace_due(pace, graph, true, 0, 0) == GS_DUE_BOTH_PASSES);
     gs_pace_drop(pace, graph, 60, 60);
     CHECK(gs_pace_due(pace, graph, true, 1, 3000) == GS_DUE_NOTHING);
+    CHECK(gs_pace_due(pace, gs_pace_add(pace, graph), true, 0, 3000) == GS_DUE_NOTHING);
     CHECK(gs_pace_due(pace, graph, true, 2, 5000) == GS_DUE_BOTH_PASSES);
     gs_pace_free(pace);
 }
 
+static void test_further_layers_get_first_checks_for_a_minute_and_then_their_turn(void) {
+    enum { LAYERS = 24 };
+    gs_pace *pace = gs_pace_new(0, 0, 1);
+    int checks[LAYERS] = {0}, early = 0;
+    double now = 0;
+    for (int64_t step = 0; step < 20000; step++) {
+        for (int32_t layer = 0; layer < LAYERS; layer++) {
+            CHECK(step || gs_pace_add(pace, layer ? 0 : -1) == layer);
+            now += 0.1;
+            if (gs_pace_due(pace, layer, true, step, now) != GS_DUE_NOTHING) {
+                gs_pace_spend(pace, layer, GS_WORK_BACKWARD, 4);
+                now += 4;
+                checks[layer]++;
+                early += step == 0;
+            }
+        }
+    }
+    CHECK(early == 15 && checks[LAYERS - 1] >= 6 && gs_pace_overhead(pace) < 0.02);
+    gs_pace_free(pace);
+}
+
 int main(void) {
+    test_further_layers_get_first_checks_for_a_minute_and_then_their_turn();
     test_a_dropped_check_is_not_tried_again_at_once();
     test_the_budget_is_kept_used_and_shared();
     test_short_runs_and_hurried_graphs_get_extra_checks();

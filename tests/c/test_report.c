@@ -58,9 +58,6 @@ static void test_refusals_name_the_cause(void) {
         CHECK(error.status == GRADSAN_BAD_FORMAT && strstr(error.message, cases[i][1]));
         free(json);
     }
-    char *json = rendered(report_with("check", "pass", "{}"), GS_REPORT_JSON);
-    CHECK(!gs_report_render_json(json, 4, 0, false, &error) && strstr(error.message, "format"));
-    free(json);
 }
 
 static void test_a_warning_does_not_hide_a_dead_rank(void) {

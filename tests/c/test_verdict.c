@@ -55,6 +55,21 @@ static void test_gradients_that_are_zero(double scale) {
     CHECK(is_judged(invented, GRADSAN_PASS, "reference is 0"));
 }
 
+static void test_a_pass_under_a_wide_floor_tells_only_of_what_is_near_or_zero(void) {
+    static const struct {
+        double error, floor, peers;
+        bool telling;
+    } ROWS[] = {{0.5, 0.2, 1, false}, {0.5, 0.2, 1000, false}, {0.01, 0.2, 1, true},
+                {0.5, 1, 10, false},  {0.5, 1, 1000, true},    {1e4, 1e4, 1, true}};
+    for (size_t row = 0; row < sizeof ROWS / sizeof *ROWS; row++) {
+        gs_evidence evidence = in_float32(off_by(ROWS[row].error));
+        evidence.floor = ROWS[row].floor;
+        evidence.peer_scale = ROWS[row].peers;
+        gs_judgement judgement = gs_judge(&evidence);
+        CHECK(judgement.verdict == GRADSAN_PASS && judgement.telling == ROWS[row].telling);
+    }
+}
+
 static void test_nan_and_infinity(void) {
     static const struct {
         double a, b, c, d;
@@ -148,6 +163,7 @@ int main(void) {
     }
     test_the_floor_is_at_least_one_rounding();
     test_nan_and_infinity();
+    test_a_pass_under_a_wide_floor_tells_only_of_what_is_near_or_zero();
     test_integers();
     test_bad_arguments_are_inconclusive();
     test_names_and_severity();

@@ -12,6 +12,7 @@ from gradsan.base.shield import WATCH_SECONDS, contained, for_the_job, time_limi
 from gradsan.core.judge import Ledger
 from gradsan.core.memory import trim_store
 from gradsan.core.native import Entry
+from gradsan.pytorch.internals.census import Census
 from gradsan.pytorch.internals.interception import Interceptor, innermost_watch, intercepting
 from gradsan.reports import console
 from gradsan.reports.catalogue import link_known_faults
@@ -59,24 +60,34 @@ class Watch:
         self._seconds = time_limit(WATCH_SECONDS)
         self._engine: tuple[Host, Watcher] | None = None
         self._stack: contextlib.ExitStack | None = None
+        self._is_open = False
         self._metrics: dict[str, float] | None = None
 
     def __enter__(self) -> "Watch":
         if self._stack is not None:
             raise RuntimeError("a watch is entered only once: call gradsan.watch again")
-        self._stack = contextlib.ExitStack()
+        self._stack, self._census = contextlib.ExitStack(), Census(self._ledger)
         self._stack.enter_context(
-            intercepting(Interceptor(self._host, self._ledger.doubt, is_watch=True))
+            intercepting(Interceptor(self._host, self._census.missed, is_watch=True))
         )
+        self._is_open = True
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._take_stock()
+        self._is_open = False
         if self._stack is not None:
             self._stack.close()
         if self._engine is not None:
-            session = self._engine[0].session
-            contained(session.account_for_graphs, lambda e: session.doubt(describe_failure(e)))
             trim_store(wholly=True)
+
+    def _take_stock(self) -> None:
+        """Enters the gradients that no check has heard of."""
+        session = self._engine and self._engine[0].session
+        with session.lock if session else contextlib.nullcontext():
+            self._census.take()
+            if session:
+                contained(session.account_for_graphs, lambda e: session.doubt(describe_failure(e)))
 
     def _host(self) -> "Host":
         if self._engine is None:
@@ -114,6 +125,8 @@ class Watch:
     @property
     def report(self) -> Report:
         """What has been found so far."""
+        if self._is_open:
+            self._take_stock()
         return Report._from_dict(self._report_data())
 
     @property

@@ -2,7 +2,7 @@
 
 import ctypes
 import enum
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from ctypes import POINTER, c_bool, c_double, c_int, c_int32, c_size_t, c_void_p
 from typing import Any, NamedTuple
 
@@ -25,6 +25,11 @@ class Verdict(enum.IntEnum):
 
 
 Floor = enum.IntEnum("Floor", "MEASURED SIMULATED OF_FLOAT64", start=0)
+Fate = enum.IntEnum(
+    "Fate",
+    "TRUSTED JUDGED UNCHECKED OVERFLOW NOISE UNREPEATABLE TIME MEMORY FAILED UNRECORDED UNWATCHED",
+    start=0,
+)
 
 
 class Exposure(ctypes.Structure):
@@ -56,7 +61,8 @@ _new_ledger = function("gs_ledger_new", c_void_p, TEXT, TEXT, ERROR)
 _free_ledger = function("gs_ledger_free", None, c_void_p)
 _note = function("gs_ledger_note", None, c_void_p, TEXT)
 _doubt = function("gs_ledger_doubt", None, c_void_p, TEXT)
-_check = function("gs_ledger_check", None, c_void_p, TEXT, c_int32, c_bool, c_bool, TEXT)
+_check = function("gs_ledger_check", None, c_void_p, TEXT, c_int32, c_bool, TEXT)
+_account = function("gs_ledger_account", c_bool, c_void_p, c_int32, JSON, c_int, ERROR)
 _enter = function("gs_ledger_enter", JSON, c_void_p, c_void_p, JSON, ERROR)
 _hazards = function("gs_ledger_hazards", JSON, c_void_p, c_int32, ctypes.c_int64, JSON, ERROR)
 _report = function("gs_ledger_report", JSON, c_void_p, ERROR)
@@ -139,10 +145,14 @@ class Ledger:
         _doubt(self._handle, reason)
 
     def ran(self, name: str, graph: int | None, left_out: str | None = None) -> None:
-        _check(self._handle, name, -1 if graph is None else graph, True, False, left_out or None)
+        _check(self._handle, name, -1 if graph is None else graph, True, left_out or None)
 
-    def skip(self, name: str, graph: int | None, reason: str, *, required: bool = False) -> None:
-        _check(self._handle, name, -1 if graph is None else graph, False, required, reason or None)
+    def skip(self, name: str, graph: int | None, reason: str) -> None:
+        _check(self._handle, name, -1 if graph is None else graph, False, reason or None)
+
+    def account(self, graph: int | None, gradients: Iterable[Label], fate: Fate) -> None:
+        labels = [label._asdict() | {"name": label.name + self.suffix} for label in gradients]
+        _account(self._handle, -1 if graph is None else graph, labels, fate)
 
     def enter(self, trial: Trial, check: str, against: str, **context: Any) -> list[Entry]:
         """Judges and enters a trial, and returns the findings that are new."""

@@ -9,7 +9,7 @@ from gradsan.core.native import function, owned
 _GRAPH = (c_void_p, c_int32)
 _new = function("gs_pace_new", c_void_p, c_int64, c_int32, c_int32)
 _free = function("gs_pace_free", None, c_void_p)
-_add = function("gs_pace_add", c_int32, c_void_p)
+_add = function("gs_pace_add", c_int32, *_GRAPH)
 _due = function("gs_pace_due", c_int, *_GRAPH, c_bool, c_int64, c_double)
 _spend = function("gs_pace_spend", None, *_GRAPH, c_int, c_double)
 _repeat = function("gs_pace_repeat", None, *_GRAPH)
@@ -28,9 +28,10 @@ class Pace:
     def __init__(self, every: int | None, rank: int, ranks: int) -> None:
         self._handle = owned(self, _new(every or 0, rank, ranks), _free)
 
-    def add(self) -> None:
-        if _add(self._handle) < 0:
+    def add(self, first_layer: int | None) -> int:
+        if (number := int(_add(self._handle, -1 if first_layer is None else first_layer))) < 0:
             raise MemoryError
+        return number
 
     def due(self, graph: int, step: int, *, trains: bool) -> Due:
         return Due(_due(self._handle, graph, trains, step, time.perf_counter()))

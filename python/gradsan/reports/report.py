@@ -188,6 +188,11 @@ class Report:
         return _frozen(self._data["environment"])
 
     @property
+    def coverage(self) -> Mapping[str, Any] | None:
+        """How many `gradients` there are, how many were `judged`, and the `gaps` between."""
+        return _frozen(self._data.get("coverage"))
+
+    @property
     def checks(self) -> tuple[Check, ...]:
         """Each check of each graph, those that did not run included."""
         return self._entries("checks", Check)

@@ -3,6 +3,44 @@
 
 enum { GAPS_TOLD = 6 };
 
+/* "3 of 4 graphs". */
+static const char *share_of(gs_page *page, const gs_json *coverage, const char *part,
+                            const char *whole, const char *noun) {
+    double count = gs_json_get_number(coverage, whole, 0);
+    return gs_say(page, "%.15g of %.15g %s", gs_json_get_number(coverage, part, 0), count,
+                  count == 1 ? noun : whole);
+}
+
+void gs_tell_coverage(gs_page *page, const gs_json *report) {
+    const gs_json *coverage = gs_json_get(report, "coverage"), *gaps = gs_list(coverage, "gaps");
+    if (gs_json_type_of(coverage) != GS_JSON_OBJECT) {
+        return;
+    }
+    const char *left_out = "", *trusted = "none trusted";
+    for (size_t i = 0; i < gs_json_count(gaps); i++) {
+        const gs_json *gap = gs_json_at(gaps, i);
+        const char *count = gs_say(page, "%.15g", gs_json_get_number(gap, "count", 0));
+        if (gs_is(gap, "reason", "trusted")) {
+            trusted = gs_say(page, "%s trusted to eager mode", count);
+        } else {
+            left_out = gs_pair(
+                page, left_out, ", ",
+                gs_pair(page, count, " ", gs_framed(page, "(", gs_words(gap, "reason"), ")")));
+        }
+    }
+    gs_page_prose(page, GS_PLAIN,
+                  gs_say(page, "Judged %s, %s, %s; %s%s.",
+                         share_of(page, coverage, "judged", "gradients", "gradient"),
+                         share_of(page, coverage, "graphs_judged", "graphs", "graph"),
+                         share_of(page, coverage, "processes_judged", "processes", "process"),
+                         trusted, gs_framed(page, "; left out ", left_out, "")));
+    if (gs_is(report, "command", "run") && gs_is(report, "verdict", "pass")) {
+        gs_page_prose(
+            page, GS_MUTED,
+            "`run` cannot see what Dynamo captures wrongly, or a fault between two checks.");
+    }
+}
+
 void gs_tell_parts(gs_page *page, const gs_json *report) {
     static const gs_column columns[] = {{"report", GS_NAMES},
                                         {"rank", GS_NUMBERS},

@@ -81,6 +81,7 @@ static void tell_verdict(gs_page *page, const gs_json *report) {
     gs_tone tone = gs_verdict_tone(gs_report_verdict(report));
     page->medium->banner(page, gs_toned(gs_verdict_label(page, report), tone),
                          gs_headline(page, report), context);
+    gs_tell_coverage(page, report);
     gs_page_prose(page, GS_PLAIN, gs_framed(page, "Reason: ", gs_words(report, "reason"), ""));
     if (!gs_json_get_bool(report, "complete", true)) {
         gs_page_prose(page, GS_WARN, "This report is partial: the command had not finished.");

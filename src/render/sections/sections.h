@@ -7,6 +7,7 @@
 /* Every section, in order. */
 void gs_tell_report(gs_page *page, const gs_json *report);
 
+void gs_tell_coverage(gs_page *page, const gs_json *report);
 void gs_tell_next(gs_page *page, const gs_json *report);
 void gs_tell_parts(gs_page *page, const gs_json *report);
 void gs_tell_story(gs_page *page, const gs_json *report);

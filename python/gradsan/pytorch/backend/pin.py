@@ -19,7 +19,12 @@ PinKey = tuple[str, str | None, int | None]
 
 
 def key_of(node: Node) -> PinKey:
-    return (node.name, node.site and node.site.file, node.site and node.site.line)
+    """A region is partitioned, and so pinned, on its own, where its nodes have no prefix."""
+    return (
+        node.name.rpartition("/")[2],
+        node.site and node.site.file,
+        node.site and node.site.line,
+    )
 
 
 def _pin_node(graph: fx.Graph, node: fx.Node) -> None:

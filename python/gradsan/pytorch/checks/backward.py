@@ -9,11 +9,11 @@ from torch import Tensor
 
 from gradsan.base.errors import OutOfTimeError
 from gradsan.core.graph import Flag, Kind, Role
-from gradsan.core.judge import Label, Verdict
+from gradsan.core.judge import Fate, Label, Verdict
 from gradsan.core.stats import dtype_code
 from gradsan.pytorch.checks.conclusion import conclude
 from gradsan.pytorch.checks.evidence import DITHERS, Evidence, Hearing, Round
-from gradsan.pytorch.checks.facts import Coverage, Fact, Hazards
+from gradsan.pytorch.checks.facts import Coverage, Fact, Fated, Hazards
 from gradsan.pytorch.checks.headroom import Observation
 from gradsan.pytorch.checks.recording import Recording, Subject
 from gradsan.pytorch.graph.joint import Joint
@@ -96,21 +96,22 @@ def check_backward(subject: Subject) -> Iterator[Fact]:
     """Judges each gradient, and brings the graph's hazards up to date."""
     graph, joint, call = subject
     assert call.current is not None
-    results = zip(joint.backward_outputs, joint.gradient_of, call.current.results, strict=True)
-    gradients = [
-        (node, graph.input_label(call, source), value)
-        for node, source, value in results
-        if node is not None and source is not None
-        if isinstance(value, Tensor) and dtype_code(value.dtype) >= 0
+    results = [
+        (node, graph.input_label(call.labels, source), call.current.results[place])
+        for place, node, source in joint.gradients
     ]
+    gradients = [one for one in results if one[2] is not None and dtype_code(one[2].dtype) >= 0]
+    # PyTorch may prune a gradient that nothing asks for.
+    yield Fated([label for _, label, value in results if value is None], Fate.JUDGED)
     if not gradients:
+        call.layer.settled = True
         yield Coverage(True, "it has no gradient")
         return
     graph.gradient_nodes |= {label.name: node for node, label, _ in gradients}
     observation = Observation(Received(joint, call))
     found = _judge(graph, call, gradients, observation)
     trial, verdicts = found.trial, found.trial.verdicts[: len(gradients)]
-    graph.overflowed = Verdict.INCONCLUSIVE in verdicts
+    call.layer.settled |= Verdict.INCONCLUSIVE not in verdicts
     sound = [
         gradients[place][0]
         for place, verdict in enumerate(verdicts)

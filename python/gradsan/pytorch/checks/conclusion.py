@@ -14,7 +14,7 @@ from gradsan.pytorch.tensors.stats import cuda_obstacle
 def conclude(
     check: str, subject: Subject, evidence: Evidence, *first: Fact, vouches: bool = False
 ) -> Iterator[Fact]:
-    """A check that `vouches` for gradients must see most of them, and an overflow counts."""
+    """For a check that `vouches` for gradients, an overflow counts."""
     (graph, _, call), trial = subject, evidence.trial
     if obstacle := cuda_obstacle():
         yield Note(f"Tensors were compared on the CPU, which is slower: {obstacle}")
@@ -29,9 +29,9 @@ def conclude(
         raise evidence.unsettled
     yield from first
     passed_over = [Verdict.UNSEEN, *([Verdict.INCONCLUSIVE] if call.watched else [])]
-    yield from _coverage(evidence, passed_over, vouches)
+    yield from _coverage(evidence, passed_over)
     # All values of the forward check lie inside the graph, and are reported only if wrong.
-    if all(one in passed_over for one in trial.verdicts) or (check == "forward" and not is_wrong):
+    if check == "forward" and not is_wrong:
         return
     seen = {
         node: one.is_wrong
@@ -42,7 +42,7 @@ def conclude(
     yield Judged(trial, call.step, cause, call.watched or not vouches, evidence.rough)
 
 
-def _coverage(evidence: Evidence, passed_over: list[Verdict], vouches: bool) -> Iterator[Coverage]:
+def _coverage(evidence: Evidence, passed_over: list[Verdict]) -> Iterator[Coverage]:
     # What was passed to a recorded operator is judged besides the results.
     pairs = zip(evidence.trial.verdicts, evidence.trial.labels, strict=True)
     own = [verdict for verdict, label in pairs if label["kind"] != "tensor"]
@@ -53,7 +53,5 @@ def _coverage(evidence: Evidence, passed_over: list[Verdict], vouches: bool) -> 
     elif evidence.obstacles:
         why = f"{', '.join(evidence.obstacles)} cannot be run twice"
     reason = f"{unjudged} of {len(own)} tensors were left out: {why}" if unjudged else None
-    # What it did see can then be a fault, but earns no pass.
-    mostly = vouches and evidence.obstacles and 2 * unjudged > len(own)
     if own:
-        yield Coverage(not mostly and unjudged < len(own), reason)
+        yield Coverage(unjudged < len(own), reason)

@@ -89,7 +89,7 @@ def check_eager(steps: CompiledSteps) -> Iterator[Fact]:
 
 def _check_plain(steps: CompiledSteps) -> Iterator[Fact]:
     verdict = steps.judge(steps.recorded)
-    yield from verdict.facts()
+    yield from verdict.facts(recorded=True)
     could_hit_cache = len(steps.graphs) > 1 or not caches_are_empty()
     if steps.as_shipped and could_hit_cache and not verdict.is_wrong:
         steps.observer.progress("compiling again as shipped, with the caches", compiled=True)

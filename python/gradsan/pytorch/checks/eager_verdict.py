@@ -81,7 +81,7 @@ class EagerVerdict:
         precision = narrowest_dtype(reference.program, graphs)
         rounds_on_purpose = any(has_round_trip(graph.program) for graph in graphs)
         allocates = _allocates(graphs)
-        self._repeats = True
+        self._repeats, self._is_wide = True, precision.itemsize >= torch.float32.itemsize
         paired = PairedRuns(reference, precision, rerun)
         # For each step: its trial, and those that can only warn, with what they mean.
         self._steps: list[tuple[Difference, Trial, list[tuple[Trial, Entry]]]] = []
@@ -89,6 +89,9 @@ class EagerVerdict:
             if allocates:
                 difference.leave_out(reference.undefined or ())
             trial, warnings = judge_against_eager(difference, [reference], precision), []
+            if trial.judge().is_wrong and reference.erratic:
+                difference.leave_out(reference.erratic)
+                trial = judge_against_eager(difference, [reference], precision)
             if trial.judge() != Verdict.FAULT:
                 trial = paired.lasting(difference) or trial
             if trial.judge().is_wrong and reference.undefined is None:
@@ -105,8 +108,13 @@ class EagerVerdict:
     def is_wrong(self) -> bool:
         return any(warnings or trial.judge().is_wrong for _, trial, warnings in self._steps)
 
-    def facts(self, cause: Entry | None = None) -> Iterator[Fact]:
-        """Without a `cause`, the graphs' hazards suggest one."""
+    def facts(self, cause: Entry | None = None, *, recorded: bool = False) -> Iterator[Fact]:
+        """Without a `cause`, the graphs' hazards suggest one.
+
+        Steps of the `recorded` compile vouch for its gradients, unless they are in half precision,
+        where an end-to-end floor hides faults that `backward` would see.
+        """
+        vouched = [graph.number for graph in self._graphs] if recorded and self._is_wide else []
         if not self._repeats:
             yield Note(_NO_REPEAT, doubts=True)
         for difference, trial, warnings in self._steps:
@@ -116,9 +124,8 @@ class EagerVerdict:
             is_wrong = trial.judge().is_wrong
             if difference.needless_gradients and not is_wrong:
                 yield Note(_ZEROS_FOR_NONE.format(", ".join(difference.needless_gradients[:3])))
-            yield Judged(
-                trial, difference.step, (cause or self._blame(trial)) if is_wrong else None
-            )
+            why = (cause or self._blame(trial)) if is_wrong else None
+            yield Judged(trial, difference.step, why, vouches_for=vouched)
 
     def _caveat(self, difference: Difference, trial: Trial) -> str | None:
         gradients = [
@@ -126,9 +133,8 @@ class EagerVerdict:
         ]
         noisy = sum(trial.floor(place) >= _POWERLESS_FLOOR for place in gradients)
         if difference.left_out:
-            return (
-                f"it left out subclasses and unfilled memory: {', '.join(difference.left_out[:3])}"
-            )
+            names = ", ".join(difference.left_out[:3])
+            return f"it left out subclasses, unfilled memory and what varies in eager mode: {names}"
         if 2 * noisy > len(gradients):
             return f"rounding leaves it no power on {noisy} of {len(gradients)} gradients"
         obstacle = self._reference.float64_obstacle

@@ -17,7 +17,7 @@ from gradsan.pytorch.replay.replay import Piece, Replay
 from gradsan.pytorch.replay.rounding import Rounding, precision_of
 from gradsan.pytorch.replay.tape import Heard
 from gradsan.pytorch.tensors.room import within_room
-from gradsan.pytorch.tensors.stats import comparable, compare
+from gradsan.pytorch.tensors.stats import comparable, compare, is_sparse, on_one_pattern
 
 # Scales at which the floor is sampled again. One sample can be small by luck.
 DITHERS = (0.13, 0.29, 0.41)
@@ -51,6 +51,8 @@ class Tally:
 
     def add(self, key: Any, shape: Sequence[int], box: Box | None, group: Sequence[Any]) -> None:
         """`group` is a value, its reference and perhaps another value, each the part in `box`."""
+        if all(map(is_sparse, group)):
+            group = on_one_pattern(group)
         size = group[0].shape if isinstance(group[0], Tensor) else None
         if all(comparable(item) and item.shape == size for item in group):
             # A reference that is too large for the device stays where it is.
@@ -106,7 +108,7 @@ class Hearing:
     def add(self, node: int, label: Label, actual: Tensor) -> int:
         place = self.trial.add(label, actual.dtype, actual.shape)
         self.evidence.nodes[place] = node
-        if comparable(actual):
+        if comparable(actual) or is_sparse(actual):
             self._actual.setdefault(node, []).append((place, actual))
         return place
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gradsan.core.judge import Trial
+from gradsan.core.judge import Fate, Label, Trial
 from gradsan.core.native import Entry
 
 
@@ -16,6 +16,14 @@ class Judged(NamedTuple):
     lenient: bool = False
     rough: bool = False
     warn_only: bool = False
+    vouches_for: Sequence[int] = ()
+
+
+class Fated(NamedTuple):
+    """What has become of gradients that no trial has judged."""
+
+    gradients: Sequence[Label]
+    fate: Fate
 
 
 class Coverage(NamedTuple):
@@ -37,4 +45,4 @@ class Note(NamedTuple):
     doubts: bool = False
 
 
-Fact = Judged | Coverage | Hazards | Note
+Fact = Judged | Fated | Coverage | Hazards | Note

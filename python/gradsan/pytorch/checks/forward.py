@@ -54,7 +54,7 @@ def _observed(joint: Joint, inputs: Mapping[int, Any], results: Sequence[Any]) -
 
 def _label(graph: Recording, call: Call, node: Node) -> Label:
     if node.kind == Kind.MUTATION:
-        name = graph.input_label(call, node.inputs[0]).name
+        name = graph.input_label(call.labels, node.inputs[0]).name
         return Label(f"{name} (after the step)", "state", internal=True)
     kind = "saved" if node.flags & Flag.SAVED else "output"
     return Label(f"{node.name} ({kind}, graph {graph.number})", kind, internal=True)

@@ -30,7 +30,6 @@ class Recording:
         self.backward_calls = 0
         self.backward_checks = 0
         self.traced = False
-        self.overflowed = False  # whether the latest backward check met an overflow
         self.floors: dict[str, float] = {}  # of the gradients, while all pass clearly
         self.meter = HazardMeter()
         self.hazards: dict[int, Entry] = {}
@@ -49,12 +48,19 @@ class Recording:
             for name, (_, source) in zip(names, pairs, strict=True)
         ]
 
-    def input_label(self, call: Call, index: int) -> Label:
+    def input_label(self, labels: Sequence[Label], index: int) -> Label:
+        """`labels` are those of a call's arguments."""
         assert self.joint is not None
         node = self.joint.nodes[index]
-        if node.argument is not None and node.argument < len(call.labels):
-            return call.labels[node.argument]
+        if node.argument is not None and node.argument < len(labels):
+            return labels[node.argument]
         return Label(f"{node.name} (graph {self.number})", "gradient", internal=True)
+
+    def gradients(self, labels: Sequence[Label] | None) -> list[Label]:
+        """Those that a call gives. One label stands for them all if they are not known."""
+        if self.joint is None or labels is None:
+            return [Label(f"the gradients of graph {self.number}", "gradient", internal=True)]
+        return [self.input_label(labels, source) for _, _, source in self.joint.gradients]
 
 
 class Subject(NamedTuple):

@@ -33,9 +33,11 @@ from gradsan.pytorch.replay.calls import Call
 from gradsan.pytorch.replay.draws import OwnDraws
 from gradsan.pytorch.replay.float64 import Float64
 from gradsan.pytorch.replay.stand_in import SEEDS, WIDE, StandIn
+from gradsan.pytorch.replay.unrolled import unrolled
 from gradsan.pytorch.tensors.copies import (
     duplicate,
     is_inexact,
+    jittered,
     random_tangent,
     wide_dtype,
     writable_alias,
@@ -47,6 +49,8 @@ from gradsan.pytorch.tensors.stats import comparable, compare
 _OURS_TO_RUN = {"torch", "_operator", "operator", "builtins", "math", "einops"}
 # With the same random numbers, outputs agree to this or to their own rounding.
 _ALIGNED_ERROR = 1e-5
+# A result that moves by the second when the inputs move by the first is float64's own noise.
+_MOVE, _UNSTABLE = 1e-13, 1e-3
 
 
 @dataclass
@@ -116,12 +120,16 @@ def _keys_per_feature(joint: Joint, attention: Any) -> int:
     return math.ceil(sizes[0] / sizes[1]) if all(isinstance(n, int) for n in sizes) else 1
 
 
-def _run_side(function: Callable[..., Any], args: Sequence[Any], *, wide: bool) -> _Side:
+def _run_side(
+    function: Callable[..., Any], args: Sequence[Any], *, wide: bool, moved: bool = False
+) -> _Side:
     copies: dict[int, Tensor] = {}
     leaves: dict[int, Tensor] = {}
     for place, arg in enumerate(args):
         if isinstance(arg, Tensor) and id(arg) not in copies:
             copy = duplicate(arg, wide_dtype(arg.dtype, WIDE) if wide else None)
+            if moved and copy.is_floating_point():
+                copy = jittered(copy, _MOVE, 0.0)
             if arg.requires_grad:
                 leaves[place] = copy.requires_grad_()
             # An intermediate may be written to in place; a leaf may not.
@@ -192,9 +200,9 @@ def _compare_sides(graph: Recording, joint: Joint, call: Call) -> Evidence:
         if not (comparable(arg) or isinstance(arg, int | float)):
             raise ObstacleError(f"an input is a {type(arg).__name__}, not a plain dense tensor")
     generator, own, replayed = torch.Generator().manual_seed(0), OwnDraws(), OwnDraws()
-    float64 = Float64(captured=own)
+    float64, program = Float64(captured=own), unrolled(graph.program)
     with call.modes(), _saving(parks=parks), in_this_thread(float64):
-        side = _run_side(graph.program, args, wide=True)
+        side = _run_side(program, args, wide=True)
     tangents = {
         place: random_tangent(output, generator)
         for place, output in enumerate(side.outputs)
@@ -213,7 +221,7 @@ def _compare_sides(graph: Recording, joint: Joint, call: Call) -> Evidence:
     if own.draws.log != replayed.draws.log or _draws_otherwise(joint):
         raise unaligned
 
-    trial = Trial(joint.graph.precision(), floor=Floor.OF_FLOAT64)
+    trial = Trial(joint.precision, floor=Floor.OF_FLOAT64)
     keys = [
         k for k in expected if k in actual and not joint.may_hold_garbage(joint.result_node(*k))
     ]
@@ -233,8 +241,15 @@ def _compare_sides(graph: Recording, joint: Joint, call: Call) -> Evidence:
             raise unaligned
         drawing = in_this_thread(OwnDraws()) if own.used else contextlib.nullcontext()
         with call.modes(), _saving(parks=parks), drawing:
-            eager = _results(_run_side(graph.program, args, wide=False), tangents)
+            eager = _results(_run_side(program, args, wide=False), tangents)
         _side_with_eager(trial, [(actual[k], contents(expected[k]), eager[k]) for k in keys])
+        del eager
+    if trial.judge().is_wrong:
+        with in_this_thread(Float64(captured=OwnDraws())):
+            with call.modes(), _saving(parks=parks):
+                side = _run_side(program, args, wide=True, moved=True)
+            moved = _results(side, tangents)
+        _excuse_the_unstable(trial, {k: (actual[k], contents(expected[k]), moved[k]) for k in keys})
     return Evidence(trial, {place: joint.result_node(*key) for place, key in enumerate(keys)})
 
 
@@ -258,3 +273,15 @@ def _side_with_eager(trial: Trial, groups: Sequence[tuple[Tensor, Tensor, Tensor
             far.stats.nonfinite_mismatches and not near.stats.nonfinite_mismatches
         ):
             trial.widen(place, far.other_stats)
+
+
+def _excuse_the_unstable(trial: Trial, groups: dict[Any, tuple[Tensor, Tensor, Tensor]]) -> None:
+    """A program may blow up what rounding leaves of a 0, as by normalizing it.
+
+    An output must show that, since a gradient also jumps at a kink.
+    """
+    results = compare(list(groups.values()))
+    unstable = [result.other_stats.error > _UNSTABLE for result in results]
+    if any(jumps and kind == "output" for (kind, _), jumps in zip(groups, unstable, strict=True)):
+        for place in (place for place, jumps in enumerate(unstable) if jumps):
+            trial.widen(place, results[place].stats)

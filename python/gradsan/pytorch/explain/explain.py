@@ -9,6 +9,7 @@ import torch
 
 from gradsan.core.graph import Flag, Kind
 from gradsan.core.native import Entry
+from gradsan.pytorch.backend.pin import key_of
 from gradsan.pytorch.checks.blame import cause_of_hazard, site_entry
 from gradsan.pytorch.explain.interventions import Intervention, InterventionSearch
 from gradsan.pytorch.explain.probes import Outcome, Prober, outcome_of
@@ -120,7 +121,11 @@ def _pinned_hazard(pin: Intervention) -> Entry:
     """The hazard that this pin removes."""
     graph, joint = pin.graph, pin.graph.joint
     assert joint is not None and pin.pin is not None
-    index = joint.forward_nodes[pin.pin[0]]
+    index = max(
+        node.index
+        for node in joint.nodes
+        if key_of(node) == pin.pin and node.flags & Flag.IN_FORWARD
+    )
     pairs = list(zip(joint.analysis.hazards, joint.analysis.descriptions, strict=True))
     own = [entry for hazard, entry in pairs if index in (hazard.node, hazard.forward)]
     later = [
@@ -128,7 +133,7 @@ def _pinned_hazard(pin: Intervention) -> Entry:
     ]
     cause = cause_of_hazard((own or later)[0]) if own or later else _BLANK | site_entry(pin.site)
     cause |= {"mechanism": cause["mechanism"] or "split-rounding", "stage": "inductor-codegen"}
-    return cause | {"kernels": sorted(set(graph.kernels.get(pin.pin[0], ())))}
+    return cause | {"kernels": sorted(set(graph.kernels.get(joint.nodes[index].name, ())))}
 
 
 def _nodes_at(item: Intervention) -> Entry:

@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, fx
@@ -14,12 +14,24 @@ from torch import Tensor, fx
 from gradsan.core.graph import NONE, Analysis, Flag, Graph, Kind, Role, Site
 from gradsan.core.stats import dtype_code
 from gradsan.pytorch.graph.sites import site_of
-from gradsan.pytorch.graph.tags import Callees, callees_of, name_and_tags, unwrap_redraw
-from gradsan.pytorch.internals.graphs import argument_position, output_position
+from gradsan.pytorch.graph.tags import (
+    Callees,
+    callees_of,
+    dtypes_inside,
+    name_and_tags,
+    unwrap_redraw,
+)
+from gradsan.pytorch.internals.graphs import (
+    argument_position,
+    name_in,
+    output_position,
+    region_call,
+)
 from gradsan.pytorch.internals.tensors import tree_leaves
 
 Symbols = dict[Any, Any]
 _NO_CALLEES = Callees()
+_WIDE = (dtype_code(torch.float32), dtype_code(torch.float64))
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -84,12 +96,21 @@ def _hint(size: Any) -> int:
     return int(size.node.hint or 2) if isinstance(size, torch.SymInt) else int(size)
 
 
+def _code_of(dtype: torch.dtype | None) -> int:
+    """A one-byte float that the library lacks, such as a block's scale, counts as its coarsest."""
+    lacking = dtype is not None and dtype.is_floating_point and dtype_code(dtype) < 0
+    return dtype_code(torch.float8_e5m2 if lacking else dtype)
+
+
 def _constant(value: Any) -> Callable[[], Any]:
     return lambda: value
 
 
 class Joint:
-    """Both graphs of one compiled region. A node that both compute is there once."""
+    """Both graphs of one compile. A node that both compute is there once.
+
+    Each call of a nested region is replaced by the region's nodes, which are named `REGION/NODE`.
+    """
 
     def __init__(self, forward: fx.GraphModule, backward: fx.GraphModule | None) -> None:
         self.nodes: list[Node] = []
@@ -97,6 +118,8 @@ class Joint:
         self._origin_of: list[int] = []
         self.forward_nodes: dict[str, int] = {}
         self.backward_nodes: dict[str, int] = {}
+        self._copies: list[tuple[int, str, int]] = []  # the pass, the name there, and the node
+        self._in_regions: dict[Any, Node] = {}
         self.forward_inputs, self.forward_outputs = self._copy(forward, Flag.IN_FORWARD)
         self.backward_inputs: list[int] = []
         self.backward_outputs: list[int | None] = []
@@ -110,7 +133,7 @@ class Joint:
                 node.name,
                 node.op,
                 node.inputs,
-                dtype=dtype_code(node.dtype),
+                dtype=_code_of(node.dtype),
                 elements=node.elements,
                 site=node.site,
                 origin=origin,
@@ -132,9 +155,9 @@ class Joint:
 
     def mark_stored(self, names: Collection[str], *, backward: bool) -> None:
         """Notes which values Inductor wrote to buffers in one pass."""
-        by_name = self.backward_nodes if backward else self.forward_nodes
+        side = Flag.IN_BACKWARD if backward else Flag.IN_FORWARD
         flag = Flag.STORED_BACKWARD if backward else Flag.STORED_FORWARD
-        for index in (by_name[name] for name in names if name in by_name):
+        for index in (index for at, name, index in self._copies if at == side and name in names):
             self.nodes[index].flags |= flag
             self.graph.set_flags(index, flag)
         self.__dict__.pop("analysis", None)
@@ -157,9 +180,28 @@ class Joint:
         return turns
 
     @functools.cached_property
+    def gradients(self) -> list[tuple[int, int, int]]:
+        """For each: its place among backward's results, its node, and the node of its input."""
+        pairs = enumerate(zip(self.backward_outputs, self.gradient_of, strict=True))
+        return [
+            (place, node, source)
+            for place, (node, source) in pairs
+            if node is not None and source is not None and self.nodes[node].dtype is not None
+        ]
+
+    @functools.cached_property
+    def precision(self) -> int:
+        """The code of the narrowest dtype that is computed in, inside subgraphs too."""
+        subgraphs = (node for node in self.nodes if node.kind == Kind.SUBGRAPH)
+        inner = {dtype for node in subgraphs for dtype in dtypes_inside(node.args)}
+        halves = [dtype_code(half) for half in (torch.bfloat16, torch.float16) if half in inner]
+        own = self.graph.precision()
+        return halves[0] if halves and own in _WIDE else own
+
+    @functools.cached_property
     def is_wide(self) -> bool:
         """Whether nothing is computed in less than float32."""
-        return self.graph.precision() in map(dtype_code, (torch.float32, torch.float64))
+        return self.precision in _WIDE
 
     def flagged(self, flags: int) -> set[int]:
         return {node.index for node in self.nodes if node.flags & flags}
@@ -203,31 +245,58 @@ class Joint:
         ]
 
     def _copy(self, module: fx.GraphModule, side: int) -> tuple[list[int], list[int | None]]:
-        backward = side == Flag.IN_BACKWARD
-        by_name = self.backward_nodes if backward else self.forward_nodes
         values: dict[fx.Node, Any] = {}
-        inputs: list[int] = []
+        results = self._copy_nodes(module, side, values, "")
+        inputs = [values[source].index for source in module.graph.find_nodes(op="placeholder")]
+        return inputs, [node.index if isinstance(node, Node) else None for node in results]
+
+    def _copy_nodes(
+        self, module: fx.GraphModule, side: int, values: dict[fx.Node, Any], region: str
+    ) -> list[Any]:
+        """Returns the graph's results. `values` already has a region's arguments."""
+        by_name = self.backward_nodes if side == Flag.IN_BACKWARD else self.forward_nodes
         for source in module.graph.nodes:
-            if source.op == "output":
-                results = tree_leaves(source.args, is_leaf=lambda item: item is None)
-                nodes = [values[item] if isinstance(item, fx.Node) else None for item in results]
-                return inputs, [node.index if isinstance(node, Node) else None for node in nodes]
-            held = operator.attrgetter(source.target)(module) if source.op == "get_attr" else None
-            if isinstance(held, fx.GraphModule):
-                values[source] = copy.deepcopy(held)
-                continue
-            node = self._new_node(source, values, held)
-            twin = self._twin(node) if backward else None
-            if twin is None:
-                self._append(node, source)
-            saved = twin is not None and source.op == "placeholder"
-            node = twin or node
-            node.flags |= Flag.SAVED if saved else side
-            by_name[source.name] = node.index
-            values[source] = node
-            if source.op == "placeholder":
-                inputs.append(node.index)
-        raise ValueError("the graph has no output")
+            if source.op != "output" and source not in values:
+                values[source] = value = self._value_of(module, source, side, values, region)
+                if isinstance(value, Node):
+                    name = name_in(region, source.name)
+                    by_name[name] = value.index
+                    self._copies.append((side, name, value.index))
+        results = tree_leaves(module.graph.output_node().args, is_leaf=lambda item: item is None)
+        return [values[item] if isinstance(item, fx.Node) else item for item in results]
+
+    def _value_of(
+        self,
+        module: fx.GraphModule,
+        source: fx.Node,
+        side: int,
+        values: dict[fx.Node, Any],
+        region: str,
+    ) -> Any:
+        """A node, a subgraph, or what a region returns."""
+        target: Any = source.target
+        held = operator.attrgetter(target)(module) if source.op == "get_attr" else None
+        if isinstance(held, fx.GraphModule):
+            return held
+        if called := region_call(source, region):
+            body, inner, operands = fx.node.map_arg(called, values.__getitem__)
+            given = dict(zip(body.graph.find_nodes(op="placeholder"), operands, strict=True))
+            return self._copy_nodes(body, side, given, inner)
+        if (
+            target is operator.getitem
+            and type(results := values[source.all_input_nodes[0]]) is list
+        ):
+            return results[cast(int, source.args[1])]
+        node = self._new_node(source, values, held)
+        node.name = name_in(region, source.name)
+        key = (source.name, node.op, *node.inputs)
+        twin = self._twin(node, self._in_regions.get(key)) if side == Flag.IN_BACKWARD else None
+        if twin is None:
+            self._append(node, source)
+        if region and side == Flag.IN_FORWARD:
+            self._in_regions[key] = node
+        (twin or node).flags |= Flag.SAVED if twin and source.op == "placeholder" else side
+        return twin or node
 
     def _new_node(self, source: fx.Node, values: dict[fx.Node, Any], held: Any) -> Node:
         target, args, kwargs, redraws = unwrap_redraw(source)
@@ -235,7 +304,7 @@ class Joint:
 
         def look_up(item: fx.Node) -> Any:
             if not isinstance(values[item], Node):
-                return values[item]
+                return copy.deepcopy(values[item])
             inputs.append(values[item].index)
             return Ref(len(inputs) - 1)
 
@@ -258,8 +327,13 @@ class Joint:
         _describe_value(node, source.meta.get("val", held))
         return node
 
-    def _twin(self, node: Node) -> Node | None:
-        """The forward node that this backward node is, if it is saved or recomputed."""
+    def _twin(self, node: Node, namesake: Node | None) -> Node | None:
+        """The forward node that this backward node is, if it is saved or recomputed.
+
+        A region has another name in each pass, so there the `namesake` is the one to look at.
+        """
+        if namesake is not None and (namesake.args, namesake.kwargs) == (node.args, node.kwargs):
+            return namesake
         if node.name not in self.forward_nodes:
             return None
         twin = self.nodes[self.forward_nodes[node.name]]

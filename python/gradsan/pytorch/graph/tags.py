@@ -88,6 +88,16 @@ def _held(module: fx.GraphModule, node: fx.Node) -> Any:
     return getattr(module, str(node.target), node) if node.op == "get_attr" else node
 
 
+def dtypes_inside(args: Any) -> set[Any]:
+    """Of the values of the subgraphs among these arguments."""
+    outermost = (leaf for leaf in tree_leaves(args) if isinstance(leaf, fx.GraphModule))
+    modules = (
+        part for one in outermost for part in one.modules() if isinstance(part, fx.GraphModule)
+    )
+    values = (node.meta.get("val") for part in modules for node in part.graph.nodes)
+    return {getattr(value, "dtype", None) for value in values}
+
+
 class Callees(NamedTuple):
     """What a node calls that a replay cannot simply call again."""
 

@@ -1,6 +1,6 @@
 """What gradsan asks of the autograd engine."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -17,6 +17,12 @@ def sequence_number_of(node: Any) -> int:
 
 def tangent_dtypes(node: Any) -> list[torch.dtype]:
     return [metadata.dtype for metadata in node._input_metadata]
+
+
+def wants_gradients(args: Iterable[Any]) -> bool:
+    return torch.is_grad_enabled() and any(
+        isinstance(arg, torch.Tensor) and arg.requires_grad for arg in args
+    )
 
 
 def running_node() -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 from unittest import mock
 
 from gradsan.base.shield import contained
+from gradsan.pytorch.internals.graphs import name_in
 
 _NOTES = "gradsan_codegen"
 
@@ -67,12 +68,13 @@ def noting_codegen(report: Callable[[Exception], None]) -> Iterator[Codegen]:
 def _note_kernel(codegen: Codegen, kernel: str, schedule: Any) -> None:
     from torch._inductor.virtualized import V
 
+    region = V.graph.name or ""
     for group in schedule or ():
         # A schedule also holds markers, which have no nodes.
         for part in group.get_nodes() if hasattr(group, "get_nodes") else ():
             buffer = getattr(part, "node", None)
             for origin in getattr(buffer, "origins", ()):
-                codegen.kernels.setdefault(origin.name, []).append(kernel)
+                codegen.kernels.setdefault(name_in(region, origin.name), []).append(kernel)
             made = getattr(buffer, "origin_node", None)
             if made is not None and getattr(buffer, "name", None) not in V.graph.removed_buffers:
-                codegen.stored.add(made.name)
+                codegen.stored.add(name_in(region, made.name))

@@ -38,6 +38,18 @@ def output_position(desc: Any) -> int | None:
     return int(desc.idx) if type(desc).__name__ == "PlainAOTOutput" else None
 
 
+def name_in(region: str, name: str) -> str:
+    return f"{region}/{name}" if region else name
+
+
+def region_call(node: fx.Node, within: str) -> tuple[Any, str, list[Any]] | None:
+    """If the node calls a nested region: its graph, Inductor's name for it, and its operands."""
+    if node.op != "call_function" or getattr(node.target, "__name__", "") != "invoke_subgraph":
+        return None
+    body: Any = node.args[0]
+    return body, f"{within}_{body.target}" if within else body.target, [*node.args[2:]]
+
+
 def is_selective_checkpoint(body: fx.GraphModule) -> bool:
     return "_checkpoint_context_fn" in body.meta
 

@@ -15,6 +15,7 @@ from torch._functorch._aot_autograd.utils import make_boxed_func
 
 from gradsan.base.errors import ObstacleError
 from gradsan.base.shield import contained, undisturbed
+from gradsan.pytorch.internals.autograd import wants_gradients
 from gradsan.pytorch.internals.codegen import Codegen, noting_codegen
 
 Result = TypeVar("Result")
@@ -48,7 +49,8 @@ class Host(Protocol):
     def caches(self) -> contextlib.AbstractContextManager[Any]:
         """Around each part of a compile. No entry that lacks a Codegen may answer inside it."""
 
-    def doubt(self, reason: str) -> None: ...
+    def compiled_autograd(self) -> None:
+        """Hears that backward passes run outside their own compiled code."""
 
 
 _SAVED_AHEAD = "it is compiled ahead of time, to be saved, which PyTorch cannot do with a wrapper"
@@ -79,10 +81,10 @@ def _hook(
 ) -> tuple[Listener, dict[str, Any]] | None:
     """The graph's listener, and AOTAutograd's options with it."""
     if not isinstance(module, fx.GraphModule):
-        return None  # Compiled autograd's graph is the backward pass of graphs that were heard.
+        host.compiled_autograd()
+        return None
     if torch._functorch.config.bundled_autograd_cache or torch._dynamo.config.caching_precompile:
-        trained = (isinstance(item, torch.Tensor) and item.requires_grad for item in examples)
-        if torch.is_grad_enabled() and any(trained):
+        if wants_gradients(examples):
             raise ObstacleError(_SAVED_AHEAD)
         return None
     with undisturbed():

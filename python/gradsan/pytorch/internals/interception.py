@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from gradsan.base.errors import describe_failure
 from gradsan.base.shield import contained, undisturbed
+from gradsan.pytorch.internals.census import counted
 
 _BACKENDS = "torch._dynamo.backends.common"
 
@@ -24,7 +24,7 @@ class Interceptor(NamedTuple):
     """Who gets the graphs. A check keeps them, even if its program opens a watch."""
 
     host: Callable[[], Any]  # gives its hooks.Host, once PyTorch has been imported
-    doubt: Callable[[str], None]
+    missed: Callable[[Exception], None]  # hears why a graph could not be watched
     is_watch: bool
 
 
@@ -50,7 +50,7 @@ def intercepting(interceptor: Interceptor) -> Iterator[None]:
             stack.enter_context(_only_heard_graphs())
 
         def patch(backends: ModuleType) -> None:
-            contained(lambda: _patch(stack, backends), functools.partial(_missed, interceptor))
+            contained(lambda: _patch(stack, backends), interceptor.missed)
 
         if not _open and _BACKENDS in sys.modules:
             patch(sys.modules[_BACKENDS])
@@ -92,10 +92,6 @@ def _only_heard_graphs() -> Iterator[None]:
         _graphs_at_last_close = graphs_captured()
 
 
-def _missed(hearer: Any, error: Exception) -> None:
-    hearer.doubt(f"A graph could not be watched: {describe_failure(error)}")
-
-
 def _patch(stack: contextlib.ExitStack, backends: Any) -> None:
     original = backends.aot_module_simplified
 
@@ -104,14 +100,15 @@ def _patch(stack: contextlib.ExitStack, backends: Any) -> None:
             from gradsan.pytorch.internals.hooks import compile_for
 
             host = interceptor.host()
-            return functools.partial(compile_for, host, functools.partial(_missed, host), original)
+            return functools.partial(compile_for, host, interceptor.missed, original)
 
     def compile_heard(*args: Any, **kwargs: Any) -> Any:
         hooked = None
         if _open and not getattr(_thread, "paused", False):
             chosen = min(reversed(_open), key=lambda one: one.is_watch)
-            hooked = contained(lambda: hook(chosen), functools.partial(_missed, chosen))
-        return (hooked or original)(*args, **kwargs)
+            hooked = contained(lambda: hook(chosen), chosen.missed)
+        with counted():
+            return (hooked or original)(*args, **kwargs)
 
     backends.aot_module_simplified = compile_heard
     stack.callback(setattr, backends, "aot_module_simplified", original)

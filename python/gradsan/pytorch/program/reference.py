@@ -24,6 +24,7 @@ from gradsan.pytorch.tensors.stats import comparable
 MOVED_RUNS = 8
 # In roundings. A half-precision weight moves only if it is pushed by more than half a spacing.
 _JITTER = 1.5
+_REPEATS = 1e-3
 
 
 class EagerReference:
@@ -72,9 +73,10 @@ class EagerReference:
         return len(self._steps)
 
     @property
-    def has_gradients(self) -> bool:
+    def gradients(self) -> list[Label]:
+        """Those that the first step gives."""
         first = self._steps[0].items()
-        return any(label.kind == "gradient" and value is not None for label, value in first)
+        return [label for label, value in first if label.kind == "gradient" and value is not None]
 
     def results(self, step: int) -> Results:
         return {label: contents(value) for label, value in self._steps[step].items()}
@@ -139,6 +141,16 @@ class EagerReference:
         except Exception:
             return None
         return {k for step in sample for k, stats in step.items() if stats.nonfinite_mismatches}
+
+    @functools.cached_property
+    def erratic(self) -> set[Label]:
+        """The results that differ between two eager runs whose gradients agree, as a time does."""
+        try:
+            sample = self._sample(lambda: None)
+        except Exception:
+            return set()
+        differing = {k for step in sample for k, stats in step.items() if stats.error > _REPEATS}
+        return differing if all(label.kind != "gradient" for label in differing) else set()
 
     def _forget_wide_gradients(self) -> None:
         self.program.leaves.forget_gradients()

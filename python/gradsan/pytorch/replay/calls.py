@@ -79,10 +79,24 @@ class Pass:
 
 
 @dataclass(eq=False)
+class Layer:
+    """One of the sets of parameters that a graph is called with, and how far its checks are."""
+
+    number: int | None = None  # in the pace of a watch
+    calls: int = 0
+    labels: list[Label] | None = None  # as of its latest call that was followed
+    astray: bool = False  # whether its latest call could not be followed to a backward pass
+    lost: bool = False  # whether a backward pass has run that may have been such a call's
+    entered: bool = False  # whether the ledger knows that it gives gradients
+    settled: bool = False  # whether a backward check has run on it and met no overflow
+
+
+@dataclass(eq=False)
 class Call:
     """It hangs on the call's node in the autograd graph, and so dies with that."""
 
     step: int
+    layer: Layer
     due: Collection[str]  # the moments at which it is checked
     watched: bool  # whether it is part of a job that must not notice
     device: torch.device

@@ -135,7 +135,9 @@ class Rounding:
         )
 
     def _rounds(self, node: Node, track: Track) -> bool:
-        return node.index in track.rounded and node.dtype != self.wide
+        return node.index in track.rounded and (
+            node.dtype != self.wide or node.kind == Kind.SUBGRAPH
+        )
 
     def _value(self, node: Node, inputs: Inputs, track: Track) -> Any:
         for value in inputs:
@@ -267,7 +269,7 @@ def _biased(value: Any) -> Any:
 
 def precision_of(joint: Joint, device_type: str) -> int:
     """The code of the narrowest dtype that the graph computes in. TF32 has float16's digits."""
-    narrowest = joint.graph.precision()
+    narrowest = joint.precision
     if device_type == "cuda" and narrowest == dtype_code(torch.float32):
         ops = {joint.nodes[index].op for index in joint.products}
         cudnn: Any = torch.backends.cudnn  # which gains its settings at run time

@@ -160,7 +160,7 @@ class Shrinker:
     def _probe(self, candidate: GraphProgram, path: str) -> Oracle | None:
         case, setting, check = load_case(path), self.setting, self.finding["check"]
         with Examiner(case.program(setting.device, setting.seed), path) as examiner:
-            if check == "backward" and not examiner.reference.has_gradients:
+            if check == "backward" and not examiner.reference.gradients:
                 return None
             examination = examiner.examine(checks=[check], as_shipped=False)
             if not any(map(self._is_same, examination.report()["findings"])):

@@ -8,7 +8,7 @@ import torch
 from gradsan.base.errors import ObstacleError
 from gradsan.base.observer import Observer, Probing
 from gradsan.core.conclusions import cut_short
-from gradsan.core.judge import Ledger
+from gradsan.core.judge import Fate, Ledger
 from gradsan.core.memory import trim_store
 from gradsan.core.native import Entry
 from gradsan.pytorch.checks.eager import CompiledSteps, only_compiled_raised
@@ -71,8 +71,8 @@ class Examination:
         except ObstacleError as error:
             self.ledger.doubt(only_compiled_raised(error))
         policy.moments = set()  # Later calls of the graphs go unchecked.
-        if "backward" in checks:
-            session.account_for_graphs()
+        session.account_for_graphs()
+        self.ledger.account(None, reference.gradients, Fate.TRUSTED)
         self._account_for_graphs(graphs_captured() - captured)
         self._publish()
         if session.waiting and steps.recorded:
@@ -90,9 +90,10 @@ class Examination:
         self.examiner.observer.publish(cut_short(self.report(), "The checks did not finish."))
 
     def _account_for_graphs(self, captured: int) -> None:
-        if not self.graphs:
-            if not captured or not self.variant.backend:
-                self.ledger.doubt(_WHY_NO_GRAPH[bool(captured)])
+        if not any(graph.calls for graph in self.graphs):
+            # Dynamo runs a function eagerly if the backend has given up on its graph.
+            if self.graphs or not captured or not self.variant.backend:
+                self.ledger.doubt(_WHY_NO_GRAPH[bool(captured) and not self.graphs])
             for name in (name for name in CHECKS if name not in AT_MOMENT["steps"]):
                 self.ledger.skip(name, None, "no graph was compiled")
         elif self.program.compiler.calls_compiled_code(self.variant):
@@ -100,7 +101,7 @@ class Examination:
         nodes = (node for graph in self.graphs for node in graph.program.graph.nodes)
         differentiates = any(map(is_functional_transform, nodes))
         differentiates |= any(graph.backward_calls for graph in self.graphs)
-        if not self.examiner.reference.has_gradients and not differentiates:
+        if not self.examiner.reference.gradients and not differentiates:
             self.ledger.doubt(
                 "The program has no gradients: no output depends on a tensor that requires one."
             )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
+from torch.optim import Optimizer
 
 from gradsan.pytorch.internals.modules import CHILDREN, PARAMETERS, WRAPPED_CHILDREN, table_of
 
@@ -44,13 +45,18 @@ def _is_the_compiler_s(module: Module) -> bool:
     return isinstance(module, torch.fx.GraphModule) or type(module).__name__ == "FakeRootModule"
 
 
-def _find_models() -> list[Module]:
-    """The modules that are part of no other, largest first."""
-    modules = [item for item in gc.get_objects() if issubclass(type(item), Module)]
-    own = [module for module in modules if not _is_the_compiler_s(module)]
+def _find_models() -> tuple[list[Module], set[int]]:
+    """The modules that are part of no other, largest first, and the ids of what optimizers hold."""
+    found = [item for item in gc.get_objects() if issubclass(type(item), Module | Optimizer)]
+    own = [item for item in found if isinstance(item, Module) and not _is_the_compiler_s(item)]
     children = {id(child) for module in own for _, child in _parts(module, CHILDREN)}
     roots = [module for module in own if id(module) not in children]
-    return sorted(roots, key=lambda root: -len(list(_named_parameters(root, "", set()))))
+    optimizers = (item for item in found if isinstance(item, Optimizer))
+    groups = (group for one in optimizers for group in vars(one).get("param_groups", ()))
+    return (
+        sorted(roots, key=lambda root: -len(list(_named_parameters(root, "", set())))),
+        {id(parameter) for group in groups for parameter in group["params"]},
+    )
 
 
 class Names:
@@ -66,15 +72,23 @@ class Names:
         name = self._names.get(id(tensor))
         return name if name and self._places[name].parameter() is tensor else None
 
-    def learn(self, args: Iterable[Any]) -> None:
-        """Looks up the parameters among `args`. Only one that no known model has costs a search."""
+    def learn(self, args: Iterable[Any]) -> list[str]:
+        """Looks up the parameters among `args`. Only one that no known model has costs a search.
+
+        Returns the names of all trainable parameters of the models that prove to be in training:
+        those that own one of these, or one that an optimizer holds.
+        """
         new = {id(arg) for arg in args if isinstance(arg, Parameter) and not self.get(arg)}
         if new:
             self._take_from_models(new)
-        if new - self._nameless:
-            self._models = [weakref.ref(model) for model in _find_models()]
-            self._take_from_models(new)
-            self._nameless |= new
+        if not new - self._nameless:
+            return []
+        models, optimized = _find_models()
+        self._models = [weakref.ref(model) for model in models]
+        wanted = new | optimized
+        self._take_from_models(new)
+        self._nameless |= new
+        return [name for model in models for name in self._name_all(model, wanted)]
 
     def _take_from_models(self, new: set[int]) -> None:
         for reference in self._models:
@@ -84,12 +98,21 @@ class Names:
                     new.remove(id(place.parameter()))
                     self._give(name, place)
 
-    def _give(self, name: str, place: _Place) -> None:
+    def _name_all(self, model: Module, wanted: set[int]) -> Iterator[str]:
+        """The model's trainable parameters, if it has one that is `wanted`."""
+        places = list(_named_parameters(model, "", set()))
+        if not wanted.isdisjoint(id(place.parameter()) for _, place in places):
+            for name, place in places:
+                if (parameter := place.parameter()) is not None and parameter.requires_grad:
+                    yield self.get(parameter) or self._give(name, place)
+
+    def _give(self, name: str, place: _Place) -> str:
         unique, number = name, 1
         while self._is_taken(unique, place):
             number += 1
             unique = f"{name} (model {number})"
         self._names[id(place.parameter())], self._places[unique] = unique, place
+        return unique
 
     def _is_taken(self, name: str, wanted_for: _Place) -> bool:
         owner = self._places.get(name, wanted_for).owner()

@@ -11,7 +11,7 @@ from gradsan.core.native import Entry
 from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.checks.table import CHECKS
 from gradsan.pytorch.internals.caches import caches_off
-from gradsan.pytorch.replay.calls import Call
+from gradsan.pytorch.replay.calls import Call, Layer
 
 
 class Policy:
@@ -41,10 +41,7 @@ class Policy:
         """Hears of a graph that is being compiled."""
         self.graphs.append(graph)
 
-    def adopt(self, graph: Recording) -> None:
-        """Hears of a graph before its first call in this session."""
-
-    def due(self, graph: Recording) -> Collection[str]:
+    def due(self, graph: Recording, layer: Layer) -> Collection[str]:
         """The moments at which to check the call that is about to start."""
         return self.moments
 

@@ -16,10 +16,12 @@ from torch import Tensor, fx
 
 from gradsan.base.shield import contained
 from gradsan.core.graph import Flag
+from gradsan.core.judge import Fate
 from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.checks.table import AT_MOMENT
 from gradsan.pytorch.graph.joint import Joint
 from gradsan.pytorch.internals import autograd
+from gradsan.pytorch.internals.census import Census
 from gradsan.pytorch.internals.codegen import Codegen
 from gradsan.pytorch.internals.hooks import Boxed
 from gradsan.pytorch.internals.interception import Interceptor, intercepting
@@ -96,9 +98,13 @@ class Recorder:
             or (graph.calls == 0 and any(map(is_fake, args)))
         ):
             return None
-        session.adopt(graph)
-        due = session.policy.due(graph) if graph.joint is not None else ()
-        step, graph.calls = graph.calls, graph.calls + 1
+        if graph.joint is None:
+            graph.trains = graph.trains or autograd.wants_gradients(args)
+        layer = session.adopt(graph).layer_of(graph, args)
+        # Until its first backward pass, each of a layer's calls is followed.
+        follows = layer.astray = graph.trains and not layer.entered
+        due = session.policy.due(graph, layer) if graph.joint is not None else ()
+        step, graph.calls, layer.calls = graph.calls, graph.calls + 1, layer.calls + 1
         # A check must never be what makes the backward graph compile.
         now = session.policy.watches and (graph.backward_calls > 0 or not graph.trains)
         traces = (
@@ -107,13 +113,15 @@ class Recorder:
             and "once" in session.policy.moments
             and (now or (bool(due) and self._waiting_call() is None))
         )
-        if not (due or traces) or is_capturing():
+        if not (due or traces or follows) or graph.joint is None or is_capturing():
             return None
         devices = [arg.device for arg in args if isinstance(arg, Tensor) and not arg.is_cpu]
-        call = Call(step, due, session.policy.watches, devices[0] if devices else _HOST)
+        call = Call(step, layer, due, session.policy.watches, devices[0] if devices else _HOST)
         graph.run_with = functools.partial(_run_with, self._local, compiled)
         first = "backward" if graph.trains else "forward"
-        if not session.attempt(graph, call, first, lambda: self._prepare(session, call, args)):
+        if not (due or traces) and layer.labels is not None:
+            call.labels = layer.labels
+        elif not session.attempt(graph, call, first, lambda: self._prepare(session, call, args)):
             return None
         if traces and session.attempt(graph, call, "once", lambda: _keep(call, args)):
             self._schedule_trace(session, call, now=now)
@@ -121,7 +129,7 @@ class Recorder:
 
     def _prepare(self, session: Session, call: Call, args: Sequence[Any]) -> bool:
         session.policy.prepare(self.graph, call, args)
-        call.labels = self.graph.labels(args, session.policy.name_of)
+        call.labels = call.layer.labels = self.graph.labels(args, session.policy.name_of)
         call.durable = {
             address_of(a) for a in args if type(a) is torch.nn.Parameter and is_plain(a)
         }
@@ -135,7 +143,7 @@ class Recorder:
         nodes: list[Any] = [item.grad_fn for item in (*outputs, *args) if isinstance(item, Tensor)]
         for node in nodes:
             if node is not None and autograd.sequence_number_of(node) == call.sequence_number:
-                node.metadata[__name__] = (session, call)
+                node.metadata[__name__], call.layer.astray = (session, call), False
                 session.policy.follow(self.graph, call, outputs)
                 return
             if node is not None and autograd.sequence_number_of(node) > call.sequence_number:
@@ -170,11 +178,15 @@ class Recorder:
         if self._local.checked is None:
             return compiled(args)
         session, call = self._local.checked
-        work = functools.partial(self._before_forward, call, args)
-        session.attempt(self.graph, call, "forward", work)
+        if self.graph.trains:
+            call.sequence_number = contained(autograd.latest_sequence_number, self.fail)
+        if call.due:
+            work = functools.partial(self._before_forward, call, args)
+            if not session.attempt(self.graph, call, "forward", work):
+                call.due = ()
         return self._run(session, call, "forward", compiled, args)
 
-    def _before_forward(self, call: Call, args: list[Any]) -> None:
+    def _before_forward(self, call: Call, args: list[Any]) -> bool:
         joint = self.graph.joint
         assert joint is not None
         given = dict(zip(joint.forward_inputs, args, strict=True))
@@ -183,10 +195,9 @@ class Recorder:
             {index: given[index] for index in written if index in given}
         )
         call.symbols = joint.bind_symbols(given)
-        if self.graph.trains:
-            call.sequence_number = autograd.latest_sequence_number()
         if "forward" in call.due:
             call.current = Pass(given, Tape(joint, Flag.IN_FORWARD, may_repeat=not call.watched))
+        return True
 
     def backward(self, compiled: Boxed, args: list[Any]) -> Sequence[Any]:
         if self._local.stand_in is not None:
@@ -205,6 +216,8 @@ class Recorder:
     def _resume(self) -> Any:
         self.graph.backward_calls += 1
         session = self._find_session()
+        if session is not None:
+            session.adopt(self.graph).count_backward_call()
         if session is not None and (waiting := self._waiting_call()):
             trace = functools.partial(self._trace, session, _for_trace(waiting))
             self._to_trace = None
@@ -212,9 +225,17 @@ class Recorder:
             autograd.after_this_backward_pass(lambda: contained(trace, self.fail))
         node = autograd.running_node()
         checked = None if node is None else node.metadata.pop(__name__, None)
-        if checked is None or "backward" not in checked[1].due or is_capturing():
+        if checked is None:
+            for layer in list(session.adopt(self.graph).unentered) if session else ():
+                layer.lost |= layer.astray or node is None
             return None
-        checked[0].adopt(self.graph)
+        session, call = checked
+        session.adopt(self.graph)
+        session.enter_gradients(
+            self.graph, call.layer, Fate.UNRECORDED if is_capturing() else Fate.UNCHECKED
+        )
+        if "backward" not in call.due or is_capturing():
+            return None
         self.graph.backward_checks += 1
         return checked
 
@@ -246,7 +267,7 @@ class Recorder:
             with contextlib.ExitStack() as stack:
                 taping = contained(
                     lambda: _enter(stack, current.tape.recording()),
-                    functools.partial(session.fail, self.graph, AT_MOMENT[moment]),
+                    functools.partial(session.fail, self.graph, AT_MOMENT[moment], call=call),
                 )
                 current.results = results = compiled(args)
             if taping:
@@ -286,7 +307,10 @@ class Host:
     def __init__(self, session: Session, find_session: Any = None) -> None:
         self.session = session
         self._find_session = find_session or (lambda: session)
-        self.caches, self.doubt = session.policy.caches, session.doubt
+        self.caches = session.policy.caches
+
+    def compiled_autograd(self) -> None:
+        self.session.has_compiled_autograd = True
 
     def listen(self, module: fx.GraphModule) -> Recorder:
         recorder = Recorder(self._find_session, module)
@@ -295,6 +319,12 @@ class Host:
         return recorder
 
 
-def listening(session: Session) -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def listening(session: Session) -> Iterator[None]:
     """Graphs that are compiled inside this context are checked for as long as they live."""
-    return intercepting(Interceptor(lambda: Host(session), session.doubt, is_watch=False))
+    census = Census(session.ledger)
+    try:
+        with intercepting(Interceptor(lambda: Host(session), census.missed, is_watch=False)):
+            yield
+    finally:
+        census.take()

@@ -8,24 +8,35 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from gradsan.base.errors import ObstacleError, describe_failure
+import torch
+
+from gradsan.base.errors import ObstacleError, OutOfTimeError, describe_failure
 from gradsan.base.shield import contained, undisturbed
-from gradsan.core.judge import Ledger
+from gradsan.core.judge import Fate, Label, Ledger
 from gradsan.core.native import Entry
 from gradsan.pytorch.checks.eager import CompiledSteps
-from gradsan.pytorch.checks.facts import Coverage, Fact, Hazards, Judged, Note
+from gradsan.pytorch.checks.facts import Coverage, Fact, Fated, Hazards, Judged, Note
 from gradsan.pytorch.checks.recording import Recording, Subject
 from gradsan.pytorch.checks.table import AT_MOMENT, CHECKS
-from gradsan.pytorch.internals.settings import setting
-from gradsan.pytorch.replay.calls import Call
+from gradsan.pytorch.replay.calls import Call, Layer
 from gradsan.pytorch.session.policy import Policy
+from gradsan.pytorch.session.roster import Roster
 from gradsan.pytorch.tensors.modes import aside
 from gradsan.pytorch.tensors.room import borrowing, wait_for
 
 Result = TypeVar("Result")
 
-
 _LONGEST_WAIT = threading.TIMEOUT_MAX / 2
+_WHY_UNCHECKED = ("no gradient flowed through it", "its backward pass could not be recorded")
+
+
+def _fate_of(error: Exception) -> Fate:
+    # PyTorch's CPU allocator raises a plain RuntimeError.
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
+        return Fate.MEMORY
+    if isinstance(error, ObstacleError):
+        return Fate.UNREPEATABLE
+    return Fate.TIME if isinstance(error, OutOfTimeError) else Fate.FAILED
 
 
 class Session:
@@ -36,17 +47,18 @@ class Session:
         # The autograd engine has a thread for each device, and the ledger is not thread-safe.
         self.lock = threading.RLock()
         self.waiting: list[tuple[Recording, Call]] = []  # for "once", unless the policy watches
-        self._numbers: weakref.WeakKeyDictionary[Recording, int] = weakref.WeakKeyDictionary()
+        self._rosters: weakref.WeakKeyDictionary[Recording, Roster] = weakref.WeakKeyDictionary()
         self._next_number = first_number
+        self.has_compiled_autograd = False
 
-    def adopt(self, graph: Recording) -> None:
+    def adopt(self, graph: Recording) -> Roster:
         """Gives the graph its number in this session."""
-        if graph not in self._numbers:
+        if (roster := self._rosters.get(graph)) is None:
             with self.lock:
-                self._numbers[graph] = graph.number = self._next_number
+                self._rosters[graph] = roster = Roster(self._next_number)
                 self._next_number += 1
-                self.policy.adopt(graph)
-        graph.number, graph.meter.most = self._numbers[graph], self.policy.measured_hazards
+        graph.number, graph.meter.most = roster.number, self.policy.measured_hazards
+        return roster
 
     def doubt(self, reason: str) -> None:
         with self.lock:
@@ -63,7 +75,7 @@ class Session:
         """
 
         def report(error: Exception) -> None:
-            self.fail(graph, [check] if check else AT_MOMENT[moment], error)
+            self.fail(graph, [check] if check else AT_MOMENT[moment], error, call)
             failures.append(True)
 
         def shielded() -> Result | None:
@@ -125,29 +137,49 @@ class Session:
         with self.lock:
             self.ledger.note(f"{what}: {describe_failure(error)}")
 
-    def fail(self, graph: Recording, checks: Sequence[str], error: Exception) -> None:
+    def fail(
+        self, graph: Recording, checks: Sequence[str], error: Exception, call: Call | None = None
+    ) -> None:
         with self.lock:
             for check in checks:
-                self._skip(graph, check, describe_failure(error))
+                self.ledger.skip(check, graph.number, describe_failure(error))
+                if check == "backward" and call is not None and call.layer.entered:
+                    self.ledger.account(graph.number, graph.gradients(call.labels), _fate_of(error))
                 if not isinstance(error, ObstacleError):
                     self.policy.failed(graph, check, error)
 
-    def _skip(self, graph: Recording | None, check: str, reason: str) -> None:
-        """No verdict of `pass` does without a half-precision graph's backward check."""
-        required = check == "backward" and not (graph and graph.joint and graph.joint.is_wide)
-        self.ledger.skip(check, graph.number if graph else None, reason, required=required)
+    def enter_gradients(self, graph: Recording, layer: Layer, fate: Fate) -> None:
+        """From here on, there is no `pass` until a check has judged the layer's gradients."""
+        with self.lock:
+            if not layer.entered and "backward" in self.policy.checks:
+                self.ledger.account(graph.number, graph.gradients(layer.labels), fate)
+            layer.entered = True
+            self.adopt(graph).unentered.discard(layer)
 
     def account_for_graphs(self) -> None:
-        """Enters why each graph that trains, and has had no backward check, went without."""
-        for graph, number in list(self._numbers.items()):
-            if not graph.trains or graph.backward_checks or graph.number != number:
-                continue
-            if graph.backward_calls or setting("dynamo", "compiled_autograd"):
-                self._skip(
-                    graph, "backward", "its backward pass ran where it could not be recorded"
-                )
-            else:
-                self.ledger.skip("backward", number, "no gradient flowed through it")
+        """Enters the gradients of backward passes that could not be followed."""
+        for graph, roster in (
+            list(self._rosters.items()) if "backward" in self.policy.checks else ()
+        ):
+            self.adopt(graph)
+            if graph.trains and roster.layers:
+                self._account_for(graph, roster)
+            elif roster.backward_calls:
+                self.ledger.account(graph.number, graph.gradients(None), Fate.FAILED)
+
+    def _account_for(self, graph: Recording, roster: Roster) -> None:
+        unseen = self.has_compiled_autograd or graph.joint is None
+        none_entered = roster.backward_calls and len(roster.unentered) == len(roster.layers)
+        for layer in list(roster.unentered):
+            if unseen or none_entered or layer.lost:
+                self.enter_gradients(graph, layer, Fate.UNRECORDED if graph.joint else Fate.FAILED)
+        if roster.is_full:
+            further = Label(f"further layers of graph {graph.number}", "gradient", internal=True)
+            self.ledger.account(graph.number, [further], Fate.UNCHECKED)
+        if not graph.backward_checks and not roster.is_accounted_for:
+            ran = len(roster.unentered) < len(roster.layers)
+            self.ledger.skip("backward", graph.number, _WHY_UNCHECKED[ran])
+            roster.is_accounted_for = True
 
     def _enter(self, check: str, graph: Recording | None, facts: Iterable[Fact]) -> list[Entry]:
         """Returns the findings that are new, and the hazards that have begun to grow."""
@@ -159,12 +191,14 @@ class Session:
                     news += ledger.enter(
                         check=check, against=against, graph=number, **fact._asdict()
                     )
+                case Fated(gradients, fate) if gradients:
+                    ledger.account(number, gradients, fate)
                 case Hazards(entries, step) if number is not None:
                     news += ledger.hazards(number, step, entries)
                 case Coverage(True, left_out):
                     ledger.ran(check, number, left_out)
                 case Coverage(False, reason):
-                    self._skip(graph, check, reason or "")
+                    ledger.skip(check, number, reason or "")
                 case Note(text, doubts):
                     (ledger.doubt if doubts else ledger.note)(text)
         return news

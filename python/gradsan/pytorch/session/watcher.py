@@ -10,14 +10,14 @@ from torch import Tensor
 
 from gradsan.base.errors import OutOfTimeError, describe_failure
 from gradsan.base.shield import contained
-from gradsan.core.judge import Ledger
+from gradsan.core.judge import Fate, Label, Ledger
 from gradsan.core.native import Entry
 from gradsan.core.pace import Due, Pace, Work
 from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.checks.table import CHECKS
 from gradsan.pytorch.export import dump
 from gradsan.pytorch.internals.caches import caches_of_our_own
-from gradsan.pytorch.replay.calls import Call, KeptArguments
+from gradsan.pytorch.replay.calls import Call, KeptArguments, Layer
 from gradsan.pytorch.session.names import Names
 from gradsan.pytorch.session.policy import Policy
 from gradsan.pytorch.tensors.machine import environment
@@ -30,6 +30,10 @@ def _place_in_job() -> tuple[int, int]:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
     return 0, 1
+
+
+def _paced(call: Call) -> int:
+    return -1 if call.layer.number is None else call.layer.number
 
 
 class Watcher(Policy):
@@ -56,6 +60,7 @@ class Watcher(Policy):
         self._pace, self._pacing = Pace(every, rank, ranks), threading.RLock()
         self.rank = rank if ranks > 1 else None
         self._device = torch.device("cpu")
+        self._first_layers: dict[int, int] = {}  # each graph's, by its number in the pace
         self._faulty: set[int] = set()
         self._counts = {"calls": 0, "checked": 0, "failed": 0}
         self._dump: str | None = None
@@ -77,16 +82,15 @@ class Watcher(Policy):
             lambda: graph.compile_keywords.update(dump.compile_keywords()),
         )
 
-    def adopt(self, graph: Recording) -> None:
-        with self._pacing:
-            self._pace.add()
-
-    def due(self, graph: Recording) -> Collection[str]:
+    def due(self, graph: Recording, layer: Layer) -> Collection[str]:
         with self._pacing:
             self._counts["calls"] += 1
-            if graph.overflowed or (graph.backward_calls and not graph.backward_checks):
-                self._pace.repeat(graph.number)
-            return _MOMENTS[self._pace.due(graph.number, graph.calls, trains=graph.trains)]
+            if layer.number is None:
+                layer.number = self._pace.add(self._first_layers.get(graph.number))
+                self._first_layers.setdefault(graph.number, layer.number)
+            if layer.entered and not layer.settled:
+                self._pace.repeat(layer.number)
+            return _MOMENTS[self._pace.due(layer.number, layer.calls, trains=graph.trains)]
 
     @property
     def _dumps(self) -> bool:
@@ -95,22 +99,27 @@ class Watcher(Policy):
     def prepare(self, graph: Recording, call: Call, args: Sequence[Any]) -> None:
         self._counts["checked"] += bool(call.due)
         self._device = self._device if call.device.type == "cpu" else call.device
-        self._try("Parameters could not be named", lambda: self._names.learn(args))
+        self._try("Parameters could not be named", lambda: self._learn(args))
         if self._dumps:
             self._try(
                 "A call could not be kept for the dump",
                 lambda: setattr(call, "arguments", KeptArguments(args)),
             )
 
+    def _learn(self, args: Sequence[Any]) -> None:
+        """Each parameter of the models in training is trusted, until a graph gives its gradient."""
+        if others := self._names.learn(args):
+            self._ledger.account(None, [Label(name, "gradient") for name in others], Fate.TRUSTED)
+
     def follow(self, graph: Recording, call: Call, outputs: Sequence[Any]) -> None:
-        if self._dumps:
+        if self._dumps and call.arguments:
             dump.await_tangents(call, outputs, self._try)
 
     def spent(self, graph: Recording, call: Call, moment: str, seconds: float) -> None:
         forward = moment == "forward" and moment in call.due
         work = Work.ONCE if moment == "once" else Work.FORWARD if forward else Work.BACKWARD
         with self._pacing:
-            self._pace.spend(graph.number, work, seconds)
+            self._pace.spend(_paced(call), work, seconds)
 
     def failed(self, graph: Recording, check: str, error: Exception) -> None:
         self._counts["failed"] += 1
@@ -121,7 +130,7 @@ class Watcher(Policy):
             )
         if isinstance(error, OutOfTimeError) and CHECKS[check].moment != "once":
             with self._pacing:
-                self._pace.drop(graph.number, self.seconds)
+                self._pace.drop(self._first_layers.get(graph.number, -1), self.seconds)
 
     def hear(self, graph: Recording, call: Call, news: Sequence[Entry]) -> None:
         for entry in news:
@@ -129,7 +138,7 @@ class Watcher(Policy):
             if verdict == "fault":
                 self._faulty.add(graph.number)
             with self._pacing:
-                self._pace.hurry(graph.number, hurry=graph.number not in self._faulty)
+                self._pace.hurry(_paced(call), hurry=graph.number not in self._faulty)
             if self._dumps and verdict not in (None, self._dumped_verdict) and call.arguments:
                 self._try("The case could not be dumped", lambda: self._write(graph, call, entry))  # noqa: B023
         self._tell(news)

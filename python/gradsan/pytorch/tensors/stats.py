@@ -36,6 +36,23 @@ def comparable(value: object) -> bool:
     )
 
 
+def is_sparse(value: object) -> bool:
+    return type(value) is Tensor and value.is_sparse and dtype_code(value.dtype) >= 0
+
+
+def on_one_pattern(group: Sequence[Tensor]) -> list[Tensor]:
+    """The values of sparse tensors, each at all the places that any of them has."""
+    group = [one.coalesce() for one in group]
+    places = torch.cat([one.indices() for one in group], 1)
+
+    def padded(one: Tensor) -> Tensor:
+        zeros = one.values().new_zeros(places.shape[1], *one.values().shape[1:])
+        pattern = torch.sparse_coo_tensor(places, zeros, one.shape, check_invariants=False)
+        return (one + pattern).coalesce().values()
+
+    return [padded(one) for one in group]
+
+
 def compare(groups: Sequence[Sequence[Tensor]]) -> list[Comparison]:
     """Compares each `(value, reference)` or `(value, reference, other)`, in one pass over each."""
     by_device: dict[torch.device, list[int]] = {}

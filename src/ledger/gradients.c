@@ -1,0 +1,191 @@
+#include "ledger/gradients.h"
+
+#include <string.h>
+
+#include "report/query.h"
+
+/* The ledger keeps its entries where the finished report has their summary. */
+#define LIST "coverage"
+
+enum { NAMES_TOLD = 3 };
+
+static gs_fate fate_of(const gs_json *entry) {
+    return (gs_fate)gs_json_get_number(entry, "fate", GS_FATE_FAILED);
+}
+
+static const char *name_of(const gs_json *entry) {
+    return gs_json_get_string(entry, "name", "");
+}
+
+static bool is_internal(const gs_json *entry) {
+    return gs_json_get_bool(entry, "internal", false);
+}
+
+static void settle(gs_ledger *ledger, gs_json *entry, gs_fate fate) {
+    if (fate_of(entry) != GS_FATE_JUDGED && fate_of(entry) != fate && fate != GS_FATE_UNCHECKED) {
+        gs_json_set_integer(ledger->doc, entry, "fate", fate);
+    }
+}
+
+static void account(gs_ledger *ledger, int32_t graph, const gs_json *label, gs_fate fate) {
+    gs_text key = {0};
+    gs_text_format(&key, "%d %s", (int)graph, name_of(label));
+    const char *name = key.failed ? name_of(label) : key.data;
+    gs_json *entry = gs_ledger_find(ledger, LIST, name);
+    if (entry) {
+        settle(ledger, entry, fate);
+    } else {
+        entry = gs_ledger_add(ledger, LIST, name, gs_json_object(ledger->doc));
+        gs_copy_member(ledger->doc, entry, label, "name");
+        gs_copy_member(ledger->doc, entry, label, "internal");
+        gs_json_set_integer(ledger->doc, entry, "graph", graph);
+        gs_json_set_integer(ledger->doc, entry, "fate", fate);
+    }
+    gs_text_free(&key);
+}
+
+bool gs_ledger_account(gs_ledger *ledger, int32_t graph, const char *labels_json, gs_fate fate,
+                       gradsan_error *error) {
+    if ((unsigned)fate > GS_FATE_UNWATCHED) {
+        return gs_fail(error, GRADSAN_BAD_ARGUMENT, "no fate has the number %d", (int)fate);
+    }
+    gs_json_doc *scratch = gs_json_doc_new();
+    const gs_json *labels = gs_json_parse(scratch, labels_json, strlen(labels_json), error);
+    for (size_t i = 0; i < gs_json_count(labels); i++) {
+        account(ledger, graph, gs_json_at(labels, i), fate);
+    }
+    bool parsed = labels != NULL;
+    gs_json_doc_free(scratch);
+    return parsed;
+}
+
+static gs_fate fate_in_trial(const gs_defendant *defendant) {
+    if (!defendant->compared) {
+        return GS_FATE_UNREPEATABLE;
+    }
+    if (defendant->judgement.verdict == GRADSAN_INCONCLUSIVE) {
+        return GS_FATE_OVERFLOW;
+    }
+    bool seen_wrong = defendant->judgement.verdict != GRADSAN_PASS;
+    return seen_wrong || defendant->judgement.telling ? GS_FATE_JUDGED : GS_FATE_NOISE;
+}
+
+static bool lists(const gs_json *numbers, double number) {
+    for (size_t i = 0; i < gs_json_count(numbers); i++) {
+        if (gs_figure_at(numbers, i) == number) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A gradient between two graphs is right if all that follow from it are. */
+static void vouch(gs_ledger *ledger, const gs_json *graphs, const gs_json *fates) {
+    bool all = true;
+    for (size_t i = 0; i < gs_json_count(fates); i++) {
+        all = all && gs_figure_at(fates, i) == GS_FATE_JUDGED;
+    }
+    const gs_json *entries = gs_list(ledger->report, LIST);
+    for (size_t i = 0; i < gs_json_count(entries); i++) {
+        gs_json *entry = gs_json_at(entries, i);
+        bool judged = is_internal(entry) ? all : gs_figure(fates, name_of(entry)) == GS_FATE_JUDGED;
+        if (judged && lists(graphs, gs_figure(entry, "graph"))) {
+            settle(ledger, entry, GS_FATE_JUDGED);
+        }
+    }
+}
+
+void gs_account_for_trial(gs_ledger *ledger, const gs_trial *trial, const gs_json *context) {
+    const gs_json *labels = gs_list(context, "tensors");
+    gs_json_doc *scratch = gs_json_doc_new();
+    /* The parts of a tensor subclass share its name. */
+    gs_json *fates = gs_json_object(scratch);
+    for (int32_t i = 0; i < trial->count; i++) {
+        if (trial->tensors[i].is_gradient) {
+            gs_fates_add(scratch, fates, name_of(gs_json_at(labels, (size_t)i)),
+                         fate_in_trial(&trial->tensors[i]));
+        }
+    }
+    for (int32_t i = 0; i < trial->count && gs_is(context, "check", "backward"); i++) {
+        const gs_json *label = gs_json_at(labels, (size_t)i);
+        if (trial->tensors[i].is_gradient) {
+            account(ledger, (int32_t)gs_json_get_number(context, "graph", -1), label,
+                    (gs_fate)gs_json_get_number(fates, name_of(label), GS_FATE_MEMORY));
+        }
+    }
+    if (gs_json_count(gs_list(context, "vouches_for")) && gs_json_count(fates)) {
+        vouch(ledger, gs_list(context, "vouches_for"), fates);
+    }
+    gs_json_doc_free(scratch);
+}
+
+gs_json *gs_ledger_coverage(gs_json_doc *doc, const gs_ledger *ledger) {
+    const gs_json *entries = gs_list(ledger->report, LIST);
+    gs_json *fates = gs_json_object(doc), *graphs = gs_json_object(doc);
+    bool named = false;
+    for (size_t i = 0; i < gs_json_count(entries); i++) {
+        const gs_json *entry = gs_json_at(entries, i);
+        named = named || (!is_internal(entry) && fate_of(entry) == GS_FATE_JUDGED);
+    }
+    for (size_t i = 0; i < gs_json_count(entries); i++) {
+        const gs_json *entry = gs_json_at(entries, i);
+        if (!named || !is_internal(entry) || fate_of(entry) != GS_FATE_JUDGED) {
+            gs_fates_add(doc, fates, name_of(entry), fate_of(entry));
+        }
+        gs_text graph = {0};
+        gs_text_format(&graph, "%g", gs_figure(entry, "graph"));
+        if (fate_of(entry) != GS_FATE_TRUSTED) {
+            bool numbered = gs_figure(entry, "graph") >= 0 && !graph.failed;
+            gs_fates_add(doc, graphs, numbered ? graph.data : name_of(entry), fate_of(entry));
+        }
+        gs_text_free(&graph);
+    }
+    size_t judged = 0;
+    for (size_t i = 0; i < gs_json_count(graphs); i++) {
+        judged += gs_figure_at(graphs, i) == GS_FATE_JUDGED;
+    }
+    return gs_coverage_new(doc, fates, gs_json_count(graphs), judged);
+}
+
+/* What the backward check of that graph said, or NULL. */
+static const char *detail_of(const gs_ledger *ledger, const gs_json *entry) {
+    const gs_json *checks = gs_list(ledger->report, "checks");
+    for (size_t i = 0; i < gs_json_count(checks); i++) {
+        const gs_json *check = gs_json_at(checks, i);
+        if (gs_is(check, "name", "backward") && gs_agree(check, entry, "graph")) {
+            return gs_words(check, "reason");
+        }
+    }
+    return NULL;
+}
+
+void gs_tell_shortfall(const gs_ledger *ledger, gs_text *why) {
+    const gs_json *entries = gs_list(ledger->report, LIST), *worst = NULL;
+    for (size_t i = 0; i < gs_json_count(entries); i++) {
+        const gs_json *entry = gs_json_at(entries, i);
+        worst = !worst || fate_of(entry) > fate_of(worst) ? entry : worst;
+    }
+    if (!worst || !gs_fate_blocks(fate_of(worst))) {
+        return;
+    }
+    gs_json_doc *scratch = gs_json_doc_new();
+    gs_json *names = gs_json_object(scratch);
+    for (size_t i = 0; i < gs_json_count(entries); i++) {
+        if (fate_of(gs_json_at(entries, i)) == fate_of(worst)) {
+            gs_fates_add(scratch, names, name_of(gs_json_at(entries, i)), fate_of(worst));
+        }
+    }
+    gs_text_add(why, "Not judged: ");
+    for (size_t i = 0; i < gs_json_count(names) && i < NAMES_TOLD; i++) {
+        gs_text_format(why, "%s%s", i ? ", " : "", gs_json_key_at(names, i));
+    }
+    if (gs_json_count(names) > NAMES_TOLD) {
+        gs_text_format(why, " and %zu more", gs_json_count(names) - NAMES_TOLD);
+    }
+    const char *detail = detail_of(ledger, worst);
+    if (detail && fate_of(worst) >= GS_FATE_UNREPEATABLE && fate_of(worst) <= GS_FATE_FAILED) {
+        gs_text_format(why, " (%s)", detail);
+    }
+    gs_text_format(why, ". %s", gs_fate_advice(fate_of(worst)));
+    gs_json_doc_free(scratch);
+}

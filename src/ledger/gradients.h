@@ -1,0 +1,24 @@
+/* What has become of each gradient that each graph gave. Once judged, a gradient stays so. */
+#ifndef GS_LEDGER_GRADIENTS_H
+#define GS_LEDGER_GRADIENTS_H
+
+#include "judge/trial.h"
+#include "ledger/lists.h"
+#include "report/coverage.h"
+
+/* Gives a fate to gradients of `graph`, which is -1 for none. `labels_json` is an array of
+ * {name, internal}. GS_FATE_UNCHECKED only enters those that are new. False on failure. */
+bool gs_ledger_account(gs_ledger *ledger, int32_t graph, const char *labels_json, gs_fate fate,
+                       gradsan_error *error);
+
+/* Takes the fates of gradients from a judged trial, whose context is as for gs_ledger_enter. */
+void gs_account_for_trial(gs_ledger *ledger, const gs_trial *trial, const gs_json *context);
+
+/* The report's `coverage`. A gradient between two graphs counts only if it is left out, or if no
+ * other was judged. */
+gs_json *gs_ledger_coverage(gs_json_doc *doc, const gs_ledger *ledger);
+
+/* Writes why the gradients that are left out rule out `pass`, if they do. */
+void gs_tell_shortfall(const gs_ledger *ledger, gs_text *why);
+
+#endif

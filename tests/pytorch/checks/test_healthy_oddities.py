@@ -1,0 +1,101 @@
+"""Correct programs that float64, a second run or a subgraph could make look wrong."""
+
+import functools
+import time
+
+import pytest
+import torch
+import torch.nn.functional as F
+from planting import aten, decomposed_as, scaled, spoiling
+from torch import nn
+from torch._dynamo.backends.common import aot_autograd
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
+
+import gradsan
+
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
+
+QUICK = {"backend": "aot_eager"}
+
+
+def leaf(*shape):
+    return torch.randn(*shape, requires_grad=True)
+
+
+def ran(report):
+    return {check.name for check in report.checks if check.ran}
+
+
+def test_a_scale_that_is_stored_as_a_power_of_two():
+    def quantized(x):
+        scale = (x.detach().abs().amax(1, keepdim=True) / 7).to(torch.float8_e8m0fnu).float()
+        return (x / scale).square().mean()
+
+    report = gradsan.check(quantized, (leaf(16, 32),), compile=QUICK)
+    assert report.verdict == "pass" and "trace" in ran(report)
+
+
+def test_a_normalized_residue_of_rounding_is_no_fault():
+    def gated(x):
+        residue = F.instance_norm(x).mean((2, 3), keepdim=True)
+        return torch.tanh(F.normalize(residue, dim=0) * x)
+
+    report = gradsan.check(gated, (leaf(6, 4, 7, 9),))
+    assert not report.findings and "trace" in ran(report)
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo does not know")
+@pytest.mark.parametrize("factor", [1.0, 1.5])
+def test_a_time_among_the_outputs_hides_no_fault_and_is_none(factor):
+    def timed(w):
+        start = time.perf_counter()
+        loss = w.sin().sum()
+        return loss, torch.tensor(time.perf_counter() - start)
+
+    report = gradsan.check(timed, (leaf(5),), compile=spoiling((5,), scaled(factor)))
+    assert report.verdict == ("pass" if factor == 1 else "fault")
+    assert [finding.tensors for finding in report.findings] == [("w",)] * (factor != 1)
+
+
+@pytest.mark.parametrize("factor", [1.0, 1.5])
+def test_a_sparse_gradient_is_judged(factor):
+    def backend(module, examples):
+        def spoil(graph, _):
+            return lambda *args: [g if g is None else g * factor for g in graph(*args)]
+
+        return aot_autograd(fw_compiler=lambda graph, _: graph, bw_compiler=spoil)(module, examples)
+
+    table = nn.Embedding(10, 4, sparse=True)
+    with gradsan.watch(on_finding=lambda _: None) as watch:
+        torch.compile(table, backend=backend)(torch.tensor([1, 2, 2])).square().sum().backward()
+    assert table.weight.grad.is_sparse
+    assert watch.report.verdict == ("pass" if factor == 1 else "fault")
+
+
+def body(x, w):
+    return F.softplus(x.bfloat16() @ w.bfloat16()).float()
+
+
+KEEPING = functools.partial(create_selective_checkpoint_contexts, [aten.mm.default])
+REGION = torch.compiler.nested_compile_region(body)
+SUBGRAPHS = {
+    "region": lambda x, w: REGION(REGION(x, w), w),
+    "cond": lambda x, w: torch.cond(x.abs().sum() > 0, body, lambda x, w: x @ w, (x, w)),
+    "checkpoint": lambda x, w: checkpoint(body, x, w, use_reentrant=False),
+    "selective": lambda x, w: checkpoint(body, x, w, use_reentrant=False, context_fn=KEEPING),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SUBGRAPHS)
+def test_trace_sees_into_a_subgraph(name):
+    def trained():
+        torch.compiler.reset()
+        with gradsan.watch(on_finding=lambda _: None) as watch:
+            torch.compile(SUBGRAPHS[name])(leaf(16, 8), leaf(8, 8)).square().sum().backward()
+        return watch.report
+
+    healthy = trained()
+    assert healthy.verdict == "pass" and "trace" in ran(healthy)
+    with decomposed_as(aten.softplus_backward.default, lambda g, x, *_: g * (x / 2).sigmoid()):
+        assert [(one.check, one.verdict) for one in trained().findings] == [("trace", "fault")]
