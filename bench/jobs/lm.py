@@ -173,7 +173,8 @@ def main():
         share = options.cap * GIB / torch.cuda.mem_get_info()[1]
         torch.cuda.set_per_process_memory_fraction(min(share, 1.0))
     if options.plant is not None:
-        plant((options.dim, 4 * options.dim), lambda: len(seconds) >= options.plant)
+        shards = int(os.environ.get("WORLD_SIZE", 1)) if options.parallel == "tp" else 1
+        plant((options.dim, 4 * options.dim // shards), lambda: len(seconds) >= options.plant)
     torch.manual_seed(0)
     mask = None
     if options.attn == "flex":

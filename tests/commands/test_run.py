@@ -65,6 +65,9 @@ def test_a_fault_on_one_rank_is_reported_with_that_rank(cli, tmp_path, flags):
     assert {finding["rank"] for finding in merged.report["findings"]} == {1}
     assert "head.bias" in merged.report["findings"][0]["tensors"]
     assert all(check["ran"] for check in merged.report["checks"])
+    own = read_report(paths[0])["coverage"]
+    assert own["judged"] == merged.report["coverage"]["judged"] > 0
+    assert merged.report["coverage"]["processes_judged"] == 2
 
 
 @pytest.mark.gpu

@@ -74,20 +74,25 @@ class Watch:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._take_stock()
         self._is_open = False
         if self._stack is not None:
             self._stack.close()
+        self._take_stock()
         if self._engine is not None:
             trim_store(wholly=True)
 
     def _take_stock(self) -> None:
-        """Enters the gradients that no check has heard of."""
-        session = self._engine and self._engine[0].session
-        with session.lock if session else contextlib.nullcontext():
+        """Enters what no check has heard of, and could rule out a pass."""
+        if self._engine is None:
             self._census.take()
-            if session:
-                contained(session.account_for_graphs, lambda e: session.doubt(describe_failure(e)))
+            return
+        from gradsan.pytorch.session.self_test import enter_self_test
+
+        session = self._engine[0].session
+        with session.lock:
+            self._census.take()
+            for work in (session.account_for_graphs, lambda: enter_self_test(self._ledger)):
+                contained(work, lambda error: session.doubt(describe_failure(error)))
 
     def _host(self) -> "Host":
         if self._engine is None:

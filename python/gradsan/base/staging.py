@@ -1,10 +1,15 @@
-"""Replaces files in a folder so that none is ever half written."""
+"""Where files are kept, and replacing them so that none is ever half written."""
 
 import contextlib
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+
+def cache_folder() -> Path:
+    chosen = os.environ.get("XDG_CACHE_HOME", "")
+    return Path(chosen if os.path.isabs(chosen) else os.path.expanduser("~/.cache"), "gradsan")
 
 
 @contextlib.contextmanager

@@ -20,6 +20,11 @@ def entry(name: str) -> dict[str, Any]:
     return next(record for record in entries() if record["id"] == name)
 
 
+def measured_versions() -> set[str]:
+    """The releases of PyTorch on which gradsan is known to find faults."""
+    return {run["torch"] for record in entries() for run in record["measured"] if run["present"]}
+
+
 def case_of(record: dict[str, Any]) -> Path:
     return FOLDER / f"{record['id']}.py"
 

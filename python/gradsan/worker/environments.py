@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gradsan.base.errors import UsageError
+from gradsan.base.staging import cache_folder
 
 _VERSION = re.compile(r"\d+\.\d+(\.\d+((a|b|rc)\d+)?(\.dev\d+)?(\+[a-z0-9.]+)?)?", re.ASCII)
 _LONGEST_COMPLAINT = 400
@@ -47,11 +48,6 @@ def foreign_variables() -> dict[str, str]:
         if kept := os.pathsep.join(folder for folder in folders if not leaks(folder)):
             variables[name] = kept
     return variables
-
-
-def _cache_folder() -> Path:
-    chosen = os.environ.get("XDG_CACHE_HOME", "")
-    return Path(chosen if os.path.isabs(chosen) else os.path.expanduser("~/.cache"), "gradsan")
 
 
 def _recipes(folder: Path, version: str) -> Iterator[list[list[str]]]:
@@ -100,7 +96,7 @@ def _install(folder: Path, version: str, scratch: Path) -> None:
 def provide(version: str, scratch: Path) -> str:
     """The interpreter of a cached environment with this PyTorch, which is made if need be."""
     name = f"torch-{version}-python{sys.version_info.major}.{sys.version_info.minor}"
-    folder = _cache_folder() / name
+    folder = cache_folder() / name
     # An environment cannot be moved into place, so a file that is written last vouches for it.
     python, whole = folder / "bin" / "python", folder / "complete"
     try:

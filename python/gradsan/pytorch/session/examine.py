@@ -24,6 +24,7 @@ from gradsan.pytorch.program.reference import EagerReference
 from gradsan.pytorch.program.steps import Results
 from gradsan.pytorch.session.policy import Policy
 from gradsan.pytorch.session.recorder import listening
+from gradsan.pytorch.session.self_test import enter_self_test
 from gradsan.pytorch.session.session import Session
 from gradsan.pytorch.tensors.machine import environment
 
@@ -82,6 +83,7 @@ class Examination:
             self._publish()
         session.check_steps(steps)
         self.first_step = steps.first or {}
+        enter_self_test(self.ledger)
 
     def precision(self) -> torch.dtype:
         return narrowest_dtype(self.program, self.graphs)
