@@ -76,6 +76,7 @@ def try_one(name, device):
         result = {
             "verdict": report["verdict"],
             "reason": report["reason"],
+            "coverage": {key: report["coverage"][key] for key in ("gradients", "judged", "gaps")},
             "findings": [[f["check"], f["mechanism"], f["source"]] for f in report["findings"]],
             "wrong": [[one["name"], one["check"], one["error"], one["floor"]] for one in wrong[:4]],
             "skipped": sorted(

@@ -171,6 +171,15 @@ def test_with_the_hook_taken_away_a_healthy_model_gets_no_pass():
     assert (watch.report.verdict, gaps(watch.report)) == ("inconclusive", {"unwatched": 1})
 
 
+def test_compiled_autograd_takes_over_from_a_pass_that_was_judged():
+    function, w = compiled(lambda w: w.cos().sum()), weight(4)
+    with gradsan.watch() as watch:
+        function(w).backward()
+        with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager")):
+            function(w).backward()
+    assert (watch.report.verdict, gaps(watch.report)) == ("inconclusive", {"unrecorded": 1})
+
+
 def test_a_network_that_gives_no_gradient_leaves_no_gap():
     online, target = (compiled(nn.Sequential(nn.Linear(4, 4), nn.Tanh())) for _ in range(2))
     with gradsan.watch() as watch:

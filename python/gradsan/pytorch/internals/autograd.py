@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
+from torch._dynamo.utils import counters
 
 
 def latest_sequence_number() -> int:
@@ -23,6 +24,11 @@ def wants_gradients(args: Iterable[Any]) -> bool:
     return torch.is_grad_enabled() and any(
         isinstance(arg, torch.Tensor) and arg.requires_grad for arg in args
     )
+
+
+def backward_passes_captured() -> int:
+    """How many graphs compiled autograd has made in this process."""
+    return int(counters["compiled_autograd"]["captures"])
 
 
 def running_node() -> Any:

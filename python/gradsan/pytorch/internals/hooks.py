@@ -49,9 +49,6 @@ class Host(Protocol):
     def caches(self) -> contextlib.AbstractContextManager[Any]:
         """Around each part of a compile. No entry that lacks a Codegen may answer inside it."""
 
-    def compiled_autograd(self) -> None:
-        """Hears that backward passes run outside their own compiled code."""
-
 
 _SAVED_AHEAD = "it is compiled ahead of time, to be saved, which PyTorch cannot do with a wrapper"
 
@@ -81,8 +78,7 @@ def _hook(
 ) -> tuple[Listener, dict[str, Any]] | None:
     """The graph's listener, and AOTAutograd's options with it."""
     if not isinstance(module, fx.GraphModule):
-        host.compiled_autograd()
-        return None
+        return None  # Compiled autograd's graph is the backward pass of graphs that were heard.
     if torch._functorch.config.bundled_autograd_cache or torch._dynamo.config.caching_precompile:
         if wants_gradients(examples):
             raise ObstacleError(_SAVED_AHEAD)

@@ -226,8 +226,8 @@ class Recorder:
         node = autograd.running_node()
         checked = None if node is None else node.metadata.pop(__name__, None)
         if checked is None:
-            for layer in list(session.adopt(self.graph).unentered) if session else ():
-                layer.lost |= layer.astray or node is None
+            if session is not None:
+                session.accounts.lose(self.graph, any_call=node is None)
             return None
         session, call = checked
         session.adopt(self.graph)
@@ -308,9 +308,6 @@ class Host:
         self.session = session
         self._find_session = find_session or (lambda: session)
         self.caches = session.policy.caches
-
-    def compiled_autograd(self) -> None:
-        self.session.has_compiled_autograd = True
 
     def listen(self, module: fx.GraphModule) -> Recorder:
         recorder = Recorder(self._find_session, module)

@@ -4,21 +4,19 @@ import contextlib
 import functools
 import threading
 import time
-import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-import torch
-
-from gradsan.base.errors import ObstacleError, OutOfTimeError, describe_failure
+from gradsan.base.errors import ObstacleError, describe_failure
 from gradsan.base.shield import contained, undisturbed
-from gradsan.core.judge import Fate, Label, Ledger
+from gradsan.core.judge import Fate, Ledger
 from gradsan.core.native import Entry
 from gradsan.pytorch.checks.eager import CompiledSteps
 from gradsan.pytorch.checks.facts import Coverage, Fact, Fated, Hazards, Judged, Note
 from gradsan.pytorch.checks.recording import Recording, Subject
 from gradsan.pytorch.checks.table import AT_MOMENT, CHECKS
 from gradsan.pytorch.replay.calls import Call, Layer
+from gradsan.pytorch.session.accounts import Accounts, fate_after
 from gradsan.pytorch.session.policy import Policy
 from gradsan.pytorch.session.roster import Roster
 from gradsan.pytorch.tensors.modes import aside
@@ -27,16 +25,6 @@ from gradsan.pytorch.tensors.room import borrowing, wait_for
 Result = TypeVar("Result")
 
 _LONGEST_WAIT = threading.TIMEOUT_MAX / 2
-_WHY_UNCHECKED = ("no gradient flowed through it", "its backward pass could not be recorded")
-
-
-def _fate_of(error: Exception) -> Fate:
-    # PyTorch's CPU allocator raises a plain RuntimeError.
-    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
-        return Fate.MEMORY
-    if isinstance(error, ObstacleError):
-        return Fate.UNREPEATABLE
-    return Fate.TIME if isinstance(error, OutOfTimeError) else Fate.FAILED
 
 
 class Session:
@@ -47,16 +35,13 @@ class Session:
         # The autograd engine has a thread for each device, and the ledger is not thread-safe.
         self.lock = threading.RLock()
         self.waiting: list[tuple[Recording, Call]] = []  # for "once", unless the policy watches
-        self._rosters: weakref.WeakKeyDictionary[Recording, Roster] = weakref.WeakKeyDictionary()
-        self._next_number = first_number
-        self.has_compiled_autograd = False
+        self.accounts = Accounts(first_number)
 
     def adopt(self, graph: Recording) -> Roster:
         """Gives the graph its number in this session."""
-        if (roster := self._rosters.get(graph)) is None:
+        if (roster := self.accounts.rosters.get(graph)) is None:
             with self.lock:
-                self._rosters[graph] = roster = Roster(self._next_number)
-                self._next_number += 1
+                roster = self.accounts.open(graph)
         graph.number, graph.meter.most = roster.number, self.policy.measured_hazards
         return roster
 
@@ -144,42 +129,20 @@ class Session:
             for check in checks:
                 self.ledger.skip(check, graph.number, describe_failure(error))
                 if check == "backward" and call is not None and call.layer.entered:
-                    self.ledger.account(graph.number, graph.gradients(call.labels), _fate_of(error))
+                    gradients = graph.gradients(call.labels)
+                    self.ledger.account(graph.number, gradients, fate_after(error))
                 if not isinstance(error, ObstacleError):
                     self.policy.failed(graph, check, error)
 
     def enter_gradients(self, graph: Recording, layer: Layer, fate: Fate) -> None:
-        """From here on, there is no `pass` until a check has judged the layer's gradients."""
-        with self.lock:
-            if not layer.entered and "backward" in self.policy.checks:
-                self.ledger.account(graph.number, graph.gradients(layer.labels), fate)
-            layer.entered = True
-            self.adopt(graph).unentered.discard(layer)
+        if "backward" in self.policy.checks:
+            with self.lock:
+                self.accounts.enter(self.ledger, graph, layer, fate)
 
     def account_for_graphs(self) -> None:
-        """Enters the gradients of backward passes that could not be followed."""
-        for graph, roster in (
-            list(self._rosters.items()) if "backward" in self.policy.checks else ()
-        ):
-            self.adopt(graph)
-            if graph.trains and roster.layers:
-                self._account_for(graph, roster)
-            elif roster.backward_calls:
-                self.ledger.account(graph.number, graph.gradients(None), Fate.FAILED)
-
-    def _account_for(self, graph: Recording, roster: Roster) -> None:
-        unseen = self.has_compiled_autograd or graph.joint is None
-        none_entered = roster.backward_calls and len(roster.unentered) == len(roster.layers)
-        for layer in list(roster.unentered):
-            if unseen or none_entered or layer.lost:
-                self.enter_gradients(graph, layer, Fate.UNRECORDED if graph.joint else Fate.FAILED)
-        if roster.is_full:
-            further = Label(f"further layers of graph {graph.number}", "gradient", internal=True)
-            self.ledger.account(graph.number, [further], Fate.UNCHECKED)
-        if not graph.backward_checks and not roster.is_accounted_for:
-            ran = len(roster.unentered) < len(roster.layers)
-            self.ledger.skip("backward", graph.number, _WHY_UNCHECKED[ran])
-            roster.is_accounted_for = True
+        if "backward" in self.policy.checks:
+            with self.lock:
+                self.accounts.close(self.ledger)
 
     def _enter(self, check: str, graph: Recording | None, facts: Iterable[Fact]) -> list[Entry]:
         """Returns the findings that are new, and the hazards that have begun to grow."""

@@ -1,0 +1,84 @@
+"""Tells the ledger of each gradient that compiled code gives, whether or not a check sees it."""
+
+import weakref
+
+import torch
+
+from gradsan.base.errors import ObstacleError, OutOfTimeError
+from gradsan.core.judge import Fate, Label, Ledger
+from gradsan.pytorch.checks.recording import Recording
+from gradsan.pytorch.internals.autograd import backward_passes_captured
+from gradsan.pytorch.internals.settings import setting
+from gradsan.pytorch.replay.calls import Layer
+from gradsan.pytorch.session.roster import Roster
+
+_WHY_UNCHECKED = ("no gradient flowed through it", "its backward pass could not be recorded")
+
+
+def fate_after(error: Exception) -> Fate:
+    """Of the gradients of a backward check that has failed."""
+    # PyTorch's CPU allocator raises a plain RuntimeError.
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
+        return Fate.MEMORY
+    if isinstance(error, ObstacleError):
+        return Fate.UNREPEATABLE
+    return Fate.TIME if isinstance(error, OutOfTimeError) else Fate.FAILED
+
+
+class Accounts:
+    """The rosters of one session's graphs. It is not thread-safe."""
+
+    def __init__(self, first_number: int) -> None:
+        self.rosters: weakref.WeakKeyDictionary[Recording, Roster] = weakref.WeakKeyDictionary()
+        self._next_number = first_number
+        self._with_losses: set[Recording] = set()  # which must live to be accounted for
+        self._captures = backward_passes_captured()
+
+    def open(self, graph: Recording) -> Roster:
+        self._next_number += 1
+        return self.rosters.setdefault(graph, Roster(self._next_number - 1))
+
+    def enter(self, ledger: Ledger, graph: Recording, layer: Layer, fate: Fate) -> None:
+        """From here on, there is no `pass` until a check has judged the layer's gradients."""
+        if not layer.entered:
+            ledger.account(graph.number, graph.gradients(layer.labels), fate)
+            layer.entered = True
+            self.rosters[graph].unentered.discard(layer)
+
+    def lose(self, graph: Recording, *, any_call: bool) -> None:
+        """Hears of a backward pass whose call was not followed or, with `any_call`, is unknown."""
+        for layer in list(self.rosters[graph].unentered):
+            if any_call or layer.astray:
+                layer.lost = True
+                self._with_losses.add(graph)
+
+    def close(self, ledger: Ledger) -> None:
+        """Enters the gradients of the backward passes so far that could not be followed."""
+        before, self._captures = self._captures, backward_passes_captured()
+        compiled_autograd = self._captures > before or setting("dynamo", "compiled_autograd")
+        trained = {graph: roster for graph, roster in self.rosters.items() if graph.trains}
+        if self._captures > before and not any(roster.unentered for roster in trained.values()):
+            # It may have taken over from the backward passes that were judged.
+            label = Label("the gradients of compiled autograd", "gradient", internal=True)
+            number = max((roster.number for roster in trained.values()), default=None)
+            ledger.account(number, [label], Fate.UNRECORDED)
+        for graph, roster in trained.items():
+            graph.number = roster.number
+            if roster.layers:
+                self._close_graph(ledger, graph, unseen=compiled_autograd or graph.joint is None)
+            elif roster.backward_calls:
+                ledger.account(graph.number, graph.gradients(None), Fate.FAILED)
+
+    def _close_graph(self, ledger: Ledger, graph: Recording, *, unseen: bool) -> None:
+        roster = self.rosters[graph]
+        none_entered = roster.backward_calls and len(roster.unentered) == len(roster.layers)
+        for layer in list(roster.unentered):
+            if unseen or none_entered or layer.lost:
+                self.enter(ledger, graph, layer, Fate.UNRECORDED if graph.joint else Fate.FAILED)
+        if roster.is_full:
+            further = Label(f"further layers of graph {graph.number}", "gradient", internal=True)
+            ledger.account(graph.number, [further], Fate.UNCHECKED)
+        if not graph.backward_checks and not roster.is_accounted_for:
+            ran = len(roster.unentered) < len(roster.layers)
+            ledger.skip("backward", graph.number, _WHY_UNCHECKED[ran])
+            roster.is_accounted_for = True
