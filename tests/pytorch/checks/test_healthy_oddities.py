@@ -6,6 +6,7 @@ import time
 import pytest
 import torch
 import torch.nn.functional as F
+from functorch.compile import make_boxed_func, nop
 from planting import aten, decomposed_as, scaled, spoiling
 from torch import nn
 from torch._dynamo.backends.common import aot_autograd
@@ -61,9 +62,9 @@ def test_a_time_among_the_outputs_hides_no_fault_and_is_none(factor):
 def test_a_sparse_gradient_is_judged(factor):
     def backend(module, examples):
         def spoil(graph, _):
-            return lambda *args: [g if g is None else g * factor for g in graph(*args)]
+            return make_boxed_func(lambda *a: [g if g is None else g * factor for g in graph(*a)])
 
-        return aot_autograd(fw_compiler=lambda graph, _: graph, bw_compiler=spoil)(module, examples)
+        return aot_autograd(fw_compiler=nop, bw_compiler=spoil)(module, examples)
 
     table = nn.Embedding(10, 4, sparse=True)
     with gradsan.watch(on_finding=lambda _: None) as watch:

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import pytest
 import torch
 from conftest import ROOT
+from functorch.compile import make_boxed_func, nop
 from planting import scaled, spoiling
 from torch import nn
 from torch._dynamo.backends import common
@@ -17,6 +18,7 @@ from torch._functorch.aot_autograd import aot_module_simplified
 
 import gradsan
 from gradsan.core.judge import Fate
+from gradsan.pytorch.checks.evidence import Hearing
 
 pytestmark = [pytest.mark.usefixtures("fresh_compiler"), pytest.mark.every_torch]
 
@@ -112,7 +114,7 @@ def unrecorded():
 
 def unwatched():
     def backend(module, examples):
-        return aot_module_simplified(module, examples, fw_compiler=lambda graph, _: graph)
+        return aot_module_simplified(module, examples, fw_compiler=nop)
 
     torch.compile(lambda w: w.cos().sum(), backend=backend)(weight(4)).backward()
 
@@ -178,6 +180,28 @@ def test_compiled_autograd_takes_over_from_a_pass_that_was_judged():
         with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager")):
             function(w).backward()
     assert (watch.report.verdict, gaps(watch.report)) == ("inconclusive", {"unrecorded": 1})
+
+
+@pytest.mark.parametrize("rounds", [1, 2])
+def test_a_flag_outlasts_the_failure_of_a_later_round(rounds):
+    """The second step begins with a glance."""
+    factor, heard, hear = [1.0], [], Hearing._hear
+
+    def spoil(graph, _):
+        return make_boxed_func(lambda *args: [factor[0] * one for one in graph(*args)])
+
+    def hear_and_then_fail(*args):
+        heard.append(hear(*args) if len(heard) < rounds else 1 / 0)
+
+    backend = common.aot_autograd(fw_compiler=nop, bw_compiler=spoil)
+    function, w = torch.compile(lambda w: w.bfloat16().cos().sum(), backend=backend), weight(64)
+    with gradsan.watch() as watch:
+        function(w).backward()
+        assert watch.report.verdict == "pass"
+        loss, factor[0] = function(w), 2.0
+        with mock.patch.object(Hearing, "_hear", hear_and_then_fail):
+            loss.backward()
+    assert watch.report.verdict == "inconclusive" and "flagged w" in watch.report.reason
 
 
 def test_a_network_that_gives_no_gradient_leaves_no_gap():

@@ -10,7 +10,8 @@ from typing import Any
 from torch import fx
 
 from gradsan.core.native import LIBRARY
-from gradsan.pytorch.graph.joint import Joint, Node
+from gradsan.pytorch.graph.joint import Joint
+from gradsan.pytorch.graph.node import Node
 from gradsan.pytorch.graph.tags import name_and_tags
 from gradsan.pytorch.internals import pin_operator
 
@@ -74,6 +75,6 @@ class PinningPartitioner(pin_operator.CustomPartitionerFn):
 @functools.cache
 def _digest_of_code() -> str:
     """Of all that decides where the pins go and what they compute."""
-    deciding: list[Any] = [key_of, Joint, name_and_tags, pin_operator.count_pins]
+    deciding: list[Any] = [key_of, Joint, Node, name_and_tags, pin_operator.count_pins]
     files = [*map(inspect.getfile, deciding), str(LIBRARY)]
     return hashlib.sha256(b"".join(Path(file).read_bytes() for file in files)).hexdigest()

@@ -80,13 +80,15 @@ def _judge(
     """While a graph's gradients stay below the least bar, their floors need no second look."""
     received, joint = observation.received, observation.received.joint
     names = [label.name for _, label, _ in gradients]
+    glanced = None
     if all(name in graph.floors for name in names):
-        found = _hearing(graph, joint, call, gradients).settle([_glance(received, observation)])
-        if found.trial.judge() == Verdict.PASS and Verdict.UNSEEN not in found.trial.verdicts:
+        glanced = _hearing(graph, joint, call, gradients).settle([_glance(received, observation)])
+        if glanced.trial.judge() == Verdict.PASS and Verdict.UNSEEN not in glanced.trial.verdicts:
             for place, name in enumerate(names):
-                found.trial.assume_floor(place, graph.floors[name])
-            return dataclasses.replace(found, rough=True)
-    found = _hearing(graph, joint, call, gradients).settle(_rounds(received, observation))
+                glanced.trial.assume_floor(place, graph.floors[name])
+            return dataclasses.replace(glanced, rough=True)
+    hearing = _hearing(graph, joint, call, gradients)
+    found = hearing.settle(_rounds(received, observation), glanced)
     floors = {name: found.trial.floor(place) for place, name in enumerate(names)}
     graph.floors = graph.floors | floors if found.trial.is_clear else {}
     return found
@@ -104,14 +106,13 @@ def check_backward(subject: Subject) -> Iterator[Fact]:
     # PyTorch may prune a gradient that nothing asks for.
     yield Fated([label for _, label, value in results if value is None], Fate.JUDGED)
     if not gradients:
-        call.layer.settled = True
         yield Coverage(True, "it has no gradient")
         return
     graph.gradient_nodes |= {label.name: node for node, label, _ in gradients}
     observation = Observation(Received(joint, call))
     found = _judge(graph, call, gradients, observation)
     trial, verdicts = found.trial, found.trial.verdicts[: len(gradients)]
-    call.layer.settled |= Verdict.INCONCLUSIVE not in verdicts
+    call.layer.overflows += Verdict.INCONCLUSIVE in verdicts
     sound = [
         gradients[place][0]
         for place, verdict in enumerate(verdicts)

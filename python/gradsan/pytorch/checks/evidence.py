@@ -112,16 +112,18 @@ class Hearing:
             self._actual.setdefault(node, []).append((place, actual))
         return place
 
-    def settle(self, rounds: Iterable[Round]) -> Evidence:
+    def settle(self, rounds: Iterable[Round], earlier: Evidence | None = None) -> Evidence:
+        """If even the first round fails, what an `earlier` hearing has flagged stands."""
         roots = sorted({*self._actual, *self._taped}, key=self._joint.turns.__getitem__)
         for number, one in enumerate(rounds):
             try:
                 within_room(self._device, functools.partial(self._hear, one, roots))
             except Exception as error:
-                if not number:
+                flagged = self.evidence if number else earlier
+                if flagged is None or not flagged.trial.judge().is_wrong:
                     raise
-                self.evidence.unsettled = error.with_traceback(None)
-                break
+                flagged.unsettled = error.with_traceback(None)
+                return flagged
             self.trial.judge()
             nodes = self.evidence.nodes.items()
             roots = sorted(

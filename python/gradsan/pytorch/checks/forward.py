@@ -14,7 +14,8 @@ from gradsan.pytorch.checks.conclusion import conclude
 from gradsan.pytorch.checks.evidence import DITHERS, Hearing, Round
 from gradsan.pytorch.checks.facts import Fact
 from gradsan.pytorch.checks.recording import Recording, Subject
-from gradsan.pytorch.graph.joint import Joint, Node, resolve
+from gradsan.pytorch.graph.joint import Joint
+from gradsan.pytorch.graph.node import Node, resolve
 from gradsan.pytorch.replay.calls import Call
 from gradsan.pytorch.replay.replay import Piece
 from gradsan.pytorch.replay.rounding import Rounding, Track, screening_dtype

@@ -7,8 +7,7 @@ runtime, in place of the compiled code, so that it does the mapping of arguments
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -23,25 +22,18 @@ from gradsan.pytorch.checks.conclusion import conclude
 from gradsan.pytorch.checks.evidence import Evidence
 from gradsan.pytorch.checks.facts import Fact
 from gradsan.pytorch.checks.recording import Recording, Subject
+from gradsan.pytorch.checks.sides import results_of, run_side, saving
 from gradsan.pytorch.graph.joint import Joint
 from gradsan.pytorch.graph.tags import is_foreign
-from gradsan.pytorch.internals.autograd import packing_hook
-from gradsan.pytorch.internals.dispatch import in_this_thread, without_autocast
+from gradsan.pytorch.internals.dispatch import in_this_thread
 from gradsan.pytorch.internals.operators import OpOverloadPacket
 from gradsan.pytorch.replay import flex
 from gradsan.pytorch.replay.calls import Call
 from gradsan.pytorch.replay.draws import OwnDraws
 from gradsan.pytorch.replay.float64 import Float64
-from gradsan.pytorch.replay.stand_in import SEEDS, WIDE, StandIn
+from gradsan.pytorch.replay.stand_in import SEEDS, StandIn
 from gradsan.pytorch.replay.unrolled import unrolled
-from gradsan.pytorch.tensors.copies import (
-    duplicate,
-    is_inexact,
-    jittered,
-    random_tangent,
-    wide_dtype,
-    writable_alias,
-)
+from gradsan.pytorch.tensors.copies import random_tangent
 from gradsan.pytorch.tensors.room import room_on
 from gradsan.pytorch.tensors.snapshots import contents, snapshot_all
 from gradsan.pytorch.tensors.stats import comparable, compare
@@ -51,14 +43,6 @@ _OURS_TO_RUN = {"torch", "_operator", "operator", "builtins", "math", "einops"}
 _ALIGNED_ERROR = 1e-5
 # A result that moves by the second when the inputs move by the first is float64's own noise.
 _MOVE, _UNSTABLE = 1e-13, 1e-3
-
-
-@dataclass
-class _Side:
-    """One way of running the graph: its inputs that need gradients, and its outputs."""
-
-    leaves: dict[int, Tensor]
-    outputs: list[Any]
 
 
 def _refuse_users_code(program: fx.GraphModule) -> None:
@@ -120,62 +104,6 @@ def _keys_per_feature(joint: Joint, attention: Any) -> int:
     return math.ceil(sizes[0] / sizes[1]) if all(isinstance(n, int) for n in sizes) else 1
 
 
-def _run_side(
-    function: Callable[..., Any], args: Sequence[Any], *, wide: bool, moved: bool = False
-) -> _Side:
-    copies: dict[int, Tensor] = {}
-    leaves: dict[int, Tensor] = {}
-    for place, arg in enumerate(args):
-        if isinstance(arg, Tensor) and id(arg) not in copies:
-            copy = duplicate(arg, wide_dtype(arg.dtype, WIDE) if wide else None)
-            if moved and copy.is_floating_point():
-                copy = jittered(copy, _MOVE, 0.0)
-            if arg.requires_grad:
-                leaves[place] = copy.requires_grad_()
-            # An intermediate may be written to in place; a leaf may not.
-            copies[id(arg)] = copy if arg.is_leaf else writable_alias(copy)
-    return _Side(leaves, list(function(*(copies.get(id(arg), arg) for arg in args))))
-
-
-def _gradients(side: _Side, tangents: dict[int, Tensor]) -> dict[int, Tensor]:
-    """The gradient of each leaf, with zeros for none."""
-    used = {place: t for place, t in tangents.items() if side.outputs[place].requires_grad}
-    found: Sequence[Tensor | None] = [None] * len(side.leaves)
-    if used and side.leaves:
-        outputs = [side.outputs[place] for place in used]
-        weights = [t.to(output.dtype) for t, output in zip(used.values(), outputs, strict=True)]
-        # In this thread, which has the time limit, the modes and the stand-in.
-        with without_autocast(), torch.autograd.set_multithreading_enabled(False):
-            found = torch.autograd.grad(
-                outputs, [*side.leaves.values()], weights, allow_unused=True
-            )
-    pairs = zip(side.leaves.items(), found, strict=True)
-    return {
-        place: torch.zeros_like(leaf) if g is None else g.to_dense() for (place, leaf), g in pairs
-    }
-
-
-def _results(side: _Side, tangents: dict[int, Tensor]) -> dict[tuple[str, int], Tensor]:
-    outputs = {
-        ("output", place): output.detach()
-        for place, output in enumerate(side.outputs)
-        if comparable(output) and is_inexact(output.dtype)
-    }
-    gradients = _gradients(side, tangents) if tangents else {}
-    return outputs | {("gradient", place): gradient for place, gradient in gradients.items()}
-
-
-def _park(tensor: Tensor) -> Any:
-    return snapshot_all({0: tensor.detach()})[0]
-
-
-def _saving(*, parks: bool) -> contextlib.AbstractContextManager[Any]:
-    """Our hooks also shield the check from those of a checkpoint around the graph."""
-    if parks or packing_hook():
-        return torch.autograd.graph.saved_tensors_hooks(_park if parks else Tensor.detach, contents)
-    return contextlib.nullcontext()
-
-
 def check_trace(subject: Subject) -> Iterator[Fact]:
     """Judges the graph's outputs and, once a real backward pass has compiled them, its gradients.
 
@@ -201,21 +129,21 @@ def _compare_sides(graph: Recording, joint: Joint, call: Call) -> Evidence:
             raise ObstacleError(f"an input is a {type(arg).__name__}, not a plain dense tensor")
     generator, own, replayed = torch.Generator().manual_seed(0), OwnDraws(), OwnDraws()
     float64, program = Float64(captured=own), unrolled(graph.program)
-    with call.modes(), _saving(parks=parks), in_this_thread(float64):
-        side = _run_side(program, args, wide=True)
+    with call.modes(), saving(parks=parks), in_this_thread(float64):
+        side = run_side(program, args, wide=True)
     tangents = {
         place: random_tangent(output, generator)
         for place, output in enumerate(side.outputs)
         if graph.backward_calls and isinstance(output, Tensor) and output.requires_grad
     }
     with in_this_thread(float64):
-        expected: dict[Any, Any] = _results(side, tangents)
+        expected: dict[Any, Any] = results_of(side, tangents)
     del side
     expected = snapshot_all(expected) if parks else expected
-    with call.modes(), _saving(parks=False):
+    with call.modes(), saving(parks=False):
         stand_in = StandIn(joint, replayed, Room(room.limit // 2, room.limit), parks=parks)
         with graph.run_with(stand_in) as compiled:
-            actual = _results(_run_side(compiled, args, wide=False), tangents)
+            actual = results_of(run_side(compiled, args, wide=False), tangents)
     del stand_in
     unaligned = ObstacleError("its random numbers could not be aligned with eager's")
     if own.draws.log != replayed.draws.log or _draws_otherwise(joint):
@@ -235,22 +163,27 @@ def _compare_sides(graph: Recording, joint: Joint, call: Call) -> Evidence:
         )
         if value.shape == expected[kind, place].shape:
             trial.offer(index, compare([(value, contents(expected[kind, place]))])[0].stats)
-    if trial.judge().is_wrong:
-        outputs = [place for place, (kind, _) in enumerate(keys) if kind == "output"]
-        if own.used and any(trial.error(p) > 4 * trial.floor(p) + _ALIGNED_ERROR for p in outputs):
-            raise unaligned
-        drawing = in_this_thread(OwnDraws()) if own.used else contextlib.nullcontext()
-        with call.modes(), _saving(parks=parks), drawing:
-            eager = _results(_run_side(program, args, wide=False), tangents)
-        _side_with_eager(trial, [(actual[k], contents(expected[k]), eager[k]) for k in keys])
-        del eager
-    if trial.judge().is_wrong:
-        with in_this_thread(Float64(captured=OwnDraws())):
-            with call.modes(), _saving(parks=parks):
-                side = _run_side(program, args, wide=True, moved=True)
-            moved = _results(side, tangents)
-        _excuse_the_unstable(trial, {k: (actual[k], contents(expected[k]), moved[k]) for k in keys})
-    return Evidence(trial, {place: joint.result_node(*key) for place, key in enumerate(keys)})
+    evidence = Evidence(trial, {place: joint.result_node(*key) for place, key in enumerate(keys)})
+    if not trial.judge().is_wrong:
+        return evidence
+    outputs = [place for place, (kind, _) in enumerate(keys) if kind == "output"]
+    if own.used and any(trial.error(p) > 4 * trial.floor(p) + _ALIGNED_ERROR for p in outputs):
+        raise unaligned
+
+    def beside(mode: Any, **how: Any) -> dict[Any, tuple[Tensor, Tensor, Tensor]]:
+        with in_this_thread(mode) if mode else contextlib.nullcontext():
+            with call.modes(), saving(parks=parks):
+                side = run_side(program, args, **how)
+            other = results_of(side, tangents)
+        return {key: (actual[key], contents(expected[key]), other[key]) for key in keys}
+
+    try:
+        _side_with_eager(trial, [*beside(OwnDraws() if own.used else None, wide=False).values()])
+        if trial.judge().is_wrong:
+            _excuse_the_unstable(trial, beside(Float64(captured=OwnDraws()), wide=True, move=_MOVE))
+    except Exception as error:
+        evidence.unsettled = error.with_traceback(None)
+    return evidence
 
 
 def _draws_otherwise(joint: Joint) -> bool:

@@ -10,7 +10,7 @@ from gradsan.pytorch.backend.pin import PinKey, key_of
 from gradsan.pytorch.backend.uncompiled import selector_of
 from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.explain.probes import Outcome, Prober
-from gradsan.pytorch.graph.joint import Node
+from gradsan.pytorch.graph.node import Node
 from gradsan.pytorch.graph.sites import site_of
 from gradsan.pytorch.program.compiler import Variant
 

@@ -16,6 +16,7 @@ from torch._functorch._aot_autograd.utils import make_boxed_func
 from gradsan.base.errors import ObstacleError
 from gradsan.base.shield import contained, undisturbed
 from gradsan.pytorch.internals.autograd import wants_gradients
+from gradsan.pytorch.internals.census import counted
 from gradsan.pytorch.internals.codegen import Codegen, noting_codegen
 
 Result = TypeVar("Result")
@@ -109,6 +110,7 @@ def _hook(
             with contextlib.ExitStack() as contexts:
                 hear(lambda: contexts.enter_context(host.caches()))
                 codegen = hear(lambda: contexts.enter_context(noting_codegen(listener.lost)))
+                hear(lambda: contexts.enter_context(counted()))  # Inductor traces its patterns.
                 compiled = compiler(graph, inputs)
             if codegen is not None:
                 hear(lambda: listener.generated(codegen, backward=backward))

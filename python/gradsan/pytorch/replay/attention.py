@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradsan.pytorch.graph.joint import Node
+from gradsan.pytorch.graph.node import Node
 from gradsan.pytorch.internals.operators import PLAIN_ATTENTION, argument
 from gradsan.pytorch.replay.operators import Inputs, arguments
 

@@ -12,7 +12,7 @@ import torch
 
 from gradsan.core.graph import Flag, Kind
 from gradsan.core.plan import BOX_RANK, Box
-from gradsan.pytorch.graph.joint import Node, Ref
+from gradsan.pytorch.graph.node import Node, Ref
 from gradsan.pytorch.internals.operators import argument
 
 aten = torch.ops.aten

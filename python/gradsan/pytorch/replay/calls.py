@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gradsan.base.errors import ObstacleError
 from gradsan.core.judge import Label
-from gradsan.pytorch.graph.joint import Symbols
+from gradsan.pytorch.graph.node import Symbols
 from gradsan.pytorch.replay.tape import Tape
 from gradsan.pytorch.tensors.copies import is_plain, writable_alias
 from gradsan.pytorch.tensors.layouts import memory_of, sharing_memory
@@ -88,7 +88,8 @@ class Layer:
     astray: bool = False  # whether its latest call could not be followed to a backward pass
     lost: bool = False  # whether a backward pass has run that may have been such a call's
     entered: bool = False  # whether the ledger knows that it gives gradients
-    settled: bool = False  # whether a backward check has run on it and met no overflow
+    checks: int = 0  # of its backward pass
+    overflows: int = 0  # of those checks
 
 
 @dataclass(eq=False)

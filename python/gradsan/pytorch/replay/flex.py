@@ -14,7 +14,7 @@ from torch import Tensor, fx
 
 from gradsan.base.errors import ObstacleError
 from gradsan.base.shield import tick
-from gradsan.pytorch.graph.joint import Node
+from gradsan.pytorch.graph.node import Node
 from gradsan.pytorch.replay.operators import Inputs, arguments, widened
 
 OPS = ("higher_order.flex_attention", "higher_order.flex_attention_backward")

@@ -12,7 +12,8 @@ from torch import Tensor, fx
 
 from gradsan.base.shield import tick
 from gradsan.core.graph import Kind
-from gradsan.pytorch.graph.joint import Joint, Node, Ref, Symbols, resolve
+from gradsan.pytorch.graph.joint import Joint
+from gradsan.pytorch.graph.node import Node, Ref, Symbols, resolve
 from gradsan.pytorch.internals.operators import UNSAFE_VIEW, kernel_of
 from gradsan.pytorch.tensors.copies import LOW_PRECISION, is_inexact, laid_out, wide_dtype
 from gradsan.pytorch.tensors.layouts import packed_strides

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from gradsan.core.graph import NONE, Kind
 from gradsan.core.memory import Room
 from gradsan.core.plan import BOX_RANK, Action, Box, Plan, Reading, Trait, Value, plan_replay
-from gradsan.pytorch.graph.joint import Joint, Node, Symbols, resolve
+from gradsan.pytorch.graph.joint import Joint
+from gradsan.pytorch.graph.node import Node, Symbols, resolve
 from gradsan.pytorch.replay.axes import Axes, Shape, axes_of, extents
 
 _MOST_KEPT = 12

@@ -8,7 +8,8 @@ import torch
 
 from gradsan.core.graph import Flag, Kind, Role
 from gradsan.core.memory import Room
-from gradsan.pytorch.graph.joint import Joint, resolve
+from gradsan.pytorch.graph.joint import Joint
+from gradsan.pytorch.graph.node import resolve
 from gradsan.pytorch.replay.calls import Call
 from gradsan.pytorch.replay.operators import undo_reshape
 from gradsan.pytorch.replay.replay import Piece, Replay

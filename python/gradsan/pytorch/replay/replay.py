@@ -11,7 +11,7 @@ from torch import Tensor
 from gradsan.base.shield import tick
 from gradsan.core.memory import Room
 from gradsan.core.plan import Action, Box, Trait
-from gradsan.pytorch.graph.joint import Node
+from gradsan.pytorch.graph.node import Node
 from gradsan.pytorch.replay.axes import extents
 from gradsan.pytorch.replay.operators import substitute, widened
 from gradsan.pytorch.replay.planning import Cut, steps_of

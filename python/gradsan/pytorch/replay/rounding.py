@@ -12,7 +12,8 @@ from gradsan.base.errors import ObstacleError
 from gradsan.core.graph import Flag, Kind, Role
 from gradsan.core.plan import Box
 from gradsan.core.stats import dtype_code
-from gradsan.pytorch.graph.joint import Joint, Node, Symbols
+from gradsan.pytorch.graph.joint import Joint
+from gradsan.pytorch.graph.node import Node, Symbols
 from gradsan.pytorch.internals.dispatch import in_this_thread
 from gradsan.pytorch.replay import flex, operators
 from gradsan.pytorch.replay.draws import OwnDraws

@@ -10,7 +10,7 @@ from unittest import mock
 import torch
 from torch import Tensor, fx
 
-from gradsan.pytorch.graph.joint import Node
+from gradsan.pytorch.graph.node import Node
 from gradsan.pytorch.internals.caches import caches_off
 from gradsan.pytorch.internals.inductor import compile_graph
 from gradsan.pytorch.internals.interception import unobserved

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from gradsan.core.graph import Flag, Kind
 from gradsan.core.memory import Room
-from gradsan.pytorch.graph.joint import Joint, Node, Symbols, resolve
+from gradsan.pytorch.graph.joint import Joint
+from gradsan.pytorch.graph.node import Node, Symbols, resolve
 from gradsan.pytorch.internals.dispatch import in_this_thread, without_autocast
 from gradsan.pytorch.replay import operators
 from gradsan.pytorch.replay.attention import run_attention_wide

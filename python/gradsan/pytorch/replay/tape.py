@@ -16,7 +16,8 @@ import torch
 from torch import Tensor
 
 from gradsan.base.shield import contained
-from gradsan.pytorch.graph.joint import Joint, Node
+from gradsan.pytorch.graph.joint import Joint
+from gradsan.pytorch.graph.node import Node
 from gradsan.pytorch.internals.operators import formals, kernel_of, set_kernel
 from gradsan.pytorch.internals.tensors import tree_flatten, tree_unflatten
 from gradsan.pytorch.replay.operators import substitute, widened

@@ -237,6 +237,7 @@ class Recorder:
         if "backward" not in call.due or is_capturing():
             return None
         self.graph.backward_checks += 1
+        call.layer.checks += 1
         return checked
 
     def _before_backward(self, call: Call, args: list[Any]) -> None:

@@ -88,7 +88,7 @@ class Watcher(Policy):
             if layer.number is None:
                 layer.number = self._pace.add(self._first_layers.get(graph.number))
                 self._first_layers.setdefault(graph.number, layer.number)
-            if layer.entered and not layer.settled:
+            if layer.entered and layer.checks == layer.overflows:
                 self._pace.repeat(layer.number)
             return _MOMENTS[self._pace.due(layer.number, layer.calls, trains=graph.trains)]
 
