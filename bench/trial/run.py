@@ -83,7 +83,7 @@ def try_one(name, device):
                 {f"{c['name']}: {c['reason']}" for c in report["checks"] if not c["ran"]}
             ),
         }
-        return result | {"planted": plant(program, report)}
+        return result | {"planted": plant(program, report) if report["verdict"] == "pass" else []}
 
 
 def guarded(job):

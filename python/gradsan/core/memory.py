@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 from ctypes import POINTER, c_int64, c_void_p
 from typing import Any
 
@@ -38,10 +39,8 @@ _give = function("gs_store_give", None, c_void_p, c_void_p)
 _trim = function("gs_store_trim", None, c_void_p, c_int64)
 _measure = function("gs_store_measure", None, c_void_p, POINTER(StoreSizes))
 
-# The process has one store, since a snapshot can outlive any check.
-_store = _new_store()
-if not _store:
-    raise MemoryError
+# The process has one store, since a snapshot can outlive any check. Its memory is not inherited.
+_store = functools.cache(lambda process: _new_store())
 
 # A type for each size would never be freed. Only the bytes that were taken are touched.
 _Block = ctypes.c_char * (1 << 47)
@@ -68,21 +67,24 @@ def place_trace(
 
 def take_block(size: int, device: int) -> Any:
     """A buffer that goes back to the store when it dies. `device` is a GPU's number, or -1."""
+    if not (store := _store(os.getpid())):
+        raise MemoryError
     try:
-        address = _take(_store, size, device, host_available())
+        address = _take(store, size, device, host_available())
     except NativeError as error:
         raise MemoryError(*error.args) from None
     block = _Block.from_address(address)
-    owned(block, address, functools.partial(_give, _store))
+    owned(block, address, functools.partial(_give, store))
     return block
 
 
 def trim_store(*, wholly: bool = False) -> None:
     if store_sizes().mapped:
-        _trim(_store, 0 if wholly else host_available())
+        _trim(_store(os.getpid()), 0 if wholly else host_available())
 
 
 def store_sizes() -> StoreSizes:
     sizes = StoreSizes()
-    _measure(_store, sizes)
+    if store := _store(os.getpid()):
+        _measure(store, sizes)
     return sizes

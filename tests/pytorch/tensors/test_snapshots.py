@@ -1,5 +1,7 @@
 """A snapshot gives back the values and the layout that it was taken of."""
 
+import multiprocessing
+
 import pytest
 import torch
 
@@ -30,3 +32,17 @@ def test_later_writes_do_not_reach_a_snapshot(layout, rows, device):
     box = tuple(slice(size // 2, size) for size in tensor.shape)
     assert torch.equal(snapshot.window(box), expected[box])
     assert torch.equal(snapshot.on_host(), expected.cpu())
+
+
+def keep_a_large_tensor():
+    torch.set_num_threads(1)  # The parent's thread pool is gone.
+    assert snapshot_all({0: torch.ones(2**22)})[0].exact().all()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_has_a_store_of_its_own():
+    kept = snapshot_all({0: torch.ones(2**22)})[0]
+    child = multiprocessing.get_context("fork").Process(target=keep_a_large_tensor)
+    child.start()
+    child.join()
+    assert child.exitcode == 0 and kept.exact().all()
