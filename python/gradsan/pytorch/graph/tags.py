@@ -8,6 +8,7 @@ import torch
 from torch import fx
 
 from gradsan.core.graph import Flag, Kind, kind_of
+from gradsan.pytorch.internals.kernels import may_communicate
 from gradsan.pytorch.internals.operators import HigherOrderOperator, OpOverload, argument
 from gradsan.pytorch.internals.tensors import tree_leaves
 
@@ -103,6 +104,7 @@ class Callees(NamedTuple):
 
     taped: tuple[Any, ...] = ()  # operators that are recorded, once for each call in the graph
     kernel: str | None = None  # a Triton kernel of the user's, which can run again on copies
+    linked: str | None = None  # such a kernel that may communicate, if there are other ranks
     opaque: str | None = None  # other code of the user's, which cannot be recorded
     obstacle: str | None = None  # a draw or an effect of PyTorch's own
 
@@ -115,8 +117,11 @@ def callees_of(target: Any, args: Any, kwargs: Any) -> Callees:
             found = found._replace(taped=(*found.taped, call[0]))
         elif draws(*call) or kind_of(name) in (Kind.RANDOM, Kind.SEEDED, Kind.EFFECT):
             found = found._replace(obstacle=name)
+        elif isinstance(call[0], HigherOrderOperator) and "triton" in name:
+            linked = "a Triton kernel that may communicate" if may_communicate(call[2]) else None
+            found = found._replace(kernel=name, linked=found.linked or linked)
         elif isinstance(call[0], HigherOrderOperator):
-            found = found._replace(kernel=name) if "triton" in name else found._replace(opaque=name)
+            found = found._replace(opaque=name)
     if getattr(target, "__name__", "") in _RNG_WRAPPERS:
         return Callees(obstacle=_name_of(target))
     return found

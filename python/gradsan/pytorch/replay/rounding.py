@@ -187,7 +187,7 @@ class Rounding:
         alone = not _has_other_ranks()  # Code that we cannot see into may hide a collective.
         repeats = alone and tape is not None and tape.may_repeat
         if obstacle := (
-            callees.obstacle or (not alone and callees.kernel) or (not repeats and callees.opaque)
+            callees.obstacle or (not alone and callees.linked) or (not repeats and callees.opaque)
         ):
             raise ObstacleError(obstacle)
         if node.op in flex.OPS:
