@@ -92,6 +92,14 @@ void gs_trial_widen(gs_trial *trial, int32_t tensor, const gradsan_stats *stats)
     evidence->floor_overflows |= stats->nonfinite_mismatches > 0;
 }
 
+void gs_trial_know(gs_trial *trial, int32_t tensor, const gradsan_stats *stats) {
+    gs_defendant *defendant = find(trial, tensor);
+    if (defendant && !stats->nan && !stats->inf) {
+        defendant->evidence.exact_norm = stats->norm;
+        defendant->evidence.has_exact_norm = true;
+    }
+}
+
 void gs_trial_declare(gs_trial *trial, int32_t tensor, gradsan_verdict verdict, const char *note) {
     gs_defendant *defendant = find(trial, tensor);
     if (defendant) {

@@ -44,6 +44,10 @@ void gs_trial_offer(gs_trial *trial, int32_t tensor, const gradsan_stats *stats)
 /* One more sample of its floor: a legitimately rounded result against the reference. */
 void gs_trial_widen(gs_trial *trial, int32_t tensor, const gradsan_stats *stats);
 
+/* Its exact value against a reference that is itself rounded. That can show it to be a true zero.
+ */
+void gs_trial_know(gs_trial *trial, int32_t tensor, const gradsan_stats *stats);
+
 /* A verdict that needs no figures: a fault such as a missing gradient, which counts as an error of
  * 1, or a warning such as another dtype, which keeps the figures that the tensor has. */
 void gs_trial_declare(gs_trial *trial, int32_t tensor, gradsan_verdict verdict, const char *note);

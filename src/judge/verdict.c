@@ -119,7 +119,8 @@ static gs_judgement judge_finite_part(const gs_evidence *evidence) {
     const char *note = NULL;
     bool is_zero = false;
     if (floor >= NOISE_SHARE * size && floor < INFINITY) {
-        is_zero = floor <= NEGLIGIBLE_FLOOR * peers || size <= VANISHING_SHARE * floor;
+        double exact = evidence->has_exact_norm ? evidence->exact_norm : size;
+        is_zero = floor <= NEGLIGIBLE_FLOOR * peers || exact <= VANISHING_SHARE * floor;
         /* Terms as large as its peers cancelled here, and left their rounding behind. */
         floor = fmax(floor, cancellation_noise(evidence->precision) * peers);
         note = stats->distance > 0 ? "the reference is 0 or rounding noise" : NULL;

@@ -12,9 +12,11 @@ typedef struct gs_evidence {
     /* The largest root mean square among the tensors computed with this one, or 0. It gives a size
      * to a tensor whose true value is 0. */
     double peer_scale;
+    double exact_norm;       /* of the true value, if `has_exact_norm` */
     gradsan_dtype dtype;     /* of the value */
     gradsan_dtype precision; /* the narrowest floating dtype in its computation */
     bool floor_overflows;    /* legitimate rounding makes it NaN or infinite too */
+    bool has_exact_norm;
 } gs_evidence;
 
 typedef struct gs_judgement {

@@ -67,6 +67,8 @@ static void test_a_pass_under_a_wide_floor_tells_only_of_what_is_near_or_zero(vo
         evidence.peer_scale = ROWS[row].peers;
         gs_judgement judgement = gs_judge(&evidence);
         CHECK(judgement.verdict == GRADSAN_PASS && judgement.telling == ROWS[row].telling);
+        evidence.has_exact_norm = true;
+        CHECK(gs_judge(&evidence).telling == (ROWS[row].telling || ROWS[row].floor >= 1));
     }
 }
 

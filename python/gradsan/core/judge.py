@@ -50,6 +50,7 @@ _free_trial = function("gs_trial_free", None, c_void_p)
 _add = function("gs_trial_add", c_int32, c_void_p, c_int, c_bool)
 _offer = function("gs_trial_offer", None, *_TENSOR, POINTER(Stats))
 _widen = function("gs_trial_widen", None, *_TENSOR, POINTER(Stats))
+_know = function("gs_trial_know", None, *_TENSOR, POINTER(Stats))
 _declare = function("gs_trial_declare", None, *_TENSOR, c_int, TEXT)
 _judge = function("gs_trial_judge", c_int, c_void_p, c_void_p)
 _is_clear = function("gs_trial_is_clear", c_bool, c_void_p)
@@ -105,6 +106,10 @@ class Trial:
     def widen(self, tensor: int, stats: Stats) -> None:
         """One more sample of the floor. The widest counts."""
         _widen(self.handle, tensor, stats)
+
+    def know(self, tensor: int, stats: Stats) -> None:
+        """Its exact value against the reference."""
+        _know(self.handle, tensor, stats)
 
     def declare(self, tensor: int, note: str, verdict: Verdict = Verdict.FAULT) -> None:
         """A fault or a warning that needs no figures."""

@@ -97,6 +97,8 @@ class EagerVerdict:
             if trial.judge().is_wrong and reference.undefined is None:
                 self._repeats = False
                 return
+            if reference.float64 is not None:
+                difference.know(trial, reference.float64)
             if rounds_on_purpose and not trial.judge().is_wrong:
                 casts = judge_casts(difference, reference, precision)
                 warnings += [(casts, _SKIPPED_CAST)] if casts else []

@@ -109,6 +109,10 @@ class Difference:
         for place, stats in self._matched(trial, sample):
             trial.offer(place, stats)
 
+    def know(self, trial: Trial, exact: Sample) -> None:
+        for place, stats in self._matched(trial, exact):
+            trial.know(place, stats)
+
     def widen(self, trial: Trial, sample: Sample) -> Verdict:
         for place, stats in self._matched(trial, sample):
             trial.widen(place, stats)
