@@ -26,7 +26,7 @@ from gradsan.pytorch.session.policy import Policy
 from gradsan.pytorch.session.recorder import listening
 from gradsan.pytorch.session.self_test import enter_self_test
 from gradsan.pytorch.session.session import Session
-from gradsan.pytorch.tensors.machine import environment
+from gradsan.pytorch.tensors.machine import environment, note_if_untested
 
 # The second call may compile again, with a size or a float made dynamic, and the third is the first
 # to reuse that graph. It is also the first that CUDA graphs replay.
@@ -65,6 +65,7 @@ class Examination:
         first: Results | None = {} if self.examiner.keeps_first_step else None
         steps = CompiledSteps(reference, self.variant, self.graphs, observer, as_shipped, first)
         observer.progress("compiling and checking each graph", compiled=True)
+        note_if_untested(self.ledger, self.program.device)
         captured = graphs_captured()
         try:
             with listening(session), caches_off():

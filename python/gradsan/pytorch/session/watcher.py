@@ -20,7 +20,7 @@ from gradsan.pytorch.internals.caches import caches_of_our_own
 from gradsan.pytorch.replay.calls import Call, KeptArguments, Layer
 from gradsan.pytorch.session.names import Names
 from gradsan.pytorch.session.policy import Policy
-from gradsan.pytorch.tensors.machine import environment
+from gradsan.pytorch.tensors.machine import environment, note_if_untested
 
 _MOST_NOTED = 3
 _MOMENTS = {Due.NOTHING: (), Due.BOTH_PASSES: ("forward", "backward"), Due.BACKWARD: ("backward",)}
@@ -98,7 +98,9 @@ class Watcher(Policy):
 
     def prepare(self, graph: Recording, call: Call, args: Sequence[Any]) -> None:
         self._counts["checked"] += bool(call.due)
-        self._device = self._device if call.device.type == "cpu" else call.device
+        if call.device.type != "cpu" and call.device != self._device:
+            self._device = call.device
+            note_if_untested(self._ledger, call.device)
         self._try("Parameters could not be named", lambda: self._learn(args))
         if self._dumps:
             self._try(

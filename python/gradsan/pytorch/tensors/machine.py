@@ -1,9 +1,11 @@
 """What the checks run on, and what it may lack."""
 
 import platform
+from typing import Any
 
 import torch
 
+from gradsan.core.judge import Ledger
 from gradsan.core.native import Entry
 
 
@@ -11,13 +13,27 @@ class NoCompilerError(RuntimeError):
     """Inductor found no C or C++ compiler."""
 
 
+def _name_of(device: torch.device) -> str | None:
+    if device.type == "cpu":
+        return platform.machine()
+    backend: Any = getattr(torch, device.type, None)
+    named = hasattr(backend, "get_device_name") and backend.is_available()
+    return backend.get_device_name(device) if named else None
+
+
+def note_if_untested(ledger: Ledger, device: torch.device) -> None:
+    # PyTorch calls an AMD GPU a CUDA device.
+    kind = "ROCm" if device.type == "cuda" and torch.version.hip else device.type.upper()
+    if kind not in ("CPU", "CUDA"):
+        ledger.note(f"This ran on {kind}. gradsan is tested only on CPUs and NVIDIA GPUs.")
+
+
 def environment(device: torch.device, seed: int | None = None) -> Entry:
-    on_gpu = device.type == "cuda"
     return {
         "torch": str(torch.__version__),
         "device": device.type,
-        "device_name": torch.cuda.get_device_name(device) if on_gpu else platform.machine(),
-        "cuda": torch.version.cuda if on_gpu else None,
+        "device_name": _name_of(device),
+        "cuda": torch.version.cuda if device.type == "cuda" else None,
         "python": platform.python_version(),
         "seed": seed,
     }
