@@ -1,8 +1,10 @@
-"""Healthy programs that only a GPU can run."""
+"""Programs that only a GPU can run."""
 
 import pytest
 import torch
 import torch.nn.functional as F
+from planting import aten, decomposed_as
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 import gradsan
@@ -69,6 +71,40 @@ def test_checkpointed_attention():
     )
     passes(report, "backward", "eager")
     assert {tensor.check for tensor in report.tensors if tensor.kind == "gradient"} == {"backward"}
+
+
+def attention_with_dropout(x, w):
+    with torch.autocast("cuda", torch.bfloat16):
+        y = F.scaled_dot_product_attention(x @ w / 8, x, x, dropout_p=0.2, is_causal=True)
+        y = F.scaled_dot_product_attention(F.dropout(y, 0.1), x, x, dropout_p=0.3)
+    return F.softplus(y.float()).sum()
+
+
+def test_dropout_inside_attention():
+    report = gradsan.check(attention_with_dropout, (leaf(2, 2, 32, 64), leaf(64, 64)))
+    passes(report, "backward", "forward", "trace", "eager")
+
+
+@pytest.mark.parametrize("kernel", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION"])
+def test_a_program_that_insists_on_an_attention_kernel(kernel):
+    backend = getattr(SDPBackend, kernel)
+
+    def insisting(x, w):
+        with sdpa_kernel(backend):
+            return attention_with_dropout(x, w)
+
+    report = gradsan.check(insisting, (leaf(2, 2, 32, 64), leaf(64, 64)))
+    passes(report, "backward", "forward", "trace")
+    assert torch.backends.cuda.math_sdp_enabled()
+
+
+def test_a_wrong_decomposition_beside_dropout_inside_attention():
+    def wrong_derivative(gradient, x, beta, threshold):
+        return gradient * torch.sigmoid(-x)
+
+    with decomposed_as(aten.softplus_backward.default, wrong_derivative):
+        report = gradsan.check(attention_with_dropout, (leaf(2, 2, 32, 64), leaf(64, 64)))
+    assert report.verdict == "fault" and "trace" in {one.check for one in report.findings}
 
 
 @pytest.mark.parametrize("dropout", [0.0, 0.3])

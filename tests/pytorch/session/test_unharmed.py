@@ -16,6 +16,7 @@ import torch.nn.functional as F
 from conftest import ROOT, read_report
 from processes import torchrun
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 import gradsan
@@ -25,6 +26,7 @@ from gradsan.pytorch.checks.table import CHECKS
 from gradsan.pytorch.export import dump
 from gradsan.pytorch.internals import autograd, caches, codegen, hooks
 from gradsan.pytorch.replay import calls, tape
+from gradsan.pytorch.replay.float64 import Float64
 from gradsan.pytorch.session import recorder, session, watcher
 from gradsan.pytorch.tensors import room
 
@@ -196,6 +198,55 @@ def test_no_check_sets_or_uses_a_global_generator(backend):
     assert (watch.report.verdict, watch.metrics["gradsan/failed_checks"]) == ("pass", 0)
     assert {("backward", 0), ("backward", 1), ("trace", 1)} <= ran, str(watch.report)
     assert len(set(drawn)) == len(drawn)
+
+
+def settings():
+    nesting = torch.autocast_increment_nesting()
+    torch.autocast_decrement_nesting()
+    return (
+        nesting,
+        torch.is_autocast_enabled("cpu"),
+        torch.get_autocast_dtype("cpu"),
+        torch.is_grad_enabled(),
+        torch.backends.cuda.math_sdp_enabled(),
+        torch._C._functorch.get_dynamic_layer_stack_depth(),
+    )
+
+
+class Autocasting(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        with torch.autocast("cpu", torch.float16):
+            return x.sinh()
+
+    @staticmethod
+    def backward(ctx, tangent):
+        with torch.autocast("cpu", torch.float16):
+            return tangent * ctx.saved_tensors[0].cosh()
+
+
+@pytest.mark.parametrize("operator", ["sin", "sinh", "cosh", "tan"])
+def test_a_trace_that_stops_halfway_leaves_no_setting_changed(operator):
+    def loss(w):
+        with torch.autocast("cpu", torch.float16), sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+            y = Autocasting.apply(w.sin())
+        return torch.vmap(torch.tan)(y).sum()
+
+    def run_out(mode, func, args, kwargs):
+        math_enabled.append(torch.backends.cuda.math_sdp_enabled())
+        if func.overloadpacket is getattr(torch.ops.aten, operator):
+            raise torch.OutOfMemoryError
+        return run(mode, func, args, kwargs)
+
+    run, before, math_enabled = Float64._run, settings(), []
+    compiled = torch.compile(loss, backend="aot_eager", fullgraph=True)
+    with mock.patch.object(Float64, "_run", run_out), gradsan.watch() as watch:
+        compiled(torch.rand(4, 3, requires_grad=True)).backward()
+        with torch.no_grad():
+            compiled(torch.rand(4, 3))
+    assert watch.metrics["gradsan/failed_checks"] == (1 if operator == "cosh" else 2)
+    assert settings() == before and all(math_enabled)
 
 
 def test_another_thread_still_warns_during_a_check():

@@ -24,7 +24,7 @@ _FALLBACK_RANDOM = (
     "The other checks ran on the program as it is. Entries that the graph caches already hold "
     "do not apply to that compile, so they were not checked."
 )
-_DROPOUT_IN_ATTENTION = "dropout inside an attention kernel cannot be aligned with eager's"
+_PLAIN_ATTENTION = " Its attention has dropout, and so ran in plain operations on both sides."
 _STALE_CACHE = {
     "mechanism": "stale-cache",
     "stage": "aot-autograd",
@@ -106,14 +106,14 @@ def _check_aligned(steps: CompiledSteps) -> Iterator[Fact]:
     """Random numbers must be eager's, which takes another compile."""
     nodes = (node for graph in steps.graphs if graph.joint for node in graph.joint.nodes)
     if any(n.kind == Kind.RANDOM and "attention" in f"{n.op} {n.args[:1]}" for n in nodes):
-        raise ObstacleError(_DROPOUT_IN_ATTENTION)
+        steps.reference = steps.reference.with_plain_attention
     # Only one graph can leave a stale entry for another, since these options are in its key.
     cached = steps.as_shipped and len(steps.graphs) > 1
     verdict, cause = _judge_aligned(steps, caches_read_only() if cached else caches_off()), None
     if verdict.is_wrong and cached:
         with contextlib.suppress(ObstacleError):
             cause = None if _judge_aligned(steps, caches_off()).is_wrong else _STALE_CACHE
-    yield Note(_FALLBACK_RANDOM)
+    yield Note(_FALLBACK_RANDOM + _PLAIN_ATTENTION * steps.reference.plain_attention)
     yield from verdict.facts(cause)
 
 

@@ -44,7 +44,8 @@ class PairedRuns:
         data = self._precision in LOW_PRECISION
         move = functools.partial(move_inputs, program.state, epsilon, number + 1, data=data)
         try:
-            moved = EagerReference(program, count, move)
+            plain = self._reference.plain_attention
+            moved = EagerReference(program, count, move, plain_attention=plain)
             compiled = moved.distances_of(self._rerun(move))
             unmoved = moved.distances_of(map(self._reference.results, range(count)))
         except Exception:

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor, fx
 
 from gradsan.base.errors import ObstacleError
-from gradsan.base.shield import tick
 from gradsan.core.graph import Flag, Kind
 from gradsan.core.judge import Floor, Label, Trial
 from gradsan.core.memory import Room, place_trace
@@ -24,15 +23,15 @@ from gradsan.pytorch.checks.facts import Fact
 from gradsan.pytorch.checks.recording import Recording, Subject
 from gradsan.pytorch.checks.sides import results_of, run_side, saving
 from gradsan.pytorch.graph.joint import Joint
-from gradsan.pytorch.graph.tags import is_foreign
+from gradsan.pytorch.graph.tags import is_attention, is_foreign
 from gradsan.pytorch.internals.dispatch import in_this_thread
 from gradsan.pytorch.internals.operators import OpOverloadPacket
 from gradsan.pytorch.replay import flex
+from gradsan.pytorch.replay.attention import PlainAttention
 from gradsan.pytorch.replay.calls import Call
-from gradsan.pytorch.replay.draws import OwnDraws
 from gradsan.pytorch.replay.float64 import Float64
+from gradsan.pytorch.replay.runnable import runnable
 from gradsan.pytorch.replay.stand_in import SEEDS, StandIn
-from gradsan.pytorch.replay.unrolled import unrolled
 from gradsan.pytorch.tensors.copies import random_tangent
 from gradsan.pytorch.tensors.room import room_on
 from gradsan.pytorch.tensors.snapshots import contents, snapshot_all
@@ -68,7 +67,7 @@ def _refuse_the_untraceable(program: fx.GraphModule, joint: Joint, call: Call) -
         unaligned = draws and (
             not node.flags & Flag.IN_FORWARD
             or node.op.startswith("higher_order.")
-            or node.op in ("aten.attention_with_dropout", "prims.inductor_randint")
+            or node.op == "prims.inductor_randint"
         )
         hidden = callees.taped or callees.kernel or callees.opaque or node.op in flex.OPS
         if unaligned or hidden or node.kind == Kind.NATIVE or (callees.obstacle and not draws):
@@ -82,7 +81,7 @@ def _must_park(joint: Joint, device: torch.device, room: Room) -> bool:
     scores = [
         joint.nodes[node.inputs[0]].elements * _keys_per_feature(joint, node)
         for node in joint.nodes
-        if node.kind == Kind.ATTENTION and node.flags & Flag.IN_FORWARD
+        if is_attention(node.target) and node.flags & Flag.IN_FORWARD
     ]
     saved = joint.flagged(Flag.SAVED).difference(joint.forward_inputs)
     parks, needed = place_trace(
@@ -111,24 +110,21 @@ def check_trace(subject: Subject) -> Iterator[Fact]:
     """
     if subject.call.watched:
         _refuse_users_code(subject.graph.program)
-    with contextlib.ExitStack() as stack:
-        # No mode reaches into a subgraph, and the body of a loop must mind the time limit.
-        for subgraph in list(subject.graph.program.modules())[1:]:
-            stack.enter_context(subgraph.register_forward_pre_hook(lambda *_: tick()))
-        return conclude("trace", subject, _compare_sides(*subject))
+    _refuse_the_untraceable(subject.graph.program, subject.joint, subject.call)
+    with runnable(subject.graph.program) as program:
+        return conclude("trace", subject, _compare_sides(program, *subject))
 
 
-def _compare_sides(graph: Recording, joint: Joint, call: Call) -> Evidence:
+def _compare_sides(program: Any, graph: Recording, joint: Joint, call: Call) -> Evidence:
     assert call.arguments is not None and graph.run_with is not None
-    _refuse_the_untraceable(graph.program, joint, call)
     room = room_on(call.device)
     parks = _must_park(joint, call.device, room)
     args = call.arguments.restored()
     for arg in args:
         if not (comparable(arg) or isinstance(arg, int | float)):
             raise ObstacleError(f"an input is a {type(arg).__name__}, not a plain dense tensor")
-    generator, own, replayed = torch.Generator().manual_seed(0), OwnDraws(), OwnDraws()
-    float64, program = Float64(captured=own), unrolled(graph.program)
+    generator, own, replayed = torch.Generator().manual_seed(0), PlainAttention(), PlainAttention()
+    float64 = Float64(captured=own)
     with call.modes(), saving(parks=parks), in_this_thread(float64):
         side = run_side(program, args, wide=True)
     tangents = {
@@ -178,9 +174,13 @@ def _compare_sides(graph: Recording, joint: Joint, call: Call) -> Evidence:
         return {key: (actual[key], contents(expected[key]), other[key]) for key in keys}
 
     try:
-        _side_with_eager(trial, [*beside(OwnDraws() if own.used else None, wide=False).values()])
+        _side_with_eager(
+            trial, [*beside(PlainAttention() if own.used else None, wide=False).values()]
+        )
         if trial.judge().is_wrong:
-            _excuse_the_unstable(trial, beside(Float64(captured=OwnDraws()), wide=True, move=_MOVE))
+            _excuse_the_unstable(
+                trial, beside(Float64(captured=PlainAttention()), wide=True, move=_MOVE)
+            )
     except Exception as error:
         evidence.unsettled = error.with_traceback(None)
     return evidence

@@ -26,7 +26,7 @@ def is_foreign(target: Any) -> bool:
     return isinstance(target, OpOverload) and target.namespace not in _PURE_NAMESPACES
 
 
-def _is_attention(target: Any) -> bool:
+def is_attention(target: Any) -> bool:
     return (
         isinstance(target, OpOverload) and not is_foreign(target) and "attention" in target.name()
     )
@@ -36,7 +36,7 @@ def draws(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     """Whether the call takes numbers from a generator."""
     if not isinstance(target, OpOverload) or torch.Tag.nondeterministic_seeded not in target.tags:
         return False
-    if _is_attention(target):
+    if is_attention(target):
         return "backward" not in target.name() and bool(argument(target, args, kwargs, "dropout_p"))
     return True
 
@@ -132,7 +132,7 @@ def name_and_tags(target: Any, args: Any, kwargs: Any) -> tuple[str, int]:
     name, subgraphs = _name_of(target), _of_type(fx.GraphModule, target, args, kwargs)
     inner = (call for call in _calls(target, args, kwargs) if not is_foreign(call[0]))
     if draws(target, args, kwargs) or (subgraphs and any(draws(*call) for call in inner)):
-        return "aten.attention_with_dropout" if _is_attention(target) else name, Flag.RANDOM
+        return "aten.attention_with_dropout" if is_attention(target) else name, Flag.RANDOM
     if not isinstance(target, OpOverload):
         return name, Flag.SUBGRAPH if subgraphs else 0
     if name in ("aten.max", "aten.min") and torch.Tag.pointwise in target.tags:

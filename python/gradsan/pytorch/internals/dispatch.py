@@ -47,6 +47,18 @@ def with_lazy_views() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def with_autograd() -> Iterator[None]:
+    """A mode's handler runs below autograd, where nothing can be differentiated."""
+    guard, keys = torch._C._SetExcludeDispatchKeyGuard, torch._C.DispatchKey
+    with (
+        guard(keys.AutogradFunctionality, False),
+        guard(keys.ADInplaceOrView, False),
+        torch.enable_grad(),
+    ):
+        yield
+
+
+@contextlib.contextmanager
 def replacing_kernels(kernels: Mapping[tuple[str, str], Any]) -> Iterator[None]:
     """In the whole process. Each key is the name of one of ATen's operators, and a dispatch key."""
     with torch.library._scoped_library("aten", "IMPL") as library:

@@ -12,6 +12,7 @@ _TRANSFORM = re.compile("_increment_nesting|enter_dual_level|_make_dual")
 # Calls that Dynamo puts in its graphs.
 ENTER_AUTOCAST, EXIT_AUTOCAST = "_enter_autocast", "_exit_autocast"
 SET_GRAD_ENABLED = "_set_grad_enabled"
+SETTERS_OF_THE_PROCESS = ("_sdpa_kernel", "_set_deterministic_algorithms")
 BOOKKEEPING = ("_log_api_usage_once", "lazy_load_decompositions")
 FUNCTIONS_IN_C = "torch._C._VariableFunctions"
 

@@ -12,10 +12,17 @@ __all__ = ["HigherOrderOperator", "OpOverload", "OpOverloadPacket"]
 TO_COPY = torch.ops.aten._to_copy.default
 UNSAFE_VIEW = torch.ops.aten._unsafe_view.default
 PLAIN_ATTENTION = torch.ops.aten._scaled_dot_product_attention_math
+FUSED_ATTENTION = [
+    f"_scaled_dot_product_{way}_attention" for way in ("flash", "efficient", "cudnn")
+]
 
 
 def formals(op: Any) -> Sequence[Any]:
     return op._schema.arguments
+
+
+def result_types(op: Any) -> list[str]:
+    return [str(result.type) for result in op._schema.returns]
 
 
 def writes_to_arguments(op: Any) -> bool:

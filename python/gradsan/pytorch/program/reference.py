@@ -31,10 +31,15 @@ class EagerReference:
     """The program's eager steps, and samples of how far rounding can move them."""
 
     def __init__(
-        self, program: Program, count: int, prepare: Callable[[], None] = lambda: None
+        self,
+        program: Program,
+        count: int,
+        prepare: Callable[[], None] = lambda: None,
+        *,
+        plain_attention: bool = False,
     ) -> None:
         """`prepare` changes the initial state of every run."""
-        self.program = program
+        self.program, self.plain_attention = program, plain_attention
         self._prepare = prepare
         self.is_random = False
         self.draws: set[tuple[int, ...]] = set()
@@ -43,7 +48,7 @@ class EagerReference:
         self._casts_round = False
         self._steps = self._run(count)
         if self.is_random:
-            with aligned_draws() as draws:
+            with self.aligning() as draws:
                 self._steps = self._run(count)
             self.draws = draws.log
 
@@ -82,7 +87,17 @@ class EagerReference:
         return {label: contents(value) for label, value in self._steps[step].items()}
 
     def aligning(self) -> contextlib.AbstractContextManager[Any]:
-        return aligned_draws() if self.is_random else contextlib.nullcontext()
+        if not self.is_random:
+            return contextlib.nullcontext()
+        return aligned_draws(plain_attention=self.plain_attention)
+
+    @functools.cached_property
+    def with_plain_attention(self) -> "EagerReference":
+        """The same with no fused attention kernel, since the dropout in one cannot be aligned."""
+        try:
+            return EagerReference(self.program, self.count, self._prepare, plain_attention=True)
+        except errors.ProgramError as error:
+            raise errors.ObstacleError(str(error)) from None
 
     def distances_of(self, steps: Iterator[Results], mode: Any = None) -> Sample:
         """Takes these steps, under a dispatch mode if there is one, and compares each with ours."""

@@ -1,47 +1,74 @@
 """Attention in plain operations, for the GPU kernels that have no float64 version."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gradsan.pytorch.graph.node import Node
-from gradsan.pytorch.internals.operators import PLAIN_ATTENTION, argument
-from gradsan.pytorch.replay.operators import Inputs, arguments
+from gradsan.base.errors import ObstacleError
+from gradsan.pytorch.graph.tags import is_attention
+from gradsan.pytorch.internals.dispatch import with_autograd
+from gradsan.pytorch.internals.operators import PLAIN_ATTENTION, argument, result_types
+from gradsan.pytorch.replay.draws import OwnDraws
 
 
-def run_attention_wide(node: Node, inputs: Inputs) -> list[Tensor | None]:
-    """The results of a fused attention operator, or of its backward, that gradients depend on."""
-    args, kwargs = arguments(node, inputs)
+class PlainAttention(OwnDraws):
+    """Also aligns dropout inside attention, by running both of its passes in plain operations.
 
-    def get(name: str) -> Any:
-        return argument(node.target, args, kwargs, name)
+    No fused kernel may get what such a forward pass returns.
+    """
 
-    if "_scaled_dot_product_" not in node.op or get("dropout_p"):
-        raise NotImplementedError(f"{node.op} cannot be run in float64")
-    bias = get("attn_mask") if get("attn_bias") is None else get("attn_bias")
+    def __init__(self) -> None:
+        super().__init__()
+        self._masks: list[Tensor] = []
 
-    def attend(query: Tensor, key: Tensor, value: Tensor, *mask: Tensor) -> Tensor:
-        return PLAIN_ATTENTION(
-            query,
-            key,
-            value,
-            _with_causality(query, key, *mask) if get("is_causal") else next(iter(mask), None),
-            scale=get("scale"),
-            enable_gqa=query.shape[-3] != key.shape[-3],
-        )[0]
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if is_attention(func) and argument(func, args, kwargs or {}, "dropout_p"):
+            return self.attend(func, args, kwargs or {})
+        return super().__torch_dispatch__(func, types, args, kwargs)
 
-    given = [item for item in (get("query"), get("key"), get("value"), bias) if item is not None]
-    if not node.op.endswith("backward"):
-        # Only the fused backward reads the other results.
-        return [attend(*given), *(dtype and given[0].new_zeros(()) for dtype in node.dtypes[1:])]
-    with torch.enable_grad():
-        leaves = [item.detach().requires_grad_() for item in given]
-        tangent = get("grad_out_") if get("grad_out") is None else get("grad_out")
-        gradients = torch.autograd.grad(attend(*leaves), leaves, tangent)
-    return [*gradients, None][: len(node.dtypes)]
+    def attend(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """The results of a fused operator, or of its backward, that gradients depend on."""
+
+        def get(*names: str) -> Any:
+            values = (argument(func, args, kwargs, name) for name in names)
+            return next((value for value in values if value is not None), None)
+
+        if "_scaled_dot_product_" not in func.name():
+            raise ObstacleError(f"{func.overloadpacket} cannot be repeated in float64")
+        given = [get("query"), get("key"), get("value"), get("attn_bias", "attn_mask")]
+        given = [item for item in given if item is not None]
+        dropout, backward = get("dropout_p"), "backward" in func.name()
+        if dropout and not backward:
+            self._masks.append(self._kept_scores(get("query"), get("key"), dropout))
+        mask = self._masks[int(get("logsumexp")) if backward else -1] if dropout else None
+        how = (get("is_causal"), get("scale"), dropout, mask)
+        if not backward:
+            # Only the backward pass reads the other results. They tell it which mask is its own.
+            number = torch.full((), len(self._masks) - 1.0, device=given[0].device)
+            others = (number.clone() if kind == "Tensor" else 0 for kind in result_types(func)[1:])
+            return (_attend(how, *given), *others)
+        with with_autograd():
+            leaves = [item.detach().requires_grad_() for item in given]
+            tangent = get("grad_out", "grad_out_")
+            gradients = torch.autograd.grad(_attend(how, *leaves), leaves, tangent)
+        return (*gradients, None)[: len(result_types(func))]
+
+    def _kept_scores(self, query: Tensor, key: Tensor, dropout: float) -> Tensor:
+        """As the dropout of PyTorch's plain attention draws them."""
+        self.used, shape = True, (*query.shape[:-1], key.shape[-2])
+        return self.draws.uniform(shape, query.device, self.generator(query.device)) > dropout
 
 
-def _with_causality(query: Tensor, key: Tensor, bias: Tensor | float = 0.0) -> Tensor:
-    future = query.new_full((query.shape[-2], key.shape[-2]), -torch.inf).triu(1)
-    return future + bias
+def _attend(how: Any, query: Tensor, key: Tensor, value: Tensor, bias: Any = None) -> Tensor:
+    is_causal, scale, dropout, kept = how
+    if is_causal:
+        future = query.new_full((query.shape[-2], key.shape[-2]), -torch.inf).triu(1)
+        bias = future if bias is None else future + bias
+    groups = query.shape[-3] // key.shape[-3]
+    result, weights = PLAIN_ATTENTION(query, key, value, bias, scale=scale, enable_gqa=groups > 1)
+    if not dropout:
+        return result
+    weights = weights * kept * (1 / (1 - dropout) if dropout < 1 else 0.0)
+    return weights @ value.repeat_interleave(groups, -3)

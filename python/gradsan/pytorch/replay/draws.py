@@ -11,11 +11,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from gradsan.base.errors import ObstacleError
 from gradsan.pytorch.graph.tags import draws
 from gradsan.pytorch.internals.dispatch import TorchDispatchMode, in_this_thread, replacing_kernels
-from gradsan.pytorch.internals.operators import composite_kernel_of, formals
+from gradsan.pytorch.internals.operators import FUSED_ATTENTION, composite_kernel_of, formals
 
 _STEPS = 1 << 24
 
@@ -74,13 +75,24 @@ class Draws:
         return x.copy_(-self.uniform(x.shape, x.device, generator).log() / rate)
 
 
+def _refuse_fused(*_: Any, **__: Any) -> None:
+    raise ObstacleError("the program insists on a fused attention kernel, which cannot be aligned")
+
+
 @contextlib.contextmanager
-def aligned_draws() -> Iterator[Draws]:
-    """Replaces PyTorch's random kernels, in the whole process, until the context ends."""
+def aligned_draws(*, plain_attention: bool = False) -> Iterator[Draws]:
+    """Replaces PyTorch's random kernels, in the whole process, until the context ends.
+
+    With `plain_attention`, dropout inside attention goes through those kernels too.
+    """
     aligned = Draws()
     kernels = {(name, key): k for name, k in aligned.kernels.items() for key in ("CPU", "CUDA")}
     # On a CPU, eager dropout does not go through native_dropout as the compiler's does.
-    with replacing_kernels(kernels | {("dropout", "AutogradCPU"): aligned._dropout}):
+    kernels["dropout", "AutogradCPU"] = aligned._dropout
+    if plain_attention:
+        kernels |= {(name, "CUDA"): _refuse_fused for name in FUSED_ATTENTION}
+    plain = sdpa_kernel(SDPBackend.MATH) if plain_attention else contextlib.nullcontext()
+    with replacing_kernels(kernels), plain:
         yield aligned
 
 
@@ -107,6 +119,9 @@ class OwnDraws(TorchDispatchMode):
         if not any(one.name == "generator" and one.kwarg_only for one in formals(func)):
             raise ObstacleError(f"{func.overloadpacket} draws only from the job's own generator")
         device = next(arg.device for arg in args if isinstance(arg, Tensor))
+        return func(*args, **kwargs | {"generator": self.generator(device)})
+
+    def generator(self, device: torch.device) -> torch.Generator:
         if device not in self._generators:
             self._generators[device] = torch.Generator(device).manual_seed(0)
-        return func(*args, **kwargs | {"generator": self._generators[device]})
+        return self._generators[device]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gradsan.base.shield import tick
-from gradsan.pytorch.graph.tags import draws
+from gradsan.pytorch.graph.tags import draws, is_attention
 from gradsan.pytorch.internals.dispatch import TorchDispatchMode, in_this_thread, with_lazy_views
 from gradsan.pytorch.internals.operators import TO_COPY, OpOverload, writes_to_arguments
 from gradsan.pytorch.internals.tensors import tree_leaves
@@ -41,7 +41,7 @@ class Float64(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         tick()
         kwargs = kwargs or {}
-        own = self._captured if draws(func, args, kwargs) else None
+        own = self._captured if draws(func, args, kwargs) or is_attention(func) else None
         with with_lazy_views(), in_this_thread(own) if own else contextlib.nullcontext():
             return self._run(func, args, kwargs)
 

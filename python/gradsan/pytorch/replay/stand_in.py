@@ -11,10 +11,10 @@ from gradsan.core.graph import Flag, Kind
 from gradsan.core.memory import Room
 from gradsan.pytorch.graph.joint import Joint
 from gradsan.pytorch.graph.node import Node, Symbols, resolve
+from gradsan.pytorch.graph.tags import is_attention
 from gradsan.pytorch.internals.dispatch import in_this_thread, without_autocast
 from gradsan.pytorch.replay import operators
-from gradsan.pytorch.replay.attention import run_attention_wide
-from gradsan.pytorch.replay.draws import OwnDraws
+from gradsan.pytorch.replay.attention import PlainAttention
 from gradsan.pytorch.replay.operators import Inputs, widened
 from gradsan.pytorch.replay.replay import Replay
 from gradsan.pytorch.replay.rounding import UNKNOWN, Rounding, Track
@@ -29,7 +29,7 @@ _DRAWS = re.compile("dropout|rand|bernoulli|uniform|normal|exponential")
 class _Exact(Rounding):
     """Leaves nothing in low precision, and draws the numbers that the eager side draws."""
 
-    def __init__(self, joint: Joint, symbols: Symbols, own: OwnDraws) -> None:
+    def __init__(self, joint: Joint, symbols: Symbols, own: PlainAttention) -> None:
         super().__init__(joint, symbols, WIDE, [Track()])
         self._own = own
 
@@ -39,11 +39,12 @@ class _Exact(Rounding):
         if node.op == "prims.inductor_random":
             with in_this_thread(self._own):
                 return self._draw(node, inputs)
+        if is_attention(node.target):
+            wide = [widened(value, WIDE) for value in inputs]
+            return self._own.attend(node.target, *operators.arguments(node, wide))
         if node.kind == Kind.RANDOM:
             with in_this_thread(self._own):
                 return operators.run_wide(node, inputs, WIDE)
-        if node.kind == Kind.ATTENTION:
-            return run_attention_wide(node, [widened(value, WIDE) for value in inputs])
         if node.op == "gradsan.pin":
             return operators.run_wide(node, inputs, WIDE)
         if node.op == "aten.clone":
@@ -75,7 +76,7 @@ class StandIn:
     If it `parks`, what the backward graph needs waits on the host.
     """
 
-    def __init__(self, joint: Joint, own: OwnDraws, room: Room, *, parks: bool) -> None:
+    def __init__(self, joint: Joint, own: PlainAttention, room: Room, *, parks: bool) -> None:
         self._joint, self._own, self._room, self._parks = joint, own, room, parks
         self._symbols: Symbols = {}
         self._kept: dict[int, Any] = {}

@@ -1,0 +1,135 @@
+"""A copy of Dynamo's graph that can run inside a job.
+
+Its control flow is plain Python, so that a dispatch mode reaches into it. It changes no setting of
+the process, and leaves none of the thread's changed if it stops halfway.
+"""
+
+import contextlib
+import copy
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from gradsan.base.shield import tick
+from gradsan.pytorch.internals.graphs import SETTERS_OF_THE_PROCESS
+from gradsan.pytorch.internals.operators import HigherOrderOperator
+
+
+def _region(body: Any, _: Any, *operands: Any) -> Any:
+    return body(*operands)
+
+
+def _checkpoint(body: Any, *operands: Any, **_: Any) -> Any:
+    return body(*operands)
+
+
+def _cond(predicate: Any, if_true: Any, if_false: Any, operands: Any) -> Any:
+    return (if_true if predicate else if_false)(*operands)
+
+
+def _while_loop(goes_on: Any, body: Any, carried: Any, others: Any) -> Any:
+    while goes_on(*carried, *others):
+        carried = body(*carried, *others)
+    return carried
+
+
+def _scan(body: Any, carried: Any, sequences: Any, others: Any) -> Any:
+    rows = []
+    for items in zip(*sequences, strict=True):
+        results = body(*carried, *items, *others)
+        carried = results[: len(carried)]
+        rows.append(results[len(carried) :])
+    return [*carried, *map(torch.stack, zip(*rows, strict=True))]
+
+
+_PLAIN = {
+    "invoke_subgraph": _region,
+    "tag_activation_checkpoint": _checkpoint,
+    "cond": _cond,
+    "while_loop": _while_loop,
+    "scan": _scan,
+}
+
+
+def _nothing(*_: Any, **__: Any) -> None:
+    pass
+
+
+def _is_setter(node: fx.Node) -> bool:
+    """Whether the call is one of those that a `with` block becomes, which touch no tensor."""
+    given = (source.meta.get("example_value") for source in node.all_input_nodes)
+    return (
+        node.op == "call_function"
+        and node.meta.get("example_value") is None
+        and not any(isinstance(value, Tensor) for value in given)
+    )
+
+
+class _Setters:
+    """Follows the setters of a graph and its subgraphs, as they run."""
+
+    def __init__(self) -> None:
+        # For each graph that is under way: all its setters, and what those that ran returned.
+        self._begun: dict[fx.Graph, tuple[dict[fx.Node, Any], dict[fx.Node, Any]]] = {}
+
+    def follow(self, graph: fx.Graph) -> None:
+        targets: dict[fx.Node, Any] = {n: n.target for n in graph.nodes if _is_setter(n)}
+        for node in targets:
+            node.target = self._followed(node, targets)
+
+    def _followed(self, node: fx.Node, targets: dict[fx.Node, Any]) -> Callable[..., Any]:
+        def setter(*args: Any, **kwargs: Any) -> Any:
+            _, results = self._begun.setdefault(node.graph, (targets, {}))
+            results[node] = None
+            results[node] = targets[node](*args, **kwargs)
+            if len(results) == len(targets):
+                del self._begun[node.graph]
+            return results[node]
+
+        return setter
+
+    def finish(self) -> None:
+        """Runs those that a failure has cut off, which closes each block that is open."""
+        while self._begun:
+            _, (targets, results) = self._begun.popitem()
+            for node in [node for node in targets if node not in results]:
+                with contextlib.suppress(Exception):
+                    args, kwargs = fx.node.map_arg((node.args, node.kwargs), results.__getitem__)
+                    results[node] = targets[node](*args, **kwargs)
+
+
+def _copied(module: fx.GraphModule, setters: _Setters) -> fx.GraphModule:
+    graph, held = copy.deepcopy(module.graph), {}
+    for node in graph.nodes:
+        if node.op in ("get_attr", "call_module"):
+            part = operator.attrgetter(node.target)(module)
+            held[node.target] = _copied(part, setters) if isinstance(part, fx.GraphModule) else part
+        elif isinstance(node.target, HigherOrderOperator):
+            node.target = _PLAIN.get(node.target.name(), node.target)
+        elif getattr(node.target, "__name__", "") in SETTERS_OF_THE_PROCESS:
+            node.target = _nothing
+    setters.follow(graph)
+    result = fx.GraphModule(held, graph)
+    result.register_forward_pre_hook(lambda *_: tick())  # A loop's body must mind the time limit.
+    return result
+
+
+@contextlib.contextmanager
+def runnable(module: fx.GraphModule) -> Iterator[Callable[..., Any]]:
+    """Keep the context open while the results are differentiated, which may run subgraphs."""
+    setters = _Setters()
+    program = _copied(module, setters)
+
+    def run(*args: Any) -> Any:
+        try:
+            return program(*args)
+        finally:
+            setters.finish()
+
+    try:
+        yield run
+    finally:
+        setters.finish()
