@@ -128,3 +128,18 @@ def test_split_rounding_inside_a_region(offset):
         causes = [(one.mechanism, one.source.partition(" =")[0]) for one in report.findings]
         assert causes == [("split-rounding", "logits")] * bool(offset)
     assert all(finding.confirmed for finding in report.findings)
+
+
+@pytest.mark.slow
+def test_a_value_that_a_region_saves_and_later_code_overwrites():
+    """Inductor does not know that a region returns one buffer twice, and reuses the first."""
+    squash = torch.compiler.nested_compile_region(lambda h: h.tanh())
+
+    def loss(x, w):
+        return squash((squash(x @ w) * 3) @ w).sum()
+
+    x, w = torch.randn(4, 8), torch.randn(8, 8, requires_grad=True)
+    ours, eager = (torch.autograd.grad(f(x, w), w)[0] for f in (torch.compile(loss), loss))
+    with gradsan.watch(on_finding=lambda _: None) as watch:
+        torch.compile(loss)(x, w).backward()
+    assert watch.report.verdict == ("pass" if ours.allclose(eager, atol=1e-3) else "fault")

@@ -31,8 +31,12 @@ class Summed(torch.autograd.Function):
 
 
 @torch.compiler.nested_compile_region
+def centre(h):
+    return total(h.mean(0)) / 2
+
+
 def centred(h):
-    return (h - total(h.detach().mean(0))).tanh()
+    return (h - centre(h.detach())).tanh()
 
 
 @torch.compile(fullgraph=True)
