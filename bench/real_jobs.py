@@ -1,7 +1,7 @@
 """`gradsan run` beside the plain job: on a full GPU, on a second start, and with each switch.
 
 python bench/real_jobs.py full        # jobs that fill 90% and 97% of the allocator's cap
-python bench/real_jobs.py switches    # a small job with each of its switches
+python bench/real_jobs.py switches    # a small job with each of its switches, healthy and spoiled
 
 Every run has a time limit of its own. Runs of one job follow each other; jobs run side by side.
 """
@@ -134,6 +134,9 @@ def switch(options, name):
             f"loss {run.result['loss']:.5f} against {plain['loss']:.5f}"
         )
     print(f"{name}: {run.verdict}; {text}", flush=True)
+    flags = f"{SWITCHES[name]} --plant 0 --steps 2"
+    run = launch(options, f"{name}-planted", flags, watched=True, cache=name)
+    print(f"{name}-planted: {run.verdict}; finished: {bool(run.result)}", flush=True)
 
 
 def main():

@@ -123,18 +123,25 @@ class Model(nn.Module):
 
 
 def plant(shape, is_armed):
-    """Scales the first gradient of this shape by 1.25, inside Inductor's compiled backward code."""
+    """Scales the first gradient of this shape by 1.25, inside Inductor's compiled backward code.
+
+    Returns a list that gains an item each time.
+    """
+    from torch._dynamo import compiled_autograd
     from torch._inductor.output_code import CompiledFxGraph
 
-    original = CompiledFxGraph.__call__
+    original, fired = CompiledFxGraph.__call__, []
 
     def spoiled(graph, inputs):
         results = original(graph, inputs)
-        if is_armed() and graph.fx_kwargs.get("is_backward"):
-            next(one for one in results if getattr(one, "shape", None) == shape).mul_(1.25)
+        backward = graph.fx_kwargs.get("is_backward")
+        if is_armed() and (backward or compiled_autograd.in_compiled_autograd_region):
+            for gradient in [one for one in results if getattr(one, "shape", None) == shape][:1]:
+                fired.append(gradient.mul_(1.25).shape)
         return results
 
     CompiledFxGraph.__call__ = spoiled
+    return fired
 
 
 def start_group():
@@ -174,7 +181,8 @@ def main():
         torch.cuda.set_per_process_memory_fraction(min(share, 1.0))
     if options.plant is not None:
         shards = int(os.environ.get("WORLD_SIZE", 1)) if options.parallel == "tp" else 1
-        plant((options.dim, 4 * options.dim // shards), lambda: len(seconds) >= options.plant)
+        shape = (options.dim, 4 * options.dim // shards)
+        fired = plant(shape, lambda: len(seconds) >= options.plant)
     torch.manual_seed(0)
     mask = None
     if options.attn == "flex":
@@ -206,6 +214,7 @@ def main():
         if CUDA:
             torch.cuda.synchronize()
         seconds.append(time.perf_counter() - start)
+    assert options.plant is None or fired, "no gradient was spoiled"
     result = {
         "loss": loss,
         "seconds": seconds,
