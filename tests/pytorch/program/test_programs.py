@@ -160,6 +160,13 @@ def test_a_model_and_its_own_copy_differ_by_nothing():
     passes_every_check(gradsan.check(distil, (torch.randn(16, 8),)))
 
 
+def test_dropout_of_a_permuted_tensor_in_half_precision():
+    def loss(x, w):
+        return F.dropout((x @ w).bfloat16().transpose(0, 1), 0.3).float().square().sum()
+
+    passes_every_check(gradsan.check(loss, (torch.randn(4, 6, 8), leaf(8, 8))))
+
+
 def test_a_cast_to_float8_rounds_once():
     def quantised(x, w):
         with torch.autocast("cpu", torch.bfloat16):

@@ -58,12 +58,13 @@ class _Exact(Rounding):
         (size, seed, mode), _ = operators.arguments(node, inputs)
         draw = self._own.draws.uniform if mode == "rand" else self._own.draws.normal
         # Noise like a tensor that is not contiguous is drawn in memory order, and then permuted.
+        noise = node.index
         for user in self.joint.nodes[node.index :]:
-            if (
-                user.op == "aten.permute"
-                and user.inputs[0] == node.index
-                and _DRAWS.search(user.part_of)
-            ):
+            if user.inputs[:1] != [noise] or not _DRAWS.search(user.part_of):
+                continue
+            if user.kind == Kind.CAST:
+                noise = user.index
+            elif user.op == "aten.permute":
                 order = user.args[1]
                 drawn = draw([size[axis] for axis in order], seed.device)
                 return drawn.permute([order.index(axis) for axis in range(len(order))])
