@@ -1,7 +1,7 @@
 """Operators as objects: their types, schemas and kernels."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -42,8 +42,29 @@ def kernel_of(target: Any) -> Any:
     return target._op if isinstance(target, OpOverload) else target
 
 
-def set_kernel(op: Any, kernel: Any) -> None:
-    op._op = kernel
+class _Detour:
+    """Some releases hash an operator by its kernel. With another hash it would drop out of each of
+    PyTorch's tables, such as that of Inductor's lowerings, and compile to other code."""
+
+    def __init__(self, kernel: Any, hook: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, kernel)
+        self.kernel, self._hook = kernel, hook
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._hook(self.kernel, *args, **kwargs)
+
+    def __hash__(self) -> int:
+        return hash(self.kernel)
+
+
+def divert(op: Any, hook: Callable[..., Any]) -> None:
+    """Calls from Python reach `hook`, with the kernel before their arguments."""
+    op._op = _Detour(op._op, hook)
+
+
+def undivert(op: Any) -> None:
+    if isinstance(op._op, _Detour):
+        op._op = op._op.kernel
 
 
 def composite_kernel_of(op: Any) -> Any:

@@ -18,7 +18,7 @@ from torch import Tensor
 from gradsan.base.shield import contained
 from gradsan.pytorch.graph.joint import Joint
 from gradsan.pytorch.graph.node import Node
-from gradsan.pytorch.internals.operators import formals, kernel_of, set_kernel
+from gradsan.pytorch.internals.operators import divert, formals, undivert
 from gradsan.pytorch.internals.tensors import tree_flatten, tree_unflatten
 from gradsan.pytorch.replay.operators import substitute, widened
 from gradsan.pytorch.tensors.copies import overwrite
@@ -66,8 +66,7 @@ def _handling(ops: Collection[Any], handler: Handler) -> Iterator[None]:
         for op in ops:
             _users[op] += 1
             if _users[op] == 1:
-                hook = functools.partial(_through_handler, op, kernel_of(op))
-                set_kernel(op, functools.update_wrapper(hook, kernel_of(op)))
+                divert(op, functools.partial(_through_handler, op))
     outer, _local.handler = _local.handler, handler
     try:
         yield
@@ -77,7 +76,7 @@ def _handling(ops: Collection[Any], handler: Handler) -> Iterator[None]:
             for op in ops:
                 _users[op] -= 1
                 if _users[op] == 0:
-                    set_kernel(op, kernel_of(op).__wrapped__)
+                    undivert(op)
 
 
 def _name(op: Any) -> str:
