@@ -5,7 +5,9 @@
 
 enum {
     FIRST_CHECKS = 3, /* CUDA graphs are replayed only from the third call. */
-    MOST_REPEATS = 24,
+    MOST_CHECKS_FOR_A_VERDICT = 27,
+    MOST_SPARES_FOR_A_VERDICT = 4096,
+    MOST_SPARES_FOR_ZEROS = 8,
     ROUNDS_PER_FORWARD = 4,
     HURRIED_GROWTH = 4
 };
@@ -20,8 +22,9 @@ enum {
 typedef struct paced_graph {
     int64_t checks, last_step;
     int64_t checked_round, called_round;
-    int32_t repeats, first_layer;
-    bool repeat, hurry, periodic;
+    int64_t next_step_for_zeros;
+    int32_t spares[2], first_layer;
+    bool wants[2], hurry, periodic;
     double cost[2];                    /* of the latest check of each pass */
     bool stale[2];                     /* whether that is an earlier check than the one under way */
     double rests_until, first_seconds; /* of all layers, and kept by the first */
@@ -135,14 +138,27 @@ static gs_due periodic_due(gs_pace *pace, paced_graph *graph, int64_t step) {
     return earns_an_extra(pace, graph, step) ? GS_DUE_BACKWARD : GS_DUE_NOTHING;
 }
 
+static bool takes_a_spare(paced_graph *graph, int64_t step) {
+    if (graph->wants[GS_WANT_VERDICT]) {
+        graph->spares[GS_WANT_VERDICT]++;
+        return true;
+    }
+    if (!graph->wants[GS_WANT_NONZERO] || step < graph->next_step_for_zeros) {
+        return false;
+    }
+    graph->next_step_for_zeros = step + (5 * step + 4) / 8; /* 3, 5, 8, 13, 21 */
+    graph->spares[GS_WANT_NONZERO]++;
+    return true;
+}
+
 gs_due gs_pace_due(gs_pace *pace, int32_t number, bool trains, int64_t step, double now) {
     paced_graph *graph = find(pace, number);
     if (!graph) {
         return GS_DUE_NOTHING;
     }
     const paced_graph *shared = find(pace, graph->first_layer);
-    bool first = (graph->checks < (trains ? FIRST_CHECKS : 1) || graph->repeat) &&
-                 (graph == shared || shared->first_seconds < LAYERS_SECONDS);
+    bool has_time = graph == shared || shared->first_seconds < LAYERS_SECONDS;
+    bool first = has_time && graph->checks < (trains ? FIRST_CHECKS : 1);
     pace->now = now;
     pace->unclocked_seconds = 0;
     if (!first && !pace->started) {
@@ -158,12 +174,15 @@ gs_due gs_pace_due(gs_pace *pace, int32_t number, bool trains, int64_t step, dou
     if (!first && trains) {
         due = periodic_due(pace, graph, step);
     }
+    if (due == GS_DUE_NOTHING && has_time && takes_a_spare(graph, step)) {
+        due = GS_DUE_SPARE;
+    }
+    graph->wants[GS_WANT_VERDICT] = graph->wants[GS_WANT_NONZERO] = false;
     if (due != GS_DUE_NOTHING) {
         graph->checks++;
         graph->last_step = step;
         graph->checked_round = pace->round;
-        graph->periodic = !first;
-        graph->repeat = false;
+        graph->periodic = !first && due != GS_DUE_SPARE;
         graph->stale[GS_WORK_FORWARD] = graph->stale[GS_WORK_BACKWARD] = true;
     }
     return due;
@@ -184,11 +203,13 @@ void gs_pace_spend(gs_pace *pace, int32_t number, gs_work work, double seconds) 
     }
 }
 
-void gs_pace_repeat(gs_pace *pace, int32_t number) {
+void gs_pace_want(gs_pace *pace, int32_t number, gs_want want, int64_t checks) {
     paced_graph *graph = find(pace, number);
-    if (graph && !graph->repeat && graph->repeats < MOST_REPEATS) {
-        graph->repeat = true;
-        graph->repeats++;
+    if (graph && want == GS_WANT_VERDICT) {
+        graph->wants[want] =
+            checks < MOST_CHECKS_FOR_A_VERDICT && graph->spares[want] < MOST_SPARES_FOR_A_VERDICT;
+    } else if (graph && want == GS_WANT_NONZERO) {
+        graph->wants[want] = graph->spares[want] < MOST_SPARES_FOR_ZEROS;
     }
 }
 

@@ -20,8 +20,18 @@ typedef struct gs_pace gs_pace;
 typedef enum gs_due {
     GS_DUE_NOTHING = 0,
     GS_DUE_BOTH_PASSES = 1,
-    GS_DUE_BACKWARD = 2 /* Most periodic checks leave out the forward pass, which rarely drifts. */
+    GS_DUE_BACKWARD = 2, /* Most periodic checks leave out the forward pass, which rarely drifts. */
+    GS_DUE_SPARE = 3     /* The same, unless another call's backward pass is checked first. */
 } gs_due;
+
+/* What the checks of a graph's backward pass so far have left open. */
+typedef enum gs_want {
+    /* None could judge every gradient. Each call is a spare, since it is not known which will have
+     * a backward pass, for as many checks as a gradient scaler needs to find its scale. */
+    GS_WANT_VERDICT = 0,
+    /* A gradient has only been 0. A few calls are spares, at growing gaps that fit no period. */
+    GS_WANT_NONZERO = 1
+} gs_want;
 
 typedef enum gs_work { GS_WORK_FORWARD = 0, GS_WORK_BACKWARD = 1, GS_WORK_ONCE = 2 } gs_work;
 
@@ -38,12 +48,11 @@ int32_t gs_pace_add(gs_pace *pace, int32_t first_layer);
  * train has only its first call checked. */
 gs_due gs_pace_due(gs_pace *pace, int32_t number, bool trains, int64_t step, double now);
 
-/* Accounts for work on the graph's latest check. All work for GS_DUE_BACKWARD is backward work. */
+/* Accounts for work on the graph's latest check. Only both passes have forward work. */
 void gs_pace_spend(gs_pace *pace, int32_t number, gs_work work, double seconds);
 
-/* Asks for one more first check, since the last could not judge every gradient. This is granted
- * often enough for a gradient scaler to find its scale, and no more. */
-void gs_pace_repeat(gs_pace *pace, int32_t number);
+/* Asks that the next call be checked too. `checks` counts those of the backward pass so far. */
+void gs_pace_want(gs_pace *pace, int32_t number, gs_want want, int64_t checks);
 
 /* Says that a check of the graph was dropped after `seconds`, for lack of time. Whatever else is
  * said above, all its layers are left alone until those seconds are a small share of the time

@@ -103,11 +103,29 @@ static void test_first_checks(void) {
     for (int64_t step = 0; step < 100; step++) {
         inference_checks += gs_pace_due(pace, inference, false, step, 0) != GS_DUE_NOTHING;
         repeated_checks += gs_pace_due(pace, overflowing, true, step, 0) != GS_DUE_NOTHING;
-        gs_pace_repeat(pace, overflowing);
+        gs_pace_want(pace, overflowing, GS_WANT_VERDICT, repeated_checks);
     }
-    CHECK(inference_checks == 1 && repeated_checks == 25);
+    CHECK(inference_checks == 1 && repeated_checks == 27);
     CHECK(gs_pace_due(pace, 2, true, 0, 0) == GS_DUE_NOTHING);
     CHECK(gs_pace_overhead(pace) == 0);
+    gs_pace_free(pace);
+}
+
+static void test_spares_are_bounded(void) {
+    static const int64_t FOR_ZEROS[] = {3, 5, 8, 13, 21, 34, 55, 89};
+    gs_pace *pace = gs_pace_new(1000000, 0, 1);
+    int32_t without_backward = gs_pace_add(pace, -1), zeros = gs_pace_add(pace, -1);
+    size_t spares = 0, visits = 0;
+    for (int64_t step = 0; step < 10000; step++) {
+        gs_pace_want(pace, without_backward, GS_WANT_VERDICT, 0);
+        spares += gs_pace_due(pace, without_backward, true, step, 0) == GS_DUE_SPARE;
+        gs_pace_want(pace, zeros, GS_WANT_NONZERO, 0);
+        if (gs_pace_due(pace, zeros, true, step, 0) == GS_DUE_SPARE) {
+            CHECK(visits < 8 && step == FOR_ZEROS[visits]);
+            visits++;
+        }
+    }
+    CHECK(spares == 4096 && visits == 8);
     gs_pace_free(pace);
 }
 
@@ -145,6 +163,7 @@ static void test_further_layers_get_first_checks_for_a_minute_and_then_their_tur
 
 int main(void) {
     test_further_layers_get_first_checks_for_a_minute_and_then_their_turn();
+    test_spares_are_bounded();
     test_a_dropped_check_is_not_tried_again_at_once();
     test_the_budget_is_kept_used_and_shared();
     test_short_runs_and_hurried_graphs_get_extra_checks();

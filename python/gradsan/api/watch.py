@@ -117,6 +117,8 @@ class Watch:
         else:
             with self._engine[0].session.lock:
                 report = self._ledger.report() | self._engine[1].summary()
+                if notes := self._engine[0].session.accounts.notes():
+                    report["notes"] = [*report.get("notes", ()), *notes]
         if self._rank is not None:
             for entry in (report, *report["findings"]):
                 entry["rank"] = self._rank

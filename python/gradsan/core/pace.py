@@ -12,13 +12,14 @@ _free = function("gs_pace_free", None, c_void_p)
 _add = function("gs_pace_add", c_int32, *_GRAPH)
 _due = function("gs_pace_due", c_int, *_GRAPH, c_bool, c_int64, c_double)
 _spend = function("gs_pace_spend", None, *_GRAPH, c_int, c_double)
-_repeat = function("gs_pace_repeat", None, *_GRAPH)
+_want = function("gs_pace_want", None, *_GRAPH, c_int, c_int64)
 _drop = function("gs_pace_drop", None, *_GRAPH, c_double, c_double)
 _hurry = function("gs_pace_hurry", None, *_GRAPH, c_bool)
 _overhead = function("gs_pace_overhead", c_double, c_void_p)
 
 
-Due = enum.IntEnum("Due", "NOTHING BOTH_PASSES BACKWARD", start=0)
+Due = enum.IntEnum("Due", "NOTHING BOTH_PASSES BACKWARD SPARE", start=0)
+Want = enum.IntEnum("Want", "VERDICT NONZERO", start=0)
 Work = enum.IntEnum("Work", "FORWARD BACKWARD ONCE", start=0)
 
 
@@ -39,8 +40,8 @@ class Pace:
     def spend(self, graph: int, work: Work, seconds: float) -> None:
         _spend(self._handle, graph, work, seconds)
 
-    def repeat(self, graph: int) -> None:
-        _repeat(self._handle, graph)
+    def want(self, graph: int, want: Want, checks: int) -> None:
+        _want(self._handle, graph, want, checks)
 
     def drop(self, graph: int, seconds: float) -> None:
         _drop(self._handle, graph, seconds, time.perf_counter())

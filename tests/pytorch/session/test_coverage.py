@@ -159,6 +159,52 @@ def test_a_later_check_closes_a_gap():
     assert watch.report.verdict == "pass"
 
 
+def two_heads(x, first, second):
+    return (x @ first).square().sum(), (x @ second).square().sum()
+
+
+def in_turn(step, first, second):
+    first.backward(retain_graph=True)
+    second.backward()
+
+
+def now_and_then(step, first, second):
+    (second if step % 4 == 2 and step > 2 else first).backward()
+
+
+@pytest.mark.parametrize("differentiate", [in_turn, now_and_then])
+def test_a_head_that_the_first_backward_passes_leave_at_zero(differentiate):
+    function = torch.compile(two_heads, **spoiling((8, 5), scaled(-1.0)))
+    weights = weight(8, 3), weight(8, 5)
+    with gradsan.watch(every=1000, on_finding=lambda _: None) as watch:
+        for step in range(40):
+            differentiate(step, *function(torch.randn(4, 8), *weights))
+    assert [finding.tensor for finding in watch.report.findings] == ["second"]
+
+
+def test_a_gradient_that_was_only_seen_as_zero_is_named_until_it_is_not():
+    function, weights = compiled(two_heads), (weight(8, 3), weight(8, 5))
+    with gradsan.watch(every=1) as watch:
+        function(torch.randn(4, 8), *weights)[0].backward()
+        assert watch.report.verdict == "pass" and watch.report.notes[0].endswith(": second.")
+        function(torch.randn(4, 8), *weights)[1].backward()
+    assert not watch.report.notes
+
+
+def test_most_calls_have_no_backward_pass():
+    function, w = compiled(lambda w: w.cos().sum()), weight(4)
+    with gradsan.watch(every=10**6) as watch:
+        for _ in range(3):
+            [function(w) for _ in range(100)][-1].backward()
+    assert watch.report.verdict == "pass" and watch.metrics["gradsan/checks"] == 4
+
+
+def test_a_backward_pass_under_vmap_is_no_failure_of_ours():
+    with gradsan.watch() as watch:
+        torch.autograd.functional.jacobian(compiled(lambda x: x.sin()), weight(4), vectorize=True)
+    assert gaps(watch.report) == {"unrepeatable": 1} and "vmap" in watch.report.reason
+
+
 def test_a_fault_that_rounding_hides_is_no_pass():
     options = spoiling((64,), scaled(1.5))
     report = gradsan.check(cancelling, cancelling_arguments(), compile=options)

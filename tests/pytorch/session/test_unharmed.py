@@ -67,6 +67,7 @@ def test_a_script_ends_as_it_would(cli, tmp_path, script, variables, status, ver
 
 
 @pytest.mark.slow
+@pytest.mark.every_torch
 def test_no_collective_is_repeated_and_the_replay_goes_on_past_it(tmp_path):
     script = SCRIPTS / "collectives.py"
     plain = torchrun(script, cwd=tmp_path)
@@ -247,6 +248,46 @@ def test_a_trace_that_stops_halfway_leaves_no_setting_changed(operator):
             compiled(torch.rand(4, 3))
     assert watch.metrics["gradsan/failed_checks"] == (1 if operator == "cosh" else 2)
     assert settings() == before and all(math_enabled)
+
+
+@pytest.mark.every_torch
+def test_an_operator_that_is_recorded_stays_in_every_table():
+    @torch.library.custom_op("test_unharmed::looked_up", mutates_args=())
+    def looked_up(x: torch.Tensor) -> torch.Tensor:
+        found.append(op in table)
+        return x.clone()
+
+    looked_up.register_fake(torch.empty_like)
+    op, found = torch.ops.test_unharmed.looked_up.default, []
+    table, kernel = {op}, op._op
+    with gradsan.watch() as watch:
+        compiled = torch.compile(lambda w: (w * looked_up(w.detach())).sum(), backend="aot_eager")
+        compiled(torch.ones(3, requires_grad=True)).backward()
+    assert (watch.report.verdict, found) == ("pass", [True])
+    assert op in table and op._op is kernel
+
+
+@pytest.mark.every_torch
+def test_dynamo_compiles_nothing_of_ours_when_a_compiled_step_calls_backward(tmp_path):
+    def graphs_of_a_job():
+        def backend(module, examples):
+            graphs.append(module)
+            return torch._dynamo.lookup_backend("aot_eager")(module, examples)
+
+        @torch.compile(backend=backend)
+        def step(x):
+            model(x).square().mean().backward()
+
+        torch.compiler.reset()
+        model, graphs = nn.Linear(8, 8), []
+        for _ in range(3):
+            step(torch.randn(4, 8))
+        return len(graphs)
+
+    plain = graphs_of_a_job()
+    with gradsan.watch(dump=tmp_path) as watch:
+        assert graphs_of_a_job() == plain
+    assert {check.name for check in watch.report.checks if check.ran} >= {"backward", "trace"}
 
 
 def test_another_thread_still_warns_during_a_check():

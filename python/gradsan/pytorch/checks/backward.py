@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gradsan.base.errors import OutOfTimeError
 from gradsan.core.graph import Flag, Kind, Role
-from gradsan.core.judge import Fate, Label, Verdict
+from gradsan.core.judge import Fate, Label, Trial, Verdict
 from gradsan.core.stats import dtype_code
 from gradsan.pytorch.checks.conclusion import conclude
 from gradsan.pytorch.checks.evidence import DITHERS, Evidence, Hearing, Round
@@ -17,7 +17,7 @@ from gradsan.pytorch.checks.facts import Coverage, Fact, Fated, Hazards
 from gradsan.pytorch.checks.headroom import Observation
 from gradsan.pytorch.checks.recording import Recording, Subject
 from gradsan.pytorch.graph.joint import Joint
-from gradsan.pytorch.replay.calls import Call
+from gradsan.pytorch.replay.calls import Call, Layer
 from gradsan.pytorch.replay.received import Received
 from gradsan.pytorch.replay.rounding import Track, screening_dtype
 
@@ -94,6 +94,16 @@ def _judge(
     return found
 
 
+def _note_zeros(layer: Layer, gradients: Sequence[_Gradient], trial: Trial) -> None:
+    """Only a gradient that is 0 on both sides has no floor."""
+    for place, ((_, label, value), verdict) in enumerate(
+        zip(gradients, trial.verdicts, strict=False)
+    ):
+        if value.numel() and verdict not in (Verdict.UNSEEN, Verdict.INCONCLUSIVE):
+            (layer.nonzero if trial.floor(place) else layer.zeros).add(label)
+    layer.zeros -= layer.nonzero
+
+
 def check_backward(subject: Subject) -> Iterator[Fact]:
     """Judges each gradient, and brings the graph's hazards up to date."""
     graph, joint, call = subject
@@ -113,6 +123,7 @@ def check_backward(subject: Subject) -> Iterator[Fact]:
     found = _judge(graph, call, gradients, observation)
     trial, verdicts = found.trial, found.trial.verdicts[: len(gradients)]
     call.layer.overflows += Verdict.INCONCLUSIVE in verdicts
+    _note_zeros(call.layer, gradients, trial)
     sound = [
         gradients[place][0]
         for place, verdict in enumerate(verdicts)

@@ -13,6 +13,7 @@ from gradsan.core.native import Entry
 from gradsan.pytorch.backend.backend import NAME as PINNING_BACKEND
 from gradsan.pytorch.export.graph_program import capture, write_case
 from gradsan.pytorch.export.graph_source import settings_code
+from gradsan.pytorch.internals.autograd import uncompiled
 from gradsan.pytorch.internals.dynamo import backend_under_way
 from gradsan.pytorch.internals.settings import changed_settings
 from gradsan.pytorch.program.compiler import Variant
@@ -40,6 +41,7 @@ def await_tangents(
         with undisturbed(), aside():
             call.tangents[place] = snapshot_all({place: tangent})[place]
 
+    @uncompiled
     def keep(place: int, tangent: Tensor | None) -> None:
         if call.tangents and tangent is not None:
             attempt("A tangent could not be kept for the dump", lambda: copy(place, tangent))

@@ -37,7 +37,17 @@ def running_node() -> Any:
 
 
 def after_this_backward_pass(callback: Callable[[], None]) -> None:
-    torch.autograd.Variable._execution_engine.queue_callback(callback)
+    torch.autograd.Variable._execution_engine.queue_callback(uncompiled(callback))
+
+
+def uncompiled(hook: Any) -> Any:
+    """Dynamo is live in a backward pass that the user starts inside a compiled function."""
+    return torch.compiler.disable(hook)
+
+
+def keeps_graph() -> bool:
+    """Whether another backward pass may follow the one that this thread is in."""
+    return bool(torch._C._autograd._get_current_graph_task_keep_graph())
 
 
 def packing_hook() -> Any:

@@ -15,7 +15,7 @@ from torch._functorch._aot_autograd.utils import make_boxed_func
 
 from gradsan.base.errors import ObstacleError
 from gradsan.base.shield import contained, undisturbed
-from gradsan.pytorch.internals.autograd import wants_gradients
+from gradsan.pytorch.internals.autograd import uncompiled, wants_gradients
 from gradsan.pytorch.internals.census import counted
 from gradsan.pytorch.internals.codegen import Codegen, noting_codegen
 
@@ -117,7 +117,7 @@ def _hook(
             method = listener.backward if backward else listener.forward
             return hear(lambda: _stand_in(method, compiled)) or compiled
 
-        return compile_graph
+        return uncompiled(compile_graph) if backward else compile_graph
 
     forward_compiler = options["fw_compiler"]
     hooked = options | {
@@ -141,8 +141,7 @@ def _stand_in(method: Callable[[Boxed, list[Any]], Sequence[Any]], compiled: Box
     def boxed(args: list[Any]) -> Sequence[Any]:
         return method(compiled, args)
 
-    # Dynamo is live if the user calls backward inside a compiled function.
-    result = torch._dynamo.disable(boxed)
+    result = uncompiled(boxed)
     result._boxed_call = True
     # Wrappers copy this, and PyTorch 2.10 would then mistake them all for `boxed`.
     vars(result).pop("_torchdynamo_orig_callable", None)

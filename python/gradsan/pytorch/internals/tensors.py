@@ -13,6 +13,12 @@ def base_of(tensor: Tensor) -> Tensor | None:
     return tensor._base
 
 
+def is_batched(value: object) -> bool:
+    """Whether vmap hides an axis of it."""
+    kinds = (torch._C._functorch.is_batchedtensor, torch._C._functorch.is_legacy_batchedtensor)
+    return isinstance(value, Tensor) and any(is_kind(value) for is_kind in kinds)
+
+
 def has_memory(tensor: Tensor) -> bool:
     """Autograd's lazy zeros have none, and nor have the wrappers of torch.func."""
     return torch._C._has_storage(tensor) and not tensor._is_zerotensor()

@@ -90,6 +90,8 @@ class Layer:
     entered: bool = False  # whether the ledger knows that it gives gradients
     checks: int = 0  # of its backward pass
     overflows: int = 0  # of those checks
+    zeros: set[Label] = field(default_factory=set)  # the gradients that they only saw as 0
+    nonzero: set[Label] = field(default_factory=set)
 
 
 @dataclass(eq=False)
@@ -112,6 +114,9 @@ class Call:
     overwritten: dict[int, Any] = field(default_factory=dict)  # inputs as they were before
     sequence_number: int | None = None  # of its node in the autograd graph
     current: Pass | None = None
+    passes: int = 0  # backward, that were checked
+    # If it is checked only for want of another call: how many checks its layer had by then.
+    spare_after: int | None = None
 
     def release(self) -> None:
         """Hooks on its outputs may keep the call itself alive for long."""

@@ -13,6 +13,8 @@ from gradsan.pytorch.replay.calls import Layer
 from gradsan.pytorch.session.roster import Roster
 
 _WHY_UNCHECKED = ("no gradient flowed through it", "its backward pass could not be recorded")
+_ONLY_ZEROS = "A wrong factor would not have shown in gradients that were 0 in every check: "
+_NAMES_TOLD = 3
 
 
 def fate_after(error: Exception) -> Fate:
@@ -51,6 +53,13 @@ class Accounts:
             if any_call or layer.astray:
                 layer.lost = True
                 self._with_losses.add(graph)
+
+    def notes(self) -> list[str]:
+        """What holds as of now, and a later check may outdate."""
+        layers = (layer for roster in self.rosters.values() for layer in [*roster.layers.values()])
+        names = sorted({one.name for layer in layers for one in layer.zeros if not one.internal})
+        more = f" and {len(names) - _NAMES_TOLD} more" * (len(names) > _NAMES_TOLD)
+        return [_ONLY_ZEROS + ", ".join(names[:_NAMES_TOLD]) + more + "."] if names else []
 
     def close(self, ledger: Ledger) -> None:
         """Enters the gradients of the backward passes so far that could not be followed."""

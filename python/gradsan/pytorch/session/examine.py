@@ -74,6 +74,8 @@ class Examination:
             self.ledger.doubt(only_compiled_raised(error))
         policy.moments = set()  # Later calls of the graphs go unchecked.
         session.account_for_graphs()
+        for note in session.accounts.notes():
+            self.ledger.note(note)
         self.ledger.account(None, reference.gradients, Fate.TRUSTED)
         self._account_for_graphs(graphs_captured() - captured)
         self._publish()

@@ -13,6 +13,9 @@ from gradsan.pytorch.checks.table import CHECKS
 from gradsan.pytorch.internals.caches import caches_off
 from gradsan.pytorch.replay.calls import Call, Layer
 
+# Of one call, whose graph the program retains. A Jacobian takes one for each row.
+_MOST_PASSES = 8
+
 
 class Policy:
     """This one is `gradsan check`'s: every call is checked, and the ledger is all that hears."""
@@ -41,9 +44,15 @@ class Policy:
         """Hears of a graph that is being compiled."""
         self.graphs.append(graph)
 
-    def due(self, graph: Recording, layer: Layer) -> Collection[str]:
-        """The moments at which to check the call that is about to start."""
-        return self.moments
+    def due(self, graph: Recording, layer: Layer) -> tuple[Collection[str], bool]:
+        """The moments at which to check the call that is about to start, and if it is a spare."""
+        return self.moments, False
+
+    def resumes(self, call: Call) -> bool:
+        """Whether to check the backward pass of that call which is about to start."""
+        if call.spare_after is not None and call.layer.checks > call.spare_after + call.passes:
+            return False
+        return "backward" in call.due and call.passes < _MOST_PASSES
 
     def prepare(self, graph: Recording, call: Call, args: Sequence[Any]) -> None:
         """Hears of a call that is about to be checked."""

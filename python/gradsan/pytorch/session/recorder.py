@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from gradsan.base.errors import ObstacleError
 from gradsan.base.shield import contained
 from gradsan.core.graph import Flag
 from gradsan.core.judge import Fate
@@ -25,7 +26,7 @@ from gradsan.pytorch.internals.census import Census
 from gradsan.pytorch.internals.codegen import Codegen
 from gradsan.pytorch.internals.hooks import Boxed
 from gradsan.pytorch.internals.interception import Interceptor, intercepting
-from gradsan.pytorch.internals.tensors import is_fake
+from gradsan.pytorch.internals.tensors import is_batched, is_fake
 from gradsan.pytorch.replay.calls import Call, KeptArguments, Pass
 from gradsan.pytorch.replay.stand_in import StandIn
 from gradsan.pytorch.replay.tape import Tape
@@ -103,7 +104,7 @@ class Recorder:
         layer = session.adopt(graph).layer_of(graph, args)
         # Until its first backward pass, each of a layer's calls is followed.
         follows = layer.astray = graph.trains and not layer.entered
-        due = session.policy.due(graph, layer) if graph.joint is not None else ()
+        due, spare = session.policy.due(graph, layer) if graph.joint is not None else ((), False)
         step, graph.calls, layer.calls = graph.calls, graph.calls + 1, layer.calls + 1
         # A check must never be what makes the backward graph compile.
         now = session.policy.watches and (graph.backward_calls > 0 or not graph.trains)
@@ -117,6 +118,7 @@ class Recorder:
             return None
         devices = [arg.device for arg in args if isinstance(arg, Tensor) and not arg.is_cpu]
         call = Call(step, layer, due, session.policy.watches, devices[0] if devices else _HOST)
+        call.spare_after = layer.checks if spare else None
         graph.run_with = functools.partial(_run_with, self._local, compiled)
         first = "backward" if graph.trains else "forward"
         if not (due or traces) and layer.labels is not None:
@@ -211,7 +213,7 @@ class Recorder:
             session.attempt(self.graph, call, "backward", work)
             return self._run(session, call, "backward", compiled, args)
         finally:
-            contained(call.release, self.fail)
+            contained(lambda: autograd.keeps_graph() or call.release(), self.fail)
 
     def _resume(self) -> Any:
         self.graph.backward_calls += 1
@@ -224,26 +226,31 @@ class Recorder:
             # By then its activations are freed.
             autograd.after_this_backward_pass(lambda: contained(trace, self.fail))
         node = autograd.running_node()
-        checked = None if node is None else node.metadata.pop(__name__, None)
+        checked = None if node is None else node.metadata.get(__name__)
         if checked is None:
             if session is not None:
                 session.accounts.lose(self.graph, any_call=node is None)
             return None
+        if not autograd.keeps_graph():
+            del node.metadata[__name__]
         session, call = checked
         session.adopt(self.graph)
         session.enter_gradients(
             self.graph, call.layer, Fate.UNRECORDED if is_capturing() else Fate.UNCHECKED
         )
-        if "backward" not in call.due or is_capturing():
+        if is_capturing() or not session.policy.resumes(call):
             return None
         self.graph.backward_checks += 1
         call.layer.checks += 1
+        call.passes += 1
         return checked
 
     def _before_backward(self, call: Call, args: list[Any]) -> None:
         """Copies the arguments, since the compiled code frees and overwrites them."""
         joint = self.graph.joint
         assert joint is not None
+        if any(map(is_batched, args)):
+            raise ObstacleError("its backward pass runs under vmap")
         inputs = dict(zip(joint.backward_inputs, args, strict=True))
         call.symbols = call.symbols | joint.bind_symbols(inputs)
         # The gradient must be that of the function which forward computed, before it wrote.

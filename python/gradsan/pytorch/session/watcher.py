@@ -12,7 +12,7 @@ from gradsan.base.errors import OutOfTimeError, describe_failure
 from gradsan.base.shield import contained
 from gradsan.core.judge import Fate, Label, Ledger
 from gradsan.core.native import Entry
-from gradsan.core.pace import Due, Pace, Work
+from gradsan.core.pace import Due, Pace, Want, Work
 from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.checks.table import CHECKS
 from gradsan.pytorch.export import dump
@@ -23,7 +23,7 @@ from gradsan.pytorch.session.policy import Policy
 from gradsan.pytorch.tensors.machine import environment, note_if_untested
 
 _MOST_NOTED = 3
-_MOMENTS = {Due.NOTHING: (), Due.BOTH_PASSES: ("forward", "backward"), Due.BACKWARD: ("backward",)}
+_MOMENTS = {Due.NOTHING: (), Due.BOTH_PASSES: ("forward", "backward")}
 
 
 def _place_in_job() -> tuple[int, int]:
@@ -82,22 +82,30 @@ class Watcher(Policy):
             lambda: graph.compile_keywords.update(dump.compile_keywords()),
         )
 
-    def due(self, graph: Recording, layer: Layer) -> Collection[str]:
+    def due(self, graph: Recording, layer: Layer) -> tuple[Collection[str], bool]:
         with self._pacing:
             self._counts["calls"] += 1
             if layer.number is None:
                 layer.number = self._pace.add(self._first_layers.get(graph.number))
                 self._first_layers.setdefault(graph.number, layer.number)
             if layer.entered and layer.checks == layer.overflows:
-                self._pace.repeat(layer.number)
-            return _MOMENTS[self._pace.due(layer.number, layer.calls, trains=graph.trains)]
+                self._pace.want(layer.number, Want.VERDICT, layer.checks)
+            elif layer.zeros:
+                self._pace.want(layer.number, Want.NONZERO, layer.checks)
+            due = self._pace.due(layer.number, layer.calls, trains=graph.trains)
+        return _MOMENTS.get(due, ("backward",)), due == Due.SPARE
+
+    def resumes(self, call: Call) -> bool:
+        resumes = super().resumes(call)
+        self._counts["checked"] += resumes and "forward" not in call.due and not call.passes
+        return resumes
 
     @property
     def _dumps(self) -> bool:
         return self._dump_folder is not None and self._dumped_verdict != "fault"
 
     def prepare(self, graph: Recording, call: Call, args: Sequence[Any]) -> None:
-        self._counts["checked"] += bool(call.due)
+        self._counts["checked"] += "forward" in call.due
         if call.device.type != "cpu" and call.device != self._device:
             self._device = call.device
             note_if_untested(self._ledger, call.device)
