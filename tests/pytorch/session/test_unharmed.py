@@ -1,11 +1,14 @@
 """A job cannot tell that it is watched, except by the clock."""
 
+import concurrent.futures
+import contextlib
 import gc
 import inspect
 import os
 import subprocess
 import sys
 import threading
+import time
 import warnings
 import weakref
 from unittest import mock
@@ -14,8 +17,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 from conftest import ROOT, read_report
+from functorch.compile import make_boxed_func, nop
 from processes import torchrun
 from torch import nn
+from torch._dynamo.backends.common import aot_autograd
+from torch._inductor.codecache import FxGraphCache
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
@@ -288,6 +294,97 @@ def test_dynamo_compiles_nothing_of_ours_when_a_compiled_step_calls_backward(tmp
     with gradsan.watch(dump=tmp_path) as watch:
         assert graphs_of_a_job() == plain
     assert {check.name for check in watch.report.checks if check.ran} >= {"backward", "trace"}
+
+
+def allowed_in_graph(heard):
+    @torch.compiler.allow_in_graph
+    class Counting(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            heard.append("forward")
+            return x.sin()
+
+        @staticmethod
+        def backward(ctx, tangent):
+            heard.append("backward")
+            return tangent
+
+    return torch.compile(lambda x: Counting.apply(x), backend="aot_eager"), contextlib.nullcontext()
+
+
+def traced_nonstrictly(heard):
+    sine = torch._dynamo.nonstrict_trace(lambda x: heard.append("call") or x.sin())
+    return torch.compile(lambda x: sine(x), backend="aot_eager"), contextlib.nullcontext()
+
+
+def global_module_hook(heard):
+    def branching(x):
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+
+    def hook(module, args):
+        if not torch.compiler.is_compiling() and type(args[0]) is torch.Tensor:
+            heard.append(type(module).__name__)
+
+    return torch.compile(branching), nn.modules.module.register_module_forward_pre_hook(hook)
+
+
+def custom_pass(heard):
+    def dropping(x):
+        return checkpoint(lambda x: F.dropout(x, 0.2).sin(), x, use_reentrant=False)
+
+    options = {"post_grad_custom_post_pass": lambda graph: heard.append(len(graph.nodes))}
+    return torch.compile(dropping, options=options), contextlib.nullcontext()
+
+
+def function_mode(heard):
+    class Listening(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            if not torch.compiler.is_compiling() and func.__name__ == "__get__":
+                heard.extend({func.__self__.__name__} & {"is_cpu", "grad_fn"})
+            return func(*args, **kwargs or {})
+
+    return torch.compile(lambda x: x.sin(), backend="aot_eager"), Listening()
+
+
+@pytest.mark.slow
+@pytest.mark.every_torch
+@pytest.mark.parametrize(
+    "job", [allowed_in_graph, traced_nonstrictly, global_module_hook, custom_pass, function_mode]
+)
+def test_the_job_s_python_runs_as_often_as_it_would(job):
+    def what_it_hears():
+        torch.compiler.reset()
+        function, context = job(heard := [])
+        with context:
+            for _ in range(2):
+                function(torch.ones(16, requires_grad=True)).sum().backward()
+        return heard
+
+    with caches.caches_off():
+        plain = what_it_hears()
+    with gradsan.watch() as watch:
+        assert what_it_hears() == plain
+    assert watch.report.verdict == "pass"
+
+
+def test_two_threads_compile_their_backward_graphs_at_once():
+    def state():
+        return torch._functorch.config.enable_autograd_cache, FxGraphCache._save_graph
+
+    def backward_compiler(graph, _):
+        time.sleep(delays.pop())
+        return make_boxed_func(graph)
+
+    backend = aot_autograd(fw_compiler=nop, bw_compiler=backward_compiler)
+    before, delays = state(), [0.6, 0.3]
+    with gradsan.watch() as watch:
+        functions = (lambda x: x.sin().sum(), lambda x: x.cos().sum())
+        losses = [
+            torch.compile(f, backend=backend)(torch.ones(3).requires_grad_()) for f in functions
+        ]
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            list(pool.map(torch.Tensor.backward, losses))
+    assert state() == before and watch.report.verdict == "pass"
 
 
 def test_another_thread_still_warns_during_a_check():

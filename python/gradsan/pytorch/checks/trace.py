@@ -25,7 +25,8 @@ from gradsan.pytorch.checks.sides import results_of, run_side, saving
 from gradsan.pytorch.graph.joint import Joint
 from gradsan.pytorch.graph.tags import is_attention, is_foreign
 from gradsan.pytorch.internals.dispatch import in_this_thread
-from gradsan.pytorch.internals.operators import OpOverloadPacket
+from gradsan.pytorch.internals.graphs import is_trampoline
+from gradsan.pytorch.internals.operators import HigherOrderOperator, OpOverloadPacket
 from gradsan.pytorch.replay import flex
 from gradsan.pytorch.replay.attention import PlainAttention
 from gradsan.pytorch.replay.calls import Call
@@ -44,18 +45,29 @@ _ALIGNED_ERROR = 1e-5
 _MOVE, _UNSTABLE = 1e-13, 1e-3
 
 
+def _calls_users_code(module: fx.GraphModule, node: fx.Node) -> bool:
+    target: Any = node.target
+    if node.op == "call_module":
+        return not isinstance(module.get_submodule(target), fx.GraphModule)
+    if isinstance(target, HigherOrderOperator):
+        # What is not in a subgraph has not been captured.
+        held = (getattr(module, str(one.target), None) for one in node.all_input_nodes)
+        return not any(isinstance(one, fx.GraphModule) for one in held)
+    if isinstance(target, OpOverloadPacket):
+        target = getattr(target, target.overloads()[0])
+    package = (getattr(target, "__module__", None) or "torch").partition(".")[0]
+    foreign = is_foreign(target) or is_trampoline(target) or package not in _OURS_TO_RUN
+    return node.op == "call_function" and foreign
+
+
 def _refuse_users_code(program: fx.GraphModule) -> None:
     """Dynamo's graph may call what AOTAutograd's no longer does, and so the job never would."""
-    modules = (part for part in program.modules() if isinstance(part, fx.GraphModule))
-    for node in (node for module in modules for node in module.graph.nodes):
-        target, value = node.target, node.meta.get("example_value")
-        if isinstance(target, OpOverloadPacket):
-            target = getattr(target, target.overloads()[0])
-        package = (getattr(target, "__module__", None) or "torch").partition(".")[0]
-        if node.op == "call_function" and (is_foreign(target) or package not in _OURS_TO_RUN):
-            raise ObstacleError(f"it would call {node.name} again")
-        if hasattr(value, "__tensor_flatten__"):
-            raise ObstacleError("it holds a tensor subclass, whose code it would run again")
+    for module in (part for part in program.modules() if isinstance(part, fx.GraphModule)):
+        for node in module.graph.nodes:
+            if _calls_users_code(module, node):
+                raise ObstacleError(f"it would call {node.name} again")
+            if hasattr(node.meta.get("example_value"), "__tensor_flatten__"):
+                raise ObstacleError("it holds a tensor subclass, whose code it would run again")
 
 
 def _refuse_the_untraceable(program: fx.GraphModule, joint: Joint, call: Call) -> None:

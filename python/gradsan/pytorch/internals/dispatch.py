@@ -31,10 +31,15 @@ def without_autocast() -> Any:
     return torch._C._DisableAutocast()
 
 
+def without_function_modes() -> Any:
+    """Those would see even a tensor's attributes being read."""
+    return torch._C.DisableTorchFunction()
+
+
 @contextlib.contextmanager
 def without_modes() -> Iterator[None]:
     """No mode, subclass or autocast of the program's sees an operator."""
-    with _disable_current_modes(), torch._C.DisableTorchFunction(), without_autocast():
+    with _disable_current_modes(), without_function_modes(), without_autocast():
         yield
 
 

@@ -51,6 +51,12 @@ def region_call(node: fx.Node, within: str) -> tuple[Any, str, list[Any]] | None
     return body, f"{within}_{body.target}" if within else body.target, [*node.args[2:]]
 
 
+def is_trampoline(target: Any) -> bool:
+    """Whether it is a function that Dynamo made up, to call the user's own."""
+    made_up = getattr(target, "__closure__", None)
+    return bool(made_up) and str(target.__module__).startswith("torch._dynamo")
+
+
 def is_selective_checkpoint(body: fx.GraphModule) -> bool:
     return "_checkpoint_context_fn" in body.meta
 

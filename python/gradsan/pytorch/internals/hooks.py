@@ -5,7 +5,7 @@ The hook changes nothing that is generated: it only copies graphs and wraps the 
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
 import torch
@@ -18,6 +18,7 @@ from gradsan.base.shield import contained, undisturbed
 from gradsan.pytorch.internals.autograd import uncompiled, wants_gradients
 from gradsan.pytorch.internals.census import counted
 from gradsan.pytorch.internals.codegen import Codegen, noting_codegen
+from gradsan.pytorch.internals.inductor import only_compile
 
 Result = TypeVar("Result")
 Boxed = Callable[[list[Any]], Sequence[Any]]
@@ -51,6 +52,7 @@ class Host(Protocol):
         """Around each part of a compile. No entry that lacks a Codegen may answer inside it."""
 
 
+_LONGEST_COMPILE = 600.0  # seconds
 _SAVED_AHEAD = "it is compiled ahead of time, to be saved, which PyTorch cannot do with a wrapper"
 
 
@@ -108,9 +110,7 @@ def _hook(
                 # A partitioner also runs on nested regions, before it runs on the whole graph.
                 hear(lambda: listener.partitioned(graph, backward_graphs[-1] if training else None))
             with contextlib.ExitStack() as contexts:
-                hear(lambda: contexts.enter_context(host.caches()))
-                codegen = hear(lambda: contexts.enter_context(noting_codegen(listener.lost)))
-                hear(lambda: contexts.enter_context(counted()))  # Inductor traces its patterns.
+                codegen = hear(lambda: contexts.enter_context(_patched(host, listener)))
                 compiled = compiler(graph, inputs)
             if codegen is not None:
                 hear(lambda: listener.generated(codegen, backward=backward))
@@ -132,6 +132,17 @@ def _hook(
     }
     stack.enter_context(host.caches())
     return listener, hooked
+
+
+@contextlib.contextmanager
+def _patched(host: Host, listener: Listener) -> Iterator[Codegen]:
+    with (
+        only_compile(_LONGEST_COMPILE),
+        host.caches(),
+        noting_codegen(listener.lost) as codegen,
+        counted(),  # Inductor traces its patterns.
+    ):
+        yield codegen
 
 
 def _stand_in(method: Callable[[Boxed, list[Any]], Sequence[Any]], compiled: Boxed) -> Boxed:

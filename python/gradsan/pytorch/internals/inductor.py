@@ -1,13 +1,14 @@
 """Compiling with Inductor, and with only the stages before it."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 import torch._inductor.config
 from torch import fx
 
-from gradsan.base.errors import naming_what_is_missing
+from gradsan.base.errors import ObstacleError, naming_what_is_missing
 
 
 @naming_what_is_missing()
@@ -25,9 +26,24 @@ def forget_cuda_graphs() -> None:
     reset_cudagraph_trees()
 
 
+@contextlib.contextmanager
+def only_compile(patience: float) -> Iterator[None]:
+    """Waits for other threads' compiles, and holds them off. What is patched for a compile would
+    otherwise be restored out of order. Dynamo has this lock, but a backward graph does not."""
+    lock = torch._dynamo.convert_frame.compile_lock
+    if not lock.acquire(timeout=patience):
+        raise ObstacleError("another thread's compile did not end")
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 def compile_graph(module: fx.GraphModule, examples: list[Any]) -> Any:
-    """A graph of ATen's operators, without Dynamo."""
-    return torch._inductor.compile(module, examples, options={"triton.cudagraphs": False})
+    """A graph of ATen's operators, without Dynamo, and unseen by the user's passes."""
+    entries: Any = vars(torch._inductor.config)["_config"]
+    passes = {k: one.default for k, one in entries.items() if "custom" in k and "pass" in k}
+    return torch._inductor.compile(module, examples, options=passes | {"triton.cudagraphs": False})
 
 
 def partial_backend(*, decompose: bool, partition: bool) -> Callable[..., Any]:

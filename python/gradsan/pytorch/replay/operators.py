@@ -101,8 +101,24 @@ def _prepare(node: Node, wide: torch.dtype | None) -> _Call:
     return node.calls[wide]
 
 
+def unhooked(module: fx.GraphModule) -> fx.GraphModule:
+    """Until it is recompiled, its calls and those of its subgraphs pass by the job's global module
+    hooks, and mind the time limit, as the body of a loop must."""
+
+    def call(self: fx.GraphModule, *args: Any) -> Any:
+        tick()
+        return self.forward(*args)
+
+    parts: list[Any] = [part for part in module.modules() if isinstance(part, fx.GraphModule)]
+    for part in parts:
+        part.code  # noqa: B018 - This has a lazy one recompile now.
+    for part in parts:
+        type(part).__call__ = call  # Each has a class to itself.
+    return module
+
+
 def _subgraph(module: fx.GraphModule, wide: torch.dtype | None) -> fx.GraphModule:
-    """A copy that computes in `wide`, and minds the time limit, as the body of a loop must."""
+    """A copy that computes in `wide`."""
     result = copy.deepcopy(module)
     for part in result.modules() if wide else ():
         if isinstance(part, fx.GraphModule):
@@ -111,8 +127,7 @@ def _subgraph(module: fx.GraphModule, wide: torch.dtype | None) -> fx.GraphModul
                     (node.args, node.kwargs), lambda item: widened(item, wide)
                 )
             part.recompile()
-    result.register_forward_pre_hook(lambda *_: tick())
-    return result
+    return unhooked(result)
 
 
 def arguments(

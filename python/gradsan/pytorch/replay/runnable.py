@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from gradsan.base.shield import tick
 from gradsan.pytorch.internals.graphs import SETTERS_OF_THE_PROCESS
 from gradsan.pytorch.internals.operators import HigherOrderOperator
+from gradsan.pytorch.replay.operators import unhooked
 
 
 def _region(body: Any, _: Any, *operands: Any) -> Any:
@@ -112,16 +112,14 @@ def _copied(module: fx.GraphModule, setters: _Setters) -> fx.GraphModule:
         elif getattr(node.target, "__name__", "") in SETTERS_OF_THE_PROCESS:
             node.target = _nothing
     setters.follow(graph)
-    result = fx.GraphModule(held, graph)
-    result.register_forward_pre_hook(lambda *_: tick())  # A loop's body must mind the time limit.
-    return result
+    return fx.GraphModule(held, graph)
 
 
 @contextlib.contextmanager
 def runnable(module: fx.GraphModule) -> Iterator[Callable[..., Any]]:
     """Keep the context open while the results are differentiated, which may run subgraphs."""
     setters = _Setters()
-    program = _copied(module, setters)
+    program = unhooked(_copied(module, setters))
 
     def run(*args: Any) -> Any:
         try:

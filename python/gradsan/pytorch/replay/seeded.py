@@ -12,18 +12,19 @@ from torch import Tensor, fx
 
 from gradsan.pytorch.graph.node import Node
 from gradsan.pytorch.internals.caches import caches_off
-from gradsan.pytorch.internals.inductor import compile_graph
+from gradsan.pytorch.internals.inductor import compile_graph, only_compile
 from gradsan.pytorch.internals.interception import unobserved
 from gradsan.pytorch.replay.operators import Inputs, arguments
 
 _SEED = object()
+_PATIENCE = 10.0  # seconds
 
 
 def run_seeded(node: Node, inputs: Inputs) -> Tensor:
     seed = next(value for value in inputs if isinstance(value, Tensor))
     args, kwargs = arguments(node, [_SEED if value is seed else value for value in inputs])
     hashable = tuple(tuple(arg) if isinstance(arg, list) else arg for arg in args)
-    with torch.inference_mode(False), torch.no_grad(), _rewinding_nothing():
+    with torch.inference_mode(False), torch.no_grad():
         draw = _compile_draw(node.target, hashable, tuple(kwargs.items()), seed.device)
         return draw(seed.clone())[0]
 
@@ -36,7 +37,7 @@ def _compile_draw(target: Any, args: Any, kwargs: Any, device: torch.device) -> 
     graph.output((call,))
     module = fx.GraphModule(torch.nn.Module(), graph)
     example = torch.zeros((), dtype=torch.int64, device=device)
-    with unobserved(), caches_off():
+    with only_compile(_PATIENCE), unobserved(), caches_off(), _rewinding_nothing():
         return compile_graph(module, [example])
 
 

@@ -24,6 +24,7 @@ from gradsan.pytorch.graph.joint import Joint
 from gradsan.pytorch.internals import autograd
 from gradsan.pytorch.internals.census import Census
 from gradsan.pytorch.internals.codegen import Codegen
+from gradsan.pytorch.internals.dispatch import without_function_modes
 from gradsan.pytorch.internals.hooks import Boxed
 from gradsan.pytorch.internals.interception import Interceptor, intercepting
 from gradsan.pytorch.internals.tensors import is_batched, is_fake
@@ -78,7 +79,7 @@ class Recorder:
     # ---- A whole call ----
 
     def call(self, compiled: Callable[..., Any], *args: Any) -> Any:
-        checked = contained(lambda: self._begin(compiled, args), self.fail)
+        checked = self._unseen(self._begin, compiled, args)
         if checked is None:
             return compiled(*args)
         try:
@@ -87,8 +88,15 @@ class Recorder:
         finally:
             self._local.checked = None
         session, call = checked
-        contained(lambda: self._follow(session, call, args, outputs), self.fail)
+        self._unseen(self._follow, session, call, args, outputs)
         return outputs
+
+    def _unseen(self, work: Callable[..., Any], *args: Any) -> Any:
+        def unseen() -> Any:
+            with without_function_modes():
+                return work(*args)
+
+        return contained(unseen, self.fail)
 
     def _begin(self, compiled: Callable[..., Any], args: Sequence[Any]) -> Any:
         graph, session = self.graph, self._find_session()
