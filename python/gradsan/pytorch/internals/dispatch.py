@@ -31,9 +31,11 @@ def without_autocast() -> Any:
     return torch._C._DisableAutocast()
 
 
-def without_function_modes() -> Any:
+@contextlib.contextmanager
+def without_function_modes() -> Iterator[None]:
     """Those would see even a tensor's attributes being read."""
-    return torch._C.DisableTorchFunction()
+    with torch._C.DisableTorchFunction():
+        yield
 
 
 @contextlib.contextmanager

@@ -79,7 +79,7 @@ class Recorder:
     # ---- A whole call ----
 
     def call(self, compiled: Callable[..., Any], *args: Any) -> Any:
-        checked = self._unseen(self._begin, compiled, args)
+        checked = contained(lambda: self._begin(compiled, args), self.fail)
         if checked is None:
             return compiled(*args)
         try:
@@ -88,16 +88,10 @@ class Recorder:
         finally:
             self._local.checked = None
         session, call = checked
-        self._unseen(self._follow, session, call, args, outputs)
+        contained(lambda: self._follow(session, call, args, outputs), self.fail)
         return outputs
 
-    def _unseen(self, work: Callable[..., Any], *args: Any) -> Any:
-        def unseen() -> Any:
-            with without_function_modes():
-                return work(*args)
-
-        return contained(unseen, self.fail)
-
+    @without_function_modes()
     def _begin(self, compiled: Callable[..., Any], args: Sequence[Any]) -> Any:
         graph, session = self.graph, self._find_session()
         # DDP's graph splitter makes one call with fake tensors, to learn the strides.
@@ -145,6 +139,7 @@ class Recorder:
         }
         return True
 
+    @without_function_modes()
     def _follow(self, session: Session, call: Call, args: Any, outputs: Sequence[Any]) -> None:
         """Hangs the call on its node in the autograd graph, where the backward pass finds it."""
         if call.sequence_number is None:
