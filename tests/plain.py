@@ -1,15 +1,24 @@
 """Whether a case has its fault in this PyTorch, decided without gradsan."""
 
-import runpy
+import importlib.util
+import sys
 
 import torch
 from torch.utils._pytree import tree_leaves
 
 
+def _imported(path):
+    """Dynamo may import the module of a function by its name, and remembers what it got."""
+    spec = importlib.util.spec_from_file_location(f"plain_case_{len(sys.modules)}", path)
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
 def _results(path, device, *, compiled):
     torch._dynamo.reset()
     torch.manual_seed(0)
-    names = runpy.run_path(str(path))
+    names = vars(_imported(path))
     function, args = names["case"](device)
     state = function.state_dict(keep_vars=True) if isinstance(function, torch.nn.Module) else {}
     held = [item for item in tree_leaves((args, state)) if torch.is_tensor(item)]
