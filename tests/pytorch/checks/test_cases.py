@@ -57,7 +57,11 @@ CAUSES = {
 }
 # Other answers that are right. AOTAutograd marks the detached output as having no gradient, which
 # does harm only once Inductor returns one tensor for both `stats` and its detached alias.
-OTHER_CAUSES = {"detached_output_kills_sibling_grads": [("inductor-codegen", None, "stats = ")]}
+OTHER_CAUSES = {
+    "detached_output_kills_sibling_grads": [("inductor-codegen", None, "stats = ")],
+    # In 2.10 and 2.11, scan's own derivative is wrong before Inductor gets it.
+    "chained_scan_donated_buffer": [("aot-autograd", None, "scan(step")],
+}
 
 
 def is_worth_explaining(entry):
