@@ -1,8 +1,9 @@
 """Getting between an operator and its kernel."""
 
 import contextlib
+import functools
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -31,17 +32,24 @@ def without_autocast() -> Any:
     return torch._C._DisableAutocast()
 
 
-@contextlib.contextmanager
-def without_function_modes() -> Iterator[None]:
-    """Those would see even a tensor's attributes being read."""
-    with torch._C.DisableTorchFunction():
-        yield
+def without_function_modes(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Those would see even a tensor's attributes being read.
+
+    This runs at every step, where a signal handler may raise, so it uses no generator.
+    """
+
+    @functools.wraps(function)
+    def unseen(*args: Any) -> Any:
+        with torch._C.DisableTorchFunction():
+            return function(*args)
+
+    return unseen
 
 
 @contextlib.contextmanager
 def without_modes() -> Iterator[None]:
     """No mode, subclass or autocast of the program's sees an operator."""
-    with _disable_current_modes(), without_function_modes(), without_autocast():
+    with _disable_current_modes(), torch._C.DisableTorchFunction(), without_autocast():
         yield
 
 

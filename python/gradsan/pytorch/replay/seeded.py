@@ -24,7 +24,7 @@ def run_seeded(node: Node, inputs: Inputs) -> Tensor:
     seed = next(value for value in inputs if isinstance(value, Tensor))
     args, kwargs = arguments(node, [_SEED if value is seed else value for value in inputs])
     hashable = tuple(tuple(arg) if isinstance(arg, list) else arg for arg in args)
-    with torch.inference_mode(False), torch.no_grad():
+    with torch.inference_mode(False), torch.no_grad(), _rewinding_nothing():
         draw = _compile_draw(node.target, hashable, tuple(kwargs.items()), seed.device)
         return draw(seed.clone())[0]
 
@@ -37,7 +37,7 @@ def _compile_draw(target: Any, args: Any, kwargs: Any, device: torch.device) -> 
     graph.output((call,))
     module = fx.GraphModule(torch.nn.Module(), graph)
     example = torch.zeros((), dtype=torch.int64, device=device)
-    with only_compile(_PATIENCE), unobserved(), caches_off(), _rewinding_nothing():
+    with only_compile(_PATIENCE), unobserved(), caches_off():
         return compile_graph(module, [example])
 
 

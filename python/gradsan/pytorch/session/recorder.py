@@ -91,7 +91,7 @@ class Recorder:
         contained(lambda: self._follow(session, call, args, outputs), self.fail)
         return outputs
 
-    @without_function_modes()
+    @without_function_modes
     def _begin(self, compiled: Callable[..., Any], args: Sequence[Any]) -> Any:
         graph, session = self.graph, self._find_session()
         # DDP's graph splitter makes one call with fake tensors, to learn the strides.
@@ -139,7 +139,7 @@ class Recorder:
         }
         return True
 
-    @without_function_modes()
+    @without_function_modes
     def _follow(self, session: Session, call: Call, args: Any, outputs: Sequence[Any]) -> None:
         """Hangs the call on its node in the autograd graph, where the backward pass finds it."""
         if call.sequence_number is None:
