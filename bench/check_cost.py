@@ -16,8 +16,8 @@ from gradsan.core.memory import store_sizes
 from gradsan.pytorch.program.case import load_case
 from gradsan.pytorch.program.reference import EagerReference
 from gradsan.pytorch.session.examine import STEPS
+from gradsan.pytorch.session.host import listening
 from gradsan.pytorch.session.policy import Policy
-from gradsan.pytorch.session.recorder import listening
 from gradsan.pytorch.session.session import Session
 
 

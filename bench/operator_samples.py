@@ -17,9 +17,11 @@ DTYPES = ("bfloat16", "float32")
 
 
 def operators():
-    from torch.testing._internal.common_methods_invocations import op_db
+    from torch.testing._internal import common_methods_invocations as samples
 
-    return {op.full_name: op for op in op_db if op.supports_autograd}
+    # Dynamo gives up on the wrapper that seeds the random operators.
+    samples.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
+    return {op.full_name: op for op in samples.op_db if op.supports_autograd}
 
 
 def largest_sample(op, device, dtype):

@@ -28,8 +28,8 @@ def plant(program, healthy):
     from spoil import KINDS, spoiling
 
     from gradsan.core.judge import Ledger
+    from gradsan.pytorch.session.host import listening
     from gradsan.pytorch.session.policy import Policy
-    from gradsan.pytorch.session.recorder import listening
     from gradsan.pytorch.session.session import Session
 
     # A share of a gradient that is truly 0 is nothing. One gradient stands for each shape.

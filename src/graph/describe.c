@@ -42,7 +42,8 @@ static gs_json *describe(gs_json_doc *doc, const gs_graph *graph, const gs_hazar
     gs_json *path = gs_json_set(doc, entry, "path", gs_json_array(doc));
     bool other_first = hazard->forward < hazard->node;
     add_step(doc, path, graph, other_first ? hazard->forward : GS_NONE, false, rule->forward_role);
-    add_step(doc, path, graph, hazard->node, !(node->flags & GS_IN_FORWARD), rule->node_role);
+    bool backward = (node->flags & (GS_IN_FORWARD | GS_IN_BACKWARD)) == GS_IN_BACKWARD;
+    add_step(doc, path, graph, hazard->node, backward, rule->node_role);
     add_step(doc, path, graph, other_first ? GS_NONE : hazard->forward, false, rule->forward_role);
     add_step(doc, path, graph, hazard->backward, true, rule->backward_role);
     return entry;

@@ -24,7 +24,8 @@ static const struct {
     [GS_FATE_FAILED] = {"failed", "The check failed. Please report that, with this report."},
     [GS_FATE_UNRECORDED] = {"unrecorded",
                             "The backward pass ran where it could not be recorded. Check once "
-                            "without compiled autograd and without a CUDA graph of your own."},
+                            "without a CUDA graph of your own, and with Inductor as the backend "
+                            "of compiled autograd."},
     [GS_FATE_UNWATCHED] = {"unwatched",
                            "PyTorch compiled a training graph that gradsan did not see. Check once "
                            "with plain torch.compile, and no saved or precompiled graphs."}};

@@ -14,8 +14,8 @@ import gradsan
 from gradsan.core.judge import Ledger
 from gradsan.pytorch.checks import backward
 from gradsan.pytorch.internals.caches import caches_off
+from gradsan.pytorch.session.host import listening
 from gradsan.pytorch.session.policy import Policy
-from gradsan.pytorch.session.recorder import listening
 from gradsan.pytorch.session.session import Session
 from gradsan.testing import assert_gradients
 

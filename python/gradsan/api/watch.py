@@ -19,7 +19,7 @@ from gradsan.reports.catalogue import link_known_faults
 from gradsan.reports.report import Finding, Hazard, Report
 
 if TYPE_CHECKING:
-    from gradsan.pytorch.session.recorder import Host
+    from gradsan.pytorch.session.host import Host
     from gradsan.pytorch.session.session import Session
     from gradsan.pytorch.session.watcher import Watcher
 
@@ -96,7 +96,7 @@ class Watch:
 
     def _host(self) -> "Host":
         if self._engine is None:
-            from gradsan.pytorch.session.recorder import Host
+            from gradsan.pytorch.session.host import Host
             from gradsan.pytorch.session.session import Session
             from gradsan.pytorch.session.watcher import Watcher
 

@@ -17,8 +17,8 @@ from gradsan.pytorch.checks import trace
 from gradsan.pytorch.program.case import load_case
 from gradsan.pytorch.program.program import Program
 from gradsan.pytorch.replay import replay
+from gradsan.pytorch.session.host import listening
 from gradsan.pytorch.session.policy import Policy
-from gradsan.pytorch.session.recorder import listening
 from gradsan.pytorch.session.session import Session
 
 CATALOGUE = ROOT / "python/gradsan/catalogue"

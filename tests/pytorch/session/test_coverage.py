@@ -108,7 +108,7 @@ def failed():
 
 def unrecorded():
     loss = compiled(lambda w: w.cos().sum())(weight(4))
-    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager")):
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
         loss.backward()
 
 
@@ -223,7 +223,7 @@ def test_compiled_autograd_takes_over_from_a_pass_that_was_judged():
     function, w = compiled(lambda w: w.cos().sum()), weight(4)
     with gradsan.watch() as watch:
         function(w).backward()
-        with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager")):
+        with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
             function(w).backward()
     assert (watch.report.verdict, gaps(watch.report)) == ("inconclusive", {"unrecorded": 1})
 

@@ -41,7 +41,7 @@ pytestmark = pytest.mark.usefixtures("fresh_compiler")
         ("custom_operator.py", {}, 0, "pass"),
         ("prefetch_thread.py", {}, 0, "pass"),
         ("preemption.py", {}, 1, "pass"),
-        ("compiled_autograd.py", {}, 0, "inconclusive"),
+        ("compiled_autograd.py", {}, 0, "pass"),
         ("ahead_of_time.py", {}, 0, "inconclusive"),
         ("ahead_of_time.py", {"TORCH_CACHING_PRECOMPILE": "1"}, 0, "inconclusive"),
     ],

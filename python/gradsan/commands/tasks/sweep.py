@@ -18,8 +18,8 @@ from gradsan.pytorch.internals.forking import share_machine
 from gradsan.pytorch.program.case import choose_device
 from gradsan.pytorch.program.generators import seed_everything
 from gradsan.pytorch.program.program import Program
+from gradsan.pytorch.session.host import listening
 from gradsan.pytorch.session.policy import Policy
-from gradsan.pytorch.session.recorder import listening
 from gradsan.pytorch.session.session import Session
 from gradsan.worker.job import Job
 

@@ -10,6 +10,7 @@ from typing import Any
 from torch import fx
 
 from gradsan.core.native import LIBRARY
+from gradsan.pytorch.graph.copying import copy_graphs
 from gradsan.pytorch.graph.joint import Joint
 from gradsan.pytorch.graph.node import Node
 from gradsan.pytorch.graph.tags import name_and_tags
@@ -52,7 +53,7 @@ class PinningPartitioner(pin_operator.CustomPartitionerFn):
         graphs = (self._inner or pin_operator.min_cut_rematerialization_partition)(
             gm, joint_inputs, **kwargs
         )
-        joint = Joint(*graphs)
+        joint = copy_graphs(*graphs)
         planned = (joint.nodes[index] for index in joint.analysis.pins())
         chosen = {n.index for n in planned if self._only is None or key_of(n) in self._only}
         pin_operator.count_pins(len(chosen))
@@ -75,6 +76,6 @@ class PinningPartitioner(pin_operator.CustomPartitionerFn):
 @functools.cache
 def _digest_of_code() -> str:
     """Of all that decides where the pins go and what they compute."""
-    deciding: list[Any] = [key_of, Joint, Node, name_and_tags, pin_operator.count_pins]
+    deciding: list[Any] = [key_of, copy_graphs, Joint, Node, name_and_tags, pin_operator.count_pins]
     files = [*map(inspect.getfile, deciding), str(LIBRARY)]
     return hashlib.sha256(b"".join(Path(file).read_bytes() for file in files)).hexdigest()

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from gradsan.base.errors import OutOfTimeError
+from gradsan.base.errors import ObstacleError, OutOfTimeError
 from gradsan.core.graph import Flag, Kind, Role
 from gradsan.core.judge import Fate, Label, Trial, Verdict
 from gradsan.core.stats import dtype_code
@@ -17,6 +17,7 @@ from gradsan.pytorch.checks.facts import Coverage, Fact, Fated, Hazards
 from gradsan.pytorch.checks.headroom import Observation
 from gradsan.pytorch.checks.recording import Recording, Subject
 from gradsan.pytorch.graph.joint import Joint
+from gradsan.pytorch.internals.inductor import draws_by_four
 from gradsan.pytorch.replay.calls import Call, Layer
 from gradsan.pytorch.replay.received import Received
 from gradsan.pytorch.replay.rounding import Track, screening_dtype
@@ -57,6 +58,9 @@ def _rounds(received: Received, observation: Observation) -> Iterator[Round]:
         yield round_of(wide, [Track(rounded - noisy)], 0, None)
     for dither in DITHERS:
         yield round_of(wide, [Track(), Track(noisy, dither)], 0, 1)
+    kinds = (joint.nodes[index].kind for index in joint.flagged(Flag.IN_BACKWARD))
+    if Kind.SEEDED in kinds and draws_by_four(received.device):
+        raise ObstacleError("a replay may draw other numbers from a seed than the compiled kernel")
 
 
 def _glance(received: Received, observation: Observation) -> Round:

@@ -41,11 +41,23 @@ def blame(graph: Recording, check: str, wrong: Mapping[int, bool]) -> Entry:
     return cause | {"kernels": sorted(set(graph.kernels.get(cause.get("node", ""), ())))}
 
 
+def _suspects(joint: Joint, wrong: dict[int, bool]) -> tuple[list[int], list[int]]:
+    """As `Analysis.suspects`, with the bodies of control flow in place of the calls."""
+    while True:
+        suspects, implicated = joint.analysis.suspects(wrong)
+        opened = {index: makers for index in suspects if (makers := joint.makers(index))}
+        further = {maker: True for makers in opened.values() for maker in makers}
+        if further.keys() <= wrong.keys():
+            calls = {*opened, *(joint.nodes[index].inputs[0] for index in opened)}
+            return sorted(suspects, key=calls.__contains__), implicated
+        wrong |= further
+
+
 def _guess(
     check: str, joint: Joint, wrong: Mapping[int, bool], hazards: Mapping[int, Entry]
 ) -> tuple[Entry, list[int]]:
     cause = unlocated_cause(check)
-    suspects, implicated = joint.analysis.suspects(wrong)
+    suspects, implicated = _suspects(joint, dict(wrong))
 
     def weight(number: int) -> float:
         hazard = hazards.get(number)

@@ -115,22 +115,22 @@ class Hearing:
     def settle(self, rounds: Iterable[Round], earlier: Evidence | None = None) -> Evidence:
         """If even the first round fails, what an `earlier` hearing has flagged stands."""
         roots = sorted({*self._actual, *self._taped}, key=self._joint.turns.__getitem__)
-        for number, one in enumerate(rounds):
-            try:
+        flagged = earlier
+        try:
+            for one in rounds:
                 within_room(self._device, functools.partial(self._hear, one, roots))
-            except Exception as error:
-                flagged = self.evidence if number else earlier
-                if flagged is None or not flagged.trial.judge().is_wrong:
-                    raise
-                flagged.unsettled = error.with_traceback(None)
-                return flagged
-            self.trial.judge()
-            nodes = self.evidence.nodes.items()
-            roots = sorted(
-                {n for k, n in nodes if n is not None and self.trial.verdicts[k].is_wrong}
-            )
-            if not roots:
-                break
+                self.trial.judge()
+                flagged, nodes = self.evidence, self.evidence.nodes.items()
+                roots = sorted(
+                    {n for k, n in nodes if n is not None and self.trial.verdicts[k].is_wrong}
+                )
+                if not roots:
+                    break
+        except Exception as error:
+            if flagged is None or not flagged.trial.judge().is_wrong:
+                raise
+            flagged.unsettled = error.with_traceback(None)
+            return flagged
         return self.evidence
 
     def _hear(self, one: Round, roots: Sequence[int], room: Room) -> None:

@@ -30,6 +30,10 @@ def _aliased(joint: Joint, node: Node) -> Node:
     return node
 
 
+def _is_input(joint: Joint, index: int) -> bool:
+    return bool(_aliased(joint, joint.nodes[index]).flags & Flag.INPUT)
+
+
 def _has_defined_contents(joint: Joint, node: Node) -> bool:
     """A kernel's further results may be workspace, padding or unused seeds."""
     node = _aliased(joint, node)
@@ -43,14 +47,13 @@ def _observed(joint: Joint, inputs: Mapping[int, Any], results: Sequence[Any]) -
     values = {
         index: value
         for index, value in zip(joint.forward_outputs, results, strict=True)
-        if index is not None
-        and isinstance(value, Tensor)
-        and not _aliased(joint, joint.nodes[index]).flags & Flag.INPUT
+        if index is not None and isinstance(value, Tensor) and not _is_input(joint, index)
     }
     for node in joint.mutations:
         if node.flags & Flag.IN_FORWARD and node.inputs[0] in inputs:
             values[node.index] = inputs[node.inputs[0]]
-    return values
+    rows = joint.rows_in(values).items()
+    return values | {index: row for index, row in rows if not _is_input(joint, index)}
 
 
 def _label(graph: Recording, call: Call, node: Node) -> Label:

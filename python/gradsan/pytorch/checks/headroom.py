@@ -126,8 +126,8 @@ def _errors(
 class HazardMeter:
     """Assesses the hazards of one graph, call after call."""
 
-    def __init__(self) -> None:
-        self.most = 0  # how many of the riskiest splits get figures
+    def __init__(self, most: int = 0) -> None:
+        self.most = most  # how many of the riskiest splits get figures
         # A value's sensitivity to noise changes slowly, and costs two replays.
         self._probes: dict[int, list[Probe]] = {}
         # At the latest replay for each split: the gap in its statistics, and the error from that.

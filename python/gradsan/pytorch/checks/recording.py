@@ -41,7 +41,10 @@ class Recording:
         self, args: Sequence[Any], name_of: Callable[[Tensor, str], str | None]
     ) -> list[Label]:
         """For the gradient of each argument. `name_of` also gets the variable that Dynamo read."""
-        pairs = list(zip(args, self._sources, strict=False))
+        # The first argument may be a list, whose items count one by one.
+        items = range(len(args) - len(self._sources) + 1)
+        listed = [f"{self._sources[0]}[{k}]" for k in items] if len(items) > 1 else []
+        pairs = list(zip(args, listed + self._sources[bool(listed) :], strict=False))
         names = (name_of(arg, source) if isinstance(arg, Tensor) else None for arg, source in pairs)
         return [
             Label(name or f"{source} (graph {self.number})", "gradient", internal=name is None)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from gradsan.core.graph import Flag, Kind, Site
+from gradsan.core.graph import NONE, Flag, Kind, Site
 from gradsan.pytorch.graph.sites import site_of
 from gradsan.pytorch.graph.tags import Callees, callees_of, name_and_tags, unwrap_redraw
 from gradsan.pytorch.internals.graphs import argument_position
@@ -40,6 +40,7 @@ class Node:
     flags: int
     site: Site | None
     argument: int | None = None  # for an input: its position among Dynamo's arguments
+    origin: int = NONE  # shared by a forward operator and its derivative
     part_of: str = ""  # the operator whose decomposition it comes from
     callees: Callees = _NO_CALLEES
     kind: Kind = Kind.INPUT
@@ -112,6 +113,14 @@ def copy_node(index: int, source: fx.Node, values: dict[fx.Node, Any], held: Any
     node.part_of = str(source.meta.get("original_aten", ""))
     node.argument = argument_position(source.meta.get("desc"))
     _describe_value(node, source.meta.get("val", held))
+    return node
+
+
+def new_node(name: str, target: Any, args: Any, inputs: list[int], value: Any) -> Node:
+    """A call that no graph has. `value` is like its result. It still lacks its index and line."""
+    op, tags = name_and_tags(target, args, {})
+    node = Node(NONE, name, op, target, args, {}, inputs, tags, None)
+    _describe_value(node, value)
     return node
 
 

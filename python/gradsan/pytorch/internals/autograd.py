@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
+from torch._dynamo import compiled_autograd
 from torch._dynamo.utils import counters
 
 
@@ -29,6 +30,11 @@ def wants_gradients(args: Iterable[Any]) -> bool:
 def backward_passes_captured() -> int:
     """How many graphs compiled autograd has made in this process."""
     return int(counters["compiled_autograd"]["captures"])
+
+
+def in_captured_pass() -> bool:
+    """Whether compiled autograd is running a backward pass."""
+    return bool(compiled_autograd.in_compiled_autograd_region)
 
 
 def running_node() -> Any:

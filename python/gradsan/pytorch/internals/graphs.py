@@ -1,7 +1,8 @@
 """Reading what Dynamo and AOTAutograd note on a graph's nodes."""
 
+import operator
 import re
-from typing import Any
+from typing import Any, cast
 
 from torch import fx
 
@@ -9,6 +10,9 @@ _SUBMODULE = re.compile(r"\._(?:modules|parameters|buffers)\['([^']*)'\]")
 _FRAME_VARIABLE = re.compile(r"^[LG]\['([^']*)'\]")
 _WRAPPERS = re.compile(r"^(?:self|fn)(?:\.|$)|_orig_mod\.")
 _TRANSFORM = re.compile("_increment_nesting|enter_dual_level|_make_dual")
+_PASTED = re.compile(r"(aot\d+)(?:_\d+)?_(.+)")
+_ACCUMULATORS = {"AccumulateGrad": 1, "empty_like": 0}  # with the place of the leaf
+_BODIES = {"cond": (1, 2), "while_loop": (1,), "while_loop_stack_output": (1,), "scan": (0,)}
 # Calls that Dynamo puts in its graphs.
 ENTER_AUTOCAST, EXIT_AUTOCAST = "_enter_autocast", "_exit_autocast"
 SET_GRAD_ENABLED = "_set_grad_enabled"
@@ -49,6 +53,42 @@ def region_call(node: fx.Node, within: str) -> tuple[Any, str, list[Any]] | None
         return None
     body: Any = node.args[0]
     return body, f"{within}_{body.target}" if within else body.target, [*node.args[2:]]
+
+
+def scan_call(node: fx.Node) -> tuple[Any, ...] | None:
+    """If the node calls scan: its body, carries, sequences and other operands."""
+    is_scan = node.op == "call_function" and getattr(node.target, "__name__", "") == "scan"
+    return node.args if is_scan and len(node.args) == 4 and not node.kwargs else None
+
+
+def bodies_called(node: fx.Node) -> list[Any]:
+    """The subgraphs that make the results of control flow. A cond's true branch is the first."""
+    name = getattr(node.target, "__name__", "") if node.op == "call_function" else ""
+    return [node.args[place] for place in _BODIES.get(name, ())]
+
+
+def pasted_from(node: fx.Node) -> tuple[str, str] | None:
+    """For a node of compiled autograd's graph: the backward graph that it is from, and its name."""
+    names = (_PASTED.fullmatch(source.name) for source in node.meta.get("from_node") or ())
+    return next(((found[1], found[2]) for found in names if found), None)
+
+
+def accumulated_into(module: fx.GraphModule, arguments: int) -> list[int | None]:
+    """For each output of Dynamo's graph: the argument whose `.grad` it becomes.
+
+    The graph's first argument may be a list, whose items count one by one among the `arguments`.
+    """
+    placeholders = module.graph.find_nodes(op="placeholder")
+    places = {node: k for k, node in enumerate(placeholders, arguments - len(placeholders))}
+    for item in placeholders[0].users if placeholders and placeholders[0].type is list else ():
+        places[item] = cast(int, item.args[1])
+
+    def leaf_of(node: Any) -> Any:
+        node = node.args[0] if getattr(node, "target", None) is operator.getitem else node
+        place = _ACCUMULATORS.get(getattr(getattr(node, "target", None), "__name__", ""))
+        return None if place is None else node.args[place]
+
+    return [places.get(leaf_of(node)) for node in cast(Any, module.graph.output_node().args[0])]
 
 
 def is_trampoline(target: Any) -> bool:

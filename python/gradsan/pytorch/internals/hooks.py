@@ -15,7 +15,7 @@ from torch._functorch._aot_autograd.utils import make_boxed_func
 
 from gradsan.base.errors import ObstacleError
 from gradsan.base.shield import contained, undisturbed
-from gradsan.pytorch.internals.autograd import uncompiled, wants_gradients
+from gradsan.pytorch.internals.autograd import in_captured_pass, uncompiled, wants_gradients
 from gradsan.pytorch.internals.census import counted
 from gradsan.pytorch.internals.codegen import Codegen, noting_codegen
 from gradsan.pytorch.internals.inductor import only_compile
@@ -36,7 +36,7 @@ class Listener(Protocol):
         """Hearing of the graph has failed, so what is known of it is not to be trusted."""
 
     def call(self, compiled: Callable[..., Any], *args: Any) -> Any:
-        """A call of the whole graph, with Dynamo's arguments."""
+        """A call of the whole graph, with Dynamo's arguments or one list of them."""
 
     def forward(self, compiled: Boxed, args: list[Any]) -> Sequence[Any]: ...
 
@@ -46,7 +46,8 @@ class Listener(Protocol):
 class Host(Protocol):
     """Who wants to hear of the graphs that are compiled."""
 
-    def listen(self, module: fx.GraphModule) -> Listener: ...
+    def listen(self, module: fx.GraphModule, *, captured: bool) -> Listener:
+        """A graph that is `captured` is a backward pass, or a part of one, by compiled autograd."""
 
     def caches(self) -> contextlib.AbstractContextManager[Any]:
         """Around each part of a compile. No entry that lacks a Codegen may answer inside it."""
@@ -80,14 +81,15 @@ def _hook(
     host: Host, stack: contextlib.ExitStack, module: Any, examples: Any, options: dict[str, Any]
 ) -> tuple[Listener, dict[str, Any]] | None:
     """The graph's listener, and AOTAutograd's options with it."""
-    if not isinstance(module, fx.GraphModule):
-        return None  # Compiled autograd's graph is the backward pass of graphs that were heard.
+    # A graph that takes a list, as compiled autograd's do, comes in a wrapper.
+    module = module if isinstance(module, fx.GraphModule) else module.gm
     if torch._functorch.config.bundled_autograd_cache or torch._dynamo.config.caching_precompile:
         if wants_gradients(examples):
             raise ObstacleError(_SAVED_AHEAD)
         return None
+    captured = in_captured_pass() and not wants_gradients(examples)
     with undisturbed():
-        listener = host.listen(module)
+        listener = host.listen(module, captured=captured)
     backward_graphs: list[fx.GraphModule] = []
     default = torch._functorch.partitioners.default_partition
     partition = options.get("partition_fn", default)

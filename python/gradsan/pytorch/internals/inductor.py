@@ -46,6 +46,17 @@ def compile_graph(module: fx.GraphModule, examples: list[Any]) -> Any:
     return torch._inductor.compile(module, examples, options=passes | {"triton.cudagraphs": False})
 
 
+def draws_by_four(device: torch.device) -> bool:
+    """Whether what a seed gives may depend on the kernel that its draw is fused into.
+
+    A kernel with one axis may draw four numbers at a time: pytorch/pytorch issue 198333.
+    """
+    from torch._inductor.codegen.triton import TritonOverrides
+
+    is_able = device.type == "cuda" and hasattr(TritonOverrides, "_can_use_4x_random")
+    return is_able and getattr(torch._inductor.config, "use_rand4x", True)
+
+
 def partial_backend(*, decompose: bool, partition: bool) -> Callable[..., Any]:
     """AOTAutograd, with Inductor's decompositions and its partitioner if asked, and no more."""
     from torch._dynamo.backends import common, debugging

@@ -76,6 +76,7 @@ class Pass:
     inputs: dict[int, Any]  # by node: a Snapshot, or a value that is still as it was
     tape: Tape
     results: Sequence[Any] = ()
+    written: Sequence[Any] = ()  # inputs that count as further results
 
 
 @dataclass(eq=False)
@@ -88,6 +89,7 @@ class Layer:
     astray: bool = False  # whether its latest call could not be followed to a backward pass
     lost: bool = False  # whether a backward pass has run that may have been such a call's
     entered: bool = False  # whether the ledger knows that it gives gradients
+    captured: bool = False  # whether its backward pass was checked as part of compiled autograd's
     checks: int = 0  # of its backward pass
     overflows: int = 0  # of those checks
     zeros: set[Label] = field(default_factory=set)  # the gradients that they only saw as 0

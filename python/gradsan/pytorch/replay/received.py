@@ -23,7 +23,8 @@ class Received:
     def __init__(self, joint: Joint, call: Call) -> None:
         assert call.current is not None
         self.joint, self.device = joint, call.device
-        self.saved, self._tape, self._symbols = call.current.inputs, call.current.tape, call.symbols
+        self._tape, self._symbols = call.current.tape, call.symbols
+        self.saved = call.current.inputs | joint.rows_in(call.current.inputs)
         roles = joint.analysis.roles
         self.given = {i: value for i, value in self.saved.items() if not roles[i] & Role.DERIVED}
         for node in reversed(joint.nodes):

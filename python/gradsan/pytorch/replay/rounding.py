@@ -194,6 +194,8 @@ class Rounding:
             rounds = node.index in track.rounded
             value = flex.run_flex(node, inputs, self.wide, rounds=rounds, budget=self.budget)
             return operators.as_traced(node, value, self.symbols) if rounds else value
+        if node.op == "higher_order.cond" and track is self.tracks[0]:
+            self.joint.branches[node.index] = int(not operators.arguments(node, inputs)[0][0])
         if node.kind == Kind.SUBGRAPH:
             return self._ordinary(node, inputs, track)
         return self._native(node, inputs)

@@ -90,7 +90,8 @@ class StandIn:
         targets = {n.index: inputs[n.inputs[0]] for n in writes if n.flags & Flag.IN_FORWARD}
         inputs |= {node.inputs[0]: duplicate(inputs[node.inputs[0]]) for node in writes}
         # Draws happen in the program's order, and backward reuses them.
-        draws = [n.index for n in joint.nodes if n.kind in (Kind.RANDOM, Kind.SEEDED)]
+        nodes = (node for node in joint.nodes if node.flags & (Flag.IN_FORWARD | Flag.IN_BACKWARD))
+        draws = [node.index for node in nodes if node.kind in (Kind.RANDOM, Kind.SEEDED)]
         results = self._run(inputs, [*draws, *targets, *joint.forward_outputs], keep=True)
         # The arguments are copies, and AOTAutograd may return one as an output.
         for index, target in targets.items():
@@ -100,6 +101,7 @@ class StandIn:
     def backward(self, args: list[Any]) -> list[Any]:
         joint = self._joint
         inputs = dict(zip(joint.backward_inputs, args, strict=True)) | self._kept
+        inputs |= joint.rows_in(inputs)
         for node in joint.nodes:
             if node.kind == Kind.SYMBOL and not node.flags & Flag.IN_BACKWARD:
                 try:

@@ -1,6 +1,7 @@
 """Tells the ledger of each gradient that compiled code gives, whether or not a check sees it."""
 
 import weakref
+from collections.abc import Iterable
 
 import torch
 
@@ -8,7 +9,6 @@ from gradsan.base.errors import ObstacleError, OutOfTimeError
 from gradsan.core.judge import Fate, Label, Ledger
 from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.internals.autograd import backward_passes_captured
-from gradsan.pytorch.internals.settings import setting
 from gradsan.pytorch.replay.calls import Layer
 from gradsan.pytorch.session.roster import Roster
 
@@ -34,7 +34,8 @@ class Accounts:
         self.rosters: weakref.WeakKeyDictionary[Recording, Roster] = weakref.WeakKeyDictionary()
         self._next_number = first_number
         self._with_losses: set[Recording] = set()  # which must live to be accounted for
-        self._captures = backward_passes_captured()
+        # How many graphs compiled autograd had made at the start, and when we last heard one run.
+        self._captures_before = self._captures_heard = backward_passes_captured()
 
     def open(self, graph: Recording) -> Roster:
         self._next_number += 1
@@ -54,6 +55,20 @@ class Accounts:
                 layer.lost = True
                 self._with_losses.add(graph)
 
+    def hear_captured_pass(self) -> None:
+        self._captures_heard = backward_passes_captured()
+
+    def take_over(self, ledger: Ledger, graph: Recording, layers: Iterable[Layer]) -> None:
+        """These layers' gradients are now those of a graph of compiled autograd's, and share their
+        fate."""
+        if not graph.traced:
+            ledger.skip("trace", graph.number, "its backward pass is compiled autograd's")
+        graph.traced, graph.backward_checks = True, graph.backward_checks + 1
+        for layer in layers:
+            if not layer.captured:
+                ledger.account(graph.number, graph.gradients(layer.labels), Fate.JUDGED)
+            layer.captured = True
+
     def notes(self) -> list[str]:
         """What holds as of now, and a later check may outdate."""
         layers = (layer for roster in self.rosters.values() for layer in [*roster.layers.values()])
@@ -63,10 +78,11 @@ class Accounts:
 
     def close(self, ledger: Ledger) -> None:
         """Enters the gradients of the backward passes so far that could not be followed."""
-        before, self._captures = self._captures, backward_passes_captured()
-        compiled_autograd = self._captures > before or setting("dynamo", "compiled_autograd")
+        captures = backward_passes_captured()
+        compiled_autograd = captures > self._captures_before
         trained = {graph: roster for graph, roster in self.rosters.items() if graph.trains}
-        if self._captures > before and not any(roster.unentered for roster in trained.values()):
+        waiting = (layer for roster in trained.values() for layer in roster.unentered)
+        if captures > self._captures_heard and all(layer.captured for layer in waiting):
             # It may have taken over from the backward passes that were judged.
             label = Label("the gradients of compiled autograd", "gradient", internal=True)
             number = max((roster.number for roster in trained.values()), default=None)
@@ -82,7 +98,7 @@ class Accounts:
         roster = self.rosters[graph]
         none_entered = roster.backward_calls and len(roster.unentered) == len(roster.layers)
         for layer in list(roster.unentered):
-            if unseen or none_entered or layer.lost:
+            if (unseen and not layer.captured) or none_entered or layer.lost:
                 self.enter(ledger, graph, layer, Fate.UNRECORDED if graph.joint else Fate.FAILED)
         if roster.is_full:
             further = Label(f"further layers of graph {graph.number}", "gradient", internal=True)

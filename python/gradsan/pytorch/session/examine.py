@@ -22,8 +22,8 @@ from gradsan.pytorch.program.compiler import Variant
 from gradsan.pytorch.program.program import Program
 from gradsan.pytorch.program.reference import EagerReference
 from gradsan.pytorch.program.steps import Results
+from gradsan.pytorch.session.host import listening
 from gradsan.pytorch.session.policy import Policy
-from gradsan.pytorch.session.recorder import listening
 from gradsan.pytorch.session.self_test import enter_self_test
 from gradsan.pytorch.session.session import Session
 from gradsan.pytorch.tensors.machine import environment, note_if_untested

@@ -1,7 +1,4 @@
-"""Stands in for one graph's compiled code, and keeps what the checks need of each due call.
-
-The compiled code is called exactly once, outside every handler of ours.
-"""
+"""Follows each call of a graph through both passes, and has those checked that are due."""
 
 import contextlib
 import dataclasses
@@ -11,33 +8,24 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, fx
 
-from gradsan.base.errors import ObstacleError
 from gradsan.base.shield import contained
 from gradsan.core.graph import Flag
 from gradsan.core.judge import Fate
-from gradsan.pytorch.checks.recording import Recording
-from gradsan.pytorch.checks.table import AT_MOMENT
-from gradsan.pytorch.graph.joint import Joint
+from gradsan.pytorch.graph.copying import copy_graphs
 from gradsan.pytorch.internals import autograd
-from gradsan.pytorch.internals.census import Census
-from gradsan.pytorch.internals.codegen import Codegen
 from gradsan.pytorch.internals.dispatch import without_function_modes
 from gradsan.pytorch.internals.hooks import Boxed
-from gradsan.pytorch.internals.interception import Interceptor, intercepting
-from gradsan.pytorch.internals.tensors import is_batched, is_fake
+from gradsan.pytorch.internals.tensors import is_fake
 from gradsan.pytorch.replay.calls import Call, KeptArguments, Pass
 from gradsan.pytorch.replay.stand_in import StandIn
 from gradsan.pytorch.replay.tape import Tape
+from gradsan.pytorch.session.handover import Handover
+from gradsan.pytorch.session.listener import Listener, device_of, parameter_addresses
 from gradsan.pytorch.session.session import Session
-from gradsan.pytorch.tensors.copies import is_plain
-from gradsan.pytorch.tensors.layouts import address_of
 from gradsan.pytorch.tensors.modes import is_capturing
 from gradsan.pytorch.tensors.snapshots import snapshot_all
-
-_HOST = torch.device("cpu")
 
 
 class _Local(threading.local):
@@ -45,36 +33,17 @@ class _Local(threading.local):
     stand_in: StandIn | None = None
 
 
-class Recorder:
-    """Implements hooks.Listener. `find_session` gives the session that checks the graph now."""
+class Recorder(Listener):
+    """For a graph of the user's program."""
 
     def __init__(self, find_session: Callable[[], Session | None], program: fx.GraphModule) -> None:
-        self._find_session = find_session
-        self.graph = Recording(program)
+        super().__init__(find_session, program)
         self._local = _Local()
         self._to_trace: weakref.ref[Call] | None = None  # once a backward pass has run
 
-    def fail(self, error: Exception) -> None:
-        if session := self._find_session():
-            session.fail(
-                self.graph, AT_MOMENT["backward" if self.graph.trains else "forward"], error
-            )
-
-    # ---- Compiling ----
-
     def partitioned(self, forward: fx.GraphModule, backward: fx.GraphModule | None) -> None:
         self.graph.trains = backward is not None
-        self.graph.joint = Joint(forward, backward)
-
-    def generated(self, codegen: Codegen, *, backward: bool) -> None:
-        for name, kernels in codegen.kernels.items():
-            self.graph.kernels.setdefault(name, []).extend(kernels)
-        if self.graph.joint is not None:
-            self.graph.joint.mark_stored(codegen.stored, backward=backward)
-
-    def lost(self, error: Exception) -> None:
-        self.graph.joint = None
-        self.fail(error)
+        self.graph.joint = copy_graphs(forward, backward)
 
     # ---- A whole call ----
 
@@ -118,8 +87,7 @@ class Recorder:
         )
         if not (due or traces or follows) or graph.joint is None or is_capturing():
             return None
-        devices = [arg.device for arg in args if isinstance(arg, Tensor) and not arg.is_cpu]
-        call = Call(step, layer, due, session.policy.watches, devices[0] if devices else _HOST)
+        call = Call(step, layer, due, session.policy.watches, device_of(args))
         call.spare_after = layer.checks if spare else None
         graph.run_with = functools.partial(_run_with, self._local, compiled)
         first = "backward" if graph.trains else "forward"
@@ -134,9 +102,7 @@ class Recorder:
     def _prepare(self, session: Session, call: Call, args: Sequence[Any]) -> bool:
         session.policy.prepare(self.graph, call, args)
         call.labels = call.layer.labels = self.graph.labels(args, session.policy.name_of)
-        call.durable = {
-            address_of(a) for a in args if type(a) is torch.nn.Parameter and is_plain(a)
-        }
+        call.durable = parameter_addresses(args)
         return True
 
     @without_function_modes
@@ -180,6 +146,16 @@ class Recorder:
     def forward(self, compiled: Boxed, args: list[Any]) -> Sequence[Any]:
         if self._local.stand_in is not None:
             return self._local.stand_in.forward(args)
+        checked = self._local.checked
+        is_known = self.graph.trains and self.graph.joint is not None
+        if not is_known or not (checked or autograd.backward_passes_captured()):
+            return self._forward(compiled, args)
+        handover = contained(lambda: Handover(self.graph, checked and checked[1], args), self.fail)
+        results = self._forward(compiled, args)
+        contained(lambda: handover and handover.note(results), self.fail)
+        return results
+
+    def _forward(self, compiled: Boxed, args: list[Any]) -> Sequence[Any]:
         if self._local.checked is None:
             return compiled(args)
         session, call = self._local.checked
@@ -249,48 +225,11 @@ class Recorder:
         return checked
 
     def _before_backward(self, call: Call, args: list[Any]) -> None:
-        """Copies the arguments, since the compiled code frees and overwrites them."""
         joint = self.graph.joint
         assert joint is not None
-        if any(map(is_batched, args)):
-            raise ObstacleError("its backward pass runs under vmap")
-        inputs = dict(zip(joint.backward_inputs, args, strict=True))
-        call.symbols = call.symbols | joint.bind_symbols(inputs)
-        # The gradient must be that of the function which forward computed, before it wrote.
-        inputs |= {index: value for index, value in call.overwritten.items() if index in inputs}
-        perishable = {
-            index: value
-            for index, value in inputs.items()
-            if isinstance(value, Tensor)
-            and is_plain(value)
-            and address_of(value) not in call.durable
-        }
-        tape = Tape(joint, Flag.IN_BACKWARD, may_repeat=not call.watched)
-        call.current = Pass(inputs | snapshot_all(perishable), tape)
-
-    def _run(
-        self, session: Session, call: Call, moment: str, compiled: Boxed, args: list[Any]
-    ) -> Sequence[Any]:
-        current = call.current
-        if current is None:
-            return compiled(args)
-        try:
-            with contextlib.ExitStack() as stack:
-                taping = contained(
-                    lambda: _enter(stack, current.tape.recording()),
-                    functools.partial(session.fail, self.graph, AT_MOMENT[moment], call=call),
-                )
-                current.results = results = compiled(args)
-            if taping:
-                session.check(self.graph, call, moment)
-            return results
-        finally:
-            call.current = None
-
-
-def _enter(stack: contextlib.ExitStack, context: Any) -> bool:
-    stack.enter_context(context)
-    return True
+        self._keep_for_backward(call, args)
+        given = dict(zip(joint.backward_inputs, args, strict=True))
+        call.symbols = call.symbols | joint.bind_symbols(given)
 
 
 def _keep(call: Call, args: Sequence[Any]) -> bool:
@@ -310,29 +249,3 @@ def _run_with(local: _Local, compiled: Callable[..., Any], stand_in: StandIn) ->
         yield compiled
     finally:
         local.stand_in = None
-
-
-class Host:
-    """Implements hooks.Host for a session. `find_session` is for a graph that may outlive it."""
-
-    def __init__(self, session: Session, find_session: Any = None) -> None:
-        self.session = session
-        self._find_session = find_session or (lambda: session)
-        self.caches = session.policy.caches
-
-    def listen(self, module: fx.GraphModule) -> Recorder:
-        recorder = Recorder(self._find_session, module)
-        self.session.adopt(recorder.graph)
-        self.session.policy.compiling(recorder.graph)
-        return recorder
-
-
-@contextlib.contextmanager
-def listening(session: Session) -> Iterator[None]:
-    """Graphs that are compiled inside this context are checked for as long as they live."""
-    census = Census(session.ledger)
-    try:
-        with intercepting(Interceptor(lambda: Host(session), census.missed, is_watch=False)):
-            yield
-    finally:
-        census.take()

@@ -20,8 +20,8 @@ from gradsan.base.errors import describe_failure
 from gradsan.base.staging import cache_folder
 from gradsan.core.judge import Ledger
 from gradsan.core.native import VERSION
+from gradsan.pytorch.session.host import listening
 from gradsan.pytorch.session.policy import Policy
-from gradsan.pytorch.session.recorder import listening
 from gradsan.pytorch.session.session import Session
 from gradsan.reports.catalogue import measured_versions
 

@@ -114,6 +114,9 @@ class Snapshot:
             wait_for(self.device)  # A reshape may read it.
         return Snapshot(view(host), self.device)
 
+    def __getitem__(self, row: int) -> "Snapshot":
+        return self.rearranged(lambda host: host[row])
+
 
 def snapshot_all(tensors: Mapping[Key, Tensor]) -> dict[Key, Any]:
     """A Snapshot of each plain tensor, and a copy of any other."""
