@@ -117,10 +117,11 @@ static gs_judgement judge_finite_part(const gs_evidence *evidence) {
     double peers = evidence->peer_scale * sqrt((double)stats->count);
     floor = fmax(floor, REFERENCE_NOISE * peers);
     const char *note = NULL;
-    bool is_zero = false;
+    /* An attention kernel leaves this much of a 0 on both sides, in a way that partly repeats. */
+    bool is_zero = fmax(size, stats->norm) <= gs_unit_roundoff(GRADSAN_FLOAT32) * peers;
     if (floor >= NOISE_SHARE * size && floor < INFINITY) {
         double exact = evidence->has_exact_norm ? evidence->exact_norm : size;
-        is_zero = floor <= NEGLIGIBLE_FLOOR * peers || exact <= VANISHING_SHARE * floor;
+        is_zero |= floor <= NEGLIGIBLE_FLOOR * peers || exact <= VANISHING_SHARE * floor;
         /* Terms as large as its peers cancelled here, and left their rounding behind. */
         floor = fmax(floor, cancellation_noise(evidence->precision) * peers);
         note = stats->distance > 0 ? "the reference is 0 or rounding noise" : NULL;

@@ -59,8 +59,9 @@ static void test_a_pass_under_a_wide_floor_tells_only_of_what_is_near_or_zero(vo
     static const struct {
         double error, floor, peers;
         bool telling;
-    } ROWS[] = {{0.5, 0.2, 1, false}, {0.5, 0.2, 1000, false}, {0.01, 0.2, 1, true},
-                {0.5, 1, 10, false},  {0.5, 1, 1000, true},    {1e4, 1e4, 1, true}};
+    } ROWS[] = {{0.5, 0.2, 1, false},    {0.5, 0.2, 1000, false}, {0.01, 0.2, 1, true},
+                {0.5, 1, 10, false},     {0.5, 1, 1000, true},    {1e4, 1e4, 1, true},
+                {0.35, 0.2, 1e6, false}, {0.35, 0.2, 1e8, true}};
     for (size_t row = 0; row < sizeof ROWS / sizeof *ROWS; row++) {
         gs_evidence evidence = in_float32(off_by(ROWS[row].error));
         evidence.floor = ROWS[row].floor;

@@ -25,14 +25,18 @@ def normalized(x, weight):
     return F.layer_norm(logits.float(), logits.shape[-1:])[:, 0].sum()
 
 
+def zero(weight):
+    """PyTorch drops part of a loop's gradient unless the first carry needs one too."""
+    return 0 * weight.float().sum()
+
+
 def in_cond(body):
     return lambda xs, w: torch.cond(xs.abs().sum() > 0, body, smooth, (xs[0].clone(), w))
 
 
 def in_while_loop(body):
     def program(xs, w):
-        # PyTorch drops part of the gradient unless the first carry needs one too.
-        x, start = xs[0].clone(), (torch.tensor(0), 0 * w.float().sum())
+        x, start = xs[0].clone(), (torch.tensor(0), zero(w))
         return torch.while_loop(lambda i, _: i < 2, lambda i, t: (i + 1, t + body(x, w)), start)[1]
 
     return program
@@ -40,7 +44,7 @@ def in_while_loop(body):
 
 def in_scan(body):
     def program(xs, w):
-        return scan(lambda total, x: (total + body(x, w), total.clone()), torch.zeros(()), xs)[0]
+        return scan(lambda total, x: (total + body(x, w), total.clone()), zero(w), xs)[0]
 
     return program
 

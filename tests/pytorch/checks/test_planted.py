@@ -1,5 +1,7 @@
 """Faults planted in the real pipeline of healthy bfloat16 models."""
 
+from unittest import mock
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -111,3 +113,19 @@ def test_a_wrong_decomposition_in_a_deep_batch_norm_network():
     assert report.verdict == "fault"
     assert report.findings[0].check == "trace"
     assert wrong(report)["body.0.weight"].check == "trace"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("by_four", "verdict"), [(False, "fault"), (True, "inconclusive")])
+def test_a_draw_that_a_replay_may_not_repeat_accuses_nothing(by_four, verdict):
+    def noisy(w):
+        return (w * torch.rand_like(w)).sin().sum()
+
+    weight = torch.randn(64, requires_grad=True)
+    with (
+        mock.patch("gradsan.pytorch.checks.backward.draws_by_four", return_value=by_four),
+        torch._functorch.config.patch(activation_memory_budget=0.0),
+        gradsan.watch(on_finding=lambda _: None) as watch,
+    ):
+        torch.compile(noisy, **spoiling((64,), scaled(2)))(weight).backward()
+    assert watch.report.verdict == verdict

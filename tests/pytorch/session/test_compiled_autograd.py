@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 from torch._dynamo import compiled_autograd
+from torch._inductor import config
 from torch._inductor.output_code import CompiledFxGraph
 from torch.utils.checkpoint import checkpoint
 
@@ -117,11 +118,9 @@ def test_a_gradient_that_is_added_in_place():
 @pytest.mark.slow
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("offset", [0, 1000])
-def test_split_rounding_between_the_forward_graph_and_the_captured_one(
-    offset, dynamic, monkeypatch
-):
-    # Plain PyTorch raises KeyError when it finds a captured graph with dynamic shapes in its cache.
-    monkeypatch.setattr("torch._inductor.config.fx_graph_cache", False)
+# Plain PyTorch raises KeyError when it finds a captured graph with dynamic shapes in its cache.
+@config.patch(fx_graph_cache=False)
+def test_split_rounding_between_the_forward_graph_and_the_captured_one(offset, dynamic):
     with mock.patch.object(split, "OFFSET", float(offset)), watch() as watching:
         loss, arguments = split.case("cpu")
         backward(torch.compile(loss, dynamic=dynamic)(*arguments))

@@ -107,6 +107,14 @@ def test_a_wrong_decomposition_beside_dropout_inside_attention():
     assert report.verdict == "fault" and "trace" in {one.check for one in report.findings}
 
 
+def test_a_mask_that_the_loss_hardly_depends_on():
+    def loss(x, w):
+        kept = torch.empty(len(x), 1, device="cuda").bernoulli_(0.7)
+        return 1 + 1e-6 * (kept * (x @ w).tanh()).mean()
+
+    passes(gradsan.check(loss, (leaf(16, 8), leaf(8, 8))), "backward", "trace", "eager")
+
+
 @pytest.mark.parametrize("dropout", [0.0, 0.3])
 def test_cuda_graphs(dropout):
     def loss(x, w):

@@ -5,6 +5,8 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from torch.nn.functional import scaled_dot_product_attention
+
 from gradsan.base.errors import ObstacleError, describe_failure
 from gradsan.base.observer import Observer
 from gradsan.core.graph import Kind
@@ -102,10 +104,19 @@ def _check_plain(steps: CompiledSteps) -> Iterator[Fact]:
             yield from steps.judge(shipped).facts(_STALE_CACHE)
 
 
+def _may_draw_in_a_fused_kernel(graph: Recording) -> bool:
+    """Eager mode may choose such a kernel for attention where the compiler did not."""
+    nodes = graph.joint.nodes if graph.joint else ()
+    calls = graph.program.graph.find_nodes(op="call_function", target=scaled_dot_product_attention)
+    drops = any(call.kwargs.get("dropout_p") or any(call.args[4:5]) for call in calls)
+    return (drops and any(n.device and n.device.type != "cpu" for n in nodes)) or any(
+        n.kind == Kind.RANDOM and "attention" in f"{n.op} {n.args[:1]}" for n in nodes
+    )
+
+
 def _check_aligned(steps: CompiledSteps) -> Iterator[Fact]:
     """Random numbers must be eager's, which takes another compile."""
-    nodes = (node for graph in steps.graphs if graph.joint for node in graph.joint.nodes)
-    if any(n.kind == Kind.RANDOM and "attention" in f"{n.op} {n.args[:1]}" for n in nodes):
+    if any(map(_may_draw_in_a_fused_kernel, steps.graphs)):
         steps.reference = steps.reference.with_plain_attention
     # Only one graph can leave a stale entry for another, since these options are in its key.
     cached = steps.as_shipped and len(steps.graphs) > 1

@@ -39,8 +39,8 @@ from gradsan.pytorch.tensors.snapshots import contents, snapshot_all
 from gradsan.pytorch.tensors.stats import comparable, compare
 
 _OURS_TO_RUN = {"torch", "_operator", "operator", "builtins", "math", "einops"}
-# With the same random numbers, outputs agree to this or to their own rounding.
-_ALIGNED_ERROR = 1e-5
+# With the same random numbers, outputs agree to this before they are rounded.
+_ALIGNED_ERROR = 1e-7
 # A result that moves by the second when the inputs move by the first is float64's own noise.
 _MOVE, _UNSTABLE = 1e-13, 1e-3
 
@@ -99,7 +99,7 @@ def _must_park(joint: Joint, device: torch.device, room: Room) -> bool:
     parks, needed = place_trace(
         inputs=sum(joint.nodes[index].elements for index in joint.forward_inputs),
         saved=sum(joint.nodes[index].elements for index in saved) + sum(scores),
-        largest=max([*scores, *(node.elements for node in joint.nodes)]),
+        largest=max([0, *scores, *(node.elements for node in joint.nodes)]),
         limit=room.limit,
         can_park=device.type == "cuda",
     )
@@ -152,6 +152,7 @@ def _compare_sides(program: Any, graph: Recording, joint: Joint, call: Call) -> 
         stand_in = StandIn(joint, replayed, Room(room.limit // 2, room.limit), parks=parks)
         with graph.run_with(stand_in) as compiled:
             actual = results_of(run_side(compiled, args, wide=False), tangents)
+    drifted = own.used and _outputs_differ(joint, stand_in, expected)
     del stand_in
     unaligned = ObstacleError("its random numbers could not be aligned with eager's")
     if own.draws.log != replayed.draws.log or _draws_otherwise(joint):
@@ -174,8 +175,7 @@ def _compare_sides(program: Any, graph: Recording, joint: Joint, call: Call) -> 
     evidence = Evidence(trial, {place: joint.result_node(*key) for place, key in enumerate(keys)})
     if not trial.judge().is_wrong:
         return evidence
-    outputs = [place for place, (kind, _) in enumerate(keys) if kind == "output"]
-    if own.used and any(trial.error(p) > 4 * trial.floor(p) + _ALIGNED_ERROR for p in outputs):
+    if drifted:
         raise unaligned
 
     def beside(mode: Any, **how: Any) -> dict[Any, tuple[Tensor, Tensor, Tensor]]:
@@ -196,6 +196,17 @@ def _compare_sides(program: Any, graph: Recording, joint: Joint, call: Call) -> 
     except Exception as error:
         evidence.unsettled = error.with_traceback(None)
     return evidence
+
+
+def _outputs_differ(joint: Joint, stand_in: StandIn, expected: dict[Any, Any]) -> bool:
+    """A loss may move by less than its rounding under a mask that changes the gradients."""
+    pairs = [
+        (stand_in.unrounded(joint.result_node(*key)), contents(value))
+        for key, value in expected.items()
+        if key[0] == "output"
+    ]
+    alike = [pair for pair in pairs if comparable(pair[0]) and pair[0].shape == pair[1].shape]
+    return any(result.stats.error > _ALIGNED_ERROR for result in compare(alike))
 
 
 def _draws_otherwise(joint: Joint) -> bool:

@@ -80,7 +80,7 @@ def replacing_kernels(kernels: Mapping[tuple[str, str], Any]) -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             for (name, key), kernel in kernels.items():
-                library.impl(name, kernel, key)
+                library.impl(name, torch.compiler.disable(kernel), key)
         yield
 
 

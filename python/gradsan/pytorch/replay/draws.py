@@ -59,7 +59,8 @@ class Draws:
     def _bernoulli(self, x: Tensor, p: Any = 0.5, *, generator: Any = None) -> Tensor:
         numbers = self.uniform(x.shape, x.device, generator)
         # Eager dropout on a CPU keeps with one probability, where Inductor's drops with the other.
-        return x.copy_(numbers < p if isinstance(p, Tensor) else numbers > 1 - p)
+        # Anywhere else this is the test in Inductor's decomposition of `bernoulli`.
+        return x.copy_(numbers > 1 - p if x.is_cpu and not isinstance(p, Tensor) else numbers < p)
 
     def _uniform(
         self, x: Tensor, low: float = 0, high: float = 1, *, generator: Any = None

@@ -111,6 +111,10 @@ class StandIn:
         results = self._run(inputs, joint.backward_outputs, keep=False)
         return [results.get(index) for index in joint.backward_outputs]
 
+    def unrounded(self, node: int | None) -> Any:
+        """The value of an output of the forward pass, or None."""
+        return None if node is None else contents(self._kept.get(node))
+
     def _run(self, given: dict[int, Any], roots: Sequence[int | None], *, keep: bool) -> Any:
         """The roots as the compiled code would return them."""
         wanted = dict.fromkeys(index for index in roots if index is not None)
