@@ -2,12 +2,10 @@
 
 #include "cli.h"
 #include "io/file.h"
+#include "job/folder.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
-#include <limits.h>
-#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,18 +13,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { OPEN_FOLDERS = 16, REMOVAL_ATTEMPTS = 20, REMOVAL_PAUSE_MS = 50 };
-
 static const int ending_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
 
 static char scratch[PATH_MAX];
 static volatile sig_atomic_t janitor, janitor_pipe, supervising, interruption;
-
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
-    (void)status, (void)kind, (void)place;
-    (void)remove(path);
-    return 0;
-}
 
 static _Noreturn void be_janitor(int from_parent) {
     for (size_t i = 0; i < GS_COUNT(ending_signals); i++) {
@@ -40,14 +30,7 @@ static _Noreturn void be_janitor(int from_parent) {
     if (group > 0) {
         (void)kill(-group, SIGKILL);
     }
-    /* A dying process may still add a file while the folder is being emptied. */
-    for (int attempt = 0; attempt < REMOVAL_ATTEMPTS; attempt++) {
-        (void)nftw(scratch, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
-        if (access(scratch, F_OK) != 0) {
-            break;
-        }
-        (void)poll(NULL, 0, REMOVAL_PAUSE_MS);
-    }
+    gs_folder_remove(scratch);
     _exit(0);
 }
 
@@ -104,17 +87,22 @@ static bool start_janitor(void) {
     return true;
 }
 
+bool gs_make_temporary_folder(char folder[PATH_MAX], gradsan_error *error) {
+    char pattern[PATH_MAX];
+    const char *parent = getenv("TMPDIR");
+    parent = parent && parent[0] ? parent : "/tmp";
+    (void)snprintf(pattern, sizeof pattern, "%s/gradsan-XXXXXX", parent);
+    return (mkdtemp(pattern) && realpath(pattern, folder)) ||
+           gs_fail(error, GRADSAN_IO_ERROR,
+                   "cannot make a temporary folder in %s: %s. Set TMPDIR to another place.", parent,
+                   strerror(errno));
+}
+
 const char *gs_cli_scratch(gradsan_error *error) {
     if (janitor > 0) {
         return scratch;
     }
-    const char *parent = getenv("TMPDIR");
-    parent = parent && parent[0] ? parent : "/tmp";
-    (void)snprintf(scratch, sizeof scratch, "%s/gradsan-XXXXXX", parent);
-    if (!mkdtemp(scratch)) {
-        gs_fail(error, GRADSAN_IO_ERROR,
-                "cannot make a temporary folder in %s: %s. Set TMPDIR to another place.", parent,
-                strerror(errno));
+    if (!gs_make_temporary_folder(scratch, error)) {
         return NULL;
     }
     if (!start_janitor()) {

@@ -6,7 +6,13 @@
 #ifndef GS_CLI_CLEANUP_H
 #define GS_CLI_CLEANUP_H
 
+#include "base/error.h"
+
+#include <limits.h>
 #include <sys/types.h>
+
+/* Makes a private folder, which the caller removes, and gives its absolute path. */
+bool gs_make_temporary_folder(char folder[PATH_MAX], gradsan_error *error);
 
 /* Names the process group to kill, or 0 for none. While there is one, a signal that would end the
  * executable is only noted, for the supervisor to act on. */

@@ -19,7 +19,10 @@ typedef struct gs_option {
 
 /* One invocation of the executable. */
 typedef struct gs_cli {
-    const char *program; /* argv[0] */
+    char **words;                /* argv */
+    const char *launcher_flag;   /* `--local_rank=N`, if a launcher put that before the command */
+    void (*on_broken_pipe)(int); /* what we were started with */
+    const gs_json *baseline;     /* the findings that --baseline accepts, or NULL */
     const gs_command *command;
     gs_option *options; /* in the order given */
     size_t option_count;

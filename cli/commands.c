@@ -32,11 +32,14 @@ FLAG(python, "python", "EXE", TEXT, .repeats = true, .help = "An interpreter tha
 FLAG(torch, "torch", "LIST", TEXT, .help = "PyTorch versions to install, as in 2.10.0,2.14.1");
 FLAG(sweep, "sweep", NULL, NONE, .help = "Also map which programs have split rounding");
 FLAG(baseline, "baseline", "OLD.json", SOURCE, .help = "Exit 1 on a fault that this audit lacks");
+FLAG(accepted, "baseline", "OLD.json", SOURCE,
+     .help = "Accept the findings of this report, and fail only on new ones");
 FLAG(jobs, "jobs", "N", POSITIVE, .help = "Cases to run at once");
 FLAG(only, "only", "ID", TEXT, .repeats = true, .help = "Run just this entry of the catalogue");
 
-OPERAND(script, "script", "SCRIPT.py", INPUT, .last = true, .help = "The training script");
-OPERAND(arguments, "arguments", "ARG", TEXT, .repeats = true, .help = "The script's own arguments");
+OPERAND(script, "script", "COMMAND", WORD, .last = true,
+        .help = "A Python script, or any command that starts Python");
+OPERAND(arguments, "arguments", "ARG", WORD, .repeats = true, .help = "Its own arguments");
 FLAG(module, "module", "MODULE", TEXT, .letter = 'm', .last = true,
      .help = "Run a module, as python -m does");
 FLAG(every, "every", "N", POSITIVE,
@@ -62,17 +65,19 @@ const gs_command gs_commands[] = {
      .description = "Runs one step under torch.compile, and tells wrong gradients from rounding. "
                     "Exits 1 if there is a fault.",
      .example = "case.py --explain",
-     .parameters = {&case_file, &same_as, &explain, TORCH_FLAGS}},
+     .parameters = {&case_file, &same_as, &explain, &accepted, TORCH_FLAGS},
+     .accepts = true},
     {.name = "run",
      .handler = gs_cli_run,
-     .usage = "[OPTION...] (SCRIPT.py | -m MODULE) [ARG...]",
-     .summary = "Check an unmodified training script as it trains",
-     .description = "Runs the script, and checks each compiled graph on its real inputs. Options "
-                    "go before the script. Exits with the script's status if that is not 0, else 1 "
-                    "if there is a fault.",
-     .example = "--dump fault train.py --lr 3e-4",
-     .parameters = {&script, &arguments, &module, &every, &halt, &dump, &rank, &scripts_device,
-                    &scripts_seed, REPORT_FLAGS}},
+     .usage = "[OPTION...] (SCRIPT.py | -m MODULE | -- COMMAND) [ARG...]",
+     .summary = "Check an unmodified training job as it trains",
+     .description = "Runs the script or command, and checks each compiled graph of each Python "
+                    "process below it, on its real inputs. Options go first. Exits with the job's "
+                    "own status if that is not 0, else 1 if there is a fault.",
+     .example = "--json run.json -- torchrun --nproc-per-node 8 train.py",
+     .parameters = {&script, &arguments, &module, &every, &halt, &dump, &accepted, &rank,
+                    &scripts_device, &scripts_seed, REPORT_FLAGS},
+     .accepts = true},
     {.name = "fix",
      .handler = gs_cli_delegate,
      .usage = "CASE.py [OPTION...]",
@@ -129,7 +134,8 @@ const gs_command gs_commands[] = {
      .description = "Merges the reports, such as those of several ranks, and shows the result. "
                     "Exits 1 if the merged verdict is a fault.",
      .example = "run.rank0.json run.rank1.json --html run.html",
-     .parameters = {&files, REPORT_FLAGS},
+     .parameters = {&files, &accepted, REPORT_FLAGS},
+     .accepts = true,
      .exits_by_verdict = true},
     {.name = "demo",
      .handler = gs_cli_demo,

@@ -13,6 +13,7 @@ typedef enum gs_value_kind {
     GS_VALUE_SECONDS,
     GS_VALUE_SOURCE, /* a file that is read */
     GS_VALUE_INPUT,  /* a file or a folder that is read */
+    GS_VALUE_WORD,   /* of the user's command line, which may name a file that it reads */
     GS_VALUE_OUTPUT, /* a file that is written */
     GS_VALUE_FOLDER  /* a folder that is made and filled */
 } gs_value_kind;
@@ -35,6 +36,7 @@ struct gs_command {
     gs_handler *handler;
     const char *usage, *summary, *description, *example;
     const gs_parameter *parameters[GS_MAX_PARAMETERS]; /* ended by NULL */
+    bool accepts;                                      /* findings, by --baseline */
     bool exits_by_verdict; /* rather than by the rule of the command named in the report */
 };
 

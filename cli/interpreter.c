@@ -34,8 +34,7 @@ static bool is_program(const char *path) {
     return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
 }
 
-/* Finds a program as the shell would. Links stay, since an environment is known by its link. */
-static bool find_program(const char *name, char path[PATH_MAX]) {
+bool gs_find_program(const char *name, char path[PATH_MAX]) {
     if (strchr(name, '/')) {
         return snprintf(path, PATH_MAX, "%s", name) < PATH_MAX && is_program(path);
     }
@@ -55,7 +54,7 @@ static bool find_program(const char *name, char path[PATH_MAX]) {
 static bool find_own_folder(const char *program, char folder[PATH_MAX]) {
     char path[PATH_MAX];
     if (!realpath("/proc/self/exe", folder) &&
-        !(find_program(program, path) && realpath(path, folder))) {
+        !(gs_find_program(program, path) && realpath(path, folder))) {
         return false;
     }
     cut_last(folder);
@@ -114,24 +113,30 @@ static bool find_owner(const char *boot, char python[PATH_MAX]) {
             return true;
         }
     }
-    return strncmp(names[0], "python3", strlen("python3")) == 0 && find_program(names[0], python);
+    return strncmp(names[0], "python3", strlen("python3")) == 0 &&
+           gs_find_program(names[0], python);
+}
+
+bool gs_find_package(const char *program, char boot[PATH_MAX], gradsan_error *error) {
+    char own_folder[PATH_MAX];
+    return (find_own_folder(program, own_folder) && find_package(own_folder, boot)) ||
+           gs_fail(error, GRADSAN_UNAVAILABLE,
+                   "this needs gradsan's Python package, which is not installed beside %s. "
+                   "Install gradsan with pip.",
+                   program);
 }
 
 bool gs_find_interpreter(const char *program, gs_interpreter *found, gradsan_error *error) {
-    char own_folder[PATH_MAX];
-    if (!find_own_folder(program, own_folder) || !find_package(own_folder, found->boot)) {
-        return gs_fail(error, GRADSAN_UNAVAILABLE,
-                       "this needs gradsan's Python package, which is not installed beside %s. "
-                       "Install gradsan with pip.",
-                       program);
+    if (!gs_find_package(program, found->boot, error)) {
+        return false;
     }
     const char *chosen = getenv("GRADSAN_PYTHON");
     if (chosen && chosen[0]) {
-        return find_program(chosen, found->python) ||
+        return gs_find_program(chosen, found->python) ||
                gs_fail(error, GRADSAN_UNAVAILABLE,
                        "GRADSAN_PYTHON names %s, which is not a program that can be run", chosen);
     }
-    return find_owner(found->boot, found->python) || find_program("python3", found->python) ||
+    return find_owner(found->boot, found->python) || gs_find_program("python3", found->python) ||
            gs_fail(error, GRADSAN_UNAVAILABLE,
                    "this needs Python with PyTorch, and python3 is not on the PATH. "
                    "Set GRADSAN_PYTHON to the interpreter that you train with.");

@@ -71,7 +71,7 @@ static char **to_array(const gs_text *words) {
 char **gs_worker_arguments(const gs_cli *cli, const char *command, const char *folder,
                            const gs_option *options, size_t count, gradsan_error *error) {
     gs_interpreter interpreter;
-    if (!gs_find_interpreter(cli->program, &interpreter, error)) {
+    if (!gs_find_interpreter(cli->words[0], &interpreter, error)) {
         return NULL;
     }
     gs_text words = {0};

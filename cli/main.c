@@ -3,9 +3,11 @@
 #include "commands.h"
 #include "help.h"
 #include "io/file.h"
+#include "job/folder.h"
 #include "parse.h"
 #include "paths.h"
 #include "render/render.h"
+#include "report/accept.h"
 #include "terminal.h"
 
 #include <errno.h>
@@ -15,12 +17,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-static const struct {
-    const char *flag;
-    gs_report_format format;
-} saved_formats[] = {
-    {"json", GS_REPORT_JSON}, {"html", GS_REPORT_HTML}, {"junit", GS_REPORT_JUNIT}};
 
 /* Prints and frees the text. A reader that has gone, such as `head`, is no failure. */
 static bool print(int descriptor, gs_text *text) {
@@ -40,11 +36,11 @@ static bool print(int descriptor, gs_text *text) {
 /* Saves each file and prints the text, even if one of them fails. */
 static bool deliver(const gs_cli *cli, const gs_json *report) {
     bool delivered = true, stdout_taken = false;
-    for (size_t i = 0; i < GS_COUNT(saved_formats); i++) {
-        const char *path = gs_cli_option(cli, saved_formats[i].flag);
+    for (size_t i = 0; i < GS_COUNT(gs_saved_formats); i++) {
+        const char *path = gs_cli_option(cli, gs_saved_formats[i].flag);
         gradsan_error error;
         stdout_taken = stdout_taken || (path && gs_is_stdout(path));
-        if (path && !gs_report_save(report, saved_formats[i].format, path, &error)) {
+        if (path && !gs_report_save(report, gs_saved_formats[i].format, path, &error)) {
             gs_complain(error.message);
             delivered = false;
         }
@@ -58,13 +54,31 @@ static bool deliver(const gs_cli *cli, const gs_json *report) {
     return print(STDOUT_FILENO, &text) && delivered;
 }
 
-static int run_command(gs_cli *cli) {
-    gradsan_error error = {0};
-    gs_json *report = gs_cli_probe_paths(cli, &error) ? cli->command->handler(cli, &error) : NULL;
-    bool strict = gs_cli_option(cli, "strict") != NULL;
-    if (report && strict) {
+static gs_json *make_report(gs_cli *cli, gradsan_error *error) {
+    const char *baseline = cli->command->accepts ? gs_cli_option(cli, "baseline") : NULL;
+    if (!gs_cli_probe_paths(cli, error)) {
+        return NULL;
+    }
+    cli->baseline = baseline ? gs_accept_load(cli->doc, baseline, error) : NULL;
+    gs_json *report = !baseline || cli->baseline ? cli->command->handler(cli, error) : NULL;
+    if (!report) {
+        return NULL;
+    }
+    gs_accept(cli->doc, report, cli->baseline);
+    if (gs_cli_option(cli, "device")) {
+        gs_json *invocation = gs_json_set(cli->doc, report, "invocation", gs_json_object(cli->doc));
+        gs_json_set_string(cli->doc, invocation, "device", gs_cli_option(cli, "device"));
+    }
+    if (gs_cli_option(cli, "strict")) {
         gs_json_set_bool(cli->doc, report, "strict", true);
     }
+    return report;
+}
+
+static int run_command(gs_cli *cli) {
+    gradsan_error error = {0};
+    gs_json *report = make_report(cli, &error);
+    bool strict = gs_cli_option(cli, "strict") != NULL;
     if (report && gs_json_failed(cli->doc)) {
         gs_no_memory(&error);
         report = NULL;
@@ -79,7 +93,7 @@ static int run_command(gs_cli *cli) {
         return cli->status;
     }
     return cli->command->exits_by_verdict
-               ? gs_verdict_exit_status(gs_report_verdict(report), strict)
+               ? gs_verdict_exit_status(gs_standing_verdict(report), strict)
                : gs_report_exit_status(report, strict);
 }
 
@@ -117,19 +131,28 @@ static void fill_standard_streams(void) {
     }
 }
 
+/* DeepSpeed and torch.distributed.launch put this first among the arguments of what they start. */
+static bool is_launchers(const char *word) {
+    return strncmp(word, "--local_rank=", strlen("--local_rank=")) == 0 ||
+           strncmp(word, "--local-rank=", strlen("--local-rank=")) == 0;
+}
+
 int main(int count, char **words) {
     fill_standard_streams();
-    (void)signal(SIGPIPE, SIG_IGN);
+    void (*on_broken_pipe)(int) = signal(SIGPIPE, SIG_IGN);
+    (void)unsetenv(GS_JOB_VARIABLE); /* What we start is ours, also below another `run`. */
     if (count < 2) {
         (void)print_help(STDERR_FILENO, NULL);
         return GS_EXIT_USAGE;
     }
-    gs_cli cli = {.program = words[0],
+    gs_cli cli = {.words = words,
+                  .launcher_flag = count > 2 && is_launchers(words[1]) ? words[1] : NULL,
+                  .on_broken_pipe = on_broken_pipe,
                   .options = calloc((size_t)count, sizeof(gs_option)),
                   .doc = gs_json_doc_new()};
     int status = GS_EXIT_USAGE;
     if (cli.options && cli.doc) {
-        status = serve(&cli, words + 1);
+        status = serve(&cli, words + 1 + (cli.launcher_flag != NULL));
     } else {
         gs_complain("out of memory");
     }

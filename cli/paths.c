@@ -72,6 +72,13 @@ static gs_value_kind kind_of(const gs_cli *cli, const gs_option *option) {
     return gs_parameter_named(cli->command, option->name)->kind;
 }
 
+/* Of a command's words, the others may well name what it writes. */
+static bool is_code(const gs_option *word) {
+    const char *dot = strrchr(word->value, '.');
+    return strcmp(word->name, "script") == 0 ||
+           (dot && (strcmp(dot, ".py") == 0 || strcmp(dot, ".sh") == 0));
+}
+
 static bool can_write(const gs_cli *cli, const gs_option *output, gradsan_error *error) {
     if (strcmp(output->value, "-") == 0) {
         return gs_fail(error, GRADSAN_BAD_ARGUMENT,
@@ -80,7 +87,8 @@ static bool can_write(const gs_cli *cli, const gs_option *output, gradsan_error 
     for (size_t i = 0; i < cli->option_count; i++) {
         const gs_option *other = &cli->options[i];
         gs_value_kind kind = kind_of(cli, other);
-        bool input = kind == GS_VALUE_SOURCE || kind == GS_VALUE_INPUT;
+        bool input = kind == GS_VALUE_SOURCE || kind == GS_VALUE_INPUT ||
+                     (kind == GS_VALUE_WORD && is_code(other));
         bool written = kind == GS_VALUE_OUTPUT || kind == GS_VALUE_FOLDER;
         if (other == output || !(input || written) || !same_file(output->value, other->value)) {
             continue;

@@ -1,6 +1,7 @@
 /* `gradsan report`: merges saved reports. */
 #include "report/report.h"
 #include "cli.h"
+#include "report/ranks.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +19,9 @@ gs_json *gs_cli_report(gs_cli *cli, gradsan_error *error) {
     gs_json *merged = loaded ? gs_report_merge(cli->doc, reports, count) : NULL;
     if (loaded && !merged) {
         gs_no_memory(error);
+    }
+    if (merged) {
+        gs_ranks_demand(cli->doc, merged);
     }
     free(reports);
     return merged;

@@ -1,40 +1,61 @@
-/* `gradsan run`: becomes Python, so that the script keeps its own streams, signals and status. */
+/* `gradsan run`: opens a job, and then becomes its script, or runs its command as a child. */
+#include "cleanup.h"
 #include "commands.h"
+#include "interpreter.h"
 #include "io/file.h"
+#include "job/folder.h"
+#include "job/gather.h"
+#include "keeper.h"
 #include "launch.h"
 #include "paths.h"
+#include "relay.h"
+#include "render/render.h"
+#include "report/query.h"
+#include "settings.h"
+#include "target.h"
 #include "terminal.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-/* The rank under torchrun, or NULL. RANK alone is too common a name to go by. */
-static const char *launcher_rank(void) {
-    const char *rank = getenv("RANK");
-    bool launched = getenv("WORLD_SIZE") && (getenv("LOCAL_RANK") || getenv("TORCHELASTIC_RUN_ID"));
-    return launched && rank && rank[0] && rank[strspn(rank, "0123456789")] == '\0' ? rank : NULL;
+enum { PAUSE_MS = 100, MS_A_SECOND = 1000 };
+
+/* From here on, each Python below us starts with our sitecustomize.py. */
+static bool announce(const gs_cli *cli, const char *folder, gradsan_error *error) {
+    char boot[PATH_MAX];
+    if (!gs_find_package(cli->words[0], boot, error)) {
+        return false;
+    }
+    gs_text startup = {0}, path = {0};
+    const char *users = getenv("PYTHONPATH");
+    gs_text_format(&startup, "%.*sstartup", (int)(gs_base_name(boot) - boot), boot);
+    gs_text_format(&path, "%s%s%s", startup.failed ? "" : startup.data, users && *users ? ":" : "",
+                   users ? users : "");
+    bool set = !startup.failed && !path.failed && setenv("PYTHONPATH", path.data, 1) == 0 &&
+               setenv(GS_JOB_VARIABLE, folder, 1) == 0;
+    set = set ? gs_folder_write(folder, "startup", startup.data, error) : gs_no_memory(error);
+    gs_text_free(&startup);
+    gs_text_free(&path);
+    return set;
 }
 
-/* Appends the path made absolute, since the script may change its folder. A rank, if there is one,
- * goes before the extension. */
-static void add_output_path(gs_text *out, const char *path, const char *rank) {
-    char folder[PATH_MAX];
-    if (path[0] != '/' && getcwd(folder, sizeof folder)) {
-        gs_text_format(out, "%s/", folder);
-    }
-    if (!rank || gs_file_is_stream(path)) {
-        gs_text_add(out, path);
-        return;
-    }
-    const char *name = gs_base_name(path);
-    const char *dot = strrchr(name, '.'), *extension = dot && dot > name ? dot : strchr(name, '\0');
-    gs_text_format(out, "%.*s.rank%s%s", (int)(extension - path), path, rank, extension);
+static bool open_job(const gs_cli *cli, const char *folder, const gs_json *settings,
+                     gradsan_error *error) {
+    char *text = gs_json_dump(cli->doc, settings, error);
+    bool opened = text && gs_folder_write(folder, "settings", text, error) &&
+                  gs_keeper_start(folder, error) && announce(cli, folder, error);
+    free(text);
+    return opened;
 }
 
-static void become_python(const gs_cli *cli, gradsan_error *error) {
+static void become_python(gs_cli *cli, gradsan_error *error) {
+    if (cli->launcher_flag) {
+        /* There is room, as it took none. The script's arguments keep their order. */
+        memmove(cli->options + 1, cli->options, cli->option_count++ * sizeof *cli->options);
+        cli->options[0] = (gs_option){"arguments", cli->launcher_flag};
+    }
     char **arguments =
         gs_worker_arguments(cli, cli->command->name, NULL, cli->options, cli->option_count, error);
     if (arguments) {
@@ -44,38 +65,85 @@ static void become_python(const gs_cli *cli, gradsan_error *error) {
     }
 }
 
+static char **command_words(const gs_cli *cli, const gs_json *start) {
+    size_t count = gs_json_count(start);
+    const char **words = gs_json_allocate(cli->doc, count + cli->option_count + 2, sizeof *words);
+    if (!words) {
+        return NULL;
+    }
+    for (size_t i = 0; i < count; i++) {
+        words[i] = gs_json_as_string(gs_json_at(start, i), "");
+    }
+    for (size_t i = 0; i < cli->option_count; i++) {
+        if (strcmp(cli->options[i].name, "arguments") == 0) {
+            words[count++] = cli->options[i].value;
+        }
+    }
+    words[count] = cli->launcher_flag;
+    return (char **)words;
+}
+
+/* Returns the status to exit with. */
+static int conclude(const gs_cli *cli, const char *folder, const gs_json *settings, int status) {
+    for (int waited = 0; status == 0 && waited < GS_JOB_PATIENCE_SECONDS * MS_A_SECOND &&
+                         gs_job_is_busy(folder) && gs_relay_pause(PAUSE_MS);) {
+        waited += PAUSE_MS;
+    }
+    gs_json *top = gs_job_command_report(cli->doc, &status);
+    const gs_json *result = gs_job_publish(cli->doc, folder, settings, top, true);
+    const gs_json *report = gs_json_get(result, "report"), *unsaved = gs_list(result, "unsaved");
+    for (size_t i = 0; i < gs_json_count(unsaved); i++) {
+        gs_complain(gs_json_as_string(gs_json_at(unsaved, i), ""));
+    }
+    if (!result) {
+        gs_complain("out of memory");
+        return status ? status : GS_EXIT_USAGE;
+    }
+    gs_style style = {gs_wants_colour(STDERR_FILENO), gs_terminal_width(STDERR_FILENO)};
+    gs_text text = {0};
+    gs_text_add(&text, "\n");
+    gs_report_render(&text, report, GS_REPORT_TEXT, &style);
+    (void)gs_write_all(STDERR_FILENO, text.data, text.length);
+    gs_text_free(&text);
+    if (status != 0 || gs_json_count(unsaved)) {
+        return status ? status : GS_EXIT_USAGE;
+    }
+    return gs_report_exit_status(report, gs_cli_option(cli, "strict") != NULL);
+}
+
+static void run_command(gs_cli *cli, const char *folder, const gs_json *settings,
+                        const gs_json *start, gradsan_error *error) {
+    char **words = command_words(cli, start);
+    /* An earlier run's report must not stand for this one. */
+    gs_job_publish_progress(folder);
+    int status = 0;
+    if (words ? gs_relay(cli, words, &status, error) : gs_no_memory(error)) {
+        gs_relay_leave(conclude(cli, folder, settings, status));
+    }
+}
+
 gs_json *gs_cli_run(gs_cli *cli, gradsan_error *error) {
-    if (!gs_cli_option(cli, "script") && !gs_cli_option(cli, "module")) {
-        gs_fail(error, GRADSAN_BAD_ARGUMENT, "run needs SCRIPT.py or -m MODULE");
+    const char *first = gs_cli_option(cli, "script");
+    if (!first && !gs_cli_option(cli, "module")) {
+        gs_fail(error, GRADSAN_BAD_ARGUMENT, "run needs SCRIPT.py or -m MODULE, or a COMMAND");
+        return NULL;
+    }
+    gs_json *start = NULL;
+    if (first && !gs_find_target(cli->doc, first, &start, error)) {
         return NULL;
     }
     if (gs_cli_option(cli, "device") || gs_cli_option(cli, "seed")) {
         gs_complain("--device and --seed have no effect on `run`, as the script chooses both");
     }
-    const char *rank = launcher_rank();
-    gs_text paths[GS_MAX_PARAMETERS] = {0};
-    size_t path_count = 0;
-    bool complete = true;
-    for (gs_option *option = cli->options; option < cli->options + cli->option_count; option++) {
-        gs_value_kind kind = gs_parameter_named(cli->command, option->name)->kind;
-        if (kind == GS_VALUE_OUTPUT || kind == GS_VALUE_FOLDER) {
-            gs_text *path = &paths[path_count++];
-            add_output_path(path, option->value, kind == GS_VALUE_OUTPUT ? rank : NULL);
-            option->value = path->data;
-            complete = complete && !path->failed;
-        }
+    const gs_json *settings = gs_run_settings(cli, !start);
+    char folder[PATH_MAX];
+    if (!gs_cli_probe_paths(cli, error) || !gs_make_temporary_folder(folder, error)) {
+        return NULL;
     }
-    if (rank) {
-        /* There is room, as the command's own name took none. */
-        cli->options[cli->option_count++] = (gs_option){"rank", rank};
+    /* Neither returns unless it fails. */
+    if (open_job(cli, folder, settings, error)) {
+        start ? run_command(cli, folder, settings, start, error) : become_python(cli, error);
     }
-    if (!complete) {
-        gs_no_memory(error);
-    } else if (gs_cli_probe_paths(cli, error)) {
-        become_python(cli, error);
-    }
-    while (path_count > 0) {
-        gs_text_free(&paths[--path_count]);
-    }
+    gs_folder_remove(folder);
     return NULL;
 }

@@ -3,6 +3,7 @@
 if(SKBUILD)
   install(TARGETS gradsan gradsan_cli DESTINATION gradsan)
   install(TARGETS gradsan_cli DESTINATION "${SKBUILD_SCRIPTS_DIR}")
+  install(FILES python/_gradsan_autoload.py DESTINATION .)
   return()
 endif()
 

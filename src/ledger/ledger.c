@@ -113,7 +113,7 @@ static const char *find_lack_of_checks(const gs_json *report) {
     }
     return gs_json_count(checks)
                ? "No backward pass of a compiled graph was checked."
-               : "Nothing was compiled in this process: torch.compile was not called, Dynamo ran "
+               : "Nothing was compiled: torch.compile was not called, Dynamo ran "
                  "everything eagerly, or the backend does not go through AOTAutograd.";
 }
 
@@ -150,12 +150,12 @@ char *gs_ledger_report(const gs_ledger *ledger, gradsan_error *error) {
 
     gradsan_verdict verdict =
         gs_json_count(findings) ? gs_report_verdict(gs_json_at(findings, 0)) : GRADSAN_PASS;
+    gs_report_set_verdict(doc, report, verdict, NULL);
     gs_text doubt = {0};
-    if (verdict != GRADSAN_FAULT) {
-        find_doubt(ledger, &doubt);
+    find_doubt(ledger, &doubt);
+    if (doubt.length) {
+        gs_report_cast_doubt(doc, report, doubt.data);
     }
-    verdict = doubt.length ? GRADSAN_INCONCLUSIVE : verdict;
-    gs_report_set_verdict(doc, report, verdict, doubt.data);
 
     char *json = NULL;
     if (doubt.failed || gs_json_failed(ledger->doc)) {

@@ -86,12 +86,29 @@ static test_case check_case(const suite *tests, const gs_json *check) {
                        .message = gs_words(check, "reason")};
 }
 
+/* Whether the tensor is named by an accepted finding, and by no other. */
+static bool is_accepted(const gs_json *report, const gs_json *tensor) {
+    const gs_json *findings = gs_list(report, "findings");
+    size_t named = 0, accepted = 0;
+    for (size_t i = 0; i < gs_json_count(findings); i++) {
+        const gs_json *finding = gs_json_at(findings, i), *names = gs_list(finding, "tensors");
+        for (size_t k = 0; k < gs_json_count(names); k++) {
+            bool is_it = gs_is(tensor, "name", gs_json_as_string(gs_json_at(names, k), ""));
+            named += is_it;
+            accepted += is_it && gs_json_get_bool(finding, "accepted", false);
+        }
+    }
+    return accepted && accepted == named;
+}
+
 static test_case tensor_case(const suite *tests, const gs_json *tensor) {
     gs_page *page = tests->page;
     const char *message =
         gs_pair(page, gs_error_phrase(page, tensor), "; ", gs_tensor_note(page, tensor));
+    outcome result = outcome_of(tests, tensor);
     return (test_case){.name = name_of(page, tensor, "name"),
-                       .outcome = outcome_of(tests, tensor),
+                       .outcome =
+                           result == FAILED && is_accepted(tests->report, tensor) ? PASSED : result,
                        .message = gs_pair(page, gs_words(tensor, "verdict"), ": ", message)};
 }
 
@@ -121,12 +138,14 @@ static const struct {
               {"versions", version_case},
               {"audit", audit_case}};
 
-static void add_totals(gs_text *out, const suite *tests) {
+/* The start tag, less its end. */
+static void open_suite(gs_text *out, const char *tag, const suite *tests) {
     const size_t *counts = tests->counts;
+    gs_text_add(out, tag);
     add_attribute(out, "name", tests->name);
-    gs_text_format(out, " tests=\"%zu\" failures=\"%zu\" errors=\"%zu\" skipped=\"%zu\">\n",
+    gs_text_format(out, " tests=\"%zu\" failures=\"%zu\" errors=\"%zu\"",
                    counts[PASSED] + counts[FAILED] + counts[BROKEN] + counts[SKIPPED],
-                   counts[FAILED], counts[BROKEN], counts[SKIPPED]);
+                   counts[FAILED], counts[BROKEN]);
 }
 
 void gs_write_junit(gs_page *page, const gs_json *report) {
@@ -143,10 +162,10 @@ void gs_write_junit(gs_page *page, const gs_json *report) {
             add_case(&tests, test);
         }
     }
-    gs_text_add(page->out, "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites");
-    add_totals(page->out, &tests);
-    gs_text_add(page->out, "  <testsuite");
-    add_totals(page->out, &tests);
+    gs_text_add(page->out, "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n");
+    open_suite(page->out, "<testsuites", &tests);
+    open_suite(page->out, ">\n  <testsuite", &tests);
+    gs_text_format(page->out, " skipped=\"%zu\">\n", tests.counts[SKIPPED]);
     gs_text_add(page->out, gs_keep(page, &tests.cases));
     gs_text_add(page->out, "  </testsuite>\n</testsuites>\n");
 }

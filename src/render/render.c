@@ -17,6 +17,9 @@
 
 enum { WIDEST = 1000 };
 
+const struct gs_saved_format gs_saved_formats[3] = {
+    {"json", GS_REPORT_JSON}, {"html", GS_REPORT_HTML}, {"junit", GS_REPORT_JUNIT}};
+
 bool gs_is_terminal(int descriptor) {
     const char *kind = getenv("TERM");
     return isatty(descriptor) && !(kind && strcmp(kind, "dumb") == 0);

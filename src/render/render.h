@@ -11,6 +11,12 @@ typedef enum gs_report_format {
     GS_REPORT_HTML = 3
 } gs_report_format;
 
+/* The flag that asks for each kind of file. */
+extern const struct gs_saved_format {
+    const char *flag;
+    gs_report_format format;
+} gs_saved_formats[3];
+
 /* Whether the descriptor is a terminal that can do more than print lines. */
 bool gs_is_terminal(int descriptor);
 

@@ -44,11 +44,17 @@ void gs_report_take_note(gs_json_doc *doc, gs_json *report, gs_text *sentence) {
     gs_text_free(sentence);
 }
 
-void gs_report_cut_short(gs_json_doc *doc, gs_json *report, const char *reason) {
-    gs_json_set_bool(doc, report, "complete", false);
-    if (gs_report_verdict(report) != GRADSAN_FAULT) {
+void gs_report_cast_doubt(gs_json_doc *doc, gs_json *report, const char *reason) {
+    if (gs_report_verdict(report) == GRADSAN_FAULT) {
+        gs_json_set_string(doc, report, "doubt", reason);
+    } else {
         gs_report_set_verdict(doc, report, GRADSAN_INCONCLUSIVE, reason);
     }
+}
+
+void gs_report_cut_short(gs_json_doc *doc, gs_json *report, const char *reason) {
+    gs_json_set_bool(doc, report, "complete", false);
+    gs_report_cast_doubt(doc, report, reason);
 }
 
 /* Whether, for some seed, the first arm has the same loss at every checkpoint. */
@@ -123,14 +129,13 @@ void gs_report_conclude_cure(gs_json_doc *doc, gs_json *report, const char *uncu
     }
 }
 
-typedef void amendment(gs_json_doc *doc, gs_json *report, const char *why);
-
-static char *amended(amendment *amend, const char *json, const char *why, gradsan_error *error) {
+char *gs_report_amended(gs_amendment *amend, const char *json, const char *argument,
+                        gradsan_error *error) {
     gs_json_doc *doc = gs_json_doc_new();
     gs_json *report = gs_report_parse(doc, json, strlen(json), error);
     char *text = NULL;
     if (report) {
-        amend(doc, report, why);
+        amend(doc, report, argument);
         text = gs_json_dump(doc, report, error);
     }
     gs_json_doc_free(doc);
@@ -138,14 +143,14 @@ static char *amended(amendment *amend, const char *json, const char *why, gradsa
 }
 
 char *gs_report_cut_short_json(const char *json, const char *reason, gradsan_error *error) {
-    return amended(gs_report_cut_short, json, reason, error);
+    return gs_report_amended(gs_report_cut_short, json, reason, error);
 }
 
 char *gs_report_conclude_training_json(const char *json, const char *failure,
                                        gradsan_error *error) {
-    return amended(gs_report_conclude_training, json, failure, error);
+    return gs_report_amended(gs_report_conclude_training, json, failure, error);
 }
 
 char *gs_report_conclude_cure_json(const char *json, const char *uncured, gradsan_error *error) {
-    return amended(gs_report_conclude_cure, json, uncured, error);
+    return gs_report_amended(gs_report_conclude_cure, json, uncured, error);
 }

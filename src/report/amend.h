@@ -19,6 +19,9 @@ void gs_report_add_note(gs_json_doc *doc, gs_json *report, const char *sentence)
 /* The same, for a sentence that the call frees. */
 void gs_report_take_note(gs_json_doc *doc, gs_json *report, gs_text *sentence);
 
+/* Rules out `pass` and `warn` for this reason. A fault stays one, and keeps it as its `doubt`. */
+void gs_report_cast_doubt(gs_json_doc *doc, gs_json *report, const char *reason);
+
 /* Marks the work as unfinished. A fault that was found stays one; any better verdict has not been
  * earned, and becomes `inconclusive` for this reason. */
 void gs_report_cut_short(gs_json_doc *doc, gs_json *report, const char *reason);
@@ -32,6 +35,10 @@ void gs_report_conclude_training(gs_json_doc *doc, gs_json *report, const char *
 void gs_report_conclude_cure(gs_json_doc *doc, gs_json *report, const char *uncured_json);
 
 /* ---- The same as JSON text, for the Python package. Free results with gs_free. ---- */
+
+typedef void gs_amendment(gs_json_doc *doc, gs_json *report, const char *argument);
+char *gs_report_amended(gs_amendment *amend, const char *json, const char *argument,
+                        gradsan_error *error);
 
 char *gs_report_cut_short_json(const char *json, const char *reason, gradsan_error *error);
 char *gs_report_conclude_training_json(const char *json, const char *failure, gradsan_error *error);

@@ -86,6 +86,12 @@ gs_json *gs_coverage_new(gs_json_doc *doc, const gs_json *fates, size_t graphs,
     return coverage;
 }
 
+bool gs_coverage_is_of_compiled_code(const gs_json *coverage) {
+    const gs_json *gaps = gs_list(coverage, "gaps");
+    return gs_figure(coverage, "judged") > 0 ||
+           gs_json_count(gaps) > gs_count_equal(gaps, "reason", FATES[GS_FATE_TRUSTED].word);
+}
+
 static void add_of_subject(gs_json_doc *doc, gs_json *fates, const char *subject, const char *name,
                            gs_fate fate) {
     gs_text key = {0};

@@ -1,7 +1,9 @@
 /* Several reports as one: lists are joined, and each report's other keys are kept in `parts`. */
+#include "report/accept.h"
 #include "report/amend.h"
 #include "report/coverage.h"
 #include "report/query.h"
+#include "report/ranks.h"
 
 #include <math.h>
 #include <string.h>
@@ -11,6 +13,7 @@ typedef struct merger {
     gs_json *merged;
     gs_json *const *reports;
     size_t count;
+    bool one_subject;
 } merger;
 
 static bool all_agree(const merger *merge, const char *key) {
@@ -41,7 +44,6 @@ static void join_list(const merger *merge, const gs_json *report, const char *ke
     const gs_json *from = gs_list(report, key);
     gs_json *to = gs_report_list(merge->doc, merge->merged, key);
     size_t earlier = gs_json_count(to);
-    bool one_subject = all_agree(merge, "subject");
     for (size_t i = 0; i < gs_json_count(from); i++) {
         const char *note = gs_json_as_string(gs_json_at(from, i), NULL);
         if (note && strcmp(key, "notes") == 0 && holds_string(to, earlier, note)) {
@@ -50,7 +52,7 @@ static void join_list(const merger *merge, const gs_json *report, const char *ke
         gs_json *entry =
             gs_json_push(merge->doc, to, gs_json_copy(merge->doc, gs_json_at(from, i)));
         inherit(merge->doc, entry, report, "rank");
-        if (!one_subject) {
+        if (!merge->one_subject) {
             inherit(merge->doc, entry, report, "subject");
         }
     }
@@ -65,7 +67,8 @@ static void absorb(const merger *merge, const gs_json *report) {
             continue;
         }
         gs_copy_member(merge->doc, part, report, key);
-        bool is_its_own = strcmp(key, "rank") == 0 || strcmp(key, "coverage") == 0;
+        bool is_its_own =
+            strcmp(key, "rank") == 0 || strcmp(key, "process") == 0 || strcmp(key, "coverage") == 0;
         if (!gs_json_get(merge->merged, key) && !is_its_own) {
             gs_copy_member(merge->doc, merge->merged, report, key);
         }
@@ -100,10 +103,12 @@ static int exit_severity(const gs_json *report) {
 /* The keys for which the first report's value would hide another's bad news. */
 static void settle_outcome(const merger *merge) {
     const gs_json *worst = merge->reports[0];
+    const char *doubt = NULL;
     gs_json *training = gs_json_object(merge->doc);
     for (size_t i = 0; i < merge->count; i++) {
         const gs_json *report = merge->reports[i];
         worst = gs_worse_outcome(worst, report);
+        doubt = doubt ? doubt : gs_report_doubt(report);
         if (!gs_json_get_bool(report, "complete", true)) {
             gs_json_set_bool(merge->doc, merge->merged, "complete", false);
         }
@@ -121,6 +126,9 @@ static void settle_outcome(const merger *merge) {
     gs_copy_member(merge->doc, merge->merged, worst, "verdict");
     gs_copy_member(merge->doc, merge->merged, worst, "reason");
     gs_copy_member(merge->doc, merge->merged, worst, "environment");
+    if (doubt && gs_report_verdict(worst) == GRADSAN_FAULT) {
+        gs_report_cast_doubt(merge->doc, merge->merged, doubt);
+    }
 }
 
 /* These commands' headline and status speak of one case, and would be wrong of several. */
@@ -134,16 +142,20 @@ static bool more_notable(const gs_json *a, const gs_json *b) {
 }
 
 gs_json *gs_report_merge(gs_json_doc *doc, gs_json *const *reports, size_t count) {
-    merger merge = {doc, NULL, reports, count};
+    merger merge = {.doc = doc, .reports = reports, .count = count};
     merge.merged = count == 1 ? gs_json_copy(doc, reports[0]) : gs_report_new(doc, "report", NULL);
     if (count > 1) {
+        for (size_t i = 0; i < count; i++) {
+            gs_ranks_excuse(doc, reports[i]);
+        }
+        merge.one_subject = all_agree(&merge, "subject");
         for (size_t i = 0; i < count; i++) {
             absorb(&merge, reports[i]);
         }
         if (all_agree(&merge, "command") && !speaks_of_one_case(reports[0])) {
             gs_copy_member(doc, merge.merged, reports[0], "command");
         }
-        if (all_agree(&merge, "subject")) {
+        if (merge.one_subject) {
             gs_copy_member(doc, merge.merged, reports[0], "subject");
         }
         settle_outcome(&merge);
@@ -153,6 +165,24 @@ gs_json *gs_report_merge(gs_json_doc *doc, gs_json *const *reports, size_t count
         }
         gs_json_sort(doc, gs_list(merge.merged, "findings"), gs_is_more_severe);
         gs_json_sort(doc, gs_list(merge.merged, "hazards"), more_notable);
+        gs_accept_settle_gone(doc, merge.merged);
     }
     return gs_json_failed(doc) ? NULL : merge.merged;
+}
+
+gs_json *gs_report_merge_list(gs_json_doc *doc, const gs_json *list) {
+    size_t count = gs_json_count(list);
+    gs_json **reports = count ? gs_json_allocate(doc, count, sizeof(gs_json *)) : NULL;
+    for (size_t i = 0; reports && i < count; i++) {
+        reports[i] = gs_json_at(list, i);
+    }
+    return reports ? gs_report_merge(doc, reports, count) : NULL;
+}
+
+char *gs_report_merge_json(const char *list, gradsan_error *error) {
+    gs_json_doc *doc = gs_json_doc_new();
+    const gs_json *reports = gs_json_parse(doc, list, strlen(list), error);
+    char *text = reports ? gs_json_dump(doc, gs_report_merge_list(doc, reports), error) : NULL;
+    gs_json_doc_free(doc);
+    return text;
 }

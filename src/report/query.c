@@ -67,6 +67,15 @@ bool gs_repeats(const gs_json *list, size_t index, const char *const *keys) {
     return false;
 }
 
+const char *gs_report_doubt(const gs_json *report) {
+    bool inconclusive = gs_report_verdict(report) == GRADSAN_INCONCLUSIVE;
+    const char *doubt = gs_words(report, inconclusive ? "reason" : "doubt");
+    if (doubt || !(inconclusive || !gs_json_get_bool(report, "complete", true))) {
+        return doubt;
+    }
+    return inconclusive ? "No reason is known." : "The command had not finished.";
+}
+
 int gs_severity_of(const gs_json *entry) {
     return gs_verdict_severity(gs_report_verdict(entry));
 }

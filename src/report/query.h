@@ -25,6 +25,9 @@ bool gs_agree(const gs_json *a, const gs_json *b, const char *key);
 /* Whether an entry before the one at `index` agrees with it on each of the NULL-ended `keys`. */
 bool gs_repeats(const gs_json *list, size_t index, const char *const *keys);
 
+/* Why a report is inconclusive, or would be if it had no fault; else NULL. */
+const char *gs_report_doubt(const gs_json *report);
+
 int gs_severity_of(const gs_json *entry);
 
 /* For sorting entries worst first. */

@@ -21,6 +21,10 @@ gs_json *gs_report_load(gs_json_doc *doc, const char *path, gradsan_error *error
  * merges to a copy of itself. NULL if memory ran out. */
 gs_json *gs_report_merge(gs_json_doc *doc, gs_json *const *reports, size_t count);
 
+/* The same of an array that is not empty, and of its JSON text. Free that result with gs_free. */
+gs_json *gs_report_merge_list(gs_json_doc *doc, const gs_json *list);
+char *gs_report_merge_json(const char *list, gradsan_error *error);
+
 /* The `verdict` of a report or of one of its entries; inconclusive if it has none. */
 gradsan_verdict gs_report_verdict(const gs_json *entry);
 

@@ -1,4 +1,5 @@
 /* The exit status that each command derives from its report. */
+#include "report/accept.h"
 #include "report/query.h"
 
 #include <string.h>
@@ -26,7 +27,7 @@ static int script_status(const gs_json *report) {
 }
 
 static int status_by_command(const gs_json *report, bool strict) {
-    int by_verdict = gs_verdict_exit_status(gs_report_verdict(report), strict);
+    int by_verdict = gs_verdict_exit_status(gs_standing_verdict(report), strict);
     int otherwise = by_verdict == EXIT_INCONCLUSIVE ? EXIT_INCONCLUSIVE : EXIT_CLEAN;
     if (gs_is(report, "command", "run")) {
         return script_status(report) ? script_status(report) : by_verdict;

@@ -1,14 +1,10 @@
-"""`gradsan.watch`, and the pytest plugin."""
+"""`gradsan.watch`."""
 
-import os
 import runpy
-import subprocess
-import sys
 
 import pytest
 import torch
 import torch.nn.functional as F
-from conftest import ROOT
 from torch import nn
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.utils import make_boxed_func
@@ -254,57 +250,3 @@ def test_an_overflow_that_the_scaler_catches_is_no_fault():
 def test_bad_options_are_refused(keywords):
     with pytest.raises((TypeError, ValueError), match=next(iter(keywords))):
         gradsan.watch(**keywords)
-
-
-SUITE = """
-import pytest
-from test_watch import model, saboteur, train
-
-shared = model(saboteur(5))
-
-def test_healthy():
-    train(shared, 5)
-
-def test_faulty():
-    train(shared, 1)
-
-@pytest.mark.no_gradsan
-def test_excused():
-    train(shared, 1)
-
-@pytest.mark.xfail(strict=True)
-def test_expected():
-    train(shared, 1)
-
-def test_compiles_nothing():
-    pass
-"""
-
-
-def run_pytest(folder, suite, *flags):
-    (folder / "test_suite.py").write_text(suite)
-    variables = {
-        "PYTHONPATH": os.pathsep.join(str(ROOT / p) for p in ("python", "tests", "tests/api")),
-        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-    }
-    command = [sys.executable, "-m", "pytest", "-p", "gradsan._pytest_plugin", "-q", *flags]
-    return subprocess.run(
-        command, cwd=folder, env=os.environ | variables, capture_output=True, text=True
-    )
-
-
-@pytest.mark.slow
-def test_the_plugin_fails_the_tests_with_a_fault(tmp_path):
-    done = run_pytest(tmp_path, SUITE, "--gradsan")
-    assert "1 failed, 3 passed, 1 xfailed" in done.stdout, done.stdout
-    assert "FAILED test_suite.py::test_faulty" in done.stdout and "0.weight" in done.stdout
-
-
-def test_the_plugin_does_nothing_unless_asked(tmp_path):
-    suite = (
-        "import sys\n"
-        "def test_untouched():\n"
-        "    assert 'torch' not in sys.modules\n"
-        "    assert 'gradsan' not in repr(sys.meta_path)\n"
-    )
-    assert run_pytest(tmp_path, suite).returncode == 0

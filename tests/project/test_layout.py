@@ -8,7 +8,7 @@ import re
 from conftest import ROOT
 
 PACKAGE = ROOT / "python/gradsan"
-C_LAYERS = "base json tensor stats graph memory judge search io report ledger diff model render"
+C_LAYERS = "base json tensor stats graph memory judge search io report ledger diff model render job"
 # Of Python itself: named tuples, frames, ctypes, and what ends an interpreter.
 PYTHONS = {
     "_asdict",

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from gradsan.base.errors import describe_failure
 from gradsan.base.shield import WATCH_SECONDS, contained, for_the_job, time_limit
+from gradsan.core.conclusions import accept
 from gradsan.core.judge import Ledger
 from gradsan.core.memory import trim_store
 from gradsan.core.native import Entry
@@ -49,14 +50,22 @@ class Watch:
         *,
         hear: Callable[[Sequence[Finding | Hazard]], None],
         every: int | None = None,
-        dump: str | None = None,
-        rank: int | None = None,
+        began: Callable[[], None] = lambda: None,
+        dump: Callable[[int | None], str] | None = None,
+        place: Callable[[], tuple[int, int] | None] = lambda: None,
+        baseline: list[Entry] | None = None,
     ) -> None:
+        """`began` hears of the first compiled graph, and `dump` gives the folder for a rank.
+
+        `place` gives the rank and the number of ranks, where no process group does.
+        """
         self._ledger = Ledger("run", subject)
         self._hear = hear
         self._every = every
         self._dump = dump
-        self._rank = rank
+        self._began, self._baseline = began, baseline
+        self._launchers_place = place
+        self._groups_place: tuple[int, int] | None = None
         self._seconds = time_limit(WATCH_SECONDS)
         self._engine: tuple[Host, Watcher] | None = None
         self._stack: contextlib.ExitStack | None = None
@@ -100,15 +109,38 @@ class Watch:
             from gradsan.pytorch.session.session import Session
             from gradsan.pytorch.session.watcher import Watcher
 
-            watcher = Watcher(self._ledger, self._tell, self._every, self._dump, self._seconds)
+            dump = self._dump_folder if self._dump else None
+            watcher = Watcher(self._ledger, self._tell, self._every, dump, self._seconds)
             self._engine = (Host(Session(self._ledger, watcher), _innermost_session), watcher)
-            self._rank = watcher.rank if self._rank is None else self._rank
+            self._began()
         return self._engine[0]
 
+    def _place(self) -> Entry:
+        """The process group may be made after the first compile, and is gone before the end."""
+        if self._engine is not None:
+            from gradsan.pytorch.session.watcher import place_in_group
+
+            self._groups_place = place_in_group() or self._groups_place
+        place = self._groups_place or self._launchers_place()
+        return {"rank": place[0], "world_size": place[1]} if place else {}
+
+    def _is_accepted(self, finding: Entry) -> bool:
+        keys = ("verdict", "graph", "step", "file", "line")
+        return self._baseline is not None and any(
+            one["accepted"] and all(one[key] == finding[key] for key in keys)
+            for one in self._report_data()["findings"]
+        )
+
+    def _dump_folder(self, finding: Entry) -> str | None:
+        assert self._dump is not None
+        return None if self._is_accepted(finding) else self._dump(self._place().get("rank"))
+
     def _tell(self, news: Sequence[Entry]) -> None:
-        self._metrics = None
-        ranked = [entry | {"rank": self._rank} for entry in news]
-        link_known_faults({"findings": [entry for entry in ranked if "verdict" in entry]})
+        self._metrics, rank = None, self._place().get("rank")
+        ranked = [entry | {"rank": rank} for entry in news]
+        findings = link_known_faults({"findings": [one for one in ranked if "verdict" in one]})
+        for finding in filter(self._is_accepted, findings["findings"]):
+            finding["accepted"] = True
         self._hear([(Finding if "verdict" in e else Hazard)._from_dict(e) for e in ranked])
 
     def _report_data(self) -> Entry:
@@ -119,9 +151,11 @@ class Watch:
                 report = self._ledger.report() | self._engine[1].summary()
                 if notes := self._engine[0].session.accounts.notes():
                     report["notes"] = [*report.get("notes", ()), *notes]
-        if self._rank is not None:
-            for entry in (report, *report["findings"]):
-                entry["rank"] = self._rank
+        report |= self._place()
+        for finding in report["findings"]:
+            finding["rank"] = report.get("rank")
+        if self._baseline is not None:
+            report = accept(report, self._baseline)
         return link_known_faults(report)
 
     def _report_of_nothing(self) -> Entry:
@@ -193,5 +227,8 @@ def watch(
             else:
                 for_the_job(callback, entry)
 
-    folder = None if dump is None else os.path.abspath(dump)
-    return Watch._create(sys.argv[0] if sys.argv else "", hear=hear, every=every, dump=folder)
+    folder = "" if dump is None else os.path.abspath(dump)
+    subject = sys.argv[0] if sys.argv else ""
+    return Watch._create(
+        subject, hear=hear, every=every, dump=(lambda _: folder) if folder else None
+    )

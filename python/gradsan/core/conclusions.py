@@ -10,6 +10,9 @@ conclude_training = function("gs_report_conclude_training_json", JSON, JSON, TEX
 conclude_cure = function("gs_report_conclude_cure_json", JSON, JSON, JSON, ERROR)
 conclude_survey = function("gs_survey_conclude_json", JSON, JSON, JSON, ERROR)
 load_baseline = function("gs_baseline_load_json", JSON, PATH, ERROR)
+accept = function("gs_accept_json", JSON, JSON, JSON, ERROR)
+load_accepted = function("gs_accept_load_json", JSON, PATH, ERROR)
+merge = function("gs_report_merge_json", JSON, JSON, ERROR)
 exit_status = function("gs_report_exit_status_json", c_int, JSON, c_bool)
 _audit_status = function("gs_audit_status", c_char_p, c_int, c_bool, c_bool)
 

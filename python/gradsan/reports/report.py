@@ -129,6 +129,7 @@ class Finding(_Cause):
     tensor: str | None = None
     tensors: tuple[str, ...] = ()
     confirmed: bool = False
+    accepted: bool = False
     step: int | None = None
     intervention: str | None = None
     error_before: float | None = None

@@ -8,10 +8,15 @@ import contextlib
 import datetime
 import os
 import signal
+import time
 
 # PyTorch's own patience with a rank that does not come to a collective.
-_PATIENCE = datetime.timedelta(minutes=30)
+_PATIENCE_SECONDS = 30 * 60
 _TO_CONNECT = datetime.timedelta(seconds=30)
+_PAUSE_SECONDS = 0.2
+# The store outlives a restart, and each machine counts restarts for itself. So a rank's key holds
+# the time at which it ended, and one from before our own start is an earlier attempt's.
+_STARTED = time.time()
 
 
 def check_out(rank: int, *, wait: bool) -> None:
@@ -21,14 +26,17 @@ def check_out(rank: int, *, wait: bool) -> None:
         return
     import torch.distributed
 
-    prefix = f"gradsan/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/ended"
     # The report is out already, and losing torchrun must not change the status.
     with contextlib.suppress(RuntimeError, KeyError, ValueError):
         address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
         store = torch.distributed.TCPStore(address, port, is_master=False, timeout=_TO_CONNECT)
-        store.set(f"{prefix}/{rank}", "")
-        if wait:
-            ranks = range(int(os.environ["WORLD_SIZE"]))
-            store.wait([f"{prefix}/{other}" for other in ranks], _PATIENCE)
+        store.set(f"gradsan/ended/{rank}", repr(time.time()))
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        for other in range(int(os.environ["WORLD_SIZE"]) if wait else 0):
+            key = f"gradsan/ended/{other}"
+            while time.monotonic() < deadline and not (
+                store.check([key]) and float(store.get(key)) >= _STARTED
+            ):
+                time.sleep(_PAUSE_SECONDS)
     # Python has yet to flush the files that the script left open.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)

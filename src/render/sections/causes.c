@@ -36,7 +36,9 @@ static const char *title_of(gs_page *page, const gs_json *cause) {
         title = gs_pair(page, gs_is(cause, "verdict", "warn") ? "Small error" : "Fault", " in ",
                         gs_words(cause, "tensor"));
     }
-    return gs_pair(page, title, " at ", gs_location(page, cause));
+    title = gs_pair(page, title, " at ", gs_location(page, cause));
+    return gs_pair(page, title, " ",
+                   gs_json_get_bool(cause, "accepted", false) ? "(accepted)" : NULL);
 }
 
 static const char *source_of(const gs_json *entry) {
@@ -199,6 +201,32 @@ void gs_tell_findings(gs_page *page, const gs_json *report) {
     if (told < count) {
         gs_page_heading(page, gs_counted(page, (double)(count - told), "more finding"));
         gs_page_prose(page, GS_MUTED, "--html and --json list all.");
+    }
+}
+
+void gs_tell_acceptance(gs_page *page, const gs_json *report) {
+    const gs_json *findings = gs_list(report, "findings");
+    size_t count = gs_json_count(findings), accepted = gs_count_true(findings, "accepted");
+    if (!count || !gs_list(report, "gone")) {
+        return;
+    }
+    gs_page_prose(page, GS_PLAIN,
+                  gs_say(page, "Findings: %zu new, %zu accepted by the baseline.", count - accepted,
+                         accepted));
+    if (accepted == count) {
+        gs_page_prose(page, GS_WARN,
+                      gs_framed(page, "The rest is inconclusive: ", gs_words(report, "doubt"), ""));
+    }
+}
+
+void gs_tell_gone(gs_page *page, const gs_json *report) {
+    const gs_json *gone = gs_list(report, "gone");
+    if (gs_json_count(gone)) {
+        gs_page_heading(page, "In the baseline, but no longer found");
+    }
+    for (size_t i = 0; i < gs_json_count(gone); i++) {
+        const gs_json *entry = gs_json_at(gone, i);
+        gs_page_prose(page, GS_PLAIN, gs_pair(page, title_of(page, entry), ": ", source_of(entry)));
     }
 }
 

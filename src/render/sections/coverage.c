@@ -42,11 +42,9 @@ void gs_tell_coverage(gs_page *page, const gs_json *report) {
 }
 
 void gs_tell_parts(gs_page *page, const gs_json *report) {
-    static const gs_column columns[] = {{"report", GS_NAMES},
-                                        {"rank", GS_NUMBERS},
-                                        {"verdict", GS_LABELS},
-                                        {"torch", GS_LABELS},
-                                        {"", GS_NOTES}};
+    static const gs_column columns[] = {{"report", GS_NAMES},    {"rank", GS_NUMBERS},
+                                        {"process", GS_NUMBERS}, {"verdict", GS_LABELS},
+                                        {"torch", GS_LABELS},    {"", GS_NOTES}};
     const gs_json *parts = gs_list(report, "parts");
     if (!gs_json_count(parts)) {
         return;
@@ -55,9 +53,13 @@ void gs_tell_parts(gs_page *page, const gs_json *report) {
     for (size_t i = 0; i < gs_json_count(parts); i++) {
         const gs_json *part = gs_json_at(parts, i);
         const char *state = gs_json_get_bool(part, "complete", true) ? NULL : "partial";
+        const char *name = gs_pair(page, gs_words(part, "command"), " ", gs_words(part, "subject"));
+        double process = gs_figure(part, "process");
         const gs_span row[] = {
-            gs_plain(gs_pair(page, gs_words(part, "command"), " ", gs_words(part, "subject"))),
-            gs_plain(gs_quantity(page, gs_figure(part, "rank"))), gs_verdict_span(part),
+            gs_plain(process > 0 && gs_agree(part, report, "subject") ? NULL : name),
+            gs_plain(gs_quantity(page, gs_figure(part, "rank"))),
+            gs_plain(process > 0 ? gs_say(page, "%.0f", process) : NULL),
+            gs_verdict_span(part),
             gs_plain(gs_words(gs_json_get(part, "environment"), "torch")),
             gs_toned(gs_pair(page, state, "; ", gs_words(part, "reason")), GS_MUTED)};
         gs_table_add_row(page, &table, row);

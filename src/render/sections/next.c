@@ -31,9 +31,12 @@ static const char *quoted_path(gs_page *page, const char *path) {
 /* The options without which the next command could run something else than this one did. */
 static const char *carried_options(gs_page *page, const gs_json *report) {
     const gs_json *environment = gs_json_get(report, "environment");
-    const char *device = gs_words(environment, "device");
-    bool may_default = !device || gs_is(environment, "device", "cuda") ||
-                       (gs_is(environment, "device", "cpu") && !gs_has(environment, "cuda"));
+    const char *asked = gs_words(gs_json_get(report, "invocation"), "device");
+    const char *device = asked ? asked : gs_words(environment, "device");
+    /* A script may have chosen the CPU beside a GPU. */
+    bool lacks_gpu = !gs_has(environment, "cuda") && !gs_is(report, "command", "run");
+    bool may_default = !asked && (!device || strcmp(device, "cuda") == 0 ||
+                                  (strcmp(device, "cpu") == 0 && lacks_gpu));
     const char *options = may_default ? "" : gs_say(page, "--device %s", quoted(page, device));
     int64_t seed = 0;
     if (gs_json_as_integer(gs_json_get(environment, "seed"), &seed) && seed != 0) {
@@ -65,10 +68,26 @@ static void suggest_cure(advice *next, const char *path) {
     suggest_on_case(next, "fix", path, NULL, "find the cheapest cure");
 }
 
+static const char *quoted_all(gs_page *page, const gs_json *words) {
+    gs_text text = {0};
+    for (size_t i = 0; i < gs_json_count(words); i++) {
+        gs_text_add(&text, i ? " " : "");
+        gs_add_shell_word(&text, gs_json_as_string(gs_json_at(words, i), ""));
+    }
+    return gs_keep(page, &text);
+}
+
 static void after_run(advice *next, const char *script) {
     const char *dump = gs_words(gs_json_get(next->report, "training"), "dump");
+    const gs_json *invocation = gs_json_get(next->report, "invocation");
     if (dump) {
         suggest_cure(next, is_python_file(dump) ? dump : gs_say(next->page, "%s/case.py", dump));
+    } else if (gs_list(invocation, "after")) {
+        suggest(next,
+                gs_say(next->page, "%s run --dump fault %s",
+                       quoted_all(next->page, gs_list(invocation, "before")),
+                       quoted_all(next->page, gs_list(invocation, "after"))),
+                "save it as a case");
     } else if (is_python_file(script)) {
         suggest(next,
                 gs_say(next->page, "gradsan run --dump fault %s", quoted_path(next->page, script)),

@@ -5,28 +5,29 @@ typedef void section(gs_page *page, const gs_json *report);
 
 /* A page is read from its top, so the next step and the remedies lead. A terminal leaves the eye at
  * the bottom, so there they follow the evidence. Each list ends with NULL. */
-static section *const page_order[] = {gs_tell_next,
-                                      gs_tell_parts,
-                                      gs_tell_story,
-                                      gs_tell_versions,
-                                      gs_tell_audit,
-                                      gs_tell_sweep,
-                                      gs_tell_cures,
-                                      gs_tell_convergence,
-                                      gs_tell_repro,
-                                      gs_tell_tensors,
-                                      gs_tell_findings,
-                                      gs_tell_training,
-                                      gs_tell_hazards,
-                                      gs_tell_checks,
-                                      gs_tell_notes,
-                                      gs_tell_environment,
-                                      NULL};
-static section *const terminal_order[] = {
-    gs_tell_parts,       gs_tell_story,   gs_tell_versions, gs_tell_audit,
-    gs_tell_sweep,       gs_tell_tensors, gs_tell_findings, gs_tell_training,
-    gs_tell_hazards,     gs_tell_checks,  gs_tell_notes,    gs_tell_cures,
-    gs_tell_convergence, gs_tell_repro,   gs_tell_next,     NULL};
+static section *const page_order[] = {gs_tell_next,     gs_tell_parts,       gs_tell_story,
+                                      gs_tell_versions, gs_tell_audit,       gs_tell_sweep,
+                                      gs_tell_cures,    gs_tell_convergence, gs_tell_repro,
+                                      gs_tell_tensors,  gs_tell_findings,    gs_tell_gone,
+                                      gs_tell_training, gs_tell_hazards,     gs_tell_checks,
+                                      gs_tell_notes,    gs_tell_environment, NULL};
+static section *const terminal_order[] = {gs_tell_parts,
+                                          gs_tell_story,
+                                          gs_tell_versions,
+                                          gs_tell_audit,
+                                          gs_tell_sweep,
+                                          gs_tell_tensors,
+                                          gs_tell_findings,
+                                          gs_tell_gone,
+                                          gs_tell_training,
+                                          gs_tell_hazards,
+                                          gs_tell_checks,
+                                          gs_tell_notes,
+                                          gs_tell_cures,
+                                          gs_tell_convergence,
+                                          gs_tell_repro,
+                                          gs_tell_next,
+                                          NULL};
 
 static const char *demo_headline(gs_page *page, const gs_json *report) {
     (void)page;
@@ -83,6 +84,11 @@ static void tell_verdict(gs_page *page, const gs_json *report) {
                          gs_headline(page, report), context);
     gs_tell_coverage(page, report);
     gs_page_prose(page, GS_PLAIN, gs_framed(page, "Reason: ", gs_words(report, "reason"), ""));
+    gs_tell_acceptance(page, report);
+    if (gs_has(report, "missing_ranks") &&
+        !gs_count_true(gs_list(report, "findings"), "accepted")) {
+        gs_page_prose(page, GS_WARN, gs_words(report, "doubt"));
+    }
     if (!gs_json_get_bool(report, "complete", true)) {
         gs_page_prose(page, GS_WARN, "This report is partial: the command had not finished.");
     }

@@ -13,6 +13,8 @@ void gs_tell_parts(gs_page *page, const gs_json *report);
 void gs_tell_story(gs_page *page, const gs_json *report);
 void gs_tell_tensors(gs_page *page, const gs_json *report);
 void gs_tell_findings(gs_page *page, const gs_json *report);
+void gs_tell_acceptance(gs_page *page, const gs_json *report);
+void gs_tell_gone(gs_page *page, const gs_json *report);
 void gs_tell_hazards(gs_page *page, const gs_json *report);
 void gs_tell_training(gs_page *page, const gs_json *report);
 void gs_tell_cures(gs_page *page, const gs_json *report);

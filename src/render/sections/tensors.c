@@ -42,16 +42,43 @@ static const gs_json *typical(const gs_json *tensors, gradsan_verdict verdict) {
     return strcmp(noun_for(first), "tensor") == 0 ? NULL : first;
 }
 
+static int by_identity(const void *left, const void *right) {
+    const gs_json *a = ((const gs_ranked *)left)->tensor, *b = ((const gs_ranked *)right)->tensor;
+    int order = strcmp(gs_json_get_string(a, "name", ""), gs_json_get_string(b, "name", ""));
+    return order
+               ? order
+               : strcmp(gs_json_get_string(a, "subject", ""), gs_json_get_string(b, "subject", ""));
+}
+
+/* How many tensors have this value, or any if it is NULL. One that several ranks have counts once.
+ */
+static size_t count_distinct(gs_page *page, const gs_json *tensors, const char *key,
+                             const char *value) {
+    gs_ranked *chosen = gs_page_allocate(page, gs_json_count(tensors) + 1, sizeof *chosen);
+    size_t count = 0, distinct = 0;
+    for (size_t i = 0; chosen && i < gs_json_count(tensors); i++) {
+        if (!value || gs_is(gs_json_at(tensors, i), key, value)) {
+            chosen[count++].tensor = gs_json_at(tensors, i);
+        }
+    }
+    if (count) {
+        qsort(chosen, count, sizeof *chosen, by_identity);
+    }
+    for (size_t i = 0; i < count; i++) {
+        distinct += i == 0 || by_identity(&chosen[i - 1], &chosen[i]) != 0;
+    }
+    return distinct;
+}
+
 const char *gs_tensors_headline(gs_page *page, const gs_json *report) {
     const gs_json *tensors = gs_list(report, "tensors");
     gradsan_verdict verdict = gs_report_verdict(report);
-    size_t count = gs_count_equal(tensors, "verdict", gradsan_verdict_name(verdict));
+    size_t count = count_distinct(page, tensors, "verdict", gradsan_verdict_name(verdict));
     if (count == 0 || verdict == GRADSAN_INCONCLUSIVE) {
         return NULL;
     }
     const gs_json *example = typical(tensors, verdict);
-    size_t total = example ? gs_count_equal(tensors, "kind", gs_words(example, "kind"))
-                           : gs_json_count(tensors);
+    size_t total = count_distinct(page, tensors, "kind", gs_words(example, "kind"));
     if (verdict == GRADSAN_PASS) {
         return gs_say(page, "rounding explains every difference in %s",
                       gs_counted(page, (double)count, noun_for(example)));

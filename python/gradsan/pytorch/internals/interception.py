@@ -10,7 +10,7 @@ import importlib.machinery
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -31,14 +31,34 @@ class Interceptor(NamedTuple):
 _open: list[Interceptor] = []  # outermost first
 _thread = threading.local()
 _graphs_at_last_close = 0
+_is_patched = False
 
-# A forked child, such as a DataLoader's worker, must not check, print or save.
-os.register_at_fork(after_in_child=_open.clear)
+
+def _after_fork() -> None:
+    """The child must not check or save for its parent. A watch of its own keeps the graphs."""
+    global _graphs_at_last_close
+    if any(one.is_watch for one in _open):
+        _graphs_at_last_close = graphs_captured()
+    _open.clear()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def is_inductors_helper(arguments: Sequence[str]) -> bool:
+    """Whether a process with these arguments is a compile worker or an autotuner."""
+    return bool(arguments) and f"torch{os.sep}_inductor{os.sep}" in arguments[0]
+
+
+def _listeners() -> Sequence[Interceptor]:
+    """A DataLoader's worker has none."""
+    workers = sys.modules.get("torch.utils.data._utils.worker")
+    return _open if getattr(workers, "_worker_info", None) is None else ()
 
 
 def innermost_watch() -> Interceptor | None:
     # No generator: closing an unfinished one swallows what a signal handler raises meanwhile.
-    watches = [one for one in _open if one.is_watch]
+    watches = [one for one in _listeners() if one.is_watch]
     return watches[-1] if watches else None
 
 
@@ -52,16 +72,29 @@ def intercepting(interceptor: Interceptor) -> Iterator[None]:
         def patch(backends: ModuleType) -> None:
             contained(lambda: _patch(stack, backends), interceptor.missed)
 
-        if not _open and _BACKENDS in sys.modules:
-            patch(sys.modules[_BACKENDS])
-        elif not _open:
-            stack.enter_context(_after_import(_BACKENDS, patch))
+        if not _is_patched:
+            stack.enter_context(_patched())
+            if _BACKENDS in sys.modules:
+                patch(sys.modules[_BACKENDS])
+            else:
+                stack.enter_context(_after_import(_BACKENDS, patch))
         _open.append(interceptor)
         try:
             yield
         finally:
             if interceptor in _open:
                 _open.remove(interceptor)
+
+
+@contextlib.contextmanager
+def _patched() -> Iterator[None]:
+    """Unlike what is open, the patch outlives a fork."""
+    global _is_patched
+    _is_patched = True
+    try:
+        yield
+    finally:
+        _is_patched = False
 
 
 @contextlib.contextmanager
@@ -104,7 +137,7 @@ def _patch(stack: contextlib.ExitStack, backends: Any) -> None:
 
     def compile_heard(*args: Any, **kwargs: Any) -> Any:
         hooked = None
-        if _open and not getattr(_thread, "paused", False):
+        if _listeners() and not getattr(_thread, "paused", False):
             chosen = min(reversed(_open), key=lambda one: one.is_watch)
             hooked = contained(lambda: hook(chosen), chosen.missed)
         with counted():

@@ -26,10 +26,12 @@ _MOST_NOTED = 3
 _MOMENTS = {Due.NOTHING: (), Due.BOTH_PASSES: ("forward", "backward")}
 
 
-def _place_in_job() -> tuple[int, int]:
+def place_in_group() -> tuple[int, int] | None:
+    """The rank and the number of ranks, in a process group of several."""
     if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank(), torch.distributed.get_world_size()
-    return 0, 1
+        ranks = torch.distributed.get_world_size()
+        return (torch.distributed.get_rank(), ranks) if ranks > 1 else None
+    return None
 
 
 def _paced(call: Call) -> int:
@@ -37,7 +39,10 @@ def _paced(call: Call) -> int:
 
 
 class Watcher(Policy):
-    """`tell` is called after each check, with the findings and hazards that are new."""
+    """`tell` is called after each check, with the findings and hazards that are new.
+
+    `dump_folder` says where a finding is to be dumped, or gives None for one that is not.
+    """
 
     measured_hazards = 1
     watches = True
@@ -47,7 +52,7 @@ class Watcher(Policy):
         ledger: Ledger,
         tell: Callable[[Sequence[Entry]], None],
         every: int | None,
-        dump_folder: str | None,
+        dump_folder: Callable[[Entry], str | None] | None,
         seconds: float,
     ) -> None:
         self._names = Names()
@@ -56,9 +61,8 @@ class Watcher(Policy):
         self._ledger, self._tell = ledger, tell
         self._dump_folder = dump_folder
         self._dumped_verdict: str | None = None
-        rank, ranks = _place_in_job()
+        rank, ranks = place_in_group() or (0, 1)
         self._pace, self._pacing = Pace(every, rank, ranks), threading.RLock()
-        self.rank = rank if ranks > 1 else None
         self._device = torch.device("cpu")
         self._first_layers: dict[int, int] = {}  # each graph's, by its number in the pace
         self._faulty: set[int] = set()
@@ -154,11 +158,11 @@ class Watcher(Policy):
         self._tell(news)
 
     def _write(self, graph: Recording, call: Call, finding: Entry) -> None:
-        assert self._dump_folder is not None
-        self._dump = dump.write(
-            self._dump_folder, graph.program, graph.compile_keywords, call, self._names.get, finding
-        )
-        self._dumped_verdict = finding["verdict"]
+        if self._dump_folder and (folder := self._dump_folder(finding)):
+            self._dump = dump.write(
+                folder, graph.program, graph.compile_keywords, call, self._names.get, finding
+            )
+            self._dumped_verdict = finding["verdict"]
 
     def summary(self) -> Entry:
         """The report's keys that the ledger lacks."""

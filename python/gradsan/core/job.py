@@ -1,0 +1,17 @@
+"""The binding to src/job: a process's rank, and the report of a whole job."""
+
+from ctypes import POINTER, c_bool, c_int, c_int64
+
+from gradsan.core.native import ERROR, JSON, PATH, function
+
+JOB_PATIENCE_SECONDS = 60
+
+publish = function("gs_job_publish_json", JSON, PATH, JSON, JSON, c_bool, ERROR)
+is_busy = function("gs_job_is_busy", c_bool, PATH)
+_find_place = function("gs_find_place", c_int, POINTER(c_int64), POINTER(c_int64))
+
+
+def launchers_place() -> tuple[int, int] | None:
+    """The rank and the number of ranks, if a launcher's variables give them."""
+    rank, world = c_int64(), c_int64()
+    return (rank.value, world.value) if _find_place(rank, world) else None

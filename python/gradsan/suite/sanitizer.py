@@ -1,0 +1,74 @@
+"""Watches each test with its fixtures, and fails it if it has a new fault."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from gradsan.api.watch import Watch
+from gradsan.core.native import Entry, encode_json
+from gradsan.reports.report import Report
+
+EXEMPT, UNCHECKED = "exempt", "nothing checked"
+
+
+def state_of(report: Entry) -> str:
+    """The verdict, if compiled code gave a gradient or was wrong."""
+    gaps = report["coverage"]["gaps"]
+    compiled = report["coverage"]["judged"] or any(gap["reason"] != "trusted" for gap in gaps)
+    if report["findings"] and all(one.get("accepted") for one in report["findings"]):
+        return "accepted"
+    return str(report["verdict"]) if compiled or report["findings"] else UNCHECKED
+
+
+class Sanitizer:
+    """What it learns travels on pytest's report of the test, also from a worker of pytest-xdist."""
+
+    def __init__(self, every: int | None, baseline: list[Entry] | None) -> None:
+        self._every, self._baseline = every, baseline
+        self._watches: dict[pytest.Item, Watch] = {}
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, None, None]:
+        if item.get_closest_marker("no_gradsan"):
+            yield
+            return
+        self._watches[item] = Watch._create(
+            item.nodeid, hear=lambda news: None, every=self._every, baseline=self._baseline
+        )
+        with self._watches[item]:
+            yield
+        del self._watches[item]
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, Any, None]:
+        if call.when != "call":
+            yield
+            return
+        report = self._watches[item].report.to_dict() if item in self._watches else None
+        state = EXEMPT if report is None else state_of(report)
+        item.user_properties.append(("gradsan", state))
+        if report is None or state == UNCHECKED:
+            report = None
+        else:
+            # The other tests may have what this one lacks.
+            report.pop("gone", None)
+            counts = f"{report['coverage']['judged']} of {report['coverage']['gradients']}"
+            item.user_properties.append(("gradsan_gradients_judged", counts))
+            _judge(item, call, Report._from_dict(report))
+        outcome = yield
+        outcome.get_result().gradsan = (state, encode_json(report).decode())
+
+
+def _judge(item: pytest.Item, call: pytest.CallInfo[None], report: Report) -> None:
+    is_wrong = any(one.verdict == "fault" and not one.accepted for one in report.findings)
+    if is_wrong and call.excinfo is None:
+        with pytest.raises(pytest.fail.Exception) as failure:
+            pytest.fail(f"gradsan: fault\n\n{report}", pytrace=False)
+        call.excinfo = failure
+    elif report.findings:
+        item.add_report_section("call", "gradsan", str(report))

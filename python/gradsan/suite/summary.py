@@ -1,0 +1,103 @@
+"""Says at the end of a test run what was checked, on the terminal and in JUnit."""
+
+from __future__ import annotations
+
+import collections
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import pytest
+
+from gradsan.core.conclusions import accept, merge
+from gradsan.core.judge import Ledger
+from gradsan.core.native import Entry, NativeError
+from gradsan.core.render import Format, render_cause, save_report
+from gradsan.suite.sanitizer import EXEMPT, UNCHECKED
+
+_MOST_LISTED = 10
+_NOTHING = (
+    "NOTHING WAS CHECKED: no test ran the backward pass of a compiled graph in a way that gradsan "
+    "could judge. Backends that bypass AOTAutograd, and other processes, are not watched."
+)
+
+
+class Summary:
+    def __init__(self, baseline: list[Entry] | None, path: str | None, *, strict: bool) -> None:
+        self._baseline, self._path, self._strict = baseline, path, strict
+        self._states: collections.Counter[str] = collections.Counter()
+        self._reports: list[Entry] = []
+        self._lines: list[tuple[str, dict[str, bool]]] = []
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        if hasattr(report, "gradsan"):
+            state, text = report.gradsan
+            self._states[state] += 1
+            self._reports += filter(None, [json.loads(text)])
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if session.config.getoption("collectonly"):
+            return
+        reports = sorted(self._reports, key=lambda one: one["subject"])
+        whole = merge(reports or [Ledger("run", "pytest").report() | {"reason": _NOTHING}])
+        whole = whole if self._baseline is None else accept(whole, self._baseline)
+        headline = self._headline(whole)
+        self._lines = [(headline, {}), *((line, {"yellow": True}) for line in _details(whole))]
+        self._lines += [(line, {"yellow": True}) for line in _doubts(reports)]
+        if not (whole["coverage"]["judged"] or whole["findings"]):
+            headline = f"{headline} {_NOTHING}"
+            self._complain(session, _NOTHING, fails=self._strict)
+        for plugin in session.config.pluginmanager.get_plugins():
+            if hasattr(type(plugin), "add_global_property"):  # which writes --junitxml
+                plugin.add_global_property("gradsan", headline)  # type: ignore[attr-defined]
+        try:
+            if self._path:
+                save_report(whole, Format.JSON, self._path)
+        except NativeError as error:
+            self._complain(session, str(error), fails=True)
+
+    def _complain(self, session: pytest.Session, line: str, *, fails: bool) -> None:
+        self._lines.append((f"{line} That fails this run." if fails else line, {"red": True}))
+        if fails and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def _headline(self, whole: Entry) -> str:
+        states, coverage = self._states, whole["coverage"]
+        total = states.total()
+        checked = total - states[EXEMPT] - states[UNCHECKED]
+        counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
+        return (
+            f"gradsan checked {checked} of {total} test{'s' * (total != 1)}"
+            f"{f' ({counts})' if counts else ''}, "
+            f"and judged {coverage['judged']} of {coverage['gradients']} gradients."
+        )
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._lines:
+            terminalreporter.section("gradsan")
+        for line, style in self._lines:
+            terminalreporter.line(line, **style)
+
+
+def _title(finding: Entry) -> str:
+    return str(render_cause(finding, 0, False)).strip().partition("\n")[0]
+
+
+def _details(whole: Entry) -> Iterator[str]:
+    tests = collections.defaultdict(list)
+    for finding in whole["findings"]:
+        title = f"{finding['verdict']}: {_title(finding)}"
+        tests[title].append(finding.get("subject") or whole["subject"])
+    for title, names in tests.items():
+        yield f"{title}, in {names[0]}" + f" and {len(names) - 1} more" * (len(names) > 1)
+    for entry in whole.get("gone", ()):
+        yield f"in the baseline, but no longer found: {_title(entry)}"
+
+
+def _doubts(reports: list[Entry]) -> Iterator[str]:
+    doubtful = [one for one in reports if one["verdict"] == "inconclusive"]
+    for report in doubtful[:_MOST_LISTED]:
+        yield f"inconclusive: {report['subject']}: {report['reason']}"
+    if len(doubtful) > _MOST_LISTED:
+        yield f"inconclusive: {len(doubtful) - _MOST_LISTED} more"

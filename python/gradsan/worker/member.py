@@ -1,0 +1,168 @@
+"""One process's part in a `gradsan run`: its watch, and its record in the job's folder.
+
+src/job/folder.h lists the files.
+"""
+
+import atexit
+import contextlib
+import functools
+import json
+import os
+import sys
+import time
+import urllib.parse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from gradsan.api.watch import Watch
+from gradsan.base.shield import contained
+from gradsan.core.conclusions import cut_short
+from gradsan.core.job import launchers_place
+from gradsan.core.native import Entry, NativeError
+from gradsan.core.render import Format, save_report
+from gradsan.pytorch.internals.interception import is_inductors_helper
+from gradsan.reports import console
+from gradsan.reports.report import Finding, Hazard
+
+# With nothing new to tell, saving takes at most this share of the time.
+_SAVING_SHARE = 0.2
+
+_current: "Member | None" = None
+
+
+class _Halt(SystemExit):
+    """Unwinds the script, past its `except Exception`."""
+
+
+class Member:
+    """Watches this process from now on. It writes nothing unless something is compiled."""
+
+    def __init__(self, folder: Path, settings: Entry) -> None:
+        global _current
+        _current = self
+        self.folder, self.settings, self.process = folder, settings, os.getpid()
+        self.halted_at: int | None = None
+        self._record = folder / f"{time.time_ns()}-{self.process}.record"
+        self._began = self._ended = False
+        self._start, self._spent = time.perf_counter(), 0.0
+        self._complaints: set[str] = set()
+        self.watch = Watch._create(
+            settings["subject"],
+            hear=self._hear,
+            began=self.save_progress,
+            every=settings["every"] and int(settings["every"]),
+            dump=functools.cache(self._claim_dump) if "dump" in settings else None,
+            place=launchers_place,
+            baseline=settings["baseline"],
+        ).__enter__()
+
+    def _claim_dump(self, rank: int | None) -> str:
+        """The folder that was asked for, or the rank's in it, unless another process has that."""
+        folder = os.fsdecode(urllib.parse.unquote_to_bytes(self.settings["dump"]))
+        folder = folder if rank is None else os.path.join(folder, f"rank{rank}")
+        try:
+            (self.folder / f"{rank}.dump").touch(exist_ok=False)
+        except OSError:
+            return os.path.join(folder, f"process{self.process}")
+        return folder
+
+    def _hear(self, news: Sequence[Finding | Hazard]) -> None:
+        if news or self._spent <= _SAVING_SHARE * (time.perf_counter() - self._start):
+            self.save_progress()
+        for entry in news:
+            console.announce(entry)
+            is_new = isinstance(entry, Finding) and entry.verdict == "fault" and not entry.accepted
+            if is_new and self.settings["halt"]:
+                self.halted_at = entry.to_dict()["step"]
+        if self.halted_at is not None:
+            raise _Halt(1)
+
+    def report(self, *, finished: bool) -> Entry:
+        report: Entry = self.watch._report_data() | {"process": self.process, "complete": True}
+        if self.halted_at is not None:
+            note = f"--halt stopped the script at step {self.halted_at}."
+            return report | {"notes": [*report.get("notes", ()), note]}
+        if finished:
+            return report
+        reason = f"{self._name(report)} had not finished, and no check had found a fault."
+        return dict(cut_short(report, reason))
+
+    def _name(self, report: Entry) -> str:
+        return f"Rank {report['rank']}" if "rank" in report else f"Process {self.process}"
+
+    def save_progress(self) -> None:
+        start, self._began = time.perf_counter(), True
+        # There will be other chances, and the training must go on.
+        with contextlib.suppress(MemoryError, NativeError):
+            self._save(self.report(finished=False))
+        self._spent += time.perf_counter() - start
+
+    def _save(self, report: Entry) -> None:
+        try:
+            # Even on a full disk, this says that there is something to miss.
+            self._record.touch()
+            save_report(report, Format.JSON, self._record)
+        except FileNotFoundError:
+            return  # The job is over.
+        except (OSError, NativeError) as error:
+            self.complain(str(error))
+
+    def complain(self, message: str) -> None:
+        """A full disk must not stop the training, nor be complained of at every check."""
+        if message not in self._complaints:
+            self._complaints.add(message)
+            console.say(f"gradsan: {message}\n")
+
+    def end(self) -> None:
+        """As the process exits."""
+        if self._ended:
+            return
+        self._ended = True
+        self.watch.__exit__()
+        report = self.report(finished=True)
+        if self._began or report["coverage"]["gradients"]:
+            self._save(report)
+
+
+def read_settings(folder: Path) -> Entry:
+    return dict(json.loads((folder / "settings").read_bytes()))
+
+
+def _end() -> None:
+    if _current is not None:
+        contained(_current.end, lambda error: None)
+
+
+@functools.cache
+def _end_with_the_process() -> None:
+    """A forked process, as multiprocessing's, ends by `os._exit` and runs no exit handler."""
+    atexit.register(_end)
+    leave = os._exit
+
+    @functools.wraps(leave)
+    def end_and_leave(status: int) -> Any:
+        try:
+            if status == 0:
+                _end()
+        finally:
+            leave(status)
+
+    os._exit = end_and_leave
+
+
+def _after_fork() -> None:
+    if _current is not None and not _current._ended:
+        Member(_current.folder, _current.settings)
+        _end_with_the_process()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def join(folder: str) -> None:
+    """For a process that is importing PyTorch."""
+    if _current is None and not is_inductors_helper(sys.argv):
+        Member(Path(folder), read_settings(Path(folder)))
+        _end_with_the_process()
+        Path(folder, f"{os.getpid()}.watched").touch()

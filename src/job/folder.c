@@ -1,0 +1,95 @@
+#include "job/folder.h"
+
+#include "io/file.h"
+
+#include <dirent.h>
+#include <ftw.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { OPEN_FOLDERS = 16, REMOVAL_ATTEMPTS = 20, REMOVAL_PAUSE_MS = 50, LARGEST_FILE = 1 << 30 };
+
+bool gs_folder_path(char path[PATH_MAX], const char *folder, const char *name) {
+    return snprintf(path, PATH_MAX, "%s/%s", folder, name) < PATH_MAX;
+}
+
+bool gs_folder_has(const char *folder, const char *name) {
+    char path[PATH_MAX];
+    return gs_folder_path(path, folder, name) && access(path, F_OK) == 0;
+}
+
+bool gs_folder_write(const char *folder, const char *name, const char *text, gradsan_error *error) {
+    char path[PATH_MAX];
+    return gs_folder_path(path, folder, name)
+               ? gs_file_write(path, text, strlen(text), error)
+               : gs_fail(error, GRADSAN_IO_ERROR, "the path of %s is too long", folder);
+}
+
+const char *gs_folder_read(gs_json_doc *doc, const char *folder, const char *name) {
+    char path[PATH_MAX];
+    gs_text text = {0};
+    bool read = gs_folder_path(path, folder, name) && gs_file_read(path, LARGEST_FILE, &text, NULL);
+    const char *kept = read ? gs_json_keep(doc, text.data, text.length) : NULL;
+    gs_text_free(&text);
+    return kept ? kept : "";
+}
+
+static bool alphabetical(const gs_json *a, const gs_json *b) {
+    return strcmp(gs_json_as_string(a, ""), gs_json_as_string(b, "")) < 0;
+}
+
+gs_json *gs_folder_names(gs_json_doc *doc, const char *folder, const char *ending) {
+    gs_json *names = gs_json_array(doc);
+    DIR *listing = opendir(folder);
+    if (!listing) {
+        return names;
+    }
+    for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing)) {
+        const char *dot = strrchr(entry->d_name, '.');
+        if (dot && strcmp(dot, ending) == 0) {
+            gs_json_push(doc, names, gs_json_string(doc, entry->d_name));
+        }
+    }
+    (void)closedir(listing);
+    gs_json_sort(doc, names, alphabetical);
+    return names;
+}
+
+void gs_settings_set_path(gs_json_doc *doc, gs_json *settings, const char *key, const char *path) {
+    gs_text spelled = {0};
+    for (; *path; path++) {
+        gs_text_format(&spelled, "%%%02X", (unsigned char)*path);
+    }
+    gs_json_set_string(doc, settings, key, spelled.failed ? NULL : spelled.data);
+    gs_text_free(&spelled);
+}
+
+const char *gs_settings_path(gs_json_doc *doc, const gs_json *settings, const char *key) {
+    const char *spelled = gs_json_get_string(settings, key, "");
+    size_t length = strlen(spelled) / 3;
+    char *path = length ? gs_json_allocate(doc, length + 1, 1) : NULL;
+    for (size_t i = 0; path && i < length; i++) {
+        path[i] = (char)strtol(spelled + 3 * i + 1, NULL, 16);
+    }
+    return path;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
+    (void)status, (void)kind, (void)place;
+    (void)remove(path);
+    return 0;
+}
+
+void gs_folder_remove(const char *folder) {
+    /* A dying process may still add a file while the folder is being emptied. */
+    for (int attempt = 0; attempt < REMOVAL_ATTEMPTS; attempt++) {
+        (void)nftw(folder, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
+        if (access(folder, F_OK) != 0) {
+            break;
+        }
+        (void)poll(NULL, 0, REMOVAL_PAUSE_MS);
+    }
+}

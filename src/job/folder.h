@@ -1,0 +1,40 @@
+/* The temporary folder in which the processes of one `gradsan run` meet. GRADSAN_JOB names it.
+ *
+ *     settings        JSON: what the command line asked for. Once it is gone, the job is over
+ *     top             the report so far of the script that gradsan became
+ *     NAME.record     the report so far of another process
+ *     PID.watched     that process has imported PyTorch, and is watched
+ *     PID.unwatched   it has imported PyTorch, and is not, unless there is a PID.watched. Says why
+ *     NAME.note       a sentence for the report
+ *     startup         the folder of the sitecustomize.py that makes a Python join
+ *
+ * python/gradsan/startup and python/gradsan/worker/member.py are the other side. */
+#ifndef GS_JOB_FOLDER_H
+#define GS_JOB_FOLDER_H
+
+#include "json/json.h"
+
+#include <limits.h>
+
+#define GS_JOB_VARIABLE "GRADSAN_JOB"
+
+/* False if the path would be too long. */
+bool gs_folder_path(char path[PATH_MAX], const char *folder, const char *name);
+bool gs_folder_has(const char *folder, const char *name);
+bool gs_folder_write(const char *folder, const char *name, const char *text, gradsan_error *error);
+
+/* The file's text, which belongs to `doc`; "" if it cannot be read. */
+const char *gs_folder_read(gs_json_doc *doc, const char *folder, const char *name);
+
+/* A sorted array of the names with that ending. */
+gs_json *gs_folder_names(gs_json_doc *doc, const char *folder, const char *ending);
+
+/* A path need not be UTF-8, so the settings spell its bytes as a URL does. NULL if there is none.
+ */
+void gs_settings_set_path(gs_json_doc *doc, gs_json *settings, const char *key, const char *path);
+const char *gs_settings_path(gs_json_doc *doc, const gs_json *settings, const char *key);
+
+/* Removes the folder with all that is in it. */
+void gs_folder_remove(const char *folder);
+
+#endif

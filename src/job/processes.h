@@ -1,0 +1,28 @@
+/* What Linux's /proc tells of a job's processes. Elsewhere it tells nothing. */
+#ifndef GS_JOB_PROCESSES_H
+#define GS_JOB_PROCESSES_H
+
+#include "json/json.h"
+
+#include <sys/types.h>
+
+/* Whether the process runs. One that only waits to be reaped does not. */
+bool gs_process_lives(pid_t id);
+
+/* An array of the words that it was started with. */
+gs_json *gs_process_words(gs_json_doc *doc, pid_t id);
+
+/* Looks for processes of a job that have loaded PyTorch without gradsan. Start from the first two
+ * fields. A process is the job's if it descends from `top`, or has the job's variable. */
+typedef struct gs_lookout {
+    const char *folder;
+    pid_t top;
+    struct gs_sighting *seen; /* by their ids */
+    size_t count;
+} gs_lookout;
+
+/* Leaves a file in the folder for each one that is new. */
+void gs_lookout_scan(gs_lookout *lookout);
+void gs_lookout_free(gs_lookout *lookout);
+
+#endif

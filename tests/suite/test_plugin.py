@@ -1,0 +1,113 @@
+"""`pytest --gradsan`."""
+
+import os
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+from conftest import ROOT, read_report
+
+SUITE = """
+import pytest
+from test_watch import model, saboteur, train
+
+shared = model(saboteur(5))
+
+def test_healthy():
+    train(shared, 5)
+
+def test_faulty():
+    train(shared, 1)
+
+@pytest.mark.no_gradsan
+def test_excused():
+    train(shared, 1)
+
+@pytest.mark.xfail(strict=True)
+def test_expected():
+    train(shared, 1)
+
+def test_compiles_nothing():
+    pass
+"""
+KNOWN = """
+import tiny, torch
+
+def test_healthy():
+    tiny.train()
+
+def test_known():
+    tiny.train(True)
+"""
+NEW = """    backend = tiny.aot_autograd(fw_compiler=tiny.nop, decompositions=tiny.WRONG)
+    step = torch.compile(lambda w: w.tanh().mean(), backend=backend)
+    step(torch.ones(3, requires_grad=True)).backward()
+"""
+
+
+def run_pytest(folder, suite, *flags):
+    (folder / "test_suite.py").write_text(suite)
+    paths = ("python", "tests", "tests/api", "tests/scripts/launched")
+    variables = {
+        "PYTHONPATH": os.pathsep.join(str(ROOT / path) for path in paths),
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    }
+    plugins = ["-p", "gradsan._pytest_plugin", "-p", "xdist.plugin"]
+    command = [sys.executable, "-m", "pytest", *plugins, "-q", "--junitxml=out.xml", *flags]
+    return subprocess.run(
+        command, cwd=folder, env=os.environ | variables, capture_output=True, text=True
+    )
+
+
+def properties(folder):
+    found = ElementTree.parse(folder / "out.xml").iter("property")
+    return [one.get("value") for one in found if one.get("name") == "gradsan"]
+
+
+@pytest.mark.slow
+def test_it_fails_the_tests_with_a_fault(tmp_path):
+    done = run_pytest(tmp_path, SUITE, "--gradsan")
+    assert "1 failed, 3 passed, 1 xfailed" in done.stdout, done.stdout
+    assert "FAILED test_suite.py::test_faulty" in done.stdout and "0.weight" in done.stdout
+    headline, *states = properties(tmp_path)
+    assert "checked 3 of 5 tests (1 exempt, 2 fault, 1 nothing checked, 1 pass)" in headline
+    assert headline in done.stdout
+    assert states == ["pass", "fault", "exempt", "fault", "nothing checked"]
+
+
+@pytest.mark.slow
+def test_a_baseline_under_xdist(tmp_path):
+    assert run_pytest(tmp_path, KNOWN, "-n2", "--gradsan-json=old.json").returncode == 1
+    assert read_report(tmp_path / "old.json")["coverage"]["judged"] == 2
+    done = run_pytest(tmp_path, KNOWN, "-n2", "--gradsan-strict", "--gradsan-baseline=old.json")
+    assert done.returncode == 0 and "(accepted), in test_suite.py::test_known" in done.stdout
+    assert sorted(properties(tmp_path)[1:]) == ["accepted", "pass"]
+    done = run_pytest(tmp_path, KNOWN + NEW, "--gradsan-baseline=old.json")
+    assert "1 failed, 1 passed" in done.stdout and "1 new, 1 accepted" in done.stdout
+    done = run_pytest(tmp_path, KNOWN.replace("True", ""), "--gradsan-baseline=old.json")
+    assert done.returncode == 0 and "no longer found" in done.stdout
+
+
+@pytest.mark.parametrize(("flag", "status"), [("--gradsan", 0), ("--gradsan-strict", 1)])
+@pytest.mark.parametrize("workers", ["-n0", "-n1"])
+def test_a_run_that_checked_nothing_says_so(tmp_path, flag, status, workers):
+    done = run_pytest(tmp_path, "def test_plain(): pass", flag, workers)
+    assert done.returncode == status and "NOTHING WAS CHECKED" in done.stdout, done.stdout
+    assert "NOTHING WAS CHECKED" in properties(tmp_path)[0]
+
+
+@pytest.mark.parametrize("flag", ["--gradsan-baseline=absent/a", "--gradsan-json=absent/a"])
+def test_a_bad_path_is_bad_usage(tmp_path, flag):
+    done = run_pytest(tmp_path, "", flag)
+    assert done.returncode == pytest.ExitCode.USAGE_ERROR and "absent/a" in done.stderr
+
+
+def test_it_does_nothing_unless_asked(tmp_path):
+    suite = (
+        "import sys\n"
+        "def test_untouched():\n"
+        "    assert 'torch' not in sys.modules\n"
+        "    assert 'gradsan' not in repr(sys.meta_path)\n"
+    )
+    assert run_pytest(tmp_path, suite).returncode == 0
