@@ -1,5 +1,7 @@
 #include "memory/room.h"
 
+#include "base/error.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -118,7 +120,14 @@ int64_t gs_host_available_below(const char *root) {
 }
 
 int64_t gs_host_available(void) {
-    const char *setting = getenv("LOCAL_WORLD_SIZE");
+    /* The ranks on this machine, by torchrun, DeepSpeed, Open MPI, MPICH and srun. */
+    static const char *const names[] = {"LOCAL_WORLD_SIZE", "LOCAL_SIZE",
+                                        "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS",
+                                        "SLURM_STEP_TASKS_PER_NODE"};
+    const char *setting = NULL;
+    for (size_t i = 0; i < GS_COUNT(names) && !setting; i++) {
+        setting = getenv(names[i]);
+    }
     long processes = setting ? strtol(setting, NULL, 10) : 1;
     return gs_host_available_below("") / (processes > 1 ? processes : 1);
 }

@@ -37,7 +37,7 @@ int64_t gs_place_trace(int64_t inputs, int64_t saved, int64_t largest, int64_t l
                        bool *parks);
 
 /* What the host can still give this process, within its control group's limit. It is shared evenly
- * among the LOCAL_WORLD_SIZE processes of a job. */
+ * among the ranks of a job on this machine. */
 int64_t gs_host_available(void);
 
 /* The same, reading /proc and /sys below `root`, and for one process. */

@@ -31,7 +31,7 @@ def test_a_known_fault_fails_nothing_and_a_new_one_does(cli, tmp_path):
     flags = ["--baseline", "../old.json", "--halt", "--dump=fault", "--junit=run.xml", "--strict"]
     moved = run("moved", "\n\n" + KNOWN, *flags)
     assert (moved.status, moved.stdout, moved.report["verdict"]) == (0, "ended\n", "fault")
-    assert moved.stderr.count("train.py:11 (accepted)") == 2
+    assert " ".join(moved.stderr.split()).count("train.py:11 (accepted)") == 2
     assert not (tmp_path / "moved/fault").exists()
     assert ElementTree.parse(tmp_path / "moved/run.xml").getroot().get("failures") == "0"
 

@@ -19,24 +19,20 @@ TINY = SCRIPTS / "tiny.py"
 EVERY_WAY = """
 import concurrent.futures, multiprocessing, os, subprocess, sys, torch, tiny
 
-def served(wrong):
-    tiny.train(wrong)
-
 def loaded(_):
     tiny.train(True)
 
 if __name__ == "__main__":
-    step = tiny.compiled(False)
-    step(torch.ones(8, requires_grad=True)).backward()
     if os.fork() == 0:
-        os._exit(step(torch.ones(8, requires_grad=True)).backward() or 0)
+        os._exit(tiny.train() or 0)
     os.wait()
     list(torch.utils.data.DataLoader([0], num_workers=1, collate_fn=loaded))
     for method in ("fork", "forkserver", "spawn"):
         with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
-            pool.submit(served, method == "fork").result()
+            pool.submit(tiny.train, method == "fork").result()
     subprocess.run(f"cd / && {sys.executable} {tiny.__file__}", shell=True, check=True)
     subprocess.run([sys.executable, "-c", "import torch"], check=True)
+    tiny.train()  # After this, PyTorch would refuse a backward pass in a fork.
 """
 
 

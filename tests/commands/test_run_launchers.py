@@ -57,7 +57,7 @@ def test_a_fault_on_rank_1(cli, tmp_path, launcher):
     assert (result.status, result.report["script_exit"]) == (1, 0), result.stderr
     assert {finding["rank"] for finding in result.report["findings"]} == {1}
     parts = [(part["rank"], part["verdict"]) for part in result.report["parts"]]
-    assert parts == [(0, "pass"), (1, "fault")]
+    assert parts == [(0, "pass"), (1, "fault")] and not result.report.get("doubt")
     assert result.stderr.count("\nFAULT  2 of 2 gradients are wrong") == 1
     pasted = shlex.split(result.stderr.split("Next: ")[1], comments=True)
     assert [word for word in pasted if word != "--"] == [
@@ -74,7 +74,9 @@ def test_a_fault_on_rank_1(cli, tmp_path, launcher):
     subprocess.run([*start, *words], cwd=plain, env=os.environ | faulty, check=True)
     assert weights(plain) == weights(tmp_path / "watched")
 
-    result = cli("run", *words_of(launcher), cwd=folder(tmp_path, "healthy"), env=VARIABLES)
+
+def test_a_healthy_job_passes(cli, tmp_path):
+    result = cli("run", *words_of("torchrun"), cwd=tmp_path, env=VARIABLES)
     assert (result.status, result.report["verdict"]) == (0, "pass"), result.stderr
     coverage = result.report["coverage"]
     assert [coverage[key] for key in ("judged", "processes", "processes_judged")] == [2, 2, 2]

@@ -44,7 +44,9 @@ def test_commands_use_flags_that_exist(cli):
         assert usage.status == 0
         # What follows a script's name is the script's.
         scripts = [
-            place for place, word in enumerate(words) if word.endswith(".py") or word == "-m"
+            place
+            for place, word in enumerate(words)
+            if word.endswith(".py") or word in ("-m", "--")
         ]
         own = words[: scripts[0]] if command == "run" and scripts else words
         assert all(word in usage.stdout for word in own if word.startswith("--")), words

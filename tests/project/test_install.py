@@ -63,12 +63,14 @@ def source(kind, folder):
 
 
 def check_entry_points(environment, folder):
-    """Lends our PyTorch and pytest to the environment, and runs SUITE there."""
+    """Lends our PyTorch and pytest to the environment, and uses each entry point there."""
     (packages,) = environment.glob("lib/python*/site-packages")
     (packages / "lent.pth").write_text(sysconfig.get_path("purelib"))
     (folder / "test_suite.py").write_text(SUITE)
     output = run(environment / "bin/python", "-m", "pytest", "--gradsan", folder / "test_suite.py")
     assert "1 passed, 1 xfailed" in output
+    line = f'PYTHONPATH={ROOT}/tests/scripts/launched exec "$0" -m tiny'
+    run(environment / "bin/gradsan", "run", "sh", "-c", line, environment / "bin/python")
 
 
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])

@@ -55,8 +55,7 @@ class Sanitizer:
         if report is None or state == UNCHECKED:
             report = None
         else:
-            # The other tests may have what this one lacks.
-            report.pop("gone", None)
+            report.get("gone", []).clear()  # The other tests may have what this one lacks.
             counts = f"{report['coverage']['judged']} of {report['coverage']['gradients']}"
             item.user_properties.append(("gradsan_gradients_judged", counts))
             _judge(item, call, Report._from_dict(report))

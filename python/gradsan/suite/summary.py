@@ -12,7 +12,7 @@ import pytest
 from gradsan.core.conclusions import accept, merge
 from gradsan.core.judge import Ledger
 from gradsan.core.native import Entry, NativeError
-from gradsan.core.render import Format, render_cause, save_report
+from gradsan.core.render import Format, save_report
 from gradsan.suite.sanitizer import EXEMPT, UNCHECKED
 
 _MOST_LISTED = 10
@@ -81,7 +81,9 @@ class Summary:
 
 
 def _title(finding: Entry) -> str:
-    return str(render_cause(finding, 0, False)).strip().partition("\n")[0]
+    what = finding["mechanism"] or finding["tensor"]
+    where = f" at {finding['file']}:{finding['line']}" if finding["file"] else ""
+    return f"{what}{where}{' (accepted)' if finding.get('accepted') else ''}"
 
 
 def _details(whole: Entry) -> Iterator[str]:

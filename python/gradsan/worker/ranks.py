@@ -4,6 +4,7 @@ torchrun stops every rank as soon as one exits with a status other than 0, even 
 saving the last checkpoint.
 """
 
+import concurrent.futures.thread  # noqa: F401  PyTorch needs it, and cannot import it at the end.
 import contextlib
 import datetime
 import os
