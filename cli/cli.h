@@ -40,6 +40,10 @@ gs_handler gs_cli_demo;
 gs_handler gs_cli_run;
 gs_handler gs_cli_delegate; /* hands the whole command to the Python worker */
 
+/* `gradsan --resume FOLDER PROGRAM WORD...`, which a watched script becomes in place of that
+ * program, so that its job still gets a verdict. It is private, and returns only if it fails. */
+void gs_cli_resume(gs_cli *cli, char **words, gradsan_error *error);
+
 /* The value of the operand or flag of that name (without dashes), or NULL if it was not given. */
 const char *gs_cli_option(const gs_cli *cli, const char *name);
 

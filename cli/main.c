@@ -106,6 +106,11 @@ static bool print_help(int descriptor, const gs_command *command) {
 static int serve(gs_cli *cli, char **words) {
     gradsan_error error = {0};
     gs_text version = {0};
+    if (strcmp(words[0], "--resume") == 0 && words[1] && words[2] && words[3]) {
+        gs_cli_resume(cli, words + 1, &error);
+        gs_complain(error.message);
+        return GS_EXIT_USAGE;
+    }
     switch (gs_cli_parse(cli, words, &error)) {
     case GS_REQUEST_COMMAND:
         return run_command(cli);
@@ -140,7 +145,7 @@ static bool is_launchers(const char *word) {
 int main(int count, char **words) {
     fill_standard_streams();
     void (*on_broken_pipe)(int) = signal(SIGPIPE, SIG_IGN);
-    (void)unsetenv(GS_JOB_VARIABLE); /* What we start is ours, also below another `run`. */
+    gs_folder_leave(); /* What we start is ours, also below another `run`. */
     if (count < 2) {
         (void)print_help(STDERR_FILENO, NULL);
         return GS_EXIT_USAGE;

@@ -80,7 +80,8 @@ static bool reached_all(int line, int number, pid_t child) {
 }
 
 /* Returns the child, or -1 with the cause in errno. */
-static pid_t start(const gs_cli *cli, char *const *arguments, const sigset_t *mask) {
+static pid_t start(const gs_cli *cli, const char *program, char *const *arguments,
+                   const sigset_t *mask) {
     int ends[2], cause = 0;
     if (pipe(ends) != 0) {
         return -1;
@@ -94,7 +95,7 @@ static pid_t start(const gs_cli *cli, char *const *arguments, const sigset_t *ma
         (void)signal(SIGCHLD, on_child);
         (void)signal(SIGPIPE, cli->on_broken_pipe);
         (void)sigprocmask(SIG_SETMASK, mask, NULL);
-        (void)execvp(arguments[0], arguments);
+        (void)execvp(program, arguments);
         cause = errno;
         _exit(write(ends[1], &cause, sizeof cause) < 0);
     }
@@ -126,14 +127,19 @@ static int wait_for(pid_t child, int line, const sigset_t *all) {
     }
 }
 
-bool gs_relay(const gs_cli *cli, char *const *arguments, int *status, gradsan_error *error) {
+bool gs_relay(const gs_cli *cli, const char *program, char *const *arguments, bool needs_stdout,
+              int *status, gradsan_error *error) {
     sigset_t all, before;
     (void)sigfillset(&all);
     (void)sigprocmask(SIG_SETMASK, &all, &before);
-    pid_t child = start(cli, arguments, &before), witness = -1;
+    pid_t child = start(cli, program, arguments, &before), witness = -1;
     if (child < 0) {
-        return gs_fail(error, GRADSAN_IO_ERROR, "cannot run %s: %s", arguments[0], strerror(errno));
+        return gs_fail(error, GRADSAN_IO_ERROR, "cannot run %s: %s", program, strerror(errno));
     }
+    int nothing = open("/dev/null", O_RDWR);
+    (void)dup2(nothing, STDIN_FILENO);
+    (void)dup2(nothing, needs_stdout ? STDIN_FILENO : STDOUT_FILENO);
+    (void)close(nothing);
     int line = start_witness(cli, &witness);
     *status = wait_for(child, line, &all);
     (void)close(line);

@@ -108,17 +108,30 @@ static int conclude(const gs_cli *cli, const char *folder, const gs_json *settin
     if (status != 0 || gs_json_count(unsaved)) {
         return status ? status : GS_EXIT_USAGE;
     }
-    return gs_report_exit_status(report, gs_cli_option(cli, "strict") != NULL);
+    return gs_report_exit_status(report, gs_json_get_bool(settings, "strict", false));
 }
 
-static void run_command(gs_cli *cli, const char *folder, const gs_json *settings,
-                        const gs_json *start, gradsan_error *error) {
-    char **words = command_words(cli, start);
+/* Returns only if the program cannot be started. */
+static void supervise(gs_cli *cli, const char *folder, const gs_json *settings, const char *program,
+                      char *const *words, gradsan_error *error) {
+    bool needs_stdout = false;
+    for (size_t i = 0; i < GS_COUNT(gs_saved_formats); i++) {
+        const char *path = gs_settings_path(cli->doc, settings, gs_saved_formats[i].flag);
+        needs_stdout = needs_stdout || (path && gs_is_stdout(path));
+    }
     /* An earlier run's report must not stand for this one. */
     gs_job_publish_progress(folder);
     int status = 0;
-    if (words ? gs_relay(cli, words, &status, error) : gs_no_memory(error)) {
+    if (gs_relay(cli, program, words, needs_stdout, &status, error)) {
         gs_relay_leave(conclude(cli, folder, settings, status));
+    }
+}
+
+void gs_cli_resume(gs_cli *cli, char **words, gradsan_error *error) {
+    const char *folder = words[0], *text = gs_folder_read(cli->doc, folder, "settings");
+    const gs_json *settings = gs_json_parse(cli->doc, text, strlen(text), error);
+    if (settings && announce(cli, folder, error)) {
+        supervise(cli, folder, settings, words[1], words + 2, error);
     }
 }
 
@@ -140,9 +153,12 @@ gs_json *gs_cli_run(gs_cli *cli, gradsan_error *error) {
     if (!gs_cli_probe_paths(cli, error) || !gs_make_temporary_folder(folder, error)) {
         return NULL;
     }
-    /* Neither returns unless it fails. */
-    if (open_job(cli, folder, settings, error)) {
-        start ? run_command(cli, folder, settings, start, error) : become_python(cli, error);
+    char **words = start ? command_words(cli, start) : NULL;
+    bool opened = start && !words ? gs_no_memory(error) : open_job(cli, folder, settings, error);
+    if (opened && words) {
+        supervise(cli, folder, settings, words[0], words, error);
+    } else if (opened) {
+        become_python(cli, error);
     }
     gs_folder_remove(folder);
     return NULL;

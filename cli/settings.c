@@ -43,7 +43,7 @@ static gs_json *launcher_words(const gs_cli *cli) {
         const char *word = gs_json_as_string(gs_json_at(theirs, i), "");
         if (i < first) {
             push(cli->doc, head, word);
-        } else if (strcmp(word, ours[i - first]) != 0) {
+        } else if (!*ours || strcmp(word, *ours++) != 0) {
             return NULL;
         }
     }
@@ -135,6 +135,7 @@ gs_json *gs_run_settings(gs_cli *cli, bool is_script) {
     gs_json *invocation = gs_json_set(doc, settings, "invocation", gs_json_object(doc));
     gs_json_set(doc, invocation, "before", words_before(cli, launcher, world));
     gs_json_set(doc, invocation, "after", words_after(cli, is_script));
+    gs_json_set_integer(doc, settings, "top", getpid());
     gs_json_set_string(doc, settings, "subject", subject_of(cli, is_script));
     gs_json_set(doc, settings, "baseline", gs_json_copy(doc, cli->baseline));
     gs_json_set_string(doc, settings, "every", gs_cli_option(cli, "every"));

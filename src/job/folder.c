@@ -77,6 +77,16 @@ const char *gs_settings_path(gs_json_doc *doc, const gs_json *settings, const ch
     return path;
 }
 
+void gs_folder_leave(void) {
+    char path[PATH_MAX];
+    const char *folder = getenv(GS_JOB_VARIABLE);
+    if (folder &&
+        snprintf(path, sizeof path, "%s/%ld.watched", folder, (long)getpid()) < PATH_MAX) {
+        (void)unlink(path);
+    }
+    (void)unsetenv(GS_JOB_VARIABLE);
+}
+
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
     (void)status, (void)kind, (void)place;
     (void)remove(path);

@@ -5,6 +5,8 @@
  *     NAME.record     the report so far of another process
  *     PID.watched     that process has imported PyTorch, and is watched
  *     PID.unwatched   it has imported PyTorch, and is not, unless there is a PID.watched. Says why
+ *     leader          the script, or the command's own process, is watched
+ *     RANK.dump       a process has taken that rank's folder for its dump
  *     NAME.note       a sentence for the report
  *     startup         the folder of the sitecustomize.py that makes a Python join
  *
@@ -33,6 +35,9 @@ gs_json *gs_folder_names(gs_json_doc *doc, const char *folder, const char *endin
  */
 void gs_settings_set_path(gs_json_doc *doc, gs_json *settings, const char *key, const char *path);
 const char *gs_settings_path(gs_json_doc *doc, const gs_json *settings, const char *key);
+
+/* Takes this process, and those that it starts, out of the job that it may be in. */
+void gs_folder_leave(void);
 
 /* Removes the folder with all that is in it. */
 void gs_folder_remove(const char *folder);

@@ -56,14 +56,9 @@ static bool has_checks(const gs_json *report) {
     return gs_json_count(gs_list(report, "checks")) > 0;
 }
 
-static bool has_a_say(const gs_json *report) {
-    return gs_json_count(gs_list(report, "findings")) ||
-           gs_coverage_is_of_compiled_code(gs_json_get(report, "coverage"));
-}
-
 /* A process starts its record as it first compiles, so one with no check may be about to train. */
 static bool counts(const gs_json *record) {
-    return has_a_say(record) || (!is_complete(record) && !has_checks(record));
+    return gs_report_has_a_say(record) || (!is_complete(record) && !has_checks(record));
 }
 
 static bool lower_rank(const gs_json *a, const gs_json *b) {
@@ -83,10 +78,22 @@ static void add_unwatched(gs_json_doc *doc, gs_json *parts, const char *folder) 
     }
 }
 
+/* Those that have not compiled yet have no record to say that they are unfinished. */
+static void note_lingering(gs_json_doc *doc, const char *folder, gs_json *report) {
+    const gs_json *ids = gs_lingering(doc, folder, false);
+    if (gs_json_count(ids) && !gs_report_doubt(report)) {
+        char reason[128];
+        (void)snprintf(reason, sizeof reason,
+                       "Process %.0f had loaded PyTorch, and was still running when the job ended.",
+                       gs_figure_at(ids, 0));
+        gs_report_cut_short(doc, report, reason);
+    }
+}
+
 /* The reports to merge. If no process has a say, it is the one that tells best why. */
 static gs_json *parts_of(gs_json_doc *doc, const char *folder, gs_json *top) {
     gs_json *parts = gs_json_array(doc), *fallback = top;
-    if (has_a_say(top)) {
+    if (gs_report_has_a_say(top)) {
         gs_json_push(doc, parts, top);
     }
     const gs_json *names = gs_folder_names(doc, folder, ".record");
@@ -108,13 +115,13 @@ static gs_json *parts_of(gs_json_doc *doc, const char *folder, gs_json *top) {
     return parts;
 }
 
-/* A script that is one rank by its process group alone, and started no other, as when each rank is
- * started by hand. */
+/* Whether the job is one rank by its process group alone, as when each is started by hand. A
+ * process that started others, or that a launcher started, answers for the whole group. */
 static bool is_lone_rank(gs_json_doc *doc, const char *folder, const gs_json *settings,
-                         const gs_json *top) {
-    return !gs_has(settings, "rank") && gs_has(top, "rank") &&
-           !gs_json_count(gs_folder_names(doc, folder, ".watched")) &&
-           !gs_json_count(gs_folder_names(doc, folder, ".record"));
+                         const gs_json *report) {
+    return !gs_has(settings, "rank") && gs_has(report, "rank") && gs_folder_has(folder, "leader") &&
+           gs_json_count(gs_folder_names(doc, folder, ".watched")) == 1 &&
+           gs_json_count(gs_folder_names(doc, folder, ".record")) <= !gs_folder_has(folder, "top");
 }
 
 static gs_json *gather(gs_json_doc *doc, const char *folder, const gs_json *settings,
@@ -134,6 +141,9 @@ static gs_json *gather(gs_json_doc *doc, const char *folder, const gs_json *sett
     if (!is_complete(top) && is_complete(report)) {
         gs_report_cut_short(doc, report, gs_report_doubt(top));
     }
+    if (gs_has(top, "script_exit")) {
+        note_lingering(doc, folder, report);
+    }
     const gs_json *notes = gs_folder_names(doc, folder, ".note");
     for (size_t i = 0; i < gs_json_count(notes); i++) {
         gs_report_add_note(doc, report, gs_folder_read(doc, folder, name_at(notes, i)));
@@ -143,7 +153,7 @@ static gs_json *gather(gs_json_doc *doc, const char *folder, const gs_json *sett
                              "gradsan's temporary folder was removed, and with it the reports of "
                              "other processes.");
     }
-    if (!gs_has(settings, "rank") && !is_lone_rank(doc, folder, settings, top)) {
+    if (!gs_has(settings, "rank") && !is_lone_rank(doc, folder, settings, report)) {
         gs_ranks_demand(doc, report);
     }
     gs_accept(doc, report, gs_list(settings, "baseline"));
@@ -153,9 +163,10 @@ static gs_json *gather(gs_json_doc *doc, const char *folder, const gs_json *sett
 static gs_json *publish(gs_json_doc *doc, const char *folder, const gs_json *settings, gs_json *top,
                         bool last) {
     gs_json *result = gs_json_object(doc), *unsaved = gs_report_list(doc, result, "unsaved");
-    gs_json *report = last ? gather(doc, folder, settings, top) : NULL;
+    gs_json *report = gather(doc, folder, settings, top);
     /* Nothing told rank 0 that it has peers, so it keeps the name that it began with. */
-    int64_t rank = is_lone_rank(doc, folder, settings, top) ? (int64_t)gs_figure(top, "rank") : 0;
+    int64_t rank =
+        is_lone_rank(doc, folder, settings, report) ? (int64_t)gs_figure(report, "rank") : 0;
     for (size_t i = 0; i < GS_COUNT(gs_saved_formats); i++) {
         const char *path = gs_settings_path(doc, settings, gs_saved_formats[i].flag);
         if (!path || (!last && gs_file_is_stream(path))) {
@@ -164,7 +175,6 @@ static gs_json *publish(gs_json_doc *doc, const char *folder, const gs_json *set
         gs_text ranked = {0};
         gradsan_error error;
         gs_add_ranked_path(&ranked, path, rank);
-        report = report ? report : gather(doc, folder, settings, top);
         if (report && !ranked.failed &&
             !gs_report_save(report, gs_saved_formats[i].format, rank ? ranked.data : path,
                             &error)) {
@@ -216,7 +226,7 @@ void gs_job_publish_progress(const char *folder) {
 bool gs_job_is_busy(const char *folder) {
     gs_json_doc *doc = gs_json_doc_new();
     const gs_json *names = gs_folder_names(doc, folder, ".record");
-    bool busy = false;
+    bool busy = gs_json_count(gs_lingering(doc, folder, true)) > 0;
     for (size_t i = 0; i < gs_json_count(names) && !busy; i++) {
         const gs_json *record = read_report(doc, folder, name_at(names, i));
         busy = record && !is_complete(record) && counts(record) &&

@@ -1,9 +1,9 @@
 /* One report for all the processes of a `gradsan run`.
  *
  * Its `settings` are an object: `subject`, `invocation` and `strict` for the report;
- * `baseline`, the findings to accept; the paths `json`, `html` and `junit`; and `rank`, if a
- * launcher started gradsan itself as one. `top` is the report of the top process, which says how it
- * ended. */
+ * `baseline`, the findings to accept; the paths `json`, `html` and `junit`; `top`, the id of the
+ * top process; and `rank`, if a launcher started gradsan itself as one. `top` is the report of the
+ * top process, which says how it ended. */
 #ifndef GS_JOB_GATHER_H
 #define GS_JOB_GATHER_H
 
@@ -21,7 +21,7 @@ gs_json *gs_job_publish(gs_json_doc *doc, const char *folder, const gs_json *set
 /* The same from what the folder holds, unless the job is over. */
 void gs_job_publish_progress(const char *folder);
 
-/* Whether a process that trains is still running. */
+/* Whether a process that trains, or may be about to, is still running. */
 bool gs_job_is_busy(const char *folder);
 
 /* For how long the top process, once it has ended well, waits for those. */

@@ -7,11 +7,15 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
+#include <math.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
-/* A process that is seen with gradsan once may be about to become another program. */
+/* A process that is seen with the mark once may be about to become another program. */
 enum { SETTLED = 2, DEEPEST = 64, LARGEST_FILE = 1 << 26, LONGEST_COMMAND = 200 };
 
 typedef struct gs_sighting {
@@ -19,8 +23,19 @@ typedef struct gs_sighting {
     int looks; /* none is needed once there are SETTLED */
 } gs_sighting;
 
-/* Inductor's compile workers, its autotuner, and its trials of instruction sets. */
-static const char *const INDUCTORS_OWN[] = {"/torch/_inductor/", "from ctypes import cdll"};
+/* How long a process may take to load PyTorch, and where its start is in /proc/PID/stat. */
+enum { YOUNG_SECONDS = 3, FIELDS_FROM_PARENT_TO_START = 18 };
+
+/* Inductor's workers and its trials of instruction sets, our self-test, and Python's servers. */
+static const char *const HELPERS[] = {"/torch/_inductor/", "from ctypes import cdll",
+                                      "gradsan.pytorch.session.self_test",
+                                      "multiprocessing.resource_tracker"};
+
+typedef struct status {
+    char state; /* 0 if it is not known */
+    pid_t parent;
+    double start; /* in seconds since the machine's */
+} status;
 
 static gs_text read_about(pid_t id, const char *name) {
     char path[64];
@@ -32,23 +47,32 @@ static gs_text read_about(pid_t id, const char *name) {
     return text;
 }
 
-/* Returns the state's letter, or 0. */
-static char state_of(pid_t id, pid_t *parent) {
-    gs_text status = read_about(id, "stat");
-    const char *name_end = status.data ? strrchr(status.data, ')') : NULL;
-    char state = 0;
-    *parent = 0;
-    if (name_end && strlen(name_end) > strlen(") S ")) {
-        state = name_end[2];
-        *parent = (pid_t)strtol(name_end + 3, NULL, 10);
+static status status_of(pid_t id) {
+    gs_text text = read_about(id, "stat");
+    char *field = text.data ? strrchr(text.data, ')') : NULL;
+    status found = {0};
+    if (field && strlen(field) > strlen(") S ")) {
+        found.state = field[2];
+        found.parent = (pid_t)strtol(field + 3, &field, 10);
+        for (int i = 0; i < FIELDS_FROM_PARENT_TO_START; i++) {
+            found.start = (double)strtoll(field, &field, 10) / (double)sysconf(_SC_CLK_TCK);
+        }
     }
-    gs_text_free(&status);
-    return state;
+    gs_text_free(&text);
+    return found;
 }
 
 bool gs_process_lives(pid_t id) {
-    pid_t parent = 0;
-    return id > 0 && (kill(id, 0) == 0 || errno == EPERM) && state_of(id, &parent) != 'Z';
+    return id > 0 && (kill(id, 0) == 0 || errno == EPERM) && status_of(id).state != 'Z';
+}
+
+void gs_process_mark(const char *folder) {
+    char path[PATH_MAX];
+    int file = gs_folder_path(path, folder, "startup") ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    if (file >= 0) {
+        (void)mmap(NULL, 1, PROT_NONE, MAP_PRIVATE, file, 0);
+        (void)close(file);
+    }
 }
 
 gs_json *gs_process_words(gs_json_doc *doc, pid_t id) {
@@ -64,7 +88,7 @@ gs_json *gs_process_words(gs_json_doc *doc, pid_t id) {
 static bool belongs(const gs_lookout *lookout, pid_t id) {
     pid_t ancestor = id;
     for (int depth = 0; depth < DEEPEST && ancestor > 0 && ancestor != lookout->top; depth++) {
-        (void)state_of(ancestor, &ancestor);
+        ancestor = status_of(ancestor).parent;
     }
     bool found = ancestor == lookout->top;
     gs_text variables = found ? (gs_text){0} : read_about(id, "environ");
@@ -77,28 +101,36 @@ static bool belongs(const gs_lookout *lookout, pid_t id) {
     return found;
 }
 
+static bool has_word(pid_t id, const char *const *parts, size_t count) {
+    gs_text line = read_about(id, "cmdline");
+    bool found = false;
+    for (size_t at = 0; at < line.length; at += strlen(line.data + at) + 1) {
+        for (size_t i = 0; i < count; i++) {
+            found = found || strstr(line.data + at, parts[i]);
+        }
+    }
+    gs_text_free(&line);
+    return found;
+}
+
 static void tell_unwatched(const gs_lookout *lookout, pid_t id) {
+    bool is_helper = has_word(id, HELPERS, GS_COUNT(HELPERS));
     gs_json_doc *doc = gs_json_doc_new();
     const gs_json *words = gs_process_words(doc, id);
     gs_text command = {0}, sentence = {0};
-    bool is_inductors = false;
     for (size_t i = 0; i < gs_json_count(words); i++) {
-        const char *word = gs_json_as_string(gs_json_at(words, i), "");
         gs_text_add(&command, i ? " " : "");
-        gs_add_shell_word(&command, word);
-        for (size_t mark = 0; mark < GS_COUNT(INDUCTORS_OWN); mark++) {
-            is_inductors = is_inductors || strstr(word, INDUCTORS_OWN[mark]);
-        }
+        gs_add_shell_word(&command, gs_json_as_string(gs_json_at(words, i), ""));
     }
     gs_text_format(&sentence,
                    "Process %ld loaded PyTorch, but could not be watched: `%.*s`. gradsan cannot "
-                   "enter a Python that is older than 3.10, that is started with -I, -E or -S, or "
-                   "whose PYTHONPATH or " GS_JOB_VARIABLE " was replaced.",
+                   "enter a Python that is older than 3.10, is started with -I, -E or -S, has lost "
+                   "PYTHONPATH or " GS_JOB_VARIABLE ", or is under another gradsan command.",
                    (long)id, LONGEST_COMMAND, command.data ? command.data : "");
     char name[64];
     (void)snprintf(name, sizeof name, "%ld.unwatched", (long)id);
-    /* A process that is exiting has lost its words, and might be Inductor's. */
-    if (command.length && !is_inductors && !gs_folder_has(lookout->folder, name)) {
+    /* A process that is exiting has lost its words, and might be a helper. */
+    if (command.length && !is_helper && !gs_folder_has(lookout->folder, name)) {
         (void)gs_folder_write(lookout->folder, name, sentence.failed ? "" : sentence.data, NULL);
     }
     gs_text_free(&command);
@@ -106,15 +138,55 @@ static void tell_unwatched(const gs_lookout *lookout, pid_t id) {
     gs_json_doc_free(doc);
 }
 
+static bool has_torch(const gs_text *maps) {
+    return maps->data && strstr(maps->data, "/libtorch_python.");
+}
+
 static void look_at(const gs_lookout *lookout, gs_sighting *process) {
     gs_text maps = read_about(process->id, "maps");
-    if (maps.data && strstr(maps.data, "/libgradsan.")) {
+    if (maps.data && strstr(maps.data, gs_base_name(lookout->folder))) {
         process->looks++;
-    } else if (maps.data && strstr(maps.data, "/libtorch_python.")) {
+    } else if (has_torch(&maps)) {
         process->looks = SETTLED;
         tell_unwatched(lookout, process->id);
     }
     gs_text_free(&maps);
+}
+
+static bool lingers(const gs_lookout *job, pid_t id, double since, double young_since) {
+    /* What a fork server starts has its words, and is known by its record alone. */
+    static const char *const server[] = {"multiprocessing.forkserver"};
+    status process = status_of(id);
+    if (id == job->top || process.start < since || process.state == 'Z' || !belongs(job, id) ||
+        has_word(id, HELPERS, GS_COUNT(HELPERS)) || has_word(id, server, 1)) {
+        return false;
+    }
+    gs_text maps = read_about(id, "maps");
+    bool found = has_torch(&maps) || process.start > young_since;
+    gs_text_free(&maps);
+    return found;
+}
+
+gs_json *gs_lingering(gs_json_doc *doc, const char *folder, bool young) {
+    gs_lookout job = {.folder = folder, .top = getpid()};
+    gs_json *ids = gs_json_array(doc);
+    gs_text uptime = {0};
+    bool timed = young && gs_file_read("/proc/uptime", LARGEST_FILE, &uptime, NULL);
+    double young_since = timed ? (double)strtoll(uptime.data, NULL, 10) - YOUNG_SECONDS : INFINITY;
+    double since = status_of(job.top).start;
+    gs_text_free(&uptime);
+    DIR *listing = opendir("/proc");
+    if (!listing) {
+        return ids;
+    }
+    for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing)) {
+        pid_t id = (pid_t)strtol(entry->d_name, NULL, 10);
+        if (id > 0 && lingers(&job, id, since, young_since)) {
+            gs_json_push(doc, ids, gs_json_integer(doc, id));
+        }
+    }
+    (void)closedir(listing);
+    return ids;
 }
 
 static int by_id(const void *a, const void *b) {

@@ -12,7 +12,16 @@ bool gs_process_lives(pid_t id);
 /* An array of the words that it was started with. */
 gs_json *gs_process_words(gs_json_doc *doc, pid_t id);
 
-/* Looks for processes of a job that have loaded PyTorch without gradsan. Start from the first two
+/* Maps a file of the job's folder into the calling process. That marks it as watched, and its forks
+ * too, until one becomes another program. */
+void gs_process_mark(const char *folder);
+
+/* An array of the ids of the job's other processes that have loaded PyTorch, less PyTorch's and
+ * Python's own helpers. With `young`, also of those that have had no time to. The caller is the top
+ * one. */
+gs_json *gs_lingering(gs_json_doc *doc, const char *folder, bool young);
+
+/* Looks for processes of a job that have loaded PyTorch without that mark. Start from the first two
  * fields. A process is the job's if it descends from `top`, or has the job's variable. */
 typedef struct gs_lookout {
     const char *folder;

@@ -68,13 +68,36 @@ static bool spreads(const gs_json *finding, const gs_json *tensors, const gs_jso
     return false;
 }
 
+/* Grows with the end that their paths share, and then with an equal line. */
+static size_t nearness(const gs_json *a, const gs_json *b) {
+    const char *first = text_of(a, "file"), *second = text_of(b, "file");
+    size_t i = strlen(first), j = strlen(second), folders = 0;
+    while (i && j && first[--i] == second[--j]) {
+        folders += first[i] == '/';
+    }
+    return 2 * folders + gs_agree(a, b, "line");
+}
+
+/* A copy of a line is a new one. The entry then stands for the nearest alone, if there is one. */
+static bool is_nearest(const gs_json *finding, const gs_json *findings, const gs_json *entry) {
+    for (size_t i = 0; i < gs_json_count(findings); i++) {
+        const gs_json *other = gs_json_at(findings, i);
+        bool elsewhere = !gs_agree(finding, other, "file") || !gs_agree(finding, other, "line");
+        if (elsewhere && same_cause(finding, other) &&
+            nearness(other, entry) >= nearness(finding, entry)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static bool is_known(const gs_json *finding, const gs_json *report, const gs_json *known) {
-    /* A line that was copied is a new one, and only the numbers tell which. */
-    bool copied = places_of(finding, gs_list(report, "findings")) > places_of(finding, known);
+    const gs_json *findings = gs_list(report, "findings");
+    bool copied = places_of(finding, findings) > places_of(finding, known);
     for (size_t i = 0; i < gs_json_count(known); i++) {
         const gs_json *entry = gs_json_at(known, i);
         if (same_cause(finding, entry) && !gs_is_more_severe(finding, entry) &&
-            (!copied || gs_agree(finding, entry, "line"))) {
+            (!copied || is_nearest(finding, findings, entry))) {
             return true;
         }
     }

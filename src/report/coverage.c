@@ -86,10 +86,18 @@ gs_json *gs_coverage_new(gs_json_doc *doc, const gs_json *fates, size_t graphs,
     return coverage;
 }
 
-bool gs_coverage_is_of_compiled_code(const gs_json *coverage) {
-    const gs_json *gaps = gs_list(coverage, "gaps");
-    return gs_figure(coverage, "judged") > 0 ||
+bool gs_report_has_a_say(const gs_json *report) {
+    const gs_json *coverage = gs_json_get(report, "coverage"), *gaps = gs_list(coverage, "gaps");
+    return gs_json_count(gs_list(report, "findings")) || gs_figure(coverage, "judged") > 0 ||
            gs_json_count(gaps) > gs_count_equal(gaps, "reason", FATES[GS_FATE_TRUSTED].word);
+}
+
+bool gs_report_has_a_say_json(const char *json) {
+    gs_json_doc *doc = gs_json_doc_new();
+    const gs_json *report = gs_json_parse(doc, json, strlen(json), NULL);
+    bool has = !report || gs_report_has_a_say(report);
+    gs_json_doc_free(doc);
+    return has;
 }
 
 static void add_of_subject(gs_json_doc *doc, gs_json *fates, const char *subject, const char *name,

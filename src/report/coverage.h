@@ -32,8 +32,9 @@ void gs_fates_add(gs_json_doc *doc, gs_json *fates, const char *name, gs_fate fa
 gs_json *gs_coverage_new(gs_json_doc *doc, const gs_json *fates, size_t graphs,
                          size_t graphs_judged);
 
-/* Whether compiled code gave any of its gradients. */
-bool gs_coverage_is_of_compiled_code(const gs_json *coverage);
+/* Whether compiled code gave a gradient, or has a finding; and the same of a report's JSON text. */
+bool gs_report_has_a_say(const gs_json *report);
+bool gs_report_has_a_say_json(const char *json);
 
 /* The coverage of all these reports, in which a name counts once for each subject. NULL unless
  * each of them has one. */

@@ -41,6 +41,7 @@ static void test_what_a_baseline_accepts(void) {
         {"{'findings': [" FINDING("fault", "net.py", 7, "y = f(x)",
                                   "'layers.12.w'") "]" WRONG("layers.12.w", "fault") "}",
          0},
+        {"{'findings': [" KNOWN ", " FINDING("fault", "/b/net.py", 7, "y = f(x)", "") "]}", 1},
         {"{'findings': [" KNOWN "], 'doubt': 'A gap.'}", 3},
         {"{'findings': [" KNOWN "], 'complete': false}", 3}};
     for (size_t row = 0; row < GS_COUNT(ROWS); row++) {

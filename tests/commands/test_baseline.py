@@ -48,6 +48,32 @@ def test_a_known_fault_fails_nothing_and_a_new_one_does(cli, tmp_path):
     assert "no longer found" in again.stdout
 
 
+SPREADING = """
+import sys, torch
+from torch._dynamo.backends.common import aot_autograd
+
+def spoiled(graph, _):
+    return lambda *args: [2 * one if at < wrong else one for at, one in enumerate(graph(*args))]
+
+backend = aot_autograd(fw_compiler=lambda graph, _: graph, bw_compiler=spoiled)
+step = torch.compile(lambda first, second: (first * second).sum(), backend=backend)
+for wrong in range(1, int(sys.argv[1]) + 1):
+    step(*(torch.ones(4, requires_grad=True) for _ in range(2))).backward()
+print("ended")
+"""
+
+
+@pytest.mark.slow
+def test_a_known_fault_that_spreads_halts_the_job(cli, tmp_path):
+    (tmp_path / "train.py").write_text(SPREADING)
+    assert cli("run", "--json=old.json", "train.py", 1, cwd=tmp_path).status == 1
+    result = cli(
+        "run", "--baseline=old.json", "--halt", "--dump=fault", "train.py", 2, cwd=tmp_path
+    )
+    assert (result.status, result.stdout) == (1, ""), result.stderr
+    assert "(accepted)" in result.stderr and (tmp_path / "fault/case.py").exists()
+
+
 @pytest.mark.slow
 def test_check_accepts_its_own_report(cli, tmp_path):
     words = ["check", ROOT / "examples/mixture.py", "--device", "cpu"]

@@ -65,18 +65,18 @@ def test_inductors_own_processes_report_nothing(cli, tmp_path):
     assert "parts" not in result.report
 
 
-@pytest.mark.parametrize("start", ["{python} -I", "env -i {python}"])
+@pytest.mark.parametrize("start", ["{python} -I", "env -i {python}", "{python} -m gradsan run"])
 def test_a_python_that_cannot_be_watched_is_no_pass(cli, start):
-    line = f"{start} {TINY} wrong && {{python}} {TINY}".format(python=sys.executable)
+    line = f"{start} {TINY} wrong; {{python}} {TINY}".format(python=sys.executable)
     result = cli("run", "--", "sh", "-c", line)
     assert (result.status, result.report["script_exit"]) == (3, 0), result.stderr
     assert "could not be watched" in result.report["reason"]
-    assert "tiny.py wrong" in result.report["reason"]
+    assert sys.executable in result.report["reason"]
     coverage = result.report["coverage"]
     assert (coverage["processes_judged"], coverage["processes"]) == (1, 2)
 
 
-def test_a_childs_own_watch_keeps_its_findings(cli):
+def test_a_childs_own_watch_reports_to_both(cli):
     code = (
         "import gradsan\n"
         "with gradsan.watch() as watch:\n"
@@ -84,7 +84,21 @@ def test_a_childs_own_watch_keeps_its_findings(cli):
         "print(watch.report.verdict); tiny.train()\n"
     )
     result = cli("run", "--", sys.executable, "-c", code, cwd=SCRIPTS)
-    assert (result.status, result.stdout) == (0, "fault\n"), result.stderr
+    assert (result.status, result.stdout) == (1, "fault\n"), result.stderr
+    assert result.report["coverage"]["processes"] == 1
+
+
+def test_a_trainer_that_is_left_in_the_background_is_awaited(cli):
+    result = cli("run", "sh", "-c", '"$0" tiny.py wrong &', sys.executable, cwd=SCRIPTS)
+    assert (result.status, result.report["complete"]) == (1, True), result.stderr
+
+
+def test_a_script_that_becomes_another_program(cli, tmp_path):
+    source = "import os, sys, tiny\ntiny.train()\n"
+    source += "os.execlp('env', 'env', sys.executable, tiny.__file__, 'wrong')"
+    result = run(cli, tmp_path, source)
+    verdicts = [part["verdict"] for part in result.report["parts"]]
+    assert (result.status, verdicts) == (1, ["pass", "fault"]), result.stderr
 
 
 def test_halt_stops_a_child(cli):

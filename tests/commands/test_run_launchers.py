@@ -82,9 +82,10 @@ def test_a_healthy_job_passes(cli, tmp_path):
     assert [coverage[key] for key in ("judged", "processes", "processes_judged")] == [2, 2, 2]
 
 
-def test_ranks_that_are_started_by_hand_write_a_file_each(cli, tmp_path):
+@pytest.mark.parametrize("start", [[], [sys.executable]], ids=["script", "command"])
+def test_ranks_that_are_started_by_hand_write_a_file_each(cli, tmp_path, start):
     variables = os.environ | VARIABLES | {"GRADSAN_PYTHON": sys.executable}
-    command = [EXECUTABLE, "run", "--json", "run.json", SCRIPTS / "ddp.py"]
+    command = [EXECUTABLE, "run", "--json", "run.json", *start, SCRIPTS / "ddp.py"]
     ranks = [subprocess.Popen([*command, rank], cwd=tmp_path, env=variables) for rank in "01"]
     assert [rank.wait() for rank in ranks] == [0, 0]
     paths = [tmp_path / "run.json", tmp_path / "run.rank1.json"]

@@ -14,6 +14,7 @@ PYTHONS = {
     "_asdict",
     "_fields",
     "_replace",
+    "_exit",
     "_getframe",
     "_shutdown",
     "_run_exitfuncs",

@@ -83,8 +83,9 @@ def test_a_baseline_under_xdist(tmp_path):
     done = run_pytest(tmp_path, KNOWN, "-n2", "--gradsan-strict", "--gradsan-baseline=old.json")
     assert done.returncode == 0 and "(accepted), in test_suite.py::test_known" in done.stdout
     assert sorted(properties(tmp_path)[1:]) == ["accepted", "pass"]
-    done = run_pytest(tmp_path, KNOWN + NEW, "--gradsan-baseline=old.json")
-    assert "1 failed, 1 passed" in done.stdout and "1 new, 1 accepted" in done.stdout
+    expected = KNOWN.replace("def test_known", "import pytest\n@pytest.mark.xfail\ndef test_known")
+    done = run_pytest(tmp_path, expected + NEW, "--gradsan-baseline=old.json")
+    assert (done.returncode, "1 passed, 1 xfailed" in done.stdout) == (1, True), done.stdout
     done = run_pytest(tmp_path, KNOWN.replace("True", ""), "--gradsan-baseline=old.json")
     assert done.returncode == 0 and "no longer found" in done.stdout
 

@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from gradsan.base.errors import describe_failure
 from gradsan.base.shield import WATCH_SECONDS, contained, for_the_job, time_limit
@@ -32,8 +32,15 @@ def _innermost_session() -> "Session | None":
     return interceptor.host().session if interceptor else None
 
 
+def _identity(finding: Entry) -> tuple[Any, ...]:
+    return tuple(finding[key] for key in ("verdict", "graph", "step", "file", "line"))
+
+
 class Watch:
     """What `gradsan.watch` returns. It can be read inside its `with` block, and afterwards."""
+
+    # Under `gradsan run`, hears of each watch that begins, finds something or closes.
+    _overseer: ClassVar[Callable[["Watch"], None]] = lambda watch: None
 
     def __init__(self) -> None:
         raise TypeError("a Watch is made by gradsan.watch")
@@ -64,6 +71,7 @@ class Watch:
         self._every = every
         self._dump = dump
         self._began, self._baseline = began, baseline
+        self._accepted: set[tuple[Any, ...]] = set()  # the findings that were told as such
         self._launchers_place = place
         self._groups_place: tuple[int, int] | None = None
         self._seconds = time_limit(WATCH_SECONDS)
@@ -89,6 +97,7 @@ class Watch:
         self._take_stock()
         if self._engine is not None:
             trim_store(wholly=True)
+            Watch._overseer(self)
 
     def _take_stock(self) -> None:
         """Enters what no check has heard of, and could rule out a pass."""
@@ -110,9 +119,12 @@ class Watch:
             from gradsan.pytorch.session.watcher import Watcher
 
             dump = self._dump_folder if self._dump else None
-            watcher = Watcher(self._ledger, self._tell, self._every, dump, self._seconds)
+            watcher = Watcher(
+                self._ledger, self._tell, self._outgrown, self._every, dump, self._seconds
+            )
             self._engine = (Host(Session(self._ledger, watcher), _innermost_session), watcher)
             self._began()
+            Watch._overseer(self)
         return self._engine[0]
 
     def _place(self) -> Entry:
@@ -125,11 +137,19 @@ class Watch:
         return {"rank": place[0], "world_size": place[1]} if place else {}
 
     def _is_accepted(self, finding: Entry) -> bool:
-        keys = ("verdict", "graph", "step", "file", "line")
         return self._baseline is not None and any(
-            one["accepted"] and all(one[key] == finding[key] for key in keys)
+            one["accepted"] and _identity(one) == _identity(finding)
             for one in self._report_data()["findings"]
         )
+
+    def _outgrown(self) -> list[Entry]:
+        """The accepted findings that have spread since, and so are news again."""
+        findings = self._report_data()["findings"] if self._accepted else ()
+        grown = [
+            one for one in findings if not one["accepted"] and _identity(one) in self._accepted
+        ]
+        self._accepted -= set(map(_identity, grown))
+        return grown
 
     def _dump_folder(self, finding: Entry) -> str | None:
         assert self._dump is not None
@@ -141,6 +161,9 @@ class Watch:
         findings = link_known_faults({"findings": [one for one in ranked if "verdict" in one]})
         for finding in filter(self._is_accepted, findings["findings"]):
             finding["accepted"] = True
+            self._accepted.add(_identity(finding))
+        if news:
+            Watch._overseer(self)
         self._hear([(Finding if "verdict" in e else Hazard)._from_dict(e) for e in ranked])
 
     def _report_data(self) -> Entry:

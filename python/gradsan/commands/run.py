@@ -1,20 +1,21 @@
 """`gradsan run` on a script, whose process is the top one of the job."""
 
 import contextlib
+import functools
 import importlib.util
 import os
 import time
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from gradsan.base.errors import UsageError
 from gradsan.core.conclusions import exit_status
 from gradsan.core.job import JOB_PATIENCE_SECONDS, is_busy, publish
-from gradsan.core.native import Entry, NativeError
+from gradsan.core.native import EXECUTABLE, Entry, NativeError
 from gradsan.core.render import Format, save_report
 from gradsan.reports import console
 from gradsan.worker.job import Job, find_torch
-from gradsan.worker.member import Member, read_settings
+from gradsan.worker.member import Member, read_settings, stand_in
 from gradsan.worker.ranks import check_out
 from gradsan.worker.script import enter_folder_of, leave, run_script
 
@@ -34,6 +35,38 @@ class _Top(Member):
             save_report(report, Format.JSON, self.folder / "top")
         for message in publish(self.folder, self.settings, report, False)["unsaved"]:
             self.complain(message)
+
+    def outlive_exec(self) -> None:
+        """If the script becomes another program, gradsan runs that as it would any command."""
+        execve = os.execve
+
+        def replace(name: str, original: Any) -> None:
+            @functools.wraps(original)
+            def execute(path: Any, argv: Any, *rest: Any, **named: Any) -> Any:
+                runs = (
+                    not isinstance(path, int) and os.path.isfile(path) and os.access(path, os.X_OK)
+                )
+                if os.getpid() != self.process or self._ended or not (runs and argv):
+                    return original(path, argv, *rest, **named)
+                self._hand_over()
+                words: list[Any] = [
+                    EXECUTABLE,
+                    "--resume",
+                    self.folder,
+                    os.path.abspath(path),
+                    *argv,
+                ]
+                return execve(EXECUTABLE, words, *(rest or [named.get("env", os.environ)]))
+
+            stand_in(name, execute)
+
+        for name in ("execv", "execve"):
+            replace(name, getattr(os, name))
+
+    def _hand_over(self) -> None:
+        self.watch.__exit__()
+        Member._save(self, self.report(finished=True))
+        (self.folder / "top").unlink(missing_ok=True)
 
     def finish(self, status: int) -> int:
         """Takes the script's status, and returns the one to exit with."""
@@ -73,7 +106,9 @@ def main(job: Job) -> NoReturn:
         _refuse_unknown_module(module)
     folder = Path(os.environ["GRADSAN_JOB"])
     top = _Top(folder, read_settings(folder))
+    top.enrol()
     top.save_progress()
+    top.outlive_exec()
     status = run_script(script, module, job.options["arguments"])
     # A child that the script forked ends here too.
     leave(top.finish(status) if os.getpid() == top.process else status)

@@ -8,6 +8,7 @@ JOB_PATIENCE_SECONDS = 60
 
 publish = function("gs_job_publish_json", JSON, PATH, JSON, JSON, c_bool, ERROR)
 is_busy = function("gs_job_is_busy", c_bool, PATH)
+mark_as_watched = function("gs_process_mark", None, PATH)
 _find_place = function("gs_find_place", c_int, POINTER(c_int64), POINTER(c_int64))
 
 

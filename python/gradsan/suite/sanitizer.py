@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 from gradsan.api.watch import Watch
+from gradsan.core.conclusions import has_a_say
 from gradsan.core.native import Entry, encode_json
 from gradsan.reports.report import Report
 
@@ -16,11 +17,9 @@ EXEMPT, UNCHECKED = "exempt", "nothing checked"
 
 def state_of(report: Entry) -> str:
     """The verdict, if compiled code gave a gradient or was wrong."""
-    gaps = report["coverage"]["gaps"]
-    compiled = report["coverage"]["judged"] or any(gap["reason"] != "trusted" for gap in gaps)
     if report["findings"] and all(one.get("accepted") for one in report["findings"]):
         return "accepted"
-    return str(report["verdict"]) if compiled or report["findings"] else UNCHECKED
+    return str(report["verdict"]) if has_a_say(report) else UNCHECKED
 
 
 class Sanitizer:
@@ -46,21 +45,28 @@ class Sanitizer:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, Any, None]:
-        if call.when != "call":
+        watch = self._watches.get(item)
+        if watch is not None and call.when == "call":
+            _judge(item, call, Report._from_dict(_report_of(watch)))
+        if call.when != "teardown":
             yield
             return
-        report = self._watches[item].report.to_dict() if item in self._watches else None
-        state = EXEMPT if report is None else state_of(report)
+        report = watch and _report_of(watch)
+        state = state_of(report) if report else EXEMPT
         item.user_properties.append(("gradsan", state))
-        if report is None or state == UNCHECKED:
+        if not report or state == UNCHECKED:
             report = None
         else:
-            report.get("gone", []).clear()  # The other tests may have what this one lacks.
             counts = f"{report['coverage']['judged']} of {report['coverage']['gradients']}"
             item.user_properties.append(("gradsan_gradients_judged", counts))
-            _judge(item, call, Report._from_dict(report))
         outcome = yield
         outcome.get_result().gradsan = (state, encode_json(report).decode())
+
+
+def _report_of(watch: Watch) -> Entry:
+    report = watch.report.to_dict()
+    report.get("gone", []).clear()  # The other tests may have what this one lacks.
+    return report
 
 
 def _judge(item: pytest.Item, call: pytest.CallInfo[None], report: Report) -> None:

@@ -48,6 +48,9 @@ class Summary:
         if not (whole["coverage"]["judged"] or whole["findings"]):
             headline = f"{headline} {_NOTHING}"
             self._complain(session, _NOTHING, fails=self._strict)
+        is_new = any(f["verdict"] == "fault" and not f.get("accepted") for f in whole["findings"])
+        if is_new and self._baseline is not None:
+            self._complain(session, "The baseline lacks a fault.", fails=True)
         for plugin in session.config.pluginmanager.get_plugins():
             if hasattr(type(plugin), "add_global_property"):  # which writes --junitxml
                 plugin.add_global_property("gradsan", headline)  # type: ignore[attr-defined]

@@ -17,8 +17,8 @@ from typing import Any
 
 from gradsan.api.watch import Watch
 from gradsan.base.shield import contained
-from gradsan.core.conclusions import cut_short
-from gradsan.core.job import launchers_place
+from gradsan.core.conclusions import cut_short, has_a_say, merge
+from gradsan.core.job import launchers_place, mark_as_watched
 from gradsan.core.native import Entry, NativeError
 from gradsan.core.render import Format, save_report
 from gradsan.pytorch.internals.interception import is_inductors_helper
@@ -56,6 +56,26 @@ class Member:
             place=launchers_place,
             baseline=settings["baseline"],
         ).__enter__()
+        # The process's own watches check in this one's place: open ones, and others' reports.
+        self._inner: dict[Watch, None] = {}
+        self._closed: list[Entry] = []
+        Watch._overseer = self._hear_of
+
+    def _hear_of(self, watch: Watch) -> None:
+        if watch is self.watch:
+            return
+        self._inner[watch] = None
+        if not watch._is_open:
+            del self._inner[watch]
+            self._closed += filter(has_a_say, [watch._report_data()])
+        self._save_if_cheap()
+
+    def enrol(self) -> None:
+        """Lets the job know that this process is watched. A fork need not."""
+        mark_as_watched(self.folder)
+        (self.folder / f"{self.process}.watched").touch()
+        if self.settings["top"] in (self.process, os.getppid()):
+            (self.folder / "leader").touch()
 
     def _claim_dump(self, rank: int | None) -> str:
         """The folder that was asked for, or the rank's in it, unless another process has that."""
@@ -68,8 +88,10 @@ class Member:
         return folder
 
     def _hear(self, news: Sequence[Finding | Hazard]) -> None:
-        if news or self._spent <= _SAVING_SHARE * (time.perf_counter() - self._start):
+        if news:
             self.save_progress()
+        else:
+            self._save_if_cheap()
         for entry in news:
             console.announce(entry)
             is_new = isinstance(entry, Finding) and entry.verdict == "fault" and not entry.accepted
@@ -78,8 +100,19 @@ class Member:
         if self.halted_at is not None:
             raise _Halt(1)
 
+    def _of_all_watches(self) -> Entry:
+        reports = [watch._report_data() for watch in (self.watch, *self._inner)]
+        chosen = [*filter(has_a_say, reports), *self._closed]
+        if len(chosen) <= 1:
+            return (chosen or reports)[0]
+        whole = merge([one | {"subject": self.settings["subject"]} for one in chosen])
+        judged = whole["coverage"]["processes_judged"] == len(chosen)
+        whole["coverage"] |= {"processes": 1, "processes_judged": int(judged)}
+        del whole["parts"]
+        return {key: chosen[0][key] for key in ("rank",) if key in chosen[0]} | dict(whole)
+
     def report(self, *, finished: bool) -> Entry:
-        report: Entry = self.watch._report_data() | {"process": self.process, "complete": True}
+        report: Entry = self._of_all_watches() | {"process": self.process, "complete": True}
         if self.halted_at is not None:
             note = f"--halt stopped the script at step {self.halted_at}."
             return report | {"notes": [*report.get("notes", ()), note]}
@@ -90,6 +123,10 @@ class Member:
 
     def _name(self, report: Entry) -> str:
         return f"Rank {report['rank']}" if "rank" in report else f"Process {self.process}"
+
+    def _save_if_cheap(self) -> None:
+        if self._spent <= _SAVING_SHARE * (time.perf_counter() - self._start):
+            self.save_progress()
 
     def save_progress(self) -> None:
         start, self._began = time.perf_counter(), True
@@ -129,6 +166,12 @@ def read_settings(folder: Path) -> Entry:
     return dict(json.loads((folder / "settings").read_bytes()))
 
 
+def stand_in(name: str, function: Any) -> None:
+    """Replaces a function of `os`, in a way that can still be pickled."""
+    function.__module__ = "os"
+    setattr(os, name, function)
+
+
 def _end() -> None:
     if _current is not None:
         contained(_current.end, lambda error: None)
@@ -148,7 +191,7 @@ def _end_with_the_process() -> None:
         finally:
             leave(status)
 
-    os._exit = end_and_leave
+    stand_in("_exit", end_and_leave)
 
 
 def _after_fork() -> None:
@@ -163,6 +206,5 @@ os.register_at_fork(after_in_child=_after_fork)
 def join(folder: str) -> None:
     """For a process that is importing PyTorch."""
     if _current is None and not is_inductors_helper(sys.argv):
-        Member(Path(folder), read_settings(Path(folder)))
+        Member(Path(folder), read_settings(Path(folder))).enrol()
         _end_with_the_process()
-        Path(folder, f"{os.getpid()}.watched").touch()

@@ -41,6 +41,7 @@ def _paced(call: Call) -> int:
 class Watcher(Policy):
     """`tell` is called after each check, with the findings and hazards that are new.
 
+    `renewed` gives old findings that are news again.
     `dump_folder` says where a finding is to be dumped, or gives None for one that is not.
     """
 
@@ -51,6 +52,7 @@ class Watcher(Policy):
         self,
         ledger: Ledger,
         tell: Callable[[Sequence[Entry]], None],
+        renewed: Callable[[], Sequence[Entry]],
         every: int | None,
         dump_folder: Callable[[Entry], str | None] | None,
         seconds: float,
@@ -58,7 +60,7 @@ class Watcher(Policy):
         self._names = Names()
         super().__init__(self._names.get)
         self.seconds = seconds
-        self._ledger, self._tell = ledger, tell
+        self._ledger, self._tell, self._renewed = ledger, tell, renewed
         self._dump_folder = dump_folder
         self._dumped_verdict: str | None = None
         rank, ranks = place_in_group() or (0, 1)
@@ -147,6 +149,7 @@ class Watcher(Policy):
                 self._pace.drop(self._first_layers.get(graph.number, -1), self.seconds)
 
     def hear(self, graph: Recording, call: Call, news: Sequence[Entry]) -> None:
+        news = [*news, *self._renewed()]
         for entry in news:
             verdict = entry.get("verdict")
             if verdict == "fault":
