@@ -14,7 +14,7 @@ PYTEST := -m pytest --numprocesses $(JOBS) --dist worksteal --durations 10
 CLANG_TIDY := .venv/lib/python*/site-packages/clang_tidy/data/bin/clang-tidy
 C_FILES = $(shell find bench cli examples fuzz include src tests -name '*.[ch]')
 
-.PHONY: dev demo test quick lint lint-python test-c test-neon test-python test-oldest clean
+.PHONY: dev demo test test-all quick lint lint-python test-c test-neon test-python test-oldest clean
 .NOTPARALLEL:
 
 # Builds, and puts the library and the executable in the package. Renaming spares running processes.
@@ -29,7 +29,10 @@ dev:
 demo: .venv/demo.installed dev
 	GRADSAN_PYTHON="$(BIN)/python" python/gradsan/gradsan demo
 
+test: TESTS := -m "not exhaustive"
 test: lint test-c test-neon test-python test-oldest
+
+test-all: .venv/test.installed .venv/launchers.installed lint test-c test-neon test-python test-oldest
 
 quick: TESTS := -m "not slow and not gpu"
 quick: lint-python test-c test-python

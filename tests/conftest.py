@@ -84,6 +84,11 @@ def on_terminal(command, columns=100, watch=lambda output: None, **variables):
     return output.decode()
 
 
+def exhaustive(*values):
+    """Parameters that only `make test-all` runs."""
+    return [pytest.param(value, marks=pytest.mark.exhaustive) for value in values]
+
+
 @pytest.fixture
 def fresh_compiler():
     torch = pytest.importorskip("torch")

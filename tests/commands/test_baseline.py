@@ -75,6 +75,7 @@ def test_a_known_fault_that_spreads_halts_the_job(cli, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_check_accepts_its_own_report(cli, tmp_path):
     words = ["check", ROOT / "examples/mixture.py", "--device", "cpu"]
     first = cli(*words, "--json", "old.json", cwd=tmp_path)

@@ -123,6 +123,7 @@ def test_a_split_that_is_still_small_is_a_hazard_with_its_headroom(cli):
     assert "logits = " in result.stdout
 
 
+@pytest.mark.exhaustive
 def test_independent_causes_are_all_reported(cli, tmp_path):
     (tmp_path / "both.py").write_text(
         textwrap.dedent(f"""\

@@ -283,6 +283,7 @@ def test_variants_are_timed_on_graphs_of_their_own():
     assert all(2 << 20 <= cost.peak_memory_bytes < 5 << 20 for cost in costs.values())
 
 
+@pytest.mark.exhaustive
 def test_a_drifting_script_leads_through_its_dump_to_a_cure(cli, tmp_path):
     script = ROOT / "tests/scripts" / "drifting_logits.py"
     watched = cli("run", "--every", 10, "--halt", "--dump", "fault", script, cwd=tmp_path)

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from conftest import ROOT, read_report
+from conftest import ROOT, exhaustive, read_report
 from processes import wait_until
 
 from gradsan.core.native import EXECUTABLE
@@ -41,7 +41,6 @@ def run(cli, tmp_path, source, *flags, **variables):
     return cli("run", *flags, "train.py", cwd=tmp_path, env={"PYTHONPATH": SCRIPTS} | variables)
 
 
-@pytest.mark.every_torch
 def test_every_way_of_starting_a_child(cli, tmp_path):
     result = run(cli, tmp_path, EVERY_WAY, "--dump", "fault")
     verdicts = [part["verdict"] for part in result.report["parts"]]
@@ -50,7 +49,6 @@ def test_every_way_of_starting_a_child(cli, tmp_path):
     assert result.report["training"]["dump"] == str(tmp_path / "fault/case.py")
 
 
-@pytest.mark.every_torch
 def test_inductors_own_processes_report_nothing(cli, tmp_path):
     source = (
         "import tiny\n"
@@ -65,7 +63,9 @@ def test_inductors_own_processes_report_nothing(cli, tmp_path):
     assert "parts" not in result.report
 
 
-@pytest.mark.parametrize("start", ["{python} -I", "env -i {python}", "{python} -m gradsan run"])
+@pytest.mark.parametrize(
+    "start", ["{python} -I", *exhaustive("env -i {python}", "{python} -m gradsan run")]
+)
 def test_a_python_that_cannot_be_watched_is_no_pass(cli, start):
     line = f"{start} {TINY} wrong; {{python}} {TINY}".format(python=sys.executable)
     result = cli("run", "--", "sh", "-c", line)
@@ -107,7 +107,9 @@ def test_halt_stops_a_child(cli):
     assert (result.status, result.stdout, result.report["verdict"]) == (1, "", "fault")
 
 
-@pytest.mark.parametrize("before", ["pass", "import tiny; tiny.train()"], ids=["early", "late"])
+@pytest.mark.parametrize(
+    "before", [*exhaustive("pass"), "import tiny; tiny.train()"], ids=["early", "late"]
+)
 def test_a_rank_that_is_killed_is_no_pass(cli, before):
     killed = f"{before}; import os; os.kill(os.getpid(), 9)"
     line = f'RANK=1 "$0" -c "{killed}" & RANK=0 "$0" tiny.py; wait'

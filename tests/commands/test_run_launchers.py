@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, read_report
+from conftest import ROOT, exhaustive, read_report
 from processes import free_port
 
 from gradsan.core.native import EXECUTABLE
@@ -48,7 +48,10 @@ def weights(folder):
     return [(folder / f"weights{rank}").read_text() for rank in range(2)]
 
 
-@pytest.mark.parametrize("launcher", LAUNCHERS)
+@pytest.mark.parametrize(
+    "launcher",
+    ["torchrun", "spawn", *exhaustive(*sorted(LAUNCHERS.keys() - {"torchrun", "spawn"}))],
+)
 def test_a_fault_on_rank_1(cli, tmp_path, launcher):
     if launcher == "mpirun" and not shutil.which("mpirun"):
         pytest.skip("Open MPI is not installed")
@@ -82,7 +85,7 @@ def test_a_healthy_job_passes(cli, tmp_path):
     assert [coverage[key] for key in ("judged", "processes", "processes_judged")] == [2, 2, 2]
 
 
-@pytest.mark.parametrize("start", [[], [sys.executable]], ids=["script", "command"])
+@pytest.mark.parametrize("start", [*exhaustive([]), [sys.executable]], ids=["script", "command"])
 def test_ranks_that_are_started_by_hand_write_a_file_each(cli, tmp_path, start):
     variables = os.environ | VARIABLES | {"GRADSAN_PYTHON": sys.executable}
     command = [EXECUTABLE, "run", "--json", "run.json", *start, SCRIPTS / "ddp.py"]
@@ -93,7 +96,9 @@ def test_ranks_that_are_started_by_hand_write_a_file_each(cli, tmp_path, start):
     assert (cli("report", *paths).status, cli("report", paths[0]).status) == (0, 3)
 
 
-@pytest.mark.parametrize("start", [[], ["--", sys.executable]], ids=["script", "command"])
+@pytest.mark.parametrize(
+    "start", [[], *exhaustive(["--", sys.executable])], ids=["script", "command"]
+)
 def test_slurms_tasks(cli, tmp_path, start):
     for rank, flags in ((0, ["wrong"]), (1, [])):
         task = {"SLURM_PROCID": rank, "SLURM_STEP_NUM_TASKS": 2}

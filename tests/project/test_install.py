@@ -10,7 +10,7 @@ import venv
 
 import numpy as np
 import pytest
-from conftest import ROOT
+from conftest import ROOT, exhaustive
 
 pytestmark = pytest.mark.slow
 
@@ -73,7 +73,7 @@ def check_entry_points(environment, folder):
     run(environment / "bin/gradsan", "run", "sh", "-c", line, environment / "bin/python")
 
 
-@pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
+@pytest.mark.parametrize("kind", ["wheel", *exhaustive("sdist", "git")])
 def test_pip_install(cli, tmp_path, kind):
     pytest.importorskip("build")
     programs = tmp_path / "an env/bin"

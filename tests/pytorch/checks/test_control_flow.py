@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from conftest import exhaustive
 from torch._higher_order_ops import scan
 
 import gradsan
@@ -60,13 +61,13 @@ def causes(report):
     return [(one.mechanism, one.source.partition(" =")[0]) for one in report.findings]
 
 
-@pytest.mark.parametrize("inside", [in_cond, in_while_loop, in_scan])
+@pytest.mark.parametrize("inside", [in_while_loop, *exhaustive(in_cond, in_scan)])
 def test_a_healthy_body(inside):
     report = check(inside(smooth))
     assert (report.verdict, report.coverage["judged"]) == ("pass", 1)
 
 
-@pytest.mark.parametrize("inside", [in_cond, in_while_loop, in_scan])
+@pytest.mark.parametrize("inside", [in_while_loop, *exhaustive(in_cond, in_scan)])
 def test_a_tie_mask_is_found_at_its_own_line(inside):
     report = check(inside(pooled))
     assert (report.verdict, causes(report)) == ("fault", [("tie-mask", "top")])

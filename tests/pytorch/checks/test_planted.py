@@ -98,6 +98,7 @@ class DeepNetwork(nn.Module):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_wrong_decomposition_in_a_deep_batch_norm_network():
     def wrong_derivative(gradient, x, beta, threshold):
         return gradient * torch.sigmoid(0.5 * x)

@@ -5,6 +5,7 @@ from unittest import mock
 
 import pytest
 import torch
+from conftest import exhaustive
 from torch import nn
 from torch._dynamo import compiled_autograd
 from torch._inductor import config
@@ -116,7 +117,7 @@ def test_a_gradient_that_is_added_in_place():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dynamic", [False, *exhaustive(True)])
 @pytest.mark.parametrize("offset", [0, 1000])
 # Plain PyTorch raises KeyError when it finds a captured graph with dynamic shapes in its cache.
 @config.patch(fx_graph_cache=False)

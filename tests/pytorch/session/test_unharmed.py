@@ -26,7 +26,7 @@ from gradsan.pytorch.checks.table import CHECKS
 from gradsan.pytorch.export import dump
 from gradsan.pytorch.internals import autograd, caches, codegen, hooks
 from gradsan.pytorch.replay import calls, tape
-from gradsan.pytorch.session import recorder, session, watcher
+from gradsan.pytorch.session import listener, recorder, session, watcher
 from gradsan.pytorch.tensors import room
 
 SCRIPTS = ROOT / "tests/scripts" / "unharmed"
@@ -107,7 +107,8 @@ def trained_weights(backend):
 # These are the lines that call the job's own code or catch our failures, and do nothing else.
 TRAMPOLINES = {
     *("compile_for", "_through_handler", "Tape._record", "Session.attempt", "Session.check"),
-    *("Recorder.call", "Recorder.forward", "Recorder.backward", "Recorder._run", "Session._tell"),
+    *("Recorder.call", "Recorder.forward", "Recorder.backward", "Recorder._forward"),
+    *("Listener._run", "Session._tell"),
 }
 CODEGEN_HOOKS = {"_note_kernel", "noting_codegen", "caches_of_our_own"}
 
@@ -135,7 +136,8 @@ def plain_weights():
 @pytest.mark.parametrize(
     ("owner", "name"),
     [
-        *functions_of(hooks, codegen, autograd, recorder, session, watcher, tape, calls, room),
+        *functions_of(hooks, codegen, autograd, listener, recorder),
+        *functions_of(session, watcher, tape, calls, room),
         pytest.param(watch_module, "innermost_watch", id="innermost_watch"),
         pytest.param(dump, "await_tangents", id="await_tangents"),
         pytest.param(caches, "_local_caches", id="_local_caches"),

@@ -148,7 +148,7 @@ class Recorder(Listener):
             return self._local.stand_in.forward(args)
         checked = self._local.checked
         is_known = self.graph.trains and self.graph.joint is not None
-        if not is_known or not (checked or autograd.backward_passes_captured()):
+        if not is_known or not (checked or contained(autograd.backward_passes_captured, self.fail)):
             return self._forward(compiled, args)
         handover = contained(lambda: Handover(self.graph, checked and checked[1], args), self.fail)
         results = self._forward(compiled, args)
