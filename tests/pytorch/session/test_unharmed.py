@@ -3,6 +3,7 @@
 import gc
 import inspect
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -71,8 +72,9 @@ def test_no_collective_is_repeated_and_the_replay_goes_on_past_it(tmp_path):
     script = SCRIPTS / "collectives.py"
     plain = torchrun(script, cwd=tmp_path)
     watched = torchrun("-m", "gradsan", "run", "--json", "run.json", script, cwd=tmp_path)
-    assert plain.stdout.count("24 collectives") == 2, plain.stdout + plain.stderr
-    assert sorted(watched.stdout.splitlines()) == sorted(plain.stdout.splitlines()), watched.stderr
+    # Gloo prints too, and the two ranks' lines of that run into each other.
+    theirs, ours = (sorted(re.findall(r"24 collectives .*", x.stdout)) for x in (plain, watched))
+    assert len(theirs) == 2 and ours == theirs, plain.stderr + watched.stdout + watched.stderr
     for rank in range(2):
         report = read_report(tmp_path / f"run.rank{rank}.json")
         reasons = {check["name"]: check["reason"] for check in report["checks"] if check["ran"]}
