@@ -47,6 +47,9 @@ void gs_cli_resume(gs_cli *cli, char **words, gradsan_error *error);
 /* The value of the operand or flag of that name (without dashes), or NULL if it was not given. */
 const char *gs_cli_option(const gs_cli *cli, const char *name);
 
+/* Appends each value of an operand or flag that repeats to `words`, an array, and returns that. */
+gs_json *gs_cli_values(const gs_cli *cli, const char *name, gs_json *words);
+
 /* A private temporary folder, made on first use. It is removed however the process ends. */
 const char *gs_cli_scratch(gradsan_error *error);
 

@@ -17,6 +17,15 @@ const char *gs_cli_option(const gs_cli *cli, const char *name) {
     return NULL;
 }
 
+gs_json *gs_cli_values(const gs_cli *cli, const char *name, gs_json *words) {
+    for (size_t i = 0; i < cli->option_count; i++) {
+        if (strcmp(cli->options[i].name, name) == 0) {
+            gs_json_push(cli->doc, words, gs_json_string(cli->doc, cli->options[i].value));
+        }
+    }
+    return words;
+}
+
 static bool is_digits(const char *value, const char *digits) {
     return value[0] != '\0' && value[strspn(value, digits)] == '\0';
 }

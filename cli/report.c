@@ -3,26 +3,22 @@
 #include "cli.h"
 #include "report/ranks.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 gs_json *gs_cli_report(gs_cli *cli, gradsan_error *error) {
-    gs_json **reports = calloc(cli->option_count, sizeof *reports);
-    bool loaded = reports || gs_no_memory(error);
-    size_t count = 0;
-    for (size_t i = 0; reports && loaded && i < cli->option_count; i++) {
-        if (strcmp(cli->options[i].name, "files") == 0) {
-            reports[count] = gs_report_load(cli->doc, cli->options[i].value, error);
-            loaded = reports[count++] != NULL;
+    const gs_json *paths = gs_cli_values(cli, "files", gs_json_array(cli->doc));
+    gs_json *reports = gs_json_array(cli->doc);
+    for (size_t i = 0; i < gs_json_count(paths); i++) {
+        const char *path = gs_json_as_string(gs_json_at(paths, i), "");
+        gs_json *report = gs_report_load(cli->doc, path, error);
+        if (!report) {
+            return NULL;
         }
+        gs_json_push(cli->doc, reports, report);
     }
-    gs_json *merged = loaded ? gs_report_merge(cli->doc, reports, count) : NULL;
-    if (loaded && !merged) {
+    gs_json *merged = gs_report_merge_list(cli->doc, reports);
+    if (!merged) {
         gs_no_memory(error);
+        return NULL;
     }
-    if (merged) {
-        gs_ranks_demand(cli->doc, merged);
-    }
-    free(reports);
+    gs_ranks_demand(cli->doc, merged);
     return merged;
 }

@@ -65,19 +65,14 @@ static void become_python(gs_cli *cli, gradsan_error *error) {
     }
 }
 
-static char **command_words(const gs_cli *cli, const gs_json *start) {
-    size_t count = gs_json_count(start);
-    const char **words = gs_json_allocate(cli->doc, count + cli->option_count + 2, sizeof *words);
-    if (!words) {
+static char **command_words(const gs_cli *cli, gs_json *start) {
+    size_t count = gs_json_count(gs_cli_values(cli, "arguments", start));
+    const char **words = gs_json_allocate(cli->doc, count + 2, sizeof *words);
+    if (!words || gs_json_failed(cli->doc)) {
         return NULL;
     }
     for (size_t i = 0; i < count; i++) {
         words[i] = gs_json_as_string(gs_json_at(start, i), "");
-    }
-    for (size_t i = 0; i < cli->option_count; i++) {
-        if (strcmp(cli->options[i].name, "arguments") == 0) {
-            words[count++] = cli->options[i].value;
-        }
     }
     words[count] = cli->launcher_flag;
     return (char **)words;

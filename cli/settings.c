@@ -74,41 +74,33 @@ static gs_json *words_before(const gs_cli *cli, gs_launcher launcher, int64_t wo
     return words;
 }
 
+static void push_flag(const gs_cli *cli, gs_json *words, const char *name, const char *flag) {
+    if (gs_cli_option(cli, name)) {
+        push(cli->doc, words, flag);
+        push(cli->doc, words, gs_cli_option(cli, name));
+    }
+}
+
 /* The options that decide what is found, and then what is run. */
 static gs_json *words_after(const gs_cli *cli, bool is_script) {
-    static const char *const flags[][2] = {
-        {"every", "--every"}, {"baseline", "--baseline"}, {"module", "-m"}, {"script", "--"}};
     gs_json *words = gs_json_array(cli->doc);
-    for (size_t i = 0; i < GS_COUNT(flags); i++) {
-        const char *value = gs_cli_option(cli, flags[i][0]);
-        if (value && (strcmp(flags[i][1], "--") != 0 || !is_script || value[0] == '-')) {
-            push(cli->doc, words, flags[i][1]);
-        }
-        if (value) {
-            push(cli->doc, words, value);
-        }
+    push_flag(cli, words, "every", "--every");
+    push_flag(cli, words, "baseline", "--baseline");
+    push_flag(cli, words, "module", "-m");
+    const char *first = gs_cli_option(cli, "script");
+    if (first && (!is_script || first[0] == '-')) {
+        push(cli->doc, words, "--");
     }
-    for (size_t i = 0; i < cli->option_count; i++) {
-        if (strcmp(cli->options[i].name, "arguments") == 0) {
-            push(cli->doc, words, cli->options[i].value);
-        }
-    }
-    return words;
+    return gs_cli_values(cli, "arguments", gs_cli_values(cli, "script", words));
 }
 
 static const char *subject_of(const gs_cli *cli, bool is_script) {
-    const char *first = gs_cli_option(cli, gs_cli_option(cli, "script") ? "script" : "module");
     if (is_script) {
-        return first;
+        return gs_cli_option(cli, gs_cli_option(cli, "script") ? "script" : "module");
     }
     gs_text line = {0};
-    gs_add_shell_word(&line, first);
-    for (size_t i = 0; i < cli->option_count; i++) {
-        if (strcmp(cli->options[i].name, "arguments") == 0) {
-            gs_text_add(&line, " ");
-            gs_add_shell_word(&line, cli->options[i].value);
-        }
-    }
+    gs_json *words = gs_cli_values(cli, "script", gs_json_array(cli->doc));
+    gs_add_shell_words(&line, gs_cli_values(cli, "arguments", words));
     return kept(cli->doc, &line);
 }
 

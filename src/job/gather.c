@@ -160,10 +160,18 @@ static gs_json *gather(gs_json_doc *doc, const char *folder, const gs_json *sett
     return report;
 }
 
+static bool keeps_files(const gs_json *settings) {
+    bool any = false;
+    for (size_t i = 0; i < GS_COUNT(gs_saved_formats); i++) {
+        any = any || gs_has(settings, gs_saved_formats[i].flag);
+    }
+    return any;
+}
+
 static gs_json *publish(gs_json_doc *doc, const char *folder, const gs_json *settings, gs_json *top,
                         bool last) {
     gs_json *result = gs_json_object(doc), *unsaved = gs_report_list(doc, result, "unsaved");
-    gs_json *report = gather(doc, folder, settings, top);
+    gs_json *report = last || keeps_files(settings) ? gather(doc, folder, settings, top) : NULL;
     /* Nothing told rank 0 that it has peers, so it keeps the name that it began with. */
     int64_t rank =
         is_lone_rank(doc, folder, settings, report) ? (int64_t)gs_figure(report, "rank") : 0;

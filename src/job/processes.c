@@ -116,12 +116,8 @@ static bool has_word(pid_t id, const char *const *parts, size_t count) {
 static void tell_unwatched(const gs_lookout *lookout, pid_t id) {
     bool is_helper = has_word(id, HELPERS, GS_COUNT(HELPERS));
     gs_json_doc *doc = gs_json_doc_new();
-    const gs_json *words = gs_process_words(doc, id);
     gs_text command = {0}, sentence = {0};
-    for (size_t i = 0; i < gs_json_count(words); i++) {
-        gs_text_add(&command, i ? " " : "");
-        gs_add_shell_word(&command, gs_json_as_string(gs_json_at(words, i), ""));
-    }
+    gs_add_shell_words(&command, gs_process_words(doc, id));
     gs_text_format(&sentence,
                    "Process %ld loaded PyTorch, but could not be watched: `%.*s`. gradsan cannot "
                    "enter a Python that is older than 3.10, is started with -I, -E or -S, has lost "

@@ -114,6 +114,13 @@ void gs_add_shell_word(gs_text *out, const char *word) {
     gs_text_add(out, "'");
 }
 
+void gs_add_shell_words(gs_text *out, const gs_json *words) {
+    for (size_t i = 0; i < gs_json_count(words); i++) {
+        gs_text_add(out, i ? " " : "");
+        gs_add_shell_word(out, gs_json_as_string(gs_json_at(words, i), ""));
+    }
+}
+
 size_t gs_columns(const char *text, size_t length) {
     size_t columns = 0;
     for (size_t at = 0; at < length;) {

@@ -2,7 +2,7 @@
 #ifndef GS_RENDER_ESCAPE_H
 #define GS_RENDER_ESCAPE_H
 
-#include "base/text.h"
+#include "json/json.h"
 
 /* Appends valid UTF-8 in which control characters, bidirectional and other invisible controls, and
  * stray bytes are spelled out, as \x1b or \u202e. The ASCII characters in `kept` pass as they are.
@@ -14,6 +14,9 @@ void gs_add_markup(gs_text *out, const char *text, const char *kept);
 
 /* Appends one argument, quoted if need be, so that a shell reads back exactly `word`. */
 void gs_add_shell_word(gs_text *out, const char *word);
+
+/* The same for each string of an array, with spaces between. */
+void gs_add_shell_words(gs_text *out, const gs_json *words);
 
 /* The terminal columns that the first `length` bytes of visible text take. */
 size_t gs_columns(const char *text, size_t length);

@@ -57,12 +57,11 @@ class Watch:
         *,
         hear: Callable[[Sequence[Finding | Hazard]], None],
         every: int | None = None,
-        began: Callable[[], None] = lambda: None,
         dump: Callable[[int | None], str] | None = None,
         place: Callable[[], tuple[int, int] | None] = lambda: None,
         baseline: list[Entry] | None = None,
     ) -> None:
-        """`began` hears of the first compiled graph, and `dump` gives the folder for a rank.
+        """`dump` gives the folder for a rank.
 
         `place` gives the rank and the number of ranks, where no process group does.
         """
@@ -70,7 +69,7 @@ class Watch:
         self._hear = hear
         self._every = every
         self._dump = dump
-        self._began, self._baseline = began, baseline
+        self._baseline = baseline
         self._accepted: set[tuple[Any, ...]] = set()  # the findings that were told as such
         self._launchers_place = place
         self._groups_place: tuple[int, int] | None = None
@@ -123,7 +122,6 @@ class Watch:
                 self._ledger, self._tell, self._outgrown, self._every, dump, self._seconds
             )
             self._engine = (Host(Session(self._ledger, watcher), _innermost_session), watcher)
-            self._began()
             Watch._overseer(self)
         return self._engine[0]
 

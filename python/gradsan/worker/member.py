@@ -50,7 +50,6 @@ class Member:
         self.watch = Watch._create(
             settings["subject"],
             hear=self._hear,
-            began=self.save_progress,
             every=settings["every"] and int(settings["every"]),
             dump=functools.cache(self._claim_dump) if "dump" in settings else None,
             place=launchers_place,
@@ -63,6 +62,8 @@ class Member:
 
     def _hear_of(self, watch: Watch) -> None:
         if watch is self.watch:
+            if not self._began:
+                self.save_progress()
             return
         self._inner[watch] = None
         if not watch._is_open:

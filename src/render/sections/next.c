@@ -70,10 +70,7 @@ static void suggest_cure(advice *next, const char *path) {
 
 static const char *quoted_all(gs_page *page, const gs_json *words) {
     gs_text text = {0};
-    for (size_t i = 0; i < gs_json_count(words); i++) {
-        gs_text_add(&text, i ? " " : "");
-        gs_add_shell_word(&text, gs_json_as_string(gs_json_at(words, i), ""));
-    }
+    gs_add_shell_words(&text, words);
     return gs_keep(page, &text);
 }
 
