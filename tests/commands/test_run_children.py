@@ -88,6 +88,13 @@ def test_a_childs_own_watch_reports_to_both(cli):
     assert result.report["coverage"]["processes"] == 1
 
 
+def test_a_rank_that_trains_in_its_own_watch_alone_is_still_a_rank(cli):
+    code = "import gradsan, tiny\nwith gradsan.watch(): tiny.train()"
+    line = ["env", "RANK=1", "WORLD_SIZE=2", "sh", "-c", '"$0" -c "$1"; true', sys.executable, code]
+    result = cli("run", *line, cwd=SCRIPTS)
+    assert (result.status, result.report["missing_ranks"]) == (3, [0]), result.stderr
+
+
 def test_a_trainer_that_is_left_in_the_background_is_awaited(cli):
     result = cli("run", "sh", "-c", '"$0" tiny.py wrong &', sys.executable, cwd=SCRIPTS)
     assert (result.status, result.report["complete"]) == (1, True), result.stderr

@@ -115,3 +115,13 @@ def test_signals_reach_the_script_and_leave_a_report(tmp_path, number, status, s
     report = read_report(tmp_path / "run.json")
     assert (report["script_exit"], report["complete"]) == (script_exit, script_exit is not None)
     assert any(check["ran"] for check in report["checks"])
+
+
+def test_a_script_becomes_another_program_even_if_the_jobs_folder_is_gone(cli, tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import os, shutil\n"
+        "shutil.rmtree(os.environ['GRADSAN_JOB'])\n"
+        "os.execlp('echo', 'echo', 'went on')\n"
+    )
+    result = cli("run", "train.py", cwd=tmp_path)
+    assert (result.stdout, result.report["complete"]) == ("went on\n", False), result.stderr

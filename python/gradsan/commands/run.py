@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from gradsan.base.errors import UsageError
+from gradsan.base.shield import contained
 from gradsan.core.conclusions import exit_status
 from gradsan.core.job import JOB_PATIENCE_SECONDS, is_busy, publish
 from gradsan.core.native import EXECUTABLE, Entry, NativeError
@@ -48,7 +49,8 @@ class _Top(Member):
                 )
                 if os.getpid() != self.process or self._ended or not (runs and argv):
                     return original(path, argv, *rest, **named)
-                self._hand_over()
+                if not contained(self._hand_over, lambda error: self.complain(str(error))):
+                    return original(path, argv, *rest, **named)
                 words: list[Any] = [
                     EXECUTABLE,
                     "--resume",
@@ -63,10 +65,12 @@ class _Top(Member):
         for name in ("execv", "execve"):
             replace(name, getattr(os, name))
 
-    def _hand_over(self) -> None:
+    def _hand_over(self) -> bool:
+        read_settings(self.folder)  # Without them, gradsan could not start the program.
         self.watch.__exit__()
         Member._save(self, self.report(finished=True))
         (self.folder / "top").unlink(missing_ok=True)
+        return True
 
     def finish(self, status: int) -> int:
         """Takes the script's status, and returns the one to exit with."""

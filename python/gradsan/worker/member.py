@@ -113,7 +113,9 @@ class Member:
         return {key: chosen[0][key] for key in ("rank",) if key in chosen[0]} | dict(whole)
 
     def report(self, *, finished: bool) -> Entry:
-        report: Entry = self._of_all_watches() | {"process": self.process, "complete": True}
+        # The process's own watches know no launcher.
+        report: Entry = self.watch._place() | self._of_all_watches()
+        report |= {"process": self.process, "complete": True}
         if self.halted_at is not None:
             note = f"--halt stopped the script at step {self.halted_at}."
             return report | {"notes": [*report.get("notes", ()), note]}
