@@ -18,8 +18,17 @@ FLAG(seed, "seed", "N", WHOLE, .help = "The random seed (default: 0)");
 FLAG(timeout, "timeout", "SECONDS", SECONDS, .help = "Stop after this long, and report so far");
 #define TORCH_FLAGS &device, &seed, &timeout, REPORT_FLAGS
 
-OPERAND(case_file, "case", "CASE.py", SOURCE, .required = true,
+OPERAND(case_file, "case", "CASE.py", SOURCE, .required = true, .unless = "script",
         .help = "Defines case(device), which returns a function or module and its arguments");
+FLAG(
+    trainer, "script", "SCRIPT.py", WORD, .last = true,
+    .help =
+        "A training script in place of a case. It runs several times. All that follows is its own");
+OPERAND(trainers_arguments, "arguments", "ARG", WORD, .repeats = true, .help = NULL);
+FLAG(scripts_steps, "steps", "N", POSITIVE,
+     .help = "Stop a script after N optimizer steps (default: 8)");
+#define SUBJECT &case_file, &trainer, &trainers_arguments
+#define SUBJECT_USAGE "[OPTION...] (CASE.py | --script SCRIPT.py [ARG...])"
 FLAG(same_as, "same-as", "OTHER.py", SOURCE, .help = "Another case whose gradients must be equal");
 FLAG(explain, "explain", NULL, NONE, .help = "Find the stage and the line, and prove the cause");
 FLAG(all, "all", NULL, NONE, .help = "Try every cure, even after one has worked");
@@ -46,6 +55,8 @@ FLAG(every, "every", "N", POSITIVE,
      .help = "Check every Nth training call of a graph (default: as often as 2% overhead allows)");
 FLAG(halt, "halt", NULL, NONE, .help = "Stop the script at the first fault");
 FLAG(dump, "dump", "DIR", FOLDER, .help = "Write a case that shows the fault, with its tensors");
+FLAG(cure, "cure", "NAME", TEXT, .repeats = true,
+     .help = "Apply a cure of `fix`, such as pin, to every compile");
 FLAG(scripts_device, "device", "DEVICE", TEXT, .help = "Has no effect: the script chooses");
 FLAG(scripts_seed, "seed", "N", WHOLE, .help = "Has no effect: the script chooses");
 FLAG(rank, "rank", "N", WHOLE, .help = NULL);
@@ -60,12 +71,13 @@ OPERAND(files, "files", "FILE.json", SOURCE, .required = true, .repeats = true,
 const gs_command gs_commands[] = {
     {.name = "check",
      .handler = gs_cli_delegate,
-     .usage = "CASE.py [OPTION...]",
+     .usage = SUBJECT_USAGE,
      .summary = "Tell whether a model's compiled gradients are right",
-     .description = "Runs one step under torch.compile, and tells wrong gradients from rounding. "
-                    "Exits 1 if there is a fault.",
-     .example = "case.py --explain",
-     .parameters = {&case_file, &same_as, &explain, &accepted, TORCH_FLAGS},
+     .description =
+         "Runs a few steps under torch.compile, and tells wrong gradients from rounding. "
+         "Exits 1 if there is a fault.",
+     .example = "--explain --script train.py --lr 3e-4",
+     .parameters = {SUBJECT, &scripts_steps, &same_as, &explain, &accepted, TORCH_FLAGS},
      .accepts = true},
     {.name = "run",
      .handler = gs_cli_run,
@@ -75,41 +87,41 @@ const gs_command gs_commands[] = {
                     "process below it, on its real inputs. Options go first. Exits with the job's "
                     "own status if that is not 0, else 1 if there is a fault.",
      .example = "--json run.json -- torchrun --nproc-per-node 8 train.py",
-     .parameters = {&script, &arguments, &module, &every, &halt, &dump, &accepted, &rank,
+     .parameters = {&script, &arguments, &module, &every, &halt, &dump, &cure, &accepted, &rank,
                     &scripts_device, &scripts_seed, REPORT_FLAGS},
      .accepts = true},
     {.name = "fix",
      .handler = gs_cli_delegate,
-     .usage = "CASE.py [OPTION...]",
+     .usage = SUBJECT_USAGE,
      .summary = "Try cures, and verify and time each",
      .description = "Recommends the cheapest cure that passes the full check. Exits 1 if there is "
                     "a fault and no cure.",
      .example = "case.py",
-     .parameters = {&case_file, &all, TORCH_FLAGS}},
+     .parameters = {SUBJECT, &scripts_steps, &all, TORCH_FLAGS}},
     {.name = "converge",
      .handler = gs_cli_delegate,
-     .usage = "CASE.py [OPTION...]",
+     .usage = SUBJECT_USAGE,
      .summary = "Train eager, compiled and cured side by side",
      .description = "Shows whether a fault harms training. The case may define batches(device) and "
                     "optimizer(parameters). Exits 1 if the compiled model trains worse.",
      .example = "case.py --steps 500 --html curves.html",
-     .parameters = {&case_file, &steps, &seeds, TORCH_FLAGS}},
+     .parameters = {SUBJECT, &steps, &seeds, TORCH_FLAGS}},
     {.name = "repro",
      .handler = gs_cli_delegate,
-     .usage = "CASE.py -o DIR [OPTION...]",
+     .usage = "-o DIR " SUBJECT_USAGE,
      .summary = "Shrink a fault to a reproducer and a draft issue",
      .description = "Writes repro.py, test_regression.py and issue.md. Nothing is sent anywhere. "
                     "Exits 1 if the case has no fault to reproduce.",
      .example = "case.py -o bug",
-     .parameters = {&case_file, &output, &budget, TORCH_FLAGS}},
+     .parameters = {SUBJECT, &scripts_steps, &output, &budget, TORCH_FLAGS}},
     {.name = "versions",
      .handler = gs_cli_delegate,
-     .usage = "CASE.py [OPTION...]",
+     .usage = SUBJECT_USAGE,
      .summary = "Check one case under several PyTorch installs",
      .description = "Shows which versions have a fault, and which cures work in each. They need "
                     "not have gradsan installed. Exits 1 if any has the fault.",
      .example = "case.py --python old/bin/python --python new/bin/python",
-     .parameters = {&case_file, &python, &torch, TORCH_FLAGS}},
+     .parameters = {SUBJECT, &scripts_steps, &python, &torch, TORCH_FLAGS}},
     {.name = "audit",
      .handler = gs_cli_delegate,
      .usage = "[OPTION...]",

@@ -23,13 +23,14 @@ typedef struct gs_parameter {
     const char *name;
     const char *placeholder; /* stands for the value in the help */
     gs_value_kind kind;
-    const char *help; /* NULL if only the executable can set it */
-    char letter;      /* the flag's short form, or 0 */
+    const char *help;   /* NULL if only the executable can set it */
+    const char *unless; /* a flag that stands in for a required operand, or NULL */
+    char letter;        /* the flag's short form, or 0 */
     bool operand, required, repeats;
     bool last; /* every word after its value belongs to the user's script */
 } gs_parameter;
 
-#define GS_MAX_PARAMETERS 16
+#define GS_MAX_PARAMETERS 20
 
 struct gs_command {
     const char *name;

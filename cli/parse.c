@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -140,7 +141,8 @@ static const gs_parameter *read_flag(gs_cli *cli, char ***cursor, gradsan_error 
 
 static const gs_parameter *read_operand(gs_cli *cli, const char *word, gradsan_error *error) {
     for (const gs_parameter *const *each = cli->command->parameters; *each; each++) {
-        if ((*each)->operand && ((*each)->repeats || !gs_cli_option(cli, (*each)->name))) {
+        if ((*each)->operand && (*each)->help &&
+            ((*each)->repeats || !gs_cli_option(cli, (*each)->name))) {
             store(cli, *each, word);
             return *each;
         }
@@ -152,8 +154,18 @@ static const gs_parameter *read_operand(gs_cli *cli, const char *word, gradsan_e
 static bool has_required(const gs_cli *cli, gradsan_error *error) {
     for (const gs_parameter *const *each = cli->command->parameters; *each; each++) {
         const gs_parameter *parameter = *each;
-        if (!parameter->required || gs_cli_option(cli, parameter->name)) {
+        bool replaced = parameter->unless && gs_cli_option(cli, parameter->unless);
+        if (replaced && gs_cli_option(cli, parameter->name)) {
+            return gs_fail(error, GRADSAN_BAD_ARGUMENT, "%s takes %s or --%s, not both",
+                           cli->command->name, parameter->placeholder, parameter->unless);
+        }
+        if (!parameter->required || replaced || gs_cli_option(cli, parameter->name)) {
             continue;
+        }
+        if (parameter->unless) {
+            return gs_fail(error, GRADSAN_BAD_ARGUMENT, "%s needs %s, or --%s %s",
+                           cli->command->name, parameter->placeholder, parameter->unless,
+                           gs_parameter_named(cli->command, parameter->unless)->placeholder);
         }
         if (parameter->operand) {
             return gs_fail(error, GRADSAN_BAD_ARGUMENT, "%s needs %s", cli->command->name,
@@ -167,6 +179,16 @@ static bool has_required(const gs_cli *cli, gradsan_error *error) {
 
 static bool asks_for_help(const char *word) {
     return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
+}
+
+/* A word that is not ours may be meant for a script that was given as a case. */
+static void suspect_script(const gs_cli *cli, gradsan_error *error) {
+    const char *path = gs_cli_option(cli, "case");
+    size_t used = strlen(error->message);
+    if (path && !strstr(error->message, "Did you mean") && strncmp(error->message, "--", 2) != 0) {
+        (void)snprintf(error->message + used, sizeof error->message - used,
+                       ". If %s is a training script, put --script before it", path);
+    }
 }
 
 static gs_request read_parameters(gs_cli *cli, char **words, gradsan_error *error) {
@@ -183,6 +205,7 @@ static gs_request read_parameters(gs_cli *cli, char **words, gradsan_error *erro
         const gs_parameter *read =
             flag ? read_flag(cli, &words, error) : read_operand(cli, *words, error);
         if (!read) {
+            suspect_script(cli, error);
             return GS_REQUEST_INVALID;
         }
         while (read->last && words[1]) {

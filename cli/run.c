@@ -80,6 +80,8 @@ static char **command_words(const gs_cli *cli, gs_json *start) {
 
 /* Returns the status to exit with. */
 static int conclude(const gs_cli *cli, const char *folder, const gs_json *settings, int status) {
+    const char *twin = gs_settings_path(cli->doc, settings, "twin");
+    status = twin && gs_folder_has(twin, "stopped") ? 0 : status;
     for (int waited = 0; status == 0 && waited < GS_JOB_PATIENCE_SECONDS * MS_A_SECOND &&
                          gs_job_is_busy(folder) && gs_relay_pause(PAUSE_MS);) {
         waited += PAUSE_MS;
@@ -97,7 +99,9 @@ static int conclude(const gs_cli *cli, const char *folder, const gs_json *settin
     gs_style style = {gs_wants_colour(STDERR_FILENO), gs_terminal_width(STDERR_FILENO)};
     gs_text text = {0};
     gs_text_add(&text, "\n");
-    gs_report_render(&text, report, GS_REPORT_TEXT, &style);
+    if (!twin) {
+        gs_report_render(&text, report, GS_REPORT_TEXT, &style);
+    }
     (void)gs_write_all(STDERR_FILENO, text.data, text.length);
     gs_text_free(&text);
     if (status != 0 || gs_json_count(unsaved)) {
@@ -143,9 +147,9 @@ gs_json *gs_cli_run(gs_cli *cli, gradsan_error *error) {
     if (gs_cli_option(cli, "device") || gs_cli_option(cli, "seed")) {
         gs_complain("--device and --seed have no effect on `run`, as the script chooses both");
     }
-    const gs_json *settings = gs_run_settings(cli, !start);
+    const gs_json *settings = gs_run_settings(cli, !start, error);
     char folder[PATH_MAX];
-    if (!gs_cli_probe_paths(cli, error) || !gs_make_temporary_folder(folder, error)) {
+    if (!settings || !gs_cli_probe_paths(cli, error) || !gs_make_temporary_folder(folder, error)) {
         return NULL;
     }
     char **words = start ? command_words(cli, start) : NULL;

@@ -4,6 +4,7 @@
 #include "job/folder.h"
 #include "job/place.h"
 #include "job/processes.h"
+#include "judge/remedies.h"
 #include "render/escape.h"
 
 #include <stdlib.h>
@@ -75,9 +76,11 @@ static gs_json *words_before(const gs_cli *cli, gs_launcher launcher, int64_t wo
 }
 
 static void push_flag(const gs_cli *cli, gs_json *words, const char *name, const char *flag) {
-    if (gs_cli_option(cli, name)) {
-        push(cli->doc, words, flag);
-        push(cli->doc, words, gs_cli_option(cli, name));
+    for (size_t i = 0; i < cli->option_count; i++) {
+        if (strcmp(cli->options[i].name, name) == 0) {
+            push(cli->doc, words, flag);
+            push(cli->doc, words, cli->options[i].value);
+        }
     }
 }
 
@@ -86,6 +89,7 @@ static gs_json *words_after(const gs_cli *cli, bool is_script) {
     gs_json *words = gs_json_array(cli->doc);
     push_flag(cli, words, "every", "--every");
     push_flag(cli, words, "baseline", "--baseline");
+    push_flag(cli, words, "cure", "--cure");
     push_flag(cli, words, "module", "-m");
     const char *first = gs_cli_option(cli, "script");
     if (first && (!is_script || first[0] == '-')) {
@@ -119,14 +123,41 @@ static const char *settled_path(gs_json_doc *doc, const char *path, int64_t rank
     return kept(doc, &out);
 }
 
-gs_json *gs_run_settings(gs_cli *cli, bool is_script) {
+static gs_json *cures_of(const gs_cli *cli, gradsan_error *error) {
+    const gs_json *names = gs_cli_values(cli, "cure", gs_json_array(cli->doc));
+    gs_json *cures = gs_json_array(cli->doc);
+    for (size_t i = 0; i < gs_json_count(names); i++) {
+        const char *name = gs_json_as_string(gs_json_at(names, i), "");
+        gs_json *cure = gs_remedy_named(cli->doc, name, error);
+        if (!cure) {
+            return NULL;
+        }
+        gs_json_push(cli->doc, cures, cure);
+    }
+    return cures;
+}
+
+gs_json *gs_run_settings(gs_cli *cli, bool is_script, gradsan_error *error) {
     gs_json_doc *doc = cli->doc;
     int64_t rank = -1, world = 0;
     gs_launcher launcher = gs_find_place(&rank, &world);
     gs_json *settings = gs_json_object(doc);
+    gs_json *cures = cures_of(cli, error);
+    if (!cures) {
+        return NULL;
+    }
+    gs_json_set(doc, settings, "cures", cures);
+    if (getenv(GS_TWIN_VARIABLE)) {
+        gs_settings_set_path(doc, settings, "twin", getenv(GS_TWIN_VARIABLE));
+        (void)unsetenv(GS_TWIN_VARIABLE);
+    }
     gs_json *invocation = gs_json_set(doc, settings, "invocation", gs_json_object(doc));
     gs_json_set(doc, invocation, "before", words_before(cli, launcher, world));
     gs_json_set(doc, invocation, "after", words_after(cli, is_script));
+    if (!launcher && is_script && gs_cli_option(cli, "script") && !gs_json_count(cures)) {
+        gs_json *words = gs_cli_values(cli, "script", gs_json_array(doc));
+        gs_json_set(doc, invocation, "script", gs_cli_values(cli, "arguments", words));
+    }
     gs_json_set_integer(doc, settings, "top", getpid());
     gs_json_set_string(doc, settings, "subject", subject_of(cli, is_script));
     gs_json_set(doc, settings, "baseline", gs_json_copy(doc, cli->baseline));

@@ -5,6 +5,6 @@
 #include "cli.h"
 
 /* Makes them from the options, whose paths become absolute and, under a launcher, this rank's. */
-gs_json *gs_run_settings(gs_cli *cli, bool is_script);
+gs_json *gs_run_settings(gs_cli *cli, bool is_script, gradsan_error *error);
 
 #endif

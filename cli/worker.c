@@ -131,7 +131,8 @@ gs_json *gs_cli_call_worker(gs_cli *cli, const char *command, const gs_option *o
 }
 
 static gs_json *report_of_nothing(gs_cli *cli) {
-    gs_json *report = gs_report_new(cli->doc, cli->command->name, gs_cli_option(cli, "case"));
+    const char *subject = gs_cli_option(cli, gs_cli_option(cli, "case") ? "case" : "script");
+    gs_json *report = gs_report_new(cli->doc, cli->command->name, subject);
     if (gs_is(report, "command", "check")) {
         gs_json_set(cli->doc, report, "coverage", gs_coverage_new(cli->doc, NULL, 0, 0));
     }

@@ -15,4 +15,6 @@ def join() -> None:
     import runpy
 
     with contextlib.suppress(OSError), open(os.path.join(job, "startup"), "rb") as startup:
-        runpy.run_path(os.path.join(os.fsdecode(startup.read()), "sitecustomize.py"))["join"]()
+        names = runpy.run_path(os.path.join(os.fsdecode(startup.read()), "sitecustomize.py"))
+        names["join"]()
+        names["announce"](sys.modules["torch"])

@@ -7,6 +7,7 @@ import sys as _sys
 
 from gradsan import testing
 from gradsan.api.check import check
+from gradsan.api.cure import cure
 from gradsan.api.watch import Watch, watch
 from gradsan.core.native import VERSION as _VERSION
 from gradsan.reports.report import Check, Finding, Hazard, Report, TensorResult
@@ -19,6 +20,7 @@ __all__ = [
     "TensorResult",
     "Watch",
     "check",
+    "cure",
     "testing",
     "watch",
 ]

@@ -19,6 +19,8 @@
 #include <limits.h>
 
 #define GS_JOB_VARIABLE "GRADSAN_JOB"
+/* Makes a `run` one launch of a `--script` command. It names the folder of twins/record.h. */
+#define GS_TWIN_VARIABLE "GRADSAN_TWIN"
 
 /* False if the path would be too long. */
 bool gs_folder_path(char path[PATH_MAX], const char *folder, const char *name);

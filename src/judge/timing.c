@@ -58,3 +58,17 @@ bool gs_judge_timing(const double *baseline, const double *candidate, size_t pai
     free(ratios);
     return true;
 }
+
+bool gs_judge_launches(const double *baseline, const double *candidate, size_t pairs,
+                       size_t launches, gs_timing *timing, gradsan_error *error) {
+    bool judged = gs_judge_timing(baseline, candidate, pairs, timing, error);
+    size_t each = launches > 1 ? pairs / launches : 0;
+    for (size_t i = 0; judged && each && i < launches; i++) {
+        gs_timing own = {0};
+        judged = gs_judge_timing(baseline + i * each, candidate + i * each, each, &own, error);
+        timing->low = fmin(timing->low, own.ratio);
+        timing->high = fmax(timing->high, own.ratio);
+        timing->measurable = timing->low > 1 || timing->high < 1;
+    }
+    return judged;
+}

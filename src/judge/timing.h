@@ -16,4 +16,9 @@ typedef struct gs_timing {
 bool gs_judge_timing(const double *baseline, const double *candidate, size_t pairs,
                      gs_timing *timing, gradsan_error *error);
 
+/* The same for pairs that come from several `launches` in turn, equally many from each. The steps
+ * of one launch share its luck, so the interval also takes in each launch's own ratio. */
+bool gs_judge_launches(const double *baseline, const double *candidate, size_t pairs,
+                       size_t launches, gs_timing *timing, gradsan_error *error);
+
 #endif

@@ -115,6 +115,33 @@ static void set_verdict(gs_json_doc *doc, gs_json *report) {
     gs_text_free(&reason);
 }
 
+/* The device on which an install should have run, if it ran on another; else NULL. */
+static const char *missed_device(const gs_json *versions, const gs_json *row) {
+    for (size_t i = 0; i < gs_json_count(versions); i++) {
+        const gs_json *other = gs_json_at(versions, i);
+        bool leads = gs_is(row, "device", "cpu") || gs_is(other, "verdict", "fault");
+        if (leads && gs_words(other, "device") && !gs_agree(other, row, "device")) {
+            return gs_words(other, "device");
+        }
+    }
+    return gs_json_get_bool(row, "misses_gpu", false) ? "cuda" : NULL;
+}
+
+/* A fault belongs to a device, so a pass on another one says nothing of it. */
+static void doubt_other_devices(gs_json_doc *doc, const gs_json *versions) {
+    for (size_t i = 0; i < gs_json_count(versions); i++) {
+        gs_json *row = gs_json_at(versions, i);
+        const char *missed = missed_device(versions, row);
+        if (missed && (gs_is(row, "verdict", "pass") || gs_is(row, "verdict", "warn"))) {
+            gs_text reason = {0};
+            gs_text_format(&reason, "it ran on %s, which says nothing of %s",
+                           gs_json_get_string(row, "device", "another device"), missed);
+            gs_report_set_verdict(doc, row, GRADSAN_INCONCLUSIVE, reason.data);
+            gs_text_free(&reason);
+        }
+    }
+}
+
 gs_json *gs_survey_conclude(gs_json_doc *doc, const gs_json *results, const gs_json *baseline) {
     gs_json *report = gs_report_new(doc, NULL, NULL);
     for (size_t i = 0; gs_json_type_of(results) == GS_JSON_OBJECT && i < gs_json_count(results);
@@ -132,6 +159,7 @@ gs_json *gs_survey_conclude(gs_json_doc *doc, const gs_json *results, const gs_j
         note_changes(doc, report, baseline);
         note_mismatch(doc, report, baseline);
     }
+    doubt_other_devices(doc, gs_list(report, "versions"));
     set_verdict(doc, report);
     return report;
 }

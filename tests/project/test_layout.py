@@ -8,7 +8,9 @@ import re
 from conftest import ROOT
 
 PACKAGE = ROOT / "python/gradsan"
-C_LAYERS = "base json tensor stats graph memory judge search io report ledger diff model render job"
+C_LAYERS = (
+    "base json tensor stats graph memory judge search io report ledger twins diff model render job"
+)
 # Of Python itself: named tuples, frames, ctypes, and what ends an interpreter.
 PYTHONS = {
     "_asdict",
@@ -70,7 +72,7 @@ def private_names(node, ours):
 
 def test_pytorchs_private_names_are_all_in_internals():
     nodes = [(path, node) for path, tree in trees().items() for node in ast.walk(tree)]
-    nodes = [(path, node) for path, node in nodes if path.parent.name != "internals"]
+    nodes = [(path, node) for path, node in nodes if "internals" not in path.parts]
     ours = PYTHONS | {node.name for _, node in nodes if isinstance(node, ast.FunctionDef)}
     ours |= {n.attr for _, n in nodes if isinstance(n, ast.Attribute) and type(n.ctx) is ast.Store}
     ours |= {ast.unparse(n.target) for _, n in nodes if isinstance(n, ast.AnnAssign)}

@@ -125,6 +125,10 @@ class Watch:
             Watch._overseer(self)
         return self._engine[0]
 
+    def _graphs(self) -> list[Any]:
+        """The recordings of those that still live."""
+        return [*self._engine[0].session.accounts.rosters] if self._engine else []
+
     def _place(self) -> Entry:
         """The process group may be made after the first compile, and is gone before the end."""
         if self._engine is not None:

@@ -2,50 +2,46 @@
 
 import contextlib
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from gradsan.pytorch.explain.explain import explain
-from gradsan.pytorch.program.case import blaming_input, choose_device, load_case
-from gradsan.pytorch.session.examine import Examination, Examiner
-from gradsan.pytorch.session.same_as import compare_programs
+from gradsan.commands.subjects import examined, open_case
 from gradsan.reports.catalogue import link_known_faults
 from gradsan.worker.job import Job
+from gradsan.worker.launches import Script
+from gradsan.worker.twin_runs import TwinRuns
+
+if TYPE_CHECKING:
+    from gradsan.pytorch.session.examine import Examination
 
 
-def open_case(job: Job, path: str, stack: contextlib.ExitStack) -> Examiner:
-    """An examiner for a case file, on the job's device and seed, until `stack` closes."""
-    job.progress(f"loading {path}")
-    program = load_case(path).program(
-        choose_device(job.options["device"]), job.options["seed"] or 0
-    )
-    stack.enter_context(blaming_input(path))
-    return stack.enter_context(Examiner(program, path, job))
+def _examine_both(job: Job, stack: contextlib.ExitStack) -> "Examination":
+    from gradsan.pytorch.program.case import load_case
+    from gradsan.pytorch.session.same_as import compare_programs
 
-
-def _examine_twin(job: Job, examination: Examination, stack: contextlib.ExitStack) -> None:
-    path = job.options["same_as"]
-    twin, ledger = open_case(job, path, stack), examination.ledger
-    twin.keeps_first_step = True
+    path, examiner = job.options["same_as"], open_case(job, job.options["case"], stack)
+    load_case(path)  # so that a mistake in it is known before the long work
+    examiner.keeps_first_step = True
+    examination = examiner.examine()
+    other, ledger = open_case(job, path, stack), examination.ledger
+    other.keeps_first_step = True
     ledger.suffix = f" (in {os.path.basename(path)})"
-    with twin.probing(f"checking {path}"):
-        theirs = twin.examine(ledger=ledger, first_graph=len(examination.graphs))
+    with other.probing(f"checking {path}"):
+        theirs = other.examine(ledger=ledger, first_graph=len(examination.graphs))
     ledger.suffix = ""
     compare_programs(examination, theirs, ledger)
+    return examination
 
 
 def main(job: Job) -> dict[str, Any]:
+    if job.options["script"] and not job.options["explain"]:
+        # This way needs no PyTorch here, which saves seconds.
+        return link_known_faults(TwinRuns(Script(job), "check").check(job))
     with contextlib.ExitStack() as stack:
-        examiner = open_case(job, job.options["case"], stack)
-        if job.options["same_as"]:
-            load_case(
-                job.options["same_as"]
-            )  # so that a mistake in it is known before the long work
-            examiner.keeps_first_step = True
-        examination = examiner.examine()
-        if job.options["same_as"]:
-            _examine_twin(job, examination, stack)
-        report = examination.report()
+        patient = _examine_both(job, stack) if job.options["same_as"] else examined(job, stack)
+        report = patient.report()
         if job.options["explain"] and report["findings"]:
+            from gradsan.pytorch.explain.explain import explain
+
             job.publish(report)
-            report |= {"findings": explain(examination), "explained": True}
+            report = report | {"findings": explain(patient), "explained": True}
         return link_known_faults(report)

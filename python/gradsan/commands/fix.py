@@ -6,10 +6,10 @@ import statistics
 import sys
 from typing import Any
 
-from gradsan.commands.check import open_case
+from gradsan.commands.scripts import timing as script_timing
+from gradsan.commands.subjects import examined
 from gradsan.core.cures import Effect, Effort
 from gradsan.core.inference import step_time_ratio
-from gradsan.core.judge import Ledger
 from gradsan.core.native import Entry
 from gradsan.pytorch.backend import backend
 from gradsan.pytorch.fix.timing import Cost, measure_costs
@@ -19,6 +19,7 @@ from gradsan.pytorch.program.compiler import Variant
 from gradsan.pytorch.program.program import Program
 from gradsan.reports.catalogue import link_known_faults
 from gradsan.worker.job import Job
+from gradsan.worker.launches import Script
 
 _BASELINE = "the uncured step"
 
@@ -27,11 +28,17 @@ def _sizes(cost: Cost) -> Entry:
     return {"peak_memory_bytes": cost.peak_memory_bytes, "compile_seconds": cost.compile_seconds}
 
 
-def _price(job: Job, program: Program, attempts: list[Attempt]) -> Entry | None:
+def _costs(job: Job, program: Program | None, variants: dict[str, Variant]) -> dict[str, Cost]:
+    if program is None:
+        return script_timing.measure_costs(Script(job), variants)
+    with caches_off():
+        return measure_costs(program, variants, lambda doing: job.progress(doing, compiled=True))
+
+
+def _price(job: Job, program: Program | None, attempts: list[Attempt]) -> Entry | None:
     """Adds its cost to each attempt, and gives the baseline's."""
     variants = {_BASELINE: Variant()} | {one.cure.name: one.cure.variant for one in attempts}
-    with caches_off():
-        costs = measure_costs(program, variants, lambda doing: job.progress(doing, compiled=True))
+    costs = _costs(job, program, variants)
     plain = costs[_BASELINE]
     for attempt in attempts:
         cost = costs[attempt.cure.name]
@@ -39,7 +46,9 @@ def _price(job: Job, program: Program, attempts: list[Attempt]) -> Entry | None:
         if cost.failure and not attempt.facts["reason"]:
             attempt.facts["reason"] = f"it could not be timed: {cost.failure}"
         if not (cost.failure or plain.failure):
-            timing = attempt.timing = step_time_ratio(plain.step_seconds, cost.step_seconds)
+            timing = attempt.timing = step_time_ratio(
+                plain.step_seconds, cost.step_seconds, cost.launches
+            )
             attempt.facts |= {
                 "interval": (timing.low, timing.high),
                 "measurable": timing.measurable,
@@ -64,18 +73,19 @@ def _advice(treatment: Treatment) -> list[str]:
     if backend.UNCOMPILED in best.cure.variant.options:
         notes.append("The cure names operators by their line, so it must follow if they move.")
     installed = importlib.metadata.entry_points(group="torch_dynamo_backends").names
-    if best.cure.variant.backend == backend.NAME and backend.NAME not in installed:
-        notes.append(f'To train with backend="gradsan", install gradsan for {sys.executable}.')
+    if "gradsan" in best.facts["code"] and backend.NAME not in installed:
+        notes.append(f"To train with those lines, install gradsan for {sys.executable}.")
     return notes
 
 
 def main(job: Job) -> dict[str, Any]:
-    path, everything = job.options["case"], job.options["all"]
+    everything = job.options["all"]
     with contextlib.ExitStack() as stack:
-        examiner = open_case(job, path, stack)
-        examination = examiner.examine(ledger=Ledger("fix", path))
-        report = link_known_faults(examination.report())
-        treatment = Treatment(examination)
+        patient = examined(job, stack, "fix")
+        report = link_known_faults(patient.report())
+        if patient.program is None and not report["coverage"]["graphs"] + len(report["findings"]):
+            return report  # The script has nothing that a cure could change.
+        treatment = Treatment(patient)
 
         def publish() -> None:
             job.publish(report | {"workarounds": treatment.workarounds()})
@@ -91,6 +101,6 @@ def main(job: Job) -> dict[str, Any]:
             if "code" in attempt.facts
             and (everything or attempt.cure.required or attempt.effect == Effect.WORKS)
         ]
-        report["baseline"] = _price(job, examiner.program, priced)
+        report["baseline"] = _price(job, patient.program, priced)
         report["notes"] = [*(report.get("notes") or ()), *_advice(treatment)]
         return report | {"workarounds": treatment.workarounds()}

@@ -13,13 +13,14 @@ from typing import Any
 import torch
 
 from gradsan.base.errors import UsageError, describe_failure
-from gradsan.commands.check import open_case
+from gradsan.commands.subjects import open_case
 from gradsan.core.cures import Effect, Effort
 from gradsan.core.judge import Ledger
 from gradsan.core.native import Entry
 from gradsan.pytorch.backend import backend
 from gradsan.pytorch.explain.explain import explain
-from gradsan.pytorch.export.graph_program import GraphProgram
+from gradsan.pytorch.export.graph_program import CASE_FILE, GraphProgram
+from gradsan.pytorch.export.origins import Origins
 from gradsan.pytorch.fix.treatment import Treatment
 from gradsan.pytorch.program.case import choose_device, load_case
 from gradsan.pytorch.program.compiler import Variant
@@ -34,8 +35,15 @@ from gradsan.pytorch.repro.shrink import Shrinker, rounding_for, suspects_in
 from gradsan.pytorch.session.examine import Examination, Examiner
 from gradsan.reports.catalogue import link_known_faults
 from gradsan.worker.job import Job
+from gradsan.worker.launches import Script
+from gradsan.worker.twin_runs import TwinRuns
 
 _DEFAULT_BUDGET = 180.0
+_NO_GRAPH = (
+    "No single graph that can be written as source has this fault. Put the step in a case file, "
+    "and give that to `repro`."
+)
+_LOST = "Taken out of the script, the graph does not show the fault."
 _LEFTOVER = "The folder also holds {} from an earlier run, which may have your weights or data."
 
 
@@ -47,6 +55,7 @@ class _Reproduction:
         self._report: Entry = link_known_faults(examination.report()) | {"command": "repro"}
         self._setting = Setting(choose_device(job.options["device"]), examination.program.seed)
         self._nodes = sum(_node_count(graph.program) for graph in examination.graphs)
+        self._origins = Origins(job.options["case"])
         self._summary: Entry = {}
         self.notes: list[str] = []
 
@@ -60,7 +69,8 @@ class _Reproduction:
         return self._report | {"repro": repro, "notes": self._report.get("notes", []) + self.notes}
 
     def _write(self, reproducer: Reproducer, learnt: Learnt | None = None) -> None:
-        issue = issue_text(reproducer, self._report, learnt or Learnt(self._report["findings"]))
+        report = self._origins.translate(self._report)
+        issue = issue_text(reproducer, report, learnt or Learnt(report["findings"]))
         source, script = reproducer.source, reproducer.script()
         try:
             self._output.replace(source, {SCRIPT: script, TEST: reproducer.test(), ISSUE: issue})
@@ -152,7 +162,7 @@ class _Reproduction:
         if status != 1:
             self.notes.append(f"A reproducer was set aside, as by itself it gave: {printed}")
             return False
-        learnt = Learnt(self._report["findings"], printed)
+        learnt = Learnt(self._origins.translate(self._report)["findings"], printed)
         self._write(reproducer, learnt)
         with self._examined(reproducer) as examination:
             cured = self._cure(examination, learnt)
@@ -205,20 +215,41 @@ def _node_count(module: torch.fx.GraphModule) -> int:
 
 def _open_output(job: Job) -> Output:
     folder = Path(os.path.abspath(job.options["output"]))
+    subject = job.options["case"] or job.options["script"]
     for path in (folder / name for name in (SCRIPT, TEST, ISSUE)):
         if path.is_dir():
             raise UsageError(f"{path} is a folder. Choose another --output.")
-        if (
-            path.exists()
-            and os.path.exists(job.options["case"])
-            and path.samefile(job.options["case"])
-        ):
-            raise UsageError(f"{path} is the case itself. Choose another --output.")
+        if path.exists() and os.path.exists(subject) and path.samefile(subject):
+            kind = "case" if job.options["case"] else "script"
+            raise UsageError(f"{path} is the {kind} itself. Choose another --output.")
     return Output(folder)
 
 
+def _of_script(job: Job, output: Output) -> Entry:
+    """The graph that has the fault is dumped, and that case is shrunk."""
+    dump = job.scratch / "dump"
+    found = link_known_faults(TwinRuns(Script(job), "repro").check(job, dump=str(dump)))
+    found["repro"] = {"directory": job.options["output"], "files": [], "shrunk": False}
+    job.publish(found)
+    cases, notes = sorted(dump.rglob(CASE_FILE)), found.get("notes") or []
+    if not cases:
+        return found | {"notes": notes + [_NO_GRAPH] * bool(found["findings"])}
+    job.options |= {"case": str(cases[0]), "device": found["environment"]["device"]}
+
+    def as_found(report: Entry) -> Entry:
+        more = report.get("notes") or []
+        more += [] if report["findings"] else [_LOST]
+        return found | {"repro": report.get("repro", found["repro"]), "notes": notes + more}
+
+    job.reword = as_found
+    return _of_case(job, output)
+
+
 def main(job: Job) -> dict[str, Any]:
-    output = _open_output(job)
+    return (_of_script if job.options["script"] else _of_case)(job, _open_output(job))
+
+
+def _of_case(job: Job, output: Output) -> Entry:
     path = job.options["case"]
     neighbours = Neighbours(path)
     with contextlib.ExitStack() as stack:

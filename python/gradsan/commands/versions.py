@@ -12,8 +12,10 @@ from gradsan.core.conclusions import conclude_survey
 from gradsan.core.native import Entry
 from gradsan.worker.environments import InstallError, foreign_variables, parse_versions, provide
 from gradsan.worker.job import Job
+from gradsan.worker.launches import Script
 from gradsan.worker.tasks import Child, Ending, Task, run_task
 
+_PASSED_ON = ("case", "script", "arguments", "steps", "device", "seed")
 _BLANK_ROW = {"torch": None, "verdict": "inconclusive", "python": None, "cures": None}
 
 
@@ -71,7 +73,7 @@ class _Survey:
         return ending
 
     def _task(self, place: int, python: str) -> Task:
-        options = {name: self._job.options[name] for name in ("case", "device", "seed")}
+        options = {name: self._job.options[name] for name in _PASSED_ON}
         variables = None if os.path.abspath(python) == sys.executable else foreign_variables()
         # One install that hangs must leave time for the others. The executable stops the last.
         left = len(self.rows) - place
@@ -81,17 +83,18 @@ class _Survey:
 
     def report(self) -> Entry:
         devices = sorted({row["device"] for row in self.rows if row.get("device")})
-        mixed = "The installs chose different devices. Name one with --device to compare them."
+        options = self._job.options
+        script = {"invocation": Script(self._job).invocation} if options["script"] else {}
         return conclude_survey(
-            {
+            script
+            | {
                 "command": "versions",
-                "subject": self._job.options["case"],
+                "subject": options["case"] or options["script"],
                 "environment": {
                     "torch": None,
                     "device": devices[0] if len(devices) == 1 else None,
                     "seed": self._job.options["seed"] or 0,
                 },
-                "notes": [mixed] if len(devices) > 1 else [],
                 "versions": self.rows,
             },
             None,

@@ -1,4 +1,4 @@
-"""The binding to src/judge/cures.h: which cure to try next, and which to recommend."""
+"""The binding to src/judge: the known cures, which to try next, and which to recommend."""
 
 import ctypes
 import enum
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int32
 
 from gradsan.core.judge import Verdict
-from gradsan.core.native import array, fields, function
+from gradsan.core.native import ERROR, JSON, TEXT, array, fields, function
 
 Effect = enum.IntEnum("Effect", "UNTRIED WORKS FAILS UNCLEAR", start=0)
 Effort = enum.IntEnum("Effort", "REQUIRED FIRST SEVERAL ALL", start=0)
@@ -23,6 +23,8 @@ class Standing(ctypes.Structure):
     )
 
 
+remedies = function("gs_remedies_json", JSON, ERROR)
+remedy_named = function("gs_remedy_named_json", JSON, TEXT, ERROR)
 _next = function("gs_next_cure", c_int32, POINTER(Standing), c_int32, c_char_p, c_char_p, c_int)
 _recommend = function("gs_recommend_cure", c_int32, POINTER(Standing), c_int32)
 _outcome = function("gs_outcome_of_cure", c_int, c_int)

@@ -27,7 +27,9 @@ class Measure(ctypes.Structure):
 
 
 _DOUBLES = POINTER(c_double)
-_time = function("gs_judge_timing", c_bool, _DOUBLES, _DOUBLES, c_size_t, POINTER(Timing), ERROR)
+_time = function(
+    "gs_judge_launches", c_bool, _DOUBLES, _DOUBLES, c_size_t, c_size_t, POINTER(Timing), ERROR
+)
 _converge = function("gs_judge_convergence", _Convergence, c_void_p, c_size_t)
 _choose = function("gs_choose_measure", c_int32, POINTER(Measure), c_int32, c_bool, _DOUBLES)
 
@@ -41,12 +43,14 @@ class Convergence(NamedTuple):
     yardstick: float
 
 
-def step_time_ratio(baseline: Sequence[float], candidate: Sequence[float]) -> Timing:
+def step_time_ratio(
+    baseline: Sequence[float], candidate: Sequence[float], launches: int = 1
+) -> Timing:
     """Candidate over baseline, from interleaved pairs of times. An interval takes six pairs."""
     if len(baseline) != len(candidate):
         raise ValueError(f"cannot pair {len(baseline)} step times with {len(candidate)}")
     timing = Timing()
-    _time(array(c_double, baseline), array(c_double, candidate), len(baseline), timing)
+    _time(array(c_double, baseline), array(c_double, candidate), len(baseline), launches, timing)
     return timing
 
 

@@ -44,6 +44,12 @@ def join() -> None:
         _leave_word(process + ".unwatched", sentence + str(error))
 
 
+def announce(module: "Any") -> None:
+    """Its import was under way when the process joined."""
+    if "gradsan.base.imports" in sys.modules:
+        sys.modules["gradsan.base.imports"].announce(module)
+
+
 class _BeforeTorch:
     """Acts when PyTorch is run, not when it is looked for, which happens under a global lock.
 
@@ -68,6 +74,7 @@ class _BeforeTorch:
                 sys.meta_path.remove(self)
                 join()
             execute(module)
+            announce(module)
 
         loader.exec_module = join_first
 

@@ -1,6 +1,7 @@
 """Other installs of PyTorch: making them, and keeping ours from leaking into them."""
 
 import fcntl
+import hashlib
 import os
 import re
 import shutil
@@ -13,6 +14,7 @@ from gradsan.base.errors import UsageError
 from gradsan.base.staging import cache_folder
 
 _VERSION = re.compile(r"\d+\.\d+(\.\d+((a|b|rc)\d+)?(\.dev\d+)?(\+[a-z0-9.]+)?)?", re.ASCII)
+_SOURCES = re.compile(r"UV_TORCH_BACKEND|(UV|PIP)_(\w*INDEX(_URL)?|FIND_LINKS)")
 _LONGEST_COMPLAINT = 400
 
 
@@ -96,6 +98,9 @@ def _install(folder: Path, version: str, scratch: Path) -> None:
 def provide(version: str, scratch: Path) -> str:
     """The interpreter of a cached environment with this PyTorch, which is made if need be."""
     name = f"torch-{version}-python{sys.version_info.major}.{sys.version_info.minor}"
+    # These decide whether the build is for a CPU, or for which CUDA.
+    if sources := sorted(item for item in os.environ.items() if _SOURCES.fullmatch(item[0])):
+        name += "-" + hashlib.sha256(ascii(sources).encode()).hexdigest()[:8]
     folder = cache_folder() / name
     # An environment cannot be moved into place, so a file that is written last vouches for it.
     python, whole = folder / "bin" / "python", folder / "complete"

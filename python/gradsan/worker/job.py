@@ -14,6 +14,7 @@ import faulthandler
 import importlib
 import importlib.util
 import os
+import shutil
 import signal
 import sys
 import threading
@@ -26,9 +27,12 @@ from gradsan.base.errors import PrivateNameError, UsageError, naming_what_is_mis
 from gradsan.base.observer import Observer
 from gradsan.base.shield import CHECK_SECONDS, time_limit
 from gradsan.core.native import encode_json
+from gradsan.worker.case_file import refuse_script
 
 _EXIT_USAGE = 2
 _DECIDE_ABOUT_TORCH_THEMSELVES = ("audit", "convert", "demo", "run", "versions", "tasks.version")
+_ON_A_SCRIPT = ("check", "fix", "converge", "repro", "versions")
+_RUNS_AGAIN = "will run several times, with all its side effects, such as the files it writes."
 _ADVICE = "or set GRADSAN_PYTHON to the interpreter that you train with"
 _PARSERS: dict[str, Callable[[str], object]] = {"str": str, "int": int, "float": float}
 
@@ -45,6 +49,7 @@ class Job(Observer):
         self.options = options
         self._folder = folder
         self._lock = threading.Lock()
+        self.reword: Callable[[dict[str, Any]], dict[str, Any]] = lambda report: report
 
     @property
     def scratch(self) -> Path:
@@ -66,7 +71,7 @@ class Job(Observer):
     def publish(self, report: dict[str, Any]) -> None:
         """Stores the report so far, which the user gets, marked as partial, if the command is cut
         short."""
-        self._store("report", encode_json(report))
+        self._store("report", encode_json(self.reword(report)))
 
     def _store_note(self, name: str, kind: str, message: str) -> None:
         self._store(name, f"{kind}\n{message}".encode(errors="replace"))
@@ -114,15 +119,41 @@ def _parse_options(words: list[str]) -> dict[str, Any]:
     return options
 
 
+def _look_at_subject(job: Job) -> None:
+    """Before any of the user's code runs."""
+    options = job.options
+    if job.command not in _ON_A_SCRIPT:
+        return
+    if options["script"] is None:
+        for path in filter(None, map(options.get, ("case", "same_as"))):
+            refuse_script(job.command, path)
+        if options["steps"] and job.command != "converge":
+            raise UsageError("--steps counts the optimizer steps of a script, and needs --script.")
+    elif options["device"]:
+        raise UsageError("--device does not go with --script, as the script chooses its own.")
+    elif options.get("same_as"):
+        raise UsageError("--same-as compares two cases, and does not go with --script.")
+    elif not (os.path.exists(options["script"]) or shutil.which(options["script"])):
+        raise UsageError(f"cannot read {options['script']}: no such file.")
+    else:
+        print(f"gradsan: {options['script']} {_RUNS_AGAIN}", file=sys.stderr)
+
+
 @naming_what_is_missing()
 def _call(job: Job) -> Any:
     try:
         time_limit(CHECK_SECONDS)
     except ValueError as error:
         raise UsageError(f"{error}.") from None
-    if job.command not in _DECIDE_ABOUT_TORCH_THEMSELVES:
+    _look_at_subject(job)
+    if job.options.get("script") and job.command == "check" and not job.options["explain"]:
+        find_torch()  # Only the script needs to import it.
+    elif job.command not in _DECIDE_ABOUT_TORCH_THEMSELVES:
         require_torch()
         importlib.import_module("gradsan.pytorch.backend.backend").register()
+        if job.options["case"]:
+            origins = importlib.import_module("gradsan.pytorch.export.origins")
+            job.reword = origins.Origins(job.options["case"]).translate
     command = importlib.import_module(f"gradsan.commands.{job.command}")
     job.progress(f"starting `{job.command}`")
     return command.main(job)

@@ -21,6 +21,7 @@ from gradsan.core.conclusions import cut_short, has_a_say, merge
 from gradsan.core.job import launchers_place, mark_as_watched
 from gradsan.core.native import Entry, NativeError
 from gradsan.core.render import Format, save_report
+from gradsan.pytorch.backend import everywhere
 from gradsan.pytorch.internals.interception import is_inductors_helper
 from gradsan.reports import console
 from gradsan.reports.report import Finding, Hazard
@@ -29,6 +30,7 @@ from gradsan.reports.report import Finding, Hazard
 _SAVING_SHARE = 0.2
 
 _current: "Member | None" = None
+_twin: Any = None  # if the job is a launch of a `--script` command
 
 
 class _Halt(SystemExit):
@@ -47,6 +49,8 @@ class Member:
         self._began = self._ended = False
         self._start, self._spent = time.perf_counter(), 0.0
         self._complaints: set[str] = set()
+        for remedy in settings["cures"]:
+            everywhere.apply(remedy)
         self.watch = Watch._create(
             settings["subject"],
             hear=self._hear,
@@ -80,7 +84,7 @@ class Member:
 
     def _claim_dump(self, rank: int | None) -> str:
         """The folder that was asked for, or the rank's in it, unless another process has that."""
-        folder = os.fsdecode(urllib.parse.unquote_to_bytes(self.settings["dump"]))
+        folder = _path_in(self.settings, "dump")
         folder = folder if rank is None else os.path.join(folder, f"rank{rank}")
         try:
             (self.folder / f"{rank}.dump").touch(exist_ok=False)
@@ -94,7 +98,8 @@ class Member:
         else:
             self._save_if_cheap()
         for entry in news:
-            console.announce(entry)
+            if "twin" not in self.settings:
+                console.announce(entry)
             is_new = isinstance(entry, Finding) and entry.verdict == "fault" and not entry.accepted
             if is_new and self.settings["halt"]:
                 self.halted_at = entry.to_dict()["step"]
@@ -169,6 +174,10 @@ def read_settings(folder: Path) -> Entry:
     return dict(json.loads((folder / "settings").read_bytes()))
 
 
+def _path_in(settings: Entry, key: str) -> str:
+    return os.fsdecode(urllib.parse.unquote_to_bytes(settings[key]))
+
+
 def stand_in(name: str, function: Any) -> None:
     """Replaces a function of `os`, in a way that can still be pickled."""
     function.__module__ = "os"
@@ -191,6 +200,8 @@ def _end_with_the_process() -> None:
         try:
             if status == 0:
                 _end()
+                if _twin is not None:
+                    _twin.end()
         finally:
             leave(status)
 
@@ -206,8 +217,22 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
+def _end_watch() -> list[Any]:
+    graphs = _current.watch._graphs() if _current else []
+    _end()
+    return graphs
+
+
 def join(folder: str) -> None:
     """For a process that is importing PyTorch."""
-    if _current is None and not is_inductors_helper(sys.argv):
-        Member(Path(folder), read_settings(Path(folder))).enrol()
-        _end_with_the_process()
+    global _twin
+    if _current is not None or _twin is not None or is_inductors_helper(sys.argv):
+        return
+    settings = read_settings(Path(folder))
+    if "twin" in settings:
+        from gradsan.worker.twin import Twin
+
+        _twin = Twin(Path(_path_in(settings, "twin")), settings["top"], _end_watch)
+    if _twin is None or _twin.plan["watched"]:
+        Member(Path(folder), settings).enrol()
+    _end_with_the_process()

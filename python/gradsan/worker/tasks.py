@@ -32,7 +32,7 @@ class Task:
 
     module: str
     label: str
-    options: Mapping[str, str | int | None]
+    options: Mapping[str, str | int | list[str] | None]
     python: str | None = None  # None for a fork of this process
     variables: Mapping[str, str] | None = None  # the environment of `python`
     seconds: float | None = None  # after which it is stopped
@@ -68,8 +68,11 @@ class Child:
         self._folder = Path(tempfile.mkdtemp(dir=scratch))
         self._began = time.monotonic()
         self._stopped = False
-        given = {name: value for name, value in task.options.items() if value is not None}
-        words = [f"{name}:{type(value).__name__}={value}" for name, value in given.items()]
+        words = [
+            f"{name}:{type(value).__name__}={one}"
+            for name, value in task.options.items()
+            for one in (value if isinstance(value, list) else [value] * (value is not None))
+        ]
         arguments = [f"tasks.{task.module}", str(self._folder), *words]
         self._process: Any
         with open(self._folder / "output", "wb") as output:

@@ -35,9 +35,9 @@ void gs_tell_coverage(gs_page *page, const gs_json *report) {
                          share_of(page, coverage, "processes_judged", "processes", "process"),
                          trusted, gs_framed(page, "; left out ", left_out, "")));
     if (gs_is(report, "command", "run") && gs_is(report, "verdict", "pass")) {
-        gs_page_prose(
-            page, GS_MUTED,
-            "`run` cannot see what Dynamo captures wrongly, or a fault between two checks.");
+        gs_page_prose(page, GS_MUTED,
+                      "`run` cannot see what Dynamo captures wrongly (`check --script` can), or a "
+                      "fault between two checks.");
     }
 }
 

@@ -3,12 +3,13 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 static bool cures(const gs_json *cure) {
     return gs_json_get_bool(cure, "cures", false);
 }
 
-static const gs_json *recommended(const gs_json *workarounds) {
+const gs_json *gs_recommended_cure(const gs_json *workarounds) {
     const gs_json *first = NULL;
     for (size_t i = 0; i < gs_json_count(workarounds); i++) {
         const gs_json *cure = gs_json_at(workarounds, i);
@@ -38,7 +39,7 @@ const char *gs_cures_headline(gs_page *page, const gs_json *report) {
     if (!has_fault(report)) {
         return gs_is(report, "verdict", "pass") ? "there is nothing to cure" : NULL;
     }
-    const gs_json *best = recommended(workarounds);
+    const gs_json *best = gs_recommended_cure(workarounds);
     bool all_tried = gs_json_count(workarounds) && gs_json_get_bool(report, "complete", true);
     if (!best) {
         return all_tried ? "no cure works; only eager will do" : NULL;
@@ -105,6 +106,40 @@ static void draw_costs(gs_page *page, const gs_json *workarounds, bool is_needed
     }
 }
 
+static const char *calls_of(gs_page *page, const gs_json *names) {
+    gs_text calls = {0};
+    for (size_t i = 0; i < gs_json_count(names); i++) {
+        gs_text_add(&calls, i ? "\ngradsan.cure(" : "import gradsan\ngradsan.cure(");
+        gs_json_write(&calls, gs_json_at(names, i), false);
+        gs_text_add(&calls, ")");
+    }
+    return gs_keep(page, &calls);
+}
+
+static void tell_lines(gs_page *page, const gs_json *cure, bool is_best) {
+    const char *code = gs_words(cure, "code"), *calls = calls_of(page, gs_list(cure, "cure"));
+    if (!code) {
+        return;
+    }
+    gs_page_prose(page, GS_PLAIN,
+                  gs_say(page, "To use %s%s, paste:", gs_json_get_string(cure, "name", "it"),
+                         is_best ? "" : " instead"));
+    page->medium->code(page, code);
+    if (is_best && *calls && !strstr(code, "gradsan.cure(")) {
+        gs_page_prose(page, GS_PLAIN, "Or, where a library such as Trainer calls torch.compile:");
+        page->medium->code(page, calls);
+    }
+}
+
+static void tell_others(gs_page *page, const gs_json *workarounds, const gs_json *best) {
+    for (size_t i = 0; i < gs_json_count(workarounds); i++) {
+        const gs_json *cure = gs_json_at(workarounds, i);
+        if (cure != best && cures(cure)) {
+            tell_lines(page, cure, false);
+        }
+    }
+}
+
 void gs_tell_cures(gs_page *page, const gs_json *report) {
     static const gs_column columns[] = {
         {"cure", GS_NAMES},     {"works", GS_LABELS},
@@ -123,10 +158,9 @@ void gs_tell_cures(gs_page *page, const gs_json *report) {
     tell_baseline(page, gs_json_get(report, "baseline"));
     gs_page_table(page, &table);
     draw_costs(page, workarounds, has_fault(report));
-    const gs_json *best = recommended(workarounds);
-    if (has_fault(report) && gs_words(best, "code")) {
-        gs_page_prose(page, GS_PLAIN,
-                      gs_say(page, "To use %s, paste:", gs_json_get_string(best, "name", "it")));
-        page->medium->code(page, gs_words(best, "code"));
+    const gs_json *best = gs_recommended_cure(workarounds);
+    if (has_fault(report) && best) {
+        tell_lines(page, best, true);
+        tell_others(page, workarounds, best);
     }
 }

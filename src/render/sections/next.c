@@ -4,11 +4,12 @@
 
 #include <string.h>
 
-enum { MAX_SUGGESTIONS = 2 };
+enum { MAX_SUGGESTIONS = 3 };
 
 typedef struct advice {
     gs_page *page;
     const gs_json *report;
+    const char *script; /* with its arguments, quoted, if commands are to take it as --script */
     gs_next_step suggestions[MAX_SUGGESTIONS];
     size_t count;
 } advice;
@@ -29,18 +30,22 @@ static const char *quoted_path(gs_page *page, const char *path) {
 }
 
 /* The options without which the next command could run something else than this one did. */
-static const char *carried_options(gs_page *page, const gs_json *report) {
+static const char *carried_options(gs_page *page, const gs_json *report, bool is_script) {
     const gs_json *environment = gs_json_get(report, "environment");
     const char *asked = gs_words(gs_json_get(report, "invocation"), "device");
     const char *device = asked ? asked : gs_words(environment, "device");
     /* A script may have chosen the CPU beside a GPU. */
     bool lacks_gpu = !gs_has(environment, "cuda") && !gs_is(report, "command", "run");
-    bool may_default = !asked && (!device || strcmp(device, "cuda") == 0 ||
-                                  (strcmp(device, "cpu") == 0 && lacks_gpu));
+    bool may_default = is_script || (!asked && (!device || strcmp(device, "cuda") == 0 ||
+                                                (strcmp(device, "cpu") == 0 && lacks_gpu)));
     const char *options = may_default ? "" : gs_say(page, "--device %s", quoted(page, device));
     int64_t seed = 0;
     if (gs_json_as_integer(gs_json_get(environment, "seed"), &seed) && seed != 0) {
         options = gs_pair(page, options, " ", gs_say(page, "--seed %lld", (long long)seed));
+    }
+    double steps = gs_figure(gs_json_get(report, "invocation"), "steps");
+    if (steps > 0 && !gs_is(report, "command", "converge")) {
+        options = gs_pair(page, options, " ", gs_say(page, "--steps %.0f", steps));
     }
     return options;
 }
@@ -54,7 +59,12 @@ static void suggest(advice *next, const char *command, const char *purpose) {
 static void suggest_on_case(advice *next, const char *command, const char *path,
                             const char *options, const char *purpose) {
     gs_page *page = next->page;
-    options = gs_pair(page, options, " ", carried_options(page, next->report));
+    options = gs_pair(page, options, " ", carried_options(page, next->report, next->script));
+    if (next->script) {
+        const char *start = gs_pair(page, gs_say(page, "gradsan %s", command), " ", options);
+        suggest(next, gs_say(page, "%s --script %s", start, next->script), purpose);
+        return;
+    }
     const char *start = gs_say(page, "gradsan %s %s", command, quoted_path(page, path));
     suggest(next, gs_pair(page, start, " ", options), purpose);
 }
@@ -78,8 +88,12 @@ static void after_run(advice *next, const char *script) {
     const char *dump = gs_words(gs_json_get(next->report, "training"), "dump");
     const gs_json *invocation = gs_json_get(next->report, "invocation");
     if (dump) {
+        next->script = NULL;
         suggest_cure(next, is_python_file(dump) ? dump : gs_say(next->page, "%s/case.py", dump));
     } else if (gs_list(invocation, "after")) {
+        if (next->script) {
+            suggest_cure(next, NULL);
+        }
         suggest(next,
                 gs_say(next->page, "%s run --dump fault %s",
                        quoted_all(next->page, gs_list(invocation, "before")),
@@ -89,6 +103,19 @@ static void after_run(advice *next, const char *script) {
         suggest(next,
                 gs_say(next->page, "gradsan run --dump fault %s", quoted_path(next->page, script)),
                 "save it as a case (add the script's arguments)");
+    }
+}
+
+static void suggest_training(advice *next, const gs_json *names) {
+    gs_page *page = next->page;
+    const char *flags = "";
+    for (size_t i = 0; i < gs_json_count(names); i++) {
+        const char *name = quoted(page, gs_json_as_string(gs_json_at(names, i), ""));
+        flags = gs_say(page, "%s --cure %s", flags, name);
+    }
+    if (*flags) {
+        suggest(next, gs_say(page, "gradsan run%s %s", flags, next->script),
+                "train with the cure, and no edit");
     }
 }
 
@@ -104,6 +131,10 @@ static void after_case(advice *next, const char *path) {
         suggest_on_case(next, "fix", path, NULL, "find the cheapest cure");
     }
     if (gs_is(report, "command", "fix")) {
+        if (next->script) {
+            suggest_training(next,
+                             gs_list(gs_recommended_cure(gs_list(report, "workarounds")), "cure"));
+        }
         suggest_on_case(next, "converge", path, NULL, "see whether it harms training");
     }
     if (gs_is_gone_upstream(report)) {
@@ -116,6 +147,8 @@ static void after_case(advice *next, const char *path) {
 void gs_tell_next(gs_page *page, const gs_json *report) {
     advice next = {.page = page, .report = report};
     const char *subject = gs_words(report, "subject");
+    const gs_json *words = gs_list(gs_json_get(report, "invocation"), "script");
+    next.script = gs_json_count(words) ? quoted_all(page, words) : NULL;
     const gs_json *repro = gs_json_get(report, "repro");
     gradsan_verdict verdict = gs_report_verdict(report);
     bool found = verdict == GRADSAN_FAULT || verdict == GRADSAN_WARN;
@@ -125,7 +158,7 @@ void gs_tell_next(gs_page *page, const gs_json *report) {
                 "see the fault with PyTorch alone");
     } else if (found && gs_is(report, "command", "run")) {
         after_run(&next, subject);
-    } else if (found && is_python_file(subject)) {
+    } else if (found && (next.script || is_python_file(subject))) {
         after_case(&next, subject);
     } else if (found && gs_is(report, "command", "check")) {
         suggest(&next, "gradsan fix CASE.py", "find a cure, once this step is in a case file");

@@ -48,6 +48,7 @@ const char *gs_error_phrase(gs_page *page, const gs_json *tensor);
 const char *gs_tensor_note(gs_page *page, const gs_json *tensor);
 
 /* Whether a version passes that is later than all that have the fault. */
+const gs_json *gs_recommended_cure(const gs_json *workarounds); /* or NULL */
 bool gs_is_gone_upstream(const gs_json *report);
 
 #endif

@@ -5,7 +5,7 @@ import os
 import pkgutil
 from typing import Any
 
-from gradsan.commands.check import open_case
+from gradsan.commands.subjects import open_case
 from gradsan.pytorch.internals.forking import share_machine
 from gradsan.reports import catalogue
 from gradsan.worker.job import Job

@@ -7,7 +7,7 @@ from gradsan.core.cures import Effect, Effort
 from gradsan.worker.job import Job, MissingTorchError
 
 if TYPE_CHECKING:
-    from gradsan.pytorch.session.examine import Examination
+    from gradsan.pytorch.explain.probes import Patient
 
 
 class _RowJob(Job):
@@ -24,7 +24,7 @@ class _RowJob(Job):
         return self._row
 
     def publish(self, report: dict[str, Any]) -> None:
-        self.update(verdict=report["verdict"])
+        self.update(verdict=report["verdict"], device=report["environment"]["device"])
 
 
 def _torch_version() -> str:
@@ -36,10 +36,10 @@ def _torch_version() -> str:
         raise MissingTorchError(f"cannot import PyTorch: {cause}") from None
 
 
-def _try_cures(job: _RowJob, examination: "Examination") -> None:
+def _try_cures(job: _RowJob, patient: "Patient") -> None:
     from gradsan.pytorch.fix.treatment import Treatment
 
-    treatment = Treatment(examination)
+    treatment = Treatment(patient)
     # A cure stays None if it cannot be judged, or this process does not live to judge it.
     cures: dict[str, bool | None] = dict.fromkeys(row["name"] for row in treatment.workarounds())
     job.update(cures=cures)
@@ -52,17 +52,20 @@ def main(job: Job) -> dict[str, Any]:
     job.progress("loading PyTorch")
     job = _RowJob(job, {"torch": _torch_version()})
     # Only now, so that the row has its version even if this PyTorch is too old for these.
-    from gradsan.commands.check import open_case
+    from gradsan.commands.subjects import examined
     from gradsan.pytorch.backend import backend
+    from gradsan.pytorch.tensors.machine import misses_gpu
 
     backend.register()
     with contextlib.ExitStack() as stack:
-        examiner = open_case(job, job.options["case"], stack)
-        job.update(device=examiner.program.device.type)
-        examination = examiner.examine()
-        report = examination.report()
+        patient = examined(job, stack)
+        report = patient.report()
+        job.update(
+            device=report["environment"]["device"],
+            misses_gpu=misses_gpu() and not job.options["device"],
+        )
         mechanism = next((finding["mechanism"] for finding in report["findings"]), None)
         job.update(verdict=report["verdict"], reason=report.get("reason"), mechanism=mechanism)
         if report["verdict"] == "fault":
-            _try_cures(job, examination)
+            _try_cures(job, patient)
     return job.update()

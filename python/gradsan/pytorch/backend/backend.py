@@ -1,32 +1,29 @@
 """Inductor with gradsan's cures: the pin, and operators left uncompiled."""
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import fx
 
 from gradsan.base.errors import naming_what_is_missing
 from gradsan.pytorch.backend.uncompiled import compile_around, parse_selectors
-from gradsan.pytorch.internals.dynamo import register_backend
-from gradsan.pytorch.internals.inductor import forget_cuda_graphs, inductor_with
-
-if TYPE_CHECKING:
-    from gradsan.pytorch.backend.pin import PinKey
+from gradsan.pytorch.internals.dynamo import lookup_backend, register_backend
+from gradsan.pytorch.internals.inductor import forget_cuda_graphs, inductor_with, partial_backend
 
 NAME = "gradsan"
 UNCOMPILED = "gradsan.uncompiled"
+# A private option: keys that narrow the analysis's choice of pins, to find out which matter.
+PINS = "gradsan.pins"
+# Backends that stop after one of these stages.
+PARTIAL = ("aot-autograd", "decomposition", "partitioner")
 
 
 class Backend:
     """A Dynamo backend that takes Inductor's modes and options, and the option `UNCOMPILED`."""
 
     __name__ = NAME
-
-    def __init__(self, pins: "Collection[PinKey] | None" = None) -> None:
-        """`pins` narrows the analysis's choice, to find out which of them matter."""
-        self._pins = pins
 
     def __call__(
         self,
@@ -43,16 +40,26 @@ class Backend:
 
         options = dict(options or {})
         selectors = parse_selectors(options.pop(UNCOMPILED, ()))
-        rest = functools.partial(self, mode=mode, options=options)
+        rest = functools.partial(self, mode=mode, options=dict(options))
+        pins = options.pop(PINS, None)
         if selectors and (split := compile_around(module, selectors, rest)):
             return split
-        pinning = functools.partial(PinningPartitioner, only=self._pins)
+        pinning = functools.partial(
+            PinningPartitioner, only=None if pins is None else [*map(tuple, pins)]
+        )
         return inductor_with(mode, options, pinning)(module, examples)
 
     def reset(self) -> None:
         """Dynamo calls this when it forgets its graphs, as it would for Inductor."""
         if torch.cuda.is_initialized():
             forget_cuda_graphs()
+
+
+def callable_named(name: str) -> Callable[..., Any]:
+    """One of Dynamo's backends, or of `PARTIAL`."""
+    if name not in PARTIAL:
+        return lookup_backend(name)
+    return partial_backend(decompose=PARTIAL.index(name) >= 1, partition=PARTIAL.index(name) >= 2)
 
 
 def register() -> None:

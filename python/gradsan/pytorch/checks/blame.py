@@ -1,11 +1,16 @@
 """A first guess at the cause of wrong results, from the graph alone."""
 
 from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor
 
 from gradsan.core.graph import SPLIT_ROUNDING, Site
 from gradsan.core.native import Entry
 from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.graph.joint import Joint
+from gradsan.pytorch.tensors.layouts import address_of, sharing_memory
+from gradsan.reports.causes import DIFFERS_FROM_EAGER
 
 _HAZARD_ONLY_KEYS = ("notable", "error", "magnitude", "magnitude_at_5_percent")
 # A split explains a wrong gradient if it accounts for at least this much error.
@@ -15,8 +20,15 @@ _MESSAGES = {
     "backward": "The compiled backward pass does not compute what its graph says.",
     "forward": "The compiled forward pass does not compute what its graph says.",
     "trace": "The captured graphs do not compute what the program says, even in float64.",
-    "eager": "The step differs from eager mode, although each compiled graph is consistent.",
+    "eager": DIFFERS_FROM_EAGER["message"],
 }
+_OVERLAP = {
+    "mechanism": "missing-guard",
+    "stage": "aot-autograd",
+    "message": "This line writes to an input that overlaps another. The graph was compiled for "
+    "separate inputs, and no guard keeps it from being used for these. Pass a clone of one.",
+}
+BLANK_CAUSE: Entry = {"mechanism": None, "node": None, "path": [], "kernels": []}
 _STAGES = {"backward": "inductor-codegen", "forward": "inductor-codegen"}
 
 
@@ -32,9 +44,22 @@ def unlocated_cause(check: str) -> Entry:
     return {"message": _MESSAGES.get(check), "stage": _STAGES.get(check)}
 
 
+def overlap_among(joint: Joint, inputs: Mapping[int, Any]) -> Entry | None:
+    """A cause, if the graph writes to an input that overlaps another. Had the compiler known, it
+    would have made one input of both."""
+    tensors = {k: one for k, one in inputs.items() if isinstance(one, Tensor) and address_of(one)}
+    shared = {k for group in sharing_memory(tensors) if len(group) > 1 for k in group}
+    for node in (node for node in joint.mutations if node.inputs[0] in shared):
+        sites = (joint.nodes[index].site for index in (node.index, *node.inputs[1:]))
+        return _OVERLAP | site_entry(next(filter(None, sites), None))
+    return None
+
+
 def blame(graph: Recording, check: str, wrong: Mapping[int, bool]) -> Entry:
     """A finding's keys, given which of the graph's nodes were seen wrong and right."""
     assert graph.joint is not None
+    if graph.misuse and (check == "eager" or graph.misuse["mechanism"] == _OVERLAP["mechanism"]):
+        return graph.misuse
     hazards = graph.hazards or dict(enumerate(graph.joint.analysis.descriptions))
     cause, suspects = _guess(check, graph.joint, wrong, hazards)
     graph.suspects = list(dict.fromkeys([*graph.suspects, *suspects]))

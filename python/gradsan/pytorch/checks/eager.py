@@ -10,29 +10,28 @@ from torch.nn.functional import scaled_dot_product_attention
 from gradsan.base.errors import ObstacleError, describe_failure
 from gradsan.base.observer import Observer
 from gradsan.core.graph import Kind
-from gradsan.pytorch.checks.eager_verdict import EagerVerdict
-from gradsan.pytorch.checks.facts import Coverage, Fact, Note
+from gradsan.pytorch.checks.eager_verdict import EagerVerdict, judge_against_eager, narrowest_dtype
+from gradsan.pytorch.checks.facts import Coverage, Fact, Judged, Note
 from gradsan.pytorch.checks.recording import Recording
-from gradsan.pytorch.internals.caches import caches_are_empty, caches_off, caches_read_only
+from gradsan.pytorch.internals.caches import (
+    cache_hits,
+    caches_are_empty,
+    caches_off,
+    caches_read_only,
+)
 from gradsan.pytorch.internals.interception import unobserved
 from gradsan.pytorch.program.compiler import Variant
 from gradsan.pytorch.program.difference import Difference
 from gradsan.pytorch.program.reference import EagerReference
 from gradsan.pytorch.program.steps import Results
 from gradsan.pytorch.tensors.machine import refuse_missing_compiler
+from gradsan.reports.causes import STALE_CACHE
 
 _FALLBACK_RANDOM = (
     "The program is random, so the eager check ran on a second compile with fallback_random=True. "
-    "The other checks ran on the program as it is. Entries that the graph caches already hold "
-    "do not apply to that compile, so they were not checked."
+    "The other checks ran on the program as it is."
 )
 _PLAIN_ATTENTION = " Its attention has dropout, and so ran in plain operations on both sides."
-_STALE_CACHE = {
-    "mechanism": "stale-cache",
-    "stage": "aot-autograd",
-    "message": "The step is right with the graph caches off and wrong with them on: a cached graph "
-    "is reused where it does not apply.",
-}
 
 
 @dataclasses.dataclass
@@ -101,7 +100,7 @@ def _check_plain(steps: CompiledSteps) -> Iterator[Fact]:
         except ObstacleError as error:
             yield Note(only_compiled_raised(error), doubts=True)
         else:
-            yield from steps.judge(shipped).facts(_STALE_CACHE)
+            yield from steps.judge(shipped).facts(STALE_CACHE)
 
 
 def _may_draw_in_a_fused_kernel(graph: Recording) -> bool:
@@ -123,9 +122,40 @@ def _check_aligned(steps: CompiledSteps) -> Iterator[Fact]:
     verdict, cause = _judge_aligned(steps, caches_read_only() if cached else caches_off()), None
     if verdict.is_wrong and cached:
         with contextlib.suppress(ObstacleError):
-            cause = None if _judge_aligned(steps, caches_off()).is_wrong else _STALE_CACHE
+            cause = None if _judge_aligned(steps, caches_off()).is_wrong else STALE_CACHE
     yield Note(_FALLBACK_RANDOM + _PLAIN_ATTENTION * steps.reference.plain_attention)
     yield from verdict.facts(cause)
+    if steps.as_shipped and not caches_are_empty() and not verdict.is_wrong:
+        yield from _check_cached(steps)
+
+
+def _kept_steps(steps: CompiledSteps, caches: Any) -> list[Results]:
+    program = steps.reference.program
+    with caches, unobserved(), steps.variant.settings():
+        taken = program.steps(program.compiler.compile(steps.variant), steps.reference.count)
+        return [
+            {k: v if v is None else v.to("cpu", copy=True) for k, v in one.items()} for one in taken
+        ]
+
+
+def _check_cached(steps: CompiledSteps) -> Iterator[Fact]:
+    """A random program with the user's caches against itself with none. Both draw alike."""
+    steps.observer.progress("compiling again as shipped, with the caches", compiled=True)
+    hits = cache_hits()
+    try:
+        cached = _kept_steps(steps, caches_read_only())
+        fresh = _kept_steps(steps, caches_off()) if cache_hits() > hits else []
+    except Exception as error:
+        yield Note(only_compiled_raised(ObstacleError(describe_failure(error))), doubts=True)
+        return
+    precision = narrowest_dtype(steps.reference.program, steps.graphs)
+    for step, pair in enumerate(zip(cached, fresh, strict=False)):
+        difference = Difference(step, *pair)
+        if judge_against_eager(difference, [steps.reference], precision).judge().is_wrong:
+            difference.leave_out({*steps.reference.erratic, *(steps.reference.undefined or ())})
+            yield Judged(
+                judge_against_eager(difference, [steps.reference], precision), step, STALE_CACHE
+            )
 
 
 def _judge_aligned(steps: CompiledSteps, caches: Any) -> EagerVerdict:

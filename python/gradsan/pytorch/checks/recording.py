@@ -33,6 +33,8 @@ class Recording:
         self.floors: dict[str, float] = {}  # of the gradients, while all pass clearly
         self.meter = HazardMeter()
         self.hazards: dict[int, Entry] = {}
+        # Why a call was not one that the graph is made for, which outranks any guess.
+        self.misuse: Entry | None = None
         self.suspects: list[int] = []
         self.gradient_nodes: dict[str, int] = {}
         self._sources = [source_name(node) for node in program.graph.find_nodes(op="placeholder")]

@@ -1,24 +1,14 @@
 """Turns an examination's findings into causes that are confirmed by intervention."""
 
-import copy
 from collections.abc import Collection, Sequence
 from typing import Any
-from unittest import mock
 
-import torch
-
-from gradsan.core.graph import Flag, Kind
 from gradsan.core.native import Entry
-from gradsan.pytorch.backend.pin import key_of
-from gradsan.pytorch.checks.blame import cause_of_hazard, site_entry
+from gradsan.pytorch.checks.blame import BLANK_CAUSE, cause_of_hazard
 from gradsan.pytorch.explain.interventions import Intervention, InterventionSearch
-from gradsan.pytorch.explain.probes import Outcome, Prober, outcome_of
+from gradsan.pytorch.explain.probes import Outcome, Patient, Prober, outcome_of
 from gradsan.pytorch.explain.stages import Stages
-from gradsan.pytorch.graph.sites import calling_line, site_at, site_of
-from gradsan.pytorch.internals.graphs import is_functional_transform
-from gradsan.pytorch.internals.operators import HigherOrderOperator
-from gradsan.pytorch.program.reference import EagerReference
-from gradsan.pytorch.session.examine import Examination
+from gradsan.pytorch.program.compiler import Variant
 
 _STAGE_MESSAGES = {
     "dynamo": "Dynamo captures something other than what this line does in eager mode.",
@@ -33,17 +23,23 @@ _DROPPED_HOOK = {
     "message": "The compiled step does not pass the gradient through this hook.",
     "intervention": "removing the hook from the eager program",
 }
-_BLANK: Entry = {"mechanism": None, "node": None, "path": [], "kernels": []}
+# Causes that were seen at work, and not guessed from the graph: what removes each, if anything.
+_SEEN = {
+    "ignored-hook": Variant(dynamo={"skip_nnmodule_hook_guards": False}),
+    "missing-guard": Variant("eager", in_place=True),
+}
 # Too many to be causes: the search ran out of its budget.
 _MOST_CAUSES = 8
 
 
-def explain(examination: Examination) -> list[Entry]:
+def explain(patient: Patient) -> list[Entry]:
     """The findings, one for each independent cause."""
-    prober = Prober(examination)
+    prober = Prober(patient)
     if not prober.original.wrong or all(f["check"] == "same-as" for f in prober.findings):
         return prober.findings
     stages, search = Stages(prober), InterventionSearch(prober)
+    if all(finding["mechanism"] in _SEEN for finding in prober.findings):
+        return [_confirm_seen(prober, finding) for finding in prober.findings]
     if hook := _dropped_hook(prober):
         return [hook | {"stage": stages.at_fault(prober.original.wrong)}]
     # If Dynamo captured the wrong program, nothing done to its graphs can help.
@@ -61,10 +57,19 @@ def explain(examination: Examination) -> list[Entry]:
     return findings + [finding for finding in prober.findings if finding["check"] == "same-as"]
 
 
+def _confirm_seen(prober: Prober, finding: Entry) -> Entry:
+    variant, tensors = _SEEN[finding["mechanism"]], finding["tensors"]
+    after = prober.probe(variant, "confirming the cause")
+    if not after.cures(tensors):
+        return finding
+    done = "running the graph as Dynamo captured it" if variant.backend else "guarding on hooks"
+    return _finding_for(prober, tensors, prober.original, after) | {"intervention": done}
+
+
 def _by_line(chosen: Sequence[Intervention]) -> list[list[Intervention]]:
     lines: dict[Any, list[Intervention]] = {}
     for item in chosen:
-        lines.setdefault((item.site and item.site[:2], item.pin is None), []).append(item)
+        lines.setdefault((item.site and tuple(item.site[:2]), item.pin is None), []).append(item)
     return list(lines.values())
 
 
@@ -89,19 +94,18 @@ def _describe(cause: Sequence[Intervention], finding: Entry, stages: Stages) -> 
     first = cause[0]
     if first.pin is not None:
         values = "this one value" if len(cause) == 1 else f"{len(cause)} values of this line"
-        return _pinned_hazard(first) | {"intervention": f"rounding {values}"}
+        return first.cause | {"intervention": f"rounding {values}"}
     operators = " and ".join(str(item.selector).rpartition(":")[2] for item in cause)
     described: Entry = {"intervention": f"running {operators} uncompiled"}
     described["uncompiled"] = [item.selector for item in cause]
     if hazard := _hazard_at(first, finding):
-        kernels = sorted(set(first.graph.kernels.get(hazard["node"], ())))
-        return described | cause_of_hazard(hazard) | {"kernels": kernels}
+        return described | cause_of_hazard(hazard)
     stage = (
         finding["stage"]
         if finding["mechanism"] == "stale-cache"
         else stages.at_fault(finding["tensors"])
     )
-    described |= _BLANK | site_entry(first.site) | _nodes_at(first) | {"stage": stage}
+    described |= first.cause | {"stage": stage}
     if finding["mechanism"] in ("stale-cache", "skipped-cast"):
         return described | {"mechanism": finding["mechanism"]}
     return described | {"message": _STAGE_MESSAGES[stage]}
@@ -109,51 +113,11 @@ def _describe(cause: Sequence[Intervention], finding: Entry, stages: Stages) -> 
 
 def _hazard_at(item: Intervention, finding: Entry) -> Entry | None:
     """A hazard through the line that was blamed already or is wrong at any magnitude."""
-    for hazard in item.graph.joint.analysis.descriptions if item.graph.joint else ():
+    for hazard in item.hazards:
         blamed = all(hazard[key] == finding.get(key) for key in ("mechanism", "node"))
-        lines = [(step["file"], step["line"]) for step in hazard["path"]]
-        if (blamed or hazard["notable"]) and item.site and item.site[:2] in lines:
+        if blamed or hazard["notable"]:
             return hazard
     return None
-
-
-def _pinned_hazard(pin: Intervention) -> Entry:
-    """The hazard that this pin removes."""
-    graph, joint = pin.graph, pin.graph.joint
-    assert joint is not None and pin.pin is not None
-    index = max(
-        node.index
-        for node in joint.nodes
-        if key_of(node) == pin.pin and node.flags & Flag.IN_FORWARD
-    )
-    pairs = list(zip(joint.analysis.hazards, joint.analysis.descriptions, strict=True))
-    own = [entry for hazard, entry in pairs if index in (hazard.node, hazard.forward)]
-    later = [
-        entry for hazard, entry in pairs if hazard.node > index and entry["mechanism"] == "tie-mask"
-    ]
-    cause = cause_of_hazard((own or later)[0]) if own or later else _BLANK | site_entry(pin.site)
-    cause |= {"mechanism": cause["mechanism"] or "split-rounding", "stage": "inductor-codegen"}
-    return cause | {"kernels": sorted(set(graph.kernels.get(joint.nodes[index].name, ())))}
-
-
-def _nodes_at(item: Intervention) -> Entry:
-    """The line's likeliest operator in each pass, and the kernels that hold them."""
-    joint = item.graph.joint
-    if joint is None or item.site is None:
-        return {}
-    ranked = [*(joint.nodes[index] for index in item.graph.suspects), *joint.nodes]
-    nodes = [n for n in ranked if n.site and n.site[:2] == item.site[:2] and n.kind > Kind.ITEM]
-    path = []
-    kernels: set[str] = set()
-    for side, flag in (("forward", Flag.IN_FORWARD), ("backward", Flag.IN_BACKWARD)):
-        if node := next((node for node in nodes if node.flags & flag), None):
-            role = "computes it" if side == "forward" else "differentiates it"
-            dtype = node.dtype and str(node.dtype).removeprefix("torch.")
-            path.append(
-                {"pass": side, "op": node.op, "dtype": dtype, "role": role} | site_entry(node.site)
-            )
-            kernels.update(item.graph.kernels.get(node.name, ()))
-    return {"path": path, "kernels": sorted(kernels)}
 
 
 def _guess(prober: Prober, tensors: Collection[str], stages: Stages) -> Entry:
@@ -163,40 +127,17 @@ def _guess(prober: Prober, tensors: Collection[str], stages: Stages) -> Entry:
         return finding
     stage = stages.at_fault(tensors)
     finding |= {"stage": stage, "message": _STAGE_MESSAGES[stage]}
-    # What Dynamo gets wrong is most often a construct that it captures whole.
-    nodes = (node for graph in prober.examination.graphs for node in graph.program.graph.nodes)
-    whole = [node for node in nodes if _is_construct(node) and site_of(node)]
-    if stage == "dynamo" and whole:
-        finding |= _BLANK | site_entry(site_of(whole[0]))
+    if stage == "dynamo" and prober.suspects["construct"]:
+        finding |= BLANK_CAUSE | prober.suspects["construct"]
     return finding
-
-
-def _is_construct(node: torch.fx.Node) -> bool:
-    """A higher-order operator, or the machinery of torch.func."""
-    return isinstance(node.target, HigherOrderOperator) or is_functional_transform(node)
 
 
 def _dropped_hook(prober: Prober) -> Entry | None:
     """A finding, if the compiled step is what eager mode gives without the user's tensor hooks."""
-    examiner, lines = prober.examination.examiner, []
     if any(finding["check"] != "eager" for finding in prober.findings):
         return None
-
-    def ignore(tensor: torch.Tensor, hook: Any) -> Any:
-        lines.append(calling_line())
-        return register(tensor, lambda gradient: None)
-
-    register = torch.Tensor.register_hook
-    unhooked = copy.copy(examiner)
-    with mock.patch.object(torch.Tensor, "register_hook", ignore):
-        unhooked.reference = EagerReference(examiner.program, examiner.reference.count)
-        if not any(lines):
-            return None
-        unhooked.reference.float64  # noqa: B018  it is computed on first use, and must lack them too
-    with unhooked.probing("comparing with eager mode less its hooks"):
-        outcome = outcome_of(unhooked.examine(checks=["eager"], as_shipped=False).report())
-    wrong = prober.original.wrong
-    if not outcome.cures(wrong):
+    found, wrong = prober.patient.without_hooks(), prober.original.wrong
+    if found is None or not (outcome := outcome_of(found[0])).cures(wrong):
         return None
-    site = site_entry(site_at(*next(filter(None, lines))))
-    return _finding_for(prober, wrong, prober.original, outcome) | _BLANK | site | _DROPPED_HOOK
+    finding = _finding_for(prober, wrong, prober.original, outcome)
+    return finding | BLANK_CAUSE | found[1] | _DROPPED_HOOK

@@ -1,13 +1,15 @@
 """Compiles variants of a faulty program, to see which of its tensors each one puts right."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Collection
+from typing import Protocol
 
 from gradsan.core.native import Entry
 from gradsan.pytorch.checks.table import CHECKS
 from gradsan.pytorch.program.compiler import Variant
-from gradsan.pytorch.session.examine import Examination
+from gradsan.pytorch.program.program import Program
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,12 +56,40 @@ def outcome_of(report: Entry) -> Outcome:
     return Outcome(frozenset(wrong), errors, finished, checks, unjudged)
 
 
-class Prober:
-    """Repeats, on variants, the checks that found something in an examination."""
+class Patient(Protocol):
+    """A case or a script that has been checked, and can be again."""
 
-    def __init__(self, examination: Examination) -> None:
-        report = examination.report()
-        self.examination = examination
+    @property
+    def subject(self) -> str: ...
+
+    @property
+    def program(self) -> Program | None:
+        """None for a script."""
+
+    @property
+    def is_compiled_anew(self) -> bool:
+        """Whether any variant compiles it in another way, which may lose the fault by itself."""
+
+    def report(self) -> Entry: ...
+
+    def suspects(self) -> Entry:
+        """As `suspects_of` gives them."""
+
+    def under(
+        self, variant: Variant, doing: str, checks: Collection[str] = (), *, cached: bool = True
+    ) -> Entry:
+        """The report of a variant, by these checks or else by all. `cached` adds the caches."""
+
+    def without_hooks(self) -> tuple[Entry, Entry] | None:
+        """The `eager` check with no tensor hook in eager mode, and the site of the first hook."""
+
+
+class Prober:
+    """Repeats, on variants, the checks that found something."""
+
+    def __init__(self, patient: Patient) -> None:
+        report = patient.report()
+        self.patient = patient
         self.findings: list[Entry] = report["findings"]
         self.original = outcome_of(report)
         flagged = {tensor["check"] for tensor in report["tensors"] if tensor["verdict"] != "pass"}
@@ -67,15 +97,16 @@ class Prober:
         self._checks = sorted({"backward", "eager", *self._accusers})
         self._cached = any(finding["mechanism"] == "stale-cache" for finding in self.findings)
 
+    @functools.cached_property
+    def suspects(self) -> Entry:
+        return self.patient.suspects()
+
     def probe(self, variant: Variant, doing: str) -> Outcome:
         """A variant that was judged less than the original has not finished, and cures nothing."""
-        examiner = self.examination.examiner
-        with examiner.probing(doing):
-            examination = examiner.examine(variant, self._checks, as_shipped=self._cached)
-        outcome = outcome_of(examination.report())
+        report = self.patient.under(variant, doing, self._checks, cached=self._cached)
+        outcome = outcome_of(report)
         # Where nothing that trains is compiled any more, `eager` alone has anything to judge.
-        trains = any(graph.backward_calls for graph in examination.graphs)
-        needed = self._accusers & (CHECKS.keys() if trains else {"eager"})
+        needed = self._accusers & (CHECKS.keys() if report["coverage"]["graphs"] else {"eager"})
         if needed - outcome.checks or outcome.unjudged - self.original.unjudged:
             return dataclasses.replace(outcome, finished=False)
         return outcome

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterator
 
+from gradsan.pytorch.backend.backend import PARTIAL
 from gradsan.pytorch.explain.probes import Outcome, Prober
-from gradsan.pytorch.internals.inductor import partial_backend
 from gradsan.pytorch.internals.settings import has_setting
 from gradsan.pytorch.program.compiler import Variant
 
@@ -18,9 +18,7 @@ _PASSES = (
 def _ladder() -> Iterator[tuple[str, Variant]]:
     """Each stage, with the pipeline up to and including it."""
     yield "dynamo", Variant("eager", in_place=True)
-    for number, stage in enumerate(("aot-autograd", "decomposition", "partitioner")):
-        backend = partial_backend(decompose=number >= 1, partition=number >= 2)
-        yield stage, Variant(backend, in_place=True)
+    yield from ((stage, Variant(stage, in_place=True)) for stage in PARTIAL)
     passes_off = {name: False for name in _PASSES if has_setting("options", name)}
     yield "inductor-codegen", Variant(options=passes_off)
 

@@ -1,7 +1,6 @@
 """One Dynamo graph with its real arguments, as a standalone program and as a case file."""
 
 import dataclasses
-import linecache
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +18,6 @@ from gradsan.pytorch.export.graph_source import (
     imports_for,
     indented,
     literal,
-    place_in_comment,
     plain_text,
     under,
 )
@@ -32,11 +30,10 @@ from gradsan.pytorch.export.graph_steps import (
     autocast_mode,
     names_in,
 )
+from gradsan.pytorch.export.origins import HEADER, origins_source
 from gradsan.pytorch.internals.graphs import source_name
 from gradsan.pytorch.tensors import files as tensor_files
 from gradsan.pytorch.tensors.modes import aside
-
-_HEADER = '"""A case for gradsan."""'
 
 CASE_FILE, TENSOR_FILE = "case.py", "case.safetensors"
 
@@ -71,6 +68,7 @@ class GraphProgram:
     tangents: Mapping[str, Input] | None = None
     compile_keywords: Mapping[str, Any] = field(default_factory=dict)
     settings: Sequence[str] = ()  # lines that change the compiler's global settings
+    names: Mapping[str, str] = field(default_factory=dict)  # the user's, by input
 
     def with_tangents(self, tangents: Sequence[Tensor | None]) -> "GraphProgram":
         """With the real gradient of each of the graph's outputs; None where none came."""
@@ -129,13 +127,15 @@ class GraphProgram:
         blocks[-1:-1] = [[_LOAD.format(file=TENSOR_FILE)]] if stored else []
         code = "\n\n\n".join("\n".join(block) for block in blocks)
         # The user's text stays off the first two lines, where Python looks for an encoding.
-        head = [_HEADER, "", f"# {plain_text(title)}", ""]
+        head = [HEADER, "", f"# {plain_text(title)}", ""]
         head += ["import json", "from pathlib import Path", ""] if stored else []
         head += imports_for(code)
         head += self.settings
         if self.compile_keywords:
             head += ["", f"COMPILE = {literal(dict(self.compile_keywords))}"]
-        return "\n".join([*head, "", "", code, ""]), stored
+        bodies = (self.steps, *(body.steps for body in self.translator.bodies))
+        origins = origins_source((s.site for steps in bodies for s in steps if s.site), self.names)
+        return "\n".join([*head, "", "", code, "", "", *origins, ""]), stored
 
     def _step_source(self) -> list[str]:
         names = [f"{name}__out" for name in self.results]
@@ -184,7 +184,10 @@ def capture(
     inputs = {n: dataclasses.replace(v, dynamic=dynamic.get(n, ())) for n, v in inputs.items()}
     outputs = tuple(next(iter(names_in(item)), None) for item in result)
     keywords = dict(compile_keywords or {})
-    program = GraphProgram(inputs, (*sizes, *steps), outputs, ambient, translator, None, keywords)
+    names = {variable: name for variable, t in tensors.items() if (name := name_of(t))}
+    program = GraphProgram(
+        inputs, (*sizes, *steps), outputs, ambient, translator, None, keywords, names=names
+    )
     program.case_source("")  # so that what cannot be written is refused now
     return program
 
@@ -234,24 +237,10 @@ def write_case(folder: str | os.PathLike[str], program: GraphProgram, title: str
     """Writes `case.py` and its tensors, each whole or not at all, and returns the former's path."""
     source, stored = program.case_source(title or "One compiled graph, with its real arguments.")
     existing = Path(folder, CASE_FILE)
-    if existing.exists() and not existing.read_bytes().startswith(_HEADER.encode()):
+    if existing.exists() and not existing.read_bytes().startswith(HEADER.encode()):
         raise FileExistsError(f"{existing} was not written by gradsan, so it is left alone")
     with staged(Path(folder), [CASE_FILE, *([TENSOR_FILE] if stored else [])]) as staging, aside():
         (staging / CASE_FILE).write_text(source, encoding="utf-8")
         if stored:
             tensor_files.save(stored, staging / TENSOR_FILE)
     return Path(folder, CASE_FILE)
-
-
-def original_selectors(path: str, selectors: Sequence[str]) -> list[str]:
-    """If `path` is a dump, what its `FILE:LINE:OPERATOR` selectors are in the dumped program."""
-    lines = linecache.getlines(path)
-    if not lines or not lines[0].startswith(_HEADER):
-        return []
-    originals = []
-    for selector in selectors:
-        file, line, operator = selector.rsplit(":", 2)
-        above = reversed(lines[: int(line)] if file == os.path.basename(path) else [])
-        if place := next(filter(None, map(place_in_comment, above)), None):
-            originals.append(f"{place}:{operator}")
-    return originals

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from gradsan.core.cures import remedies
+from gradsan.core.native import Entry
 from gradsan.pytorch.backend import backend
 from gradsan.pytorch.export.graph_source import literal, settings_code
 from gradsan.pytorch.export.graph_steps import UnwritableError
@@ -25,90 +27,59 @@ class Cure:
     keeps_inductor: bool = True
     device: str | None = None  # the only kind on which it does anything
 
-
-_DYNAMO, _AUTOGRAD, _PARTITIONER = ("dynamo",), ("aot-autograd",), ("partitioner",)
-_PASS, _CODEGEN = ("inductor-pass",), ("inductor-codegen",)
-_INDUCTOR = ("decomposition", *_PASS, *_CODEGEN)
-_ROUNDING = ("split-rounding", "tie-mask")
-_EAGER_NUMERICS = ("division_rounding", "disable_ftz", "use_pytorch_libdevice")
-
-
-def _switch(config: str, name: str, value: object, *facts: tuple[str, ...], **more: Any) -> Cure:
-    settings: dict[str, Any] = {config: {name: value}}
-    variant = Variant(None, **settings)
-    return Cure(f"{name}={value}", variant, *facts, **more)  # type: ignore[arg-type]
+    @property
+    def names(self) -> list[str]:
+        """What `gradsan.cure` and `run --cure` take."""
+        lines = self.variant.options.get(backend.UNCOMPILED, ())
+        return [f"uncompiled={line}" for line in lines] or [self.name]
 
 
-PIN = Cure("pin", Variant(backend.NAME), _CODEGEN, _ROUNDING, required=True)
-# Its variant lacks the operators, which have to be searched for.
-UNCOMPILED = Cure(
-    "uncompiled operators",
-    Variant(backend.NAME),
-    _AUTOGRAD + _PARTITIONER + _INDUCTOR,
-    ("mutated-recompute", "repeated-random-draw", "low-precision-scatter"),
-)
-
-# Where the evidence or the clock cannot tell two apart, the earlier is preferred.
-_CURES = (
-    PIN,
-    Cure(
-        "emulate_precision_casts",
-        Variant(options={"emulate_precision_casts": True}),
-        _CODEGEN,
-        (*_ROUNDING, "skipped-cast"),
-        required=True,
-    ),
-    _switch("options", "emulate_precision_casts_on_saved_tensors", True, _CODEGEN, _ROUNDING),
-    _switch("functorch", "backward_pass_autocast", "off", _AUTOGRAD, ("backward-autocast",)),
-    _switch("functorch", "enable_autograd_cache", False, _AUTOGRAD, ("stale-cache",)),
-    _switch("dynamo", "specialize_float", True, _DYNAMO, ("stale-cache",)),
-    _switch("functorch", "activation_memory_budget", 1.0, _PARTITIONER, ("repeated-random-draw",)),
-    _switch("options", "fallback_random", True, _PASS, ("repeated-random-draw",)),
-    _switch("options", "triton.mix_order_reduction", False, _CODEGEN, device="cuda"),
-    _switch("options", "pattern_matcher", False, _PASS),
-    _switch("options", "use_joint_graph_passes", False, _PASS),
-    _switch("options", "use_post_grad_passes", False, _PASS),
-    _switch("options", "online_softmax", False, _CODEGEN, device="cuda"),
-    _switch("options", "split_reductions", False, _CODEGEN, device="cuda"),
-    _switch("options", "layout_optimization", False, _CODEGEN),
-    _switch("options", "inplace_buffers", False, _CODEGEN),
-    _switch("options", "allow_buffer_reuse", False, _CODEGEN),
-    _switch("functorch", "donated_buffer", False, _AUTOGRAD + _CODEGEN),
-    _switch("functorch", "cse", False, _PARTITIONER),
-    _switch("dynamo", "capture_autograd_function", False, _DYNAMO),
-    Cure(
-        "eager_numerics",
-        Variant(options={f"eager_numerics.{name}": True for name in _EAGER_NUMERICS}),
-        _CODEGEN,
-        device="cuda",
-    ),
-    UNCOMPILED,
-    Cure("aot_eager", Variant("aot_eager"), _INDUCTOR, required=True, keeps_inductor=False),
-)
+def _cure_of(remedy: Entry) -> Cure:
+    """From a row of src/judge/remedies.c."""
+    variant = Variant(remedy["backend"], **{field: remedy[field] for field in SETTINGS})
+    words = (tuple(remedy[key].split()) for key in ("stages", "mechanisms"))
+    facts = {key: remedy[key] for key in ("required", "keeps_inductor", "device")}
+    return Cure(remedy["name"], variant, *words, **facts)  # type: ignore[arg-type]
 
 
-def _changes(field: str, wanted: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+_CURES = tuple(map(_cure_of, remedies()))
+# The second one's variant lacks the operators, which have to be searched for.
+PIN, UNCOMPILED = (cure for cure in _CURES if cure.variant.backend == backend.NAME)
+
+
+def _changes(
+    field: str, wanted: Mapping[str, Any], given: Mapping[str, Any] | None
+) -> dict[str, Any]:
     """The settings that this PyTorch has, and that are not so already."""
     return {
         name: value
         for name, value in wanted.items()
-        if has_setting(field, name) and given.get(name, setting(field, name)) != value
+        if has_setting(field, name)
+        and (given is None or given.get(name, setting(field, name)) != value)
     }
 
 
-def cures_for(program: Program) -> Iterator[Cure]:
-    """The cures that could change anything for this program, with this PyTorch."""
+def cures_for(program: Program | None, device: str | None = None) -> Iterator[Cure]:
+    """The cures that could change anything for this program, with this PyTorch.
+
+    For a script there is only the kind of its `device`, and its settings are not known.
+    """
     backend.register()
-    given = program.compiler.keywords(Variant()).get("options") or {}
+    given = (program.compiler.keywords(Variant()).get("options") or {}) if program else None
     for cure in _CURES:
         if cure.required or cure.variant.backend:
             yield cure
-        elif cure.device in (None, program.device.type):
+        elif cure.device in (None, program.device.type if program else device):
             changes: dict[str, Any] = {
                 f: _changes(f, getattr(cure.variant, f), given) for f in SETTINGS
             }
             if any(changes.values()):
                 yield dataclasses.replace(cure, variant=Variant(None, **changes))
+
+
+def code_for_any(cure: Cure) -> str:
+    """Lines for the top of a script, whoever calls `torch.compile` in it."""
+    return "\n".join(["import gradsan", *(f"gradsan.cure({literal(n)})" for n in cure.names)])
 
 
 def code_for(program: Program, variant: Variant) -> str:

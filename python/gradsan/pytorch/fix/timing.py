@@ -34,8 +34,12 @@ _SILENT = "6"
 
 @dataclass
 class Cost:
-    """`step_seconds` has one time for each round, so two costs of one run pair up."""
+    """`step_seconds` has one time for each round, so two costs of one run pair up.
 
+    The times are from so many `launches`, one after the other and equally many from each.
+    """
+
+    launches: int = 1
     step_seconds: list[float] = field(default_factory=list)
     compile_seconds: float | None = None
     peak_memory_bytes: int | None = None

@@ -11,10 +11,9 @@ from gradsan.core.inference import Timing
 from gradsan.core.native import Entry
 from gradsan.pytorch.backend import backend
 from gradsan.pytorch.explain.interventions import InterventionSearch
-from gradsan.pytorch.explain.probes import Prober, outcome_of
-from gradsan.pytorch.export.graph_program import original_selectors
-from gradsan.pytorch.fix.cures import UNCOMPILED, Cure, code_for, cures_for
-from gradsan.pytorch.session.examine import Examination
+from gradsan.pytorch.explain.probes import Patient, Prober, outcome_of
+from gradsan.pytorch.export.origins import Origins
+from gradsan.pytorch.fix.cures import UNCOMPILED, Cure, code_for, code_for_any, cures_for
 
 _UNTIMED = Timing(math.nan, math.nan, math.nan, False)
 
@@ -44,13 +43,13 @@ class Attempt:
 
 
 class Treatment:
-    """The cures of one program. Use it while the examination's examiner is open."""
+    """The cures of one program. That of a case is used while its examiner is open."""
 
-    def __init__(self, examination: Examination) -> None:
-        self._examination = examination
-        self._report = examination.report()
+    def __init__(self, patient: Patient) -> None:
+        self._patient = patient
+        self._report = patient.report()
         self.is_needed = self._report["verdict"] in ("fault", "warn")
-        cures = cures_for(examination.program)
+        cures = cures_for(patient.program, self._report["environment"]["device"])
         self.attempts = [
             Attempt(cure) for cure in cures if self.is_needed or cure is not UNCOMPILED
         ]
@@ -90,11 +89,11 @@ class Treatment:
         return [attempt.standing() for attempt in self.attempts]
 
     def _find_operators(self, attempt: Attempt) -> bool:
-        chosen, _ = InterventionSearch(Prober(self._examination)).smallest()
+        chosen, _ = InterventionSearch(Prober(self._patient)).smallest()
         selectors = sorted(item.selector for item in chosen if item.selector)
         if selectors:
             # A dump has lines of its own, and the cure is for the script that it came from.
-            selectors += original_selectors(self._examination.examiner.subject, selectors)
+            selectors += Origins(self._patient.subject).selectors(selectors)
             options = {backend.UNCOMPILED: selectors}
             variant = dataclasses.replace(attempt.cure.variant, options=options)
             attempt.cure = dataclasses.replace(attempt.cure, variant=variant)
@@ -107,9 +106,9 @@ class Treatment:
         return bool(selectors)
 
     def _judge(self, attempt: Attempt) -> None:
-        examiner, variant = self._examination.examiner, attempt.cure.variant
-        with examiner.probing(f"checking {attempt.cure.name}"):
-            report = conclude_cure(examiner.examine(variant).report(), self._report)
+        cure, program = attempt.cure, self._patient.program
+        cured = self._patient.under(cure.variant, f"checking {cure.name}")
+        report = conclude_cure(cured, self._report)
         attempt.effect = effect_of(report["verdict"])
         outcome = outcome_of(report)
         attempt.facts |= {
@@ -118,5 +117,6 @@ class Treatment:
             if outcome.errors
             else None,
             "reason": report.get("reason"),
-            "code": code_for(examiner.program, variant),
+            "code": code_for(program, cure.variant) if program else code_for_any(cure),
+            "cure": cure.names,
         }

@@ -95,3 +95,17 @@ def noting_constructions() -> Iterator[None]:
     _constructions.clear()
     with mock.patch.object(torch.nn.Module, "__init__", initialise):
         yield
+
+
+@contextlib.contextmanager
+def dropping_hooks() -> Iterator[list[Site]]:
+    """Hooks that tensors get inside this context do nothing. Gives a list with the first's site."""
+    register, sites = torch.Tensor.register_hook, list[Site]()
+
+    def ignore(tensor: torch.Tensor, hook: Any) -> Any:
+        if not sites and (line := calling_line()):
+            sites.append(site_at(*line))
+        return register(tensor, lambda gradient: None)
+
+    with mock.patch.object(torch.Tensor, "register_hook", ignore):
+        yield sites

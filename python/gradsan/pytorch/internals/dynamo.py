@@ -3,12 +3,14 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
 import torch
 from torch._dynamo import eval_frame, symbolic_convert
+
+from gradsan.pytorch.internals.graphs import readable_name
 
 _HIGHER_ORDER_OPERATORS = os.path.join(os.path.dirname(torch.__file__), "_higher_order_ops")
 
@@ -21,17 +23,19 @@ def _called_by_higher_order_operator() -> bool:
 
 
 @contextlib.contextmanager
-def forced_eager() -> Iterator[list[Any]]:
+def forced_eager(entering: Callable[[], None] = lambda: None) -> Iterator[list[Any]]:
     """Like the stance `force_eager`, but `torch.cond` and its kin still work: even in eager mode
-    they need Dynamo, to capture their branches. Gives a list of the compilers that it bypasses."""
+    they need Dynamo, to capture their branches. Gives a list that is empty until it bypasses a
+    compiler, and `entering` hears each time that it does."""
     bypassed: list[Any] = []
-    original = eval_frame._callback_from_stance
 
     def callback_from_stance(callback: Any) -> Any:
         if _called_by_higher_order_operator():
             return callback
-        bypassed.extend([callback] if callback else [])
-        return original(callback)
+        if callback:
+            bypassed[:] = [callback]
+            entering()
+        return None
 
     with (
         torch.compiler.set_stance("force_eager"),
@@ -60,10 +64,25 @@ def register_backend(name: str, backend: Any) -> None:
     torch._dynamo.register_backend(backend, name=name)
 
 
+def lookup_backend(name: str) -> Any:
+    return torch._dynamo.lookup_backend(name)
+
+
 def backend_under_way() -> str | None:
     """The name of the backend that is compiling on this thread."""
     translator = getattr(symbolic_convert.tls, "current_tx", None)
     return translator and getattr(translator.output.compiler_fn, "_compiler_name", None)
+
+
+def modules_called_in(graph: torch.fx.GraphModule) -> list[tuple[torch.nn.Module, str]]:
+    """The modules whose calls the graph that is being compiled has taken in, with their paths."""
+    translator = getattr(symbolic_convert.tls, "current_tx", None)
+    graphs = (one.graph for one in graph.modules() if isinstance(one, torch.fx.GraphModule))
+    stacks = (node.meta.get("nn_module_stack") or {} for one in graphs for node in one.nodes)
+    paths = {key.partition("@")[0]: path for stack in stacks for key, (path, _) in stack.items()}
+    alive = translator.output.side_effects.keepalive if translator else ()
+    called = {id(one): one for one in alive if str(id(one)) in paths}
+    return [(one, readable_name(paths[str(key)])) for key, one in called.items()]
 
 
 def is_compilers_file(path: str) -> bool:

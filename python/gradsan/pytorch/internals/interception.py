@@ -1,12 +1,7 @@
-"""Brings in the hooks at the first compile, and imports nothing of PyTorch before that.
-
-Scripts set variables such as CUDA_VISIBLE_DEVICES and TORCHINDUCTOR_* before they import PyTorch,
-which reads them only once.
-"""
+"""Brings in the hooks at the first compile, and imports nothing of PyTorch before that."""
 
 import contextlib
 import functools
-import importlib.machinery
 import os
 import sys
 import threading
@@ -14,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from gradsan.base.imports import when_imported
 from gradsan.base.shield import contained, undisturbed
 from gradsan.pytorch.internals.census import counted
 
@@ -74,10 +70,7 @@ def intercepting(interceptor: Interceptor) -> Iterator[None]:
 
         if not _is_patched:
             stack.enter_context(_patched())
-            if _BACKENDS in sys.modules:
-                patch(sys.modules[_BACKENDS])
-            else:
-                stack.enter_context(_after_import(_BACKENDS, patch))
+            stack.callback(when_imported(_BACKENDS, patch))
         _open.append(interceptor)
         try:
             yield
@@ -145,27 +138,3 @@ def _patch(stack: contextlib.ExitStack, backends: Any) -> None:
 
     backends.aot_module_simplified = compile_heard
     stack.callback(setattr, backends, "aot_module_simplified", original)
-
-
-@contextlib.contextmanager
-def _after_import(name: str, act: Callable[[ModuleType], None]) -> Iterator[None]:
-    class Finder:
-        def find_spec(self, wanted: str, path: Any, target: Any = None) -> Any:
-            if wanted != name:
-                return None
-            spec: Any = importlib.machinery.PathFinder.find_spec(wanted, path, target)
-            if spec is not None:
-                spec.loader.exec_module = functools.partial(load, spec.loader.exec_module)
-            return spec
-
-    def load(execute: Callable[[ModuleType], None], module: ModuleType) -> None:
-        execute(module)
-        act(module)
-
-    finder = Finder()
-    sys.meta_path.insert(0, finder)
-    try:
-        yield
-    finally:
-        if finder in sys.meta_path:
-            sys.meta_path.remove(finder)

@@ -147,5 +147,8 @@ def load_case(path: str) -> Case:
     except (Exception, SystemExit) as error:
         raise UsageError(f"{path} raised when imported:\n{describe_users_error(error)}") from None
     if not callable(getattr(module, "case", None)):
-        raise UsageError(f"{path} defines no function `case`. {_EXPECTED}.")
+        raise UsageError(
+            f"{path} defines no function `case`. {_EXPECTED}. For a training script, put --script "
+            "before it."
+        )
     return Case(path, module)

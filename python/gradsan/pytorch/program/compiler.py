@@ -5,12 +5,13 @@ import functools
 import types
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from unittest import mock
 
 import torch
 
+from gradsan.pytorch.backend.backend import PARTIAL, callable_named
 from gradsan.pytorch.internals.dynamo import compiled_form, forced_eager, original_of
 from gradsan.pytorch.internals.settings import has_setting, options_of_mode, settings_in_force
 from gradsan.pytorch.program.state import is_users, reachable
@@ -114,6 +115,8 @@ class Compiler:
         """Like `compile`, but Dynamo keeps the graphs that it has."""
         if self.compiles_itself(variant):
             return self._function
+        if variant.backend in PARTIAL:
+            variant = replace(variant, backend=callable_named(str(variant.backend)))
         if variant.in_place and self.compiles_itself(Variant()):
             return functools.partial(_with_backend, variant.backend, self._function)
         keywords = self.keywords(variant)

@@ -63,7 +63,7 @@ class Steps:
         args, kwargs = self._arguments.fresh()
         outputs = named_tensors([("output", function(*args, **kwargs))], once=False)
         self._leaves.discover(outputs)
-        results: Results = {Label(n, "output"): _dense(t).clone() for n, t in outputs.items()}
+        results: Results = {Label(n, "output"): dense(t).clone() for n, t in outputs.items()}
         storages = set(map(_storage_of, held.values())) - {0}
         results |= {Label(n, ALIAS): None for n, t in outputs.items() if _storage_of(t) in storages}
         weighted = [
@@ -74,7 +74,7 @@ class Steps:
             with without_autocast():
                 torch.autograd.backward(tensors, tangents)
         gradients = {Label(name, "gradient"): leaf.grad for name, leaf in self._leaves.items()}
-        gradients = {label: g if g is None else _dense(g) for label, g in gradients.items()}
+        gradients = {label: g if g is None else dense(g) for label, g in gradients.items()}
         return gradients | results | _changes(before, self._dense_tensors())
 
     def _dense_tensors(self) -> dict[str, Tensor]:
@@ -87,13 +87,13 @@ class Steps:
         known = self._tangents.get((step, name))
         if known is None or known.shape != output.shape:
             generator = torch.Generator().manual_seed(self._seed + len(self._tangents))
-            known = self._tangents[step, name] = random_tangent(_dense(output), generator)
+            known = self._tangents[step, name] = random_tangent(dense(output), generator)
         if type(output) is not Tensor or output.layout != torch.strided:
             return torch.ones_like(output)
         return known.to(output.dtype, copy=True)
 
 
-def _dense(tensor: Tensor) -> Tensor:
+def dense(tensor: Tensor) -> Tensor:
     """The plain tensor that stands for this one, if there is one."""
     tensor = tensor.detach()
     if hasattr(tensor, "to_local"):

@@ -1,6 +1,7 @@
 """Runs the checks on a program, and makes the report."""
 
 import contextlib
+import copy
 from collections.abc import Collection, Iterator
 
 import torch
@@ -15,12 +16,14 @@ from gradsan.pytorch.checks.eager import CompiledSteps, only_compiled_raised
 from gradsan.pytorch.checks.eager_verdict import narrowest_dtype
 from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.checks.table import AT_MOMENT, CHECKS
+from gradsan.pytorch.graph.sites import dropping_hooks
 from gradsan.pytorch.internals.caches import caches_off
 from gradsan.pytorch.internals.graphs import is_functional_transform
 from gradsan.pytorch.internals.interception import graphs_captured
 from gradsan.pytorch.program.compiler import Variant
 from gradsan.pytorch.program.program import Program
 from gradsan.pytorch.program.reference import EagerReference
+from gradsan.pytorch.program.schedule import steps_to_cover
 from gradsan.pytorch.program.steps import Results
 from gradsan.pytorch.session.host import listening
 from gradsan.pytorch.session.policy import Policy
@@ -43,7 +46,7 @@ _RAN_AS_IT_IS = (
 
 
 class Examination:
-    """One variant of a program under the checks."""
+    """One variant of a program under the checks. It implements probes.Patient."""
 
     def __init__(self, examiner: "Examiner", variant: Variant, ledger: Ledger) -> None:
         self.examiner = examiner
@@ -57,6 +60,36 @@ class Examination:
         return self.ledger.report() | {
             "environment": environment(self.program.device, self.program.seed)
         }
+
+    @property
+    def subject(self) -> str:
+        return self.examiner.subject
+
+    @property
+    def is_compiled_anew(self) -> bool:
+        return self.program.compiler.compiles_itself(Variant())
+
+    def suspects(self) -> Entry:
+        # It brings in the pin, which a plain check does not need.
+        from gradsan.pytorch.session.suspects import suspects_of
+
+        return suspects_of(self.graphs)
+
+    def under(
+        self, variant: Variant, doing: str, checks: Collection[str] = (), *, cached: bool = True
+    ) -> Entry:
+        with self.examiner.probing(doing):
+            return self.examiner.examine(variant, checks or CHECKS, as_shipped=cached).report()
+
+    def without_hooks(self) -> tuple[Entry, Entry] | None:
+        unhooked = copy.copy(self.examiner)
+        with dropping_hooks() as sites:
+            unhooked.reference = EagerReference(self.program, self.examiner.reference.count)
+            if not sites:
+                return None
+            unhooked.reference.float64  # noqa: B018  it is computed on first use, and must lack them too
+        with unhooked.probing("comparing with eager mode less its hooks"):
+            return unhooked.examine(checks=["eager"], as_shipped=False).report(), sites[0]._asdict()
 
     def run(self, checks: Collection[str], *, as_shipped: bool, first_graph: int) -> None:
         reference, observer = self.examiner.reference, self.examiner.observer
@@ -128,7 +161,7 @@ class Examiner:
             stack.callback(trim_store, wholly=True)
             stack.enter_context(self.program.preserved())
             self.observer.progress("running the program eagerly")
-            self.reference = EagerReference(self.program, STEPS)
+            self.reference = EagerReference(self.program, steps_to_cover(self.program, STEPS))
             self._stack = stack.pop_all()
         return self
 

@@ -72,6 +72,10 @@ class Names:
         name = self._names.get(id(tensor))
         return name if name and self._places[name].parameter() is tensor else None
 
+    def owner_of(self, tensor: Tensor) -> Module | None:
+        name = self.get(tensor)
+        return self._places[name].owner() if name else None
+
     def learn(self, args: Iterable[Any]) -> list[str]:
         """Looks up the parameters among `args`. Only one that no known model has costs a search.
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from torch import Tensor
+from torch.nn import Module
 
 from gradsan.base.shield import CHECK_SECONDS, time_limit
 from gradsan.core.native import Entry
@@ -39,6 +40,10 @@ class Policy:
 
     def name_of(self, tensor: Tensor, variable: str) -> str | None:
         return self._name_of(tensor)
+
+    def owner_of(self, tensor: Tensor) -> Module | None:
+        """The module of a parameter, if that is known."""
+        return None
 
     def compiling(self, graph: Recording) -> None:
         """Hears of a graph that is being compiled."""

@@ -13,6 +13,7 @@ from torch import Tensor, fx
 from gradsan.base.shield import contained
 from gradsan.core.graph import Flag
 from gradsan.core.judge import Fate
+from gradsan.pytorch.checks.blame import overlap_among
 from gradsan.pytorch.graph.copying import copy_graphs
 from gradsan.pytorch.internals import autograd
 from gradsan.pytorch.internals.dispatch import without_function_modes
@@ -22,6 +23,7 @@ from gradsan.pytorch.replay.calls import Call, KeptArguments, Pass
 from gradsan.pytorch.replay.stand_in import StandIn
 from gradsan.pytorch.replay.tape import Tape
 from gradsan.pytorch.session.handover import Handover
+from gradsan.pytorch.session.late_hooks import LateHooks
 from gradsan.pytorch.session.listener import Listener, device_of, parameter_addresses
 from gradsan.pytorch.session.session import Session
 from gradsan.pytorch.tensors.modes import is_capturing
@@ -38,7 +40,7 @@ class Recorder(Listener):
 
     def __init__(self, find_session: Callable[[], Session | None], program: fx.GraphModule) -> None:
         super().__init__(find_session, program)
-        self._local = _Local()
+        self._local, self._late_hooks = _Local(), LateHooks(program)
         self._to_trace: weakref.ref[Call] | None = None  # once a backward pass has run
 
     def partitioned(self, forward: fx.GraphModule, backward: fx.GraphModule | None) -> None:
@@ -77,6 +79,11 @@ class Recorder(Listener):
         follows = layer.astray = graph.trains and not layer.entered
         due, spare = session.policy.due(graph, layer) if graph.joint is not None else ((), False)
         step, graph.calls, layer.calls = graph.calls, graph.calls + 1, layer.calls + 1
+        # A layer's parameters have their modules once its first call has named them.
+        if graph.trains and layer.labels is not None:
+            cause = self._late_hooks.find(layer, args, session.policy.owner_of)
+            if cause is not None:
+                session.hear_of_misuse(graph, Call(step, layer, (), True, device_of(args)), cause)
         # A check must never be what makes the backward graph compile.
         now = session.policy.watches and (graph.backward_calls > 0 or not graph.trains)
         traces = (
@@ -175,6 +182,8 @@ class Recorder(Listener):
         call.overwritten = snapshot_all(
             {index: given[index] for index in written if index in given}
         )
+        if call.overwritten:
+            self.graph.misuse = overlap_among(joint, given) or self.graph.misuse
         call.symbols = joint.bind_symbols(given)
         if "forward" in call.due:
             call.current = Pass(given, Tape(joint, Flag.IN_FORWARD, may_repeat=not call.watched))

@@ -7,10 +7,13 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
+import torch
+
 from gradsan.base.errors import ObstacleError, describe_failure
 from gradsan.base.shield import contained, undisturbed
-from gradsan.core.judge import Fate, Ledger
+from gradsan.core.judge import Fate, Label, Ledger, Trial, Verdict
 from gradsan.core.native import Entry
+from gradsan.core.stats import dtype_code
 from gradsan.pytorch.checks.eager import CompiledSteps
 from gradsan.pytorch.checks.facts import Coverage, Fact, Fated, Hazards, Judged, Note
 from gradsan.pytorch.checks.recording import Recording, Subject
@@ -133,6 +136,17 @@ class Session:
                     self.ledger.account(graph.number, gradients, fate_after(error))
                 if not isinstance(error, ObstacleError):
                     self.policy.failed(graph, check, error)
+
+    def hear_of_misuse(self, graph: Recording, call: Call, cause: Entry) -> None:
+        """Where nothing compares whole steps, the harm is not known, and so this is a warning."""
+        graph.misuse = cause
+        if self.policy.watches:
+            trial = Trial(dtype_code(torch.float32))
+            label = Label(f"the result of {cause['module'] or 'a module'}", "output")
+            trial.declare(trial.add(label, torch.float32, ()), "its hook is not run", Verdict.WARN)
+            with self.lock:
+                news = self._enter("forward", graph, [Judged(trial, call.step, cause)])
+            self._tell(graph, call, news)
 
     def enter_gradients(self, graph: Recording, layer: Layer, fate: Fate) -> None:
         if "backward" in self.policy.checks:

@@ -79,6 +79,9 @@ class Watcher(Policy):
         trained = tensor.is_leaf and tensor.requires_grad
         return self._names.get(tensor) or (variable if trained else None)
 
+    def owner_of(self, tensor: Tensor) -> torch.nn.Module | None:
+        return self._names.owner_of(tensor)
+
     def _try(self, what: str, work: Callable[[], object]) -> None:
         contained(work, lambda error: self._ledger.note(f"{what}: {describe_failure(error)}"))
 

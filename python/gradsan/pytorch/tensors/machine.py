@@ -1,5 +1,7 @@
 """What the checks run on, and what it may lack."""
 
+import contextlib
+import ctypes
 import platform
 from typing import Any
 
@@ -47,3 +49,12 @@ def refuse_missing_compiler(error: Exception) -> None:
             "Inductor found no working C++ compiler. Install g++ or clang++, or name one in CXX "
             "(on a GPU, Triton also needs a C compiler, in CC)."
         ) from None
+
+
+def misses_gpu() -> bool:
+    """Whether the driver has a GPU for this process that this build of PyTorch cannot use."""
+    count = ctypes.c_int()
+    with contextlib.suppress(OSError):
+        driver = ctypes.CDLL("libcuda.so.1")
+        driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    return count.value > 0 and not torch.cuda.is_available()

@@ -1,0 +1,1 @@
+"""The commands on a training script, in place of a case."""

@@ -1,0 +1,1 @@
+"""Hooks that stay for as long as the process lives."""

@@ -1,0 +1,1 @@
+"""Inside one launch of a script: its conditions, and the record of its steps."""

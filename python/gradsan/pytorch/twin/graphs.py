@@ -1,0 +1,48 @@
+"""What a launch learns from the graphs that Dynamo captures, whichever backend gets them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from gradsan.core.native import Entry
+from gradsan.pytorch.graph.sites import site_of
+from gradsan.pytorch.internals.graphs import source_name
+from gradsan.pytorch.internals.taps.training import traced_values
+
+
+class Graphs:
+    def __init__(self) -> None:
+        self.count = 0
+        self._dtypes: set[torch.dtype] = set()
+        self._leaves: dict[int, tuple[str, Entry | None]] = {}  # by their ids
+
+    def hear(self, module: fx.GraphModule, examples: Sequence[Any]) -> None:
+        self.count += 1
+        tensors = [value for value in traced_values(module) if isinstance(value, Tensor)]
+        self._dtypes |= {one.dtype for one in tensors if one.is_floating_point()}
+        if any(one.is_cuda for one in tensors) and _uses_tf32(module):
+            self._dtypes.add(torch.float16)  # which has as many digits
+        for node, value in zip(module.graph.find_nodes(op="placeholder"), examples, strict=False):
+            if isinstance(value, Tensor) and value.is_leaf and value.requires_grad:
+                site = next(filter(None, map(site_of, node.users)), None)
+                self._leaves.setdefault(id(value), (source_name(node), site and site._asdict()))
+
+    def describe(self, leaf: Tensor) -> tuple[str | None, Entry | None]:
+        """Its variable, and the first line that reads it."""
+        return self._leaves.get(id(leaf), (None, None))
+
+    def precision(self) -> Entry:
+        """The coarsest dtype so far. Float8 counts as bfloat16."""
+        dtypes = {torch.bfloat16 if one.itemsize == 1 else one for one in self._dtypes}
+        coarsest = max(dtypes, key=lambda one: torch.finfo(one).eps, default=torch.float32)
+        name = str(coarsest).removeprefix("torch.")
+        return {"precision": name, "epsilon": torch.finfo(coarsest).eps}
+
+
+def _uses_tf32(module: fx.GraphModule) -> bool:
+    cudnn: Any = torch.backends.cudnn  # which gains its settings at run time
+    convolves = any("conv" in getattr(n.target, "__name__", "") for n in module.graph.nodes)
+    products = torch.backends.cuda.matmul.fp32_precision
+    return "tf32" in (products, convolves and cudnn.conv.fp32_precision)

@@ -1,0 +1,14 @@
+"""The keys of findings that both a case and a script can have."""
+
+from gradsan.core.native import Entry
+
+DIFFERS_FROM_EAGER: Entry = {
+    "stage": None,
+    "message": "The step differs from eager mode, although each compiled graph is consistent.",
+}
+STALE_CACHE: Entry = {
+    "mechanism": "stale-cache",
+    "stage": "aot-autograd",
+    "message": "The step is right with the graph caches off and wrong with them on: a cached graph "
+    "is reused where it does not apply.",
+}

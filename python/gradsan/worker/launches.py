@@ -1,0 +1,194 @@
+"""Starts the user's script under a plan, stops it after the plan's steps, and collects.
+
+A launch is a `gradsan run` whose processes each become a `worker.twin.Twin`.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gradsan.base.errors import UsageError
+from gradsan.core.native import EXECUTABLE, Entry, encode_json
+from gradsan.worker.job import Job
+
+STEPS = 8
+_TICK_SECONDS = 0.02
+# How long those that have taken their steps wait for a process that takes none.
+_PATIENCE_SECONDS = 120
+_EXIT_SECONDS = 10
+_LAST_LINES = 25
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How one launch differs from the script as its user runs it."""
+
+    steps: int
+    seed: int  # of the generators that the script leaves unseeded
+    records: str = "gradients"  # and losses; or "losses" alone; or "times"
+    watched: bool = False  # by the checks of `run`
+    change: Entry | None = None  # to every compile: the fields of a Variant
+    cached: bool = True  # whether the user's graph caches answer. Nothing is added to them
+    overlay: str | None = None  # a name for what is added instead, if later launches share it
+    eager: bool = False
+    eager_from: int | None = None  # a step
+    pretends: bool = False  # to be compiling, if eager code asks
+    drops_hooks: bool = False  # those of tensors
+    moves: tuple[int, ...] = ()  # seeds, for each of which the weights move by a rounding
+    epsilon: float = 0.0  # of that rounding
+    shift: int = 0  # is added to the seeds that the script gives PyTorch
+    redraws: tuple[int, ...] = ()  # generators that draw other numbers once training starts
+    suspects: bool = False  # whether to list what `--explain` can intervene on
+    dump: str | None = None
+
+
+class Launch:
+    """One that has ended. `failure` says how, if it was not well."""
+
+    def __init__(self, folder: Path, failure: str | None) -> None:
+        self.folder, self.failure = folder, failure
+        self.facts = list(_read_all(folder, "facts").values())
+        self.was_stopped = (folder / "stopped").exists()
+
+    def most(self, fact: str) -> Any:
+        """The largest among the processes."""
+        return max((facts.get(fact) or 0 for facts in self.facts), default=0)
+
+    def report(self) -> Entry | None:
+        """Of a launch that was watched."""
+        return _read_all(self.folder, "json").get("report")
+
+    def events(self, source: str) -> list[list[Entry]]:
+        """For each process that has some."""
+        texts = (path.read_bytes() for path in sorted(self.folder.glob("*.events")))
+        events = (map(json.loads, text.split(b"\n")[:-1]) for text in texts)
+        chosen = ([one for one in some if one["name"].startswith(source)] for some in events)
+        return list(filter(None, chosen))
+
+    def last_words(self) -> str:
+        lines = (self.folder / "output").read_text(errors="replace").rstrip().splitlines()
+        return "\n".join(lines[-_LAST_LINES:])
+
+
+def _read_all(folder: Path, extension: str) -> dict[str, Entry]:
+    return {path.stem: json.loads(path.read_bytes()) for path in folder.glob(f"*.{extension}")}
+
+
+def _lives(process: str) -> bool:
+    try:
+        return Path("/proc", process, "stat").read_bytes().rpartition(b") ")[2][:1] != b"Z"
+    except OSError:
+        return not os.path.isdir("/proc")
+
+
+class _Running:
+    """Decides when to stop one launch."""
+
+    def __init__(self, folder: Path, process: "subprocess.Popen[bytes]") -> None:
+        self._folder, self._process = folder, process
+        self._activity = (0, time.monotonic())
+
+    def _marked(self, extension: str) -> set[str]:
+        return {path.stem for path in self._folder.glob(f"*.{extension}")}
+
+    def _has_stalled(self) -> bool:
+        size = sum(path.stat().st_size for path in self._folder.glob("*.events"))
+        if size != self._activity[0]:
+            self._activity = (size, time.monotonic())
+        return time.monotonic() - self._activity[1] > _PATIENCE_SECONDS
+
+    def finish(self) -> str | None:
+        """Returns how the script failed, if it did."""
+        while self._process.poll() is None:
+            time.sleep(_TICK_SECONDS)
+            if not (done := self._marked("done")):
+                continue
+            known = _read_all(self._folder, "who")
+            parents = {str(known[one]["parent"]) for one in done}
+            late = any(map(_lives, self._marked("busy") - done - parents))
+            late |= len(known) < max(known[one]["ranks"] for one in done)
+            if not late or self._has_stalled():
+                self._stop(interrupts=str(self._process.pid) not in parents)
+                return "did not take its steps in every process" if late else None
+        return None
+
+    def _stop(self, *, interrupts: bool) -> None:
+        (self._folder / "stopped").touch()
+        if interrupts:
+            self._process.send_signal(signal.SIGINT)
+        for ending in (signal.SIGTERM, signal.SIGKILL):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(_EXIT_SECONDS)
+            # What is left could hold the GPU, or a port, that the next launch needs.
+            for process in filter(_lives, self._marked("busy")):
+                with contextlib.suppress(OSError):
+                    os.kill(int(process), signal.SIGKILL)
+            self._process.send_signal(ending)
+        self._process.wait()
+
+
+class Script:
+    """The script of a job's `--script`, with its arguments."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.path: str = job.options["script"]
+        self.words: list[str] = [self.path, *job.options.get("arguments", ())]
+        self.plan = Plan(job.options.get("steps") or STEPS, job.options["seed"] or 0)
+        self.invocation: Entry = {"script": self.words, "steps": job.options.get("steps")}
+        self._launches = 0
+        self._overlays: dict[str, Path] = {}
+
+    def launcher(self, doing: str, **changes: Any) -> Any:
+        """A function that launches with these changes to the plan, and any further ones."""
+        return functools.partial(self.launch, doing, **changes)
+
+    def launch(self, doing: str, **changes: Any) -> Launch:
+        self._launches += 1
+        self._job.progress(f"{doing} (run {self._launches} of {self.path})", compiled=True)
+        plan = dataclasses.replace(self.plan, **changes)
+        folder = Path(tempfile.mkdtemp(dir=self._job.scratch))
+        shared = plan.overlay and self._overlays.setdefault(plan.overlay, folder)
+        overlay = {"overlay": str((shared or folder) / "overlay")}
+        (folder / "plan").write_bytes(encode_json(dataclasses.asdict(plan) | overlay))
+        variables = {"PYTHONHASHSEED": "0", **os.environ, "GRADSAN_TWIN": str(folder)}
+        variables |= {"GRADSAN_PYTHON": sys.executable}
+        flags = [
+            "--json",
+            str(folder / "report.json"),
+            *(["--dump", plan.dump] if plan.dump else []),
+        ]
+        with open(folder / "output", "wb") as output:
+            process = subprocess.Popen(
+                [EXECUTABLE, "run", *flags, "--", *self._command()],
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+        failure = _Running(folder, process).finish()
+        launch = Launch(folder, failure)
+        if (report := launch.report()) is None:
+            if not launch.was_stopped and process.returncode > 0:
+                raise UsageError(launch.last_words().removeprefix("gradsan: "))
+            launch.failure = "could not be stopped"
+        elif status := report["script_exit"]:
+            how = f"exited with status {status}" if status > 0 else f"died of signal {-status}"
+            launch.failure = how
+        return launch
+
+    def _command(self) -> Sequence[str]:
+        """A shell script, or a program such as torchrun, starts Python by itself."""
+        is_python = os.path.exists(self.path) and not self.path.endswith((".sh", ".bash"))
+        return [sys.executable, "--", *self.words] if is_python else self.words

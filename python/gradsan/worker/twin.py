@@ -1,0 +1,166 @@
+"""One process's part in a launch: its seeds, its record, and stopping after the plan's steps.
+
+src/twins/record.h lists the files. Nothing of PyTorch is imported before the script does so.
+"""
+
+import atexit
+import contextlib
+import functools
+import hashlib
+import json
+import os
+import random
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from gradsan.base.imports import when_imported
+from gradsan.core.job import launchers_place
+from gradsan.core.native import Entry, encode_json
+from gradsan.pytorch.backend import everywhere
+from gradsan.pytorch.internals.taps import compiles
+
+_PAUSE_SECONDS = 0.02
+# For a process that others wait for: they are interrupted first, so that they do not go on.
+_HEAD_START_SECONDS = 0.3
+
+
+class _Stop(SystemExit):
+    """Unwinds the script, past its `except Exception`."""
+
+
+class Twin:
+    """`end_watch` ends the process's watch, and gives the graphs that it has seen."""
+
+    def __init__(self, folder: Path, top: int, end_watch: Callable[[], list[Any]]) -> None:
+        self._folder, self._top, self._end_watch = folder, top, end_watch
+        self.plan: Entry = json.loads((folder / "plan").read_bytes())
+        self._optimizers: list[int] = []
+        self._record: Any = None
+        self._is_known = self._has_ended = self._has_stopped = False
+        if (folder / "stopped").exists():
+            os._exit(0)
+        if self.plan["change"]:
+            everywhere.apply(self.plan["change"], is_trial=True)
+        seed = self.plan["seed"] + (launchers_place() or (0, 1))[0]
+        random.seed(seed)
+        when_imported("numpy.random", lambda module: module.seed(seed % 2**32))
+        when_imported("torch", functools.partial(self._with_torch, seed))
+        compiles.when_dynamo_is_imported(self._with_dynamo)
+        os.register_at_fork(after_in_child=functools.partial(self._after_fork, seed))
+        atexit.register(self.end)
+
+    def _after_fork(self, seed: int) -> None:
+        random.seed(seed)
+        self._is_known = False
+
+    def _with_torch(self, seed: int, torch: ModuleType) -> None:
+        seed_torch, initialise = torch.manual_seed, torch.optim.Optimizer.__init__
+        seed_torch(seed)
+        if shift := self.plan["shift"]:
+            shifted = functools.wraps(seed_torch)(lambda seed: seed_torch((seed + shift) % 2**63))
+            vars(torch)["manual_seed"] = torch.random.manual_seed = shifted
+
+        @functools.wraps(initialise)
+        def note(optimizer: Any, *args: Any, **kwargs: Any) -> None:
+            initialise(optimizer, *args, **kwargs)
+            self._optimizers.append(id(optimizer))
+            self._announce()
+
+        torch.optim.Optimizer.__init__ = note
+
+    def _with_dynamo(self, _: ModuleType) -> None:
+        from gradsan.pytorch.internals.taps import training
+        from gradsan.pytorch.twin.conditions import Conditions
+        from gradsan.pytorch.twin.record import Record
+
+        record = self._record = Record(self.plan, self._stem, self._optimizers, self._stepped)
+        self._conditions = Conditions(self.plan, self._optimizers.__len__)
+        compiles.on_graphs(record.graphs.hear)
+        compiles.around_frames(self._compiling)
+        training.on_backward(record.backward)
+        training.on_steps(record.given, record.done)
+        training.on_scaling(record.scaled)
+
+    def _compiling(self) -> contextlib.AbstractContextManager[None]:
+        self._announce()
+        return contextlib.nullcontext()
+
+    def _announce(self) -> None:
+        """From here on, the script is not stopped before this process has taken its steps."""
+        if not self._is_known:
+            (self._folder / f"{os.getpid()}.busy").touch()
+
+    def _stem(self) -> Path:
+        stem = self._folder / str(os.getpid())
+        if not self._is_known:
+            self._announce()
+            self._is_known = True
+            self._save(".who", self._who())
+        return stem
+
+    def _save(self, extension: str, content: Entry) -> None:
+        partial = self._folder / f"{os.getpid()}.partial"
+        partial.write_bytes(encode_json(content) + b"\n")
+        partial.replace(partial.with_suffix(extension))
+
+    def _who(self) -> Entry:
+        from gradsan.pytorch.session.watcher import place_in_group
+
+        rank, ranks = place_in_group() or launchers_place() or (None, 1)
+        self._rank = rank
+        children = sys.modules.get("multiprocessing.process")
+        name = children.current_process().name if children else "MainProcess"
+        # A rank's arguments may hold a port, or a temporary folder.
+        words = repr((name, sys.argv[:1] if os.getppid() == self._top else sys.argv))
+        kind = hashlib.sha256(words.encode()).hexdigest()[:16] if rank is None else f"rank{rank}"
+        for turn in range(sys.maxsize):
+            with contextlib.suppress(FileExistsError):
+                (self._folder / f"{kind}-{turn}.key").touch(exist_ok=False)
+                break
+        ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or ranks)
+        return {"key": f"{kind}-{turn}", "rank": rank, "ranks": ranks, "parent": os.getppid()}
+
+    def _stepped(self, steps: int) -> None:
+        if steps >= (self.plan["eager_from"] or sys.maxsize):
+            self._conditions.turn_eager()
+        if steps < self.plan["steps"]:
+            return
+        self._stem()
+        self.end()
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+        if self._has_stopped:
+            os._exit(0)  # The script has swallowed the request.
+        self._has_stopped = True
+        (self._folder / f"{os.getpid()}.done").touch()
+        while self._folder.exists() and not (self._folder / "stopped").exists():
+            time.sleep(_PAUSE_SECONDS)
+        time.sleep(_HEAD_START_SECONDS * (os.getppid() != self._top))
+        raise _Stop(0)
+
+    def end(self) -> None:
+        """Saves what the process has learnt."""
+        if self._has_ended or not (self._folder / f"{os.getpid()}.busy").exists():
+            return
+        self._has_ended = True
+        graphs = self._end_watch()
+        if self._record is None:
+            return
+        from gradsan.pytorch.internals.caches import cache_hits
+        from gradsan.pytorch.internals.taps.training import compile_seconds
+
+        self._stem()
+        facts = self._conditions.facts | self._record.graphs.precision()
+        facts |= {"steps": self._record.steps, "graphs": self._record.graphs.count}
+        facts |= {"cache_hits": cache_hits(), "compile_seconds": compile_seconds()}
+        facts |= {"rank": self._rank, "suspects": None}
+        if self.plan["suspects"]:
+            from gradsan.pytorch.session.suspects import suspects_of
+
+            facts["suspects"] = suspects_of(graphs)
+        self._save(".facts", facts)

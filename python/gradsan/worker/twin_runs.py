@@ -1,0 +1,225 @@
+"""The full check of a script: one launch under the checks of `run`, and its twins."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gradsan.base.errors import UsageError
+from gradsan.base.observer import Observer
+from gradsan.core.conclusions import cut_short
+from gradsan.core.judge import Ledger
+from gradsan.core.native import Entry
+from gradsan.core.twins import compare_twins, join_twins
+from gradsan.reports.causes import DIFFERS_FROM_EAGER, STALE_CACHE
+from gradsan.worker.launches import Launch, Script
+
+Launcher = Callable[..., Launch]
+
+_UNCHANGED: Entry = {"backend": None, "options": {}, "functorch": {}, "dynamo": {}}
+_OWN_KERNELS: Sequence[str] = ("aot_eager", "eager")  # backends that run eager's
+_NOTHING: Entry = {"tensors": [], "findings": [], "compared": 0, "misaligned": False}
+_ONLY_DYNAMO = (
+    "With the backend aot_eager the script {}, so eager mode was compared only with what Dynamo "
+    "captures."
+)
+_OTHER_PATH = (
+    "The script asks whether it is being compiled, and then draws other random numbers. So eager "
+    "mode was told that it is."
+)
+
+
+class Reference:
+    """Launches that should be right, and how far they lie from each other. Each is made once."""
+
+    def __init__(self, against: str, launch: Launcher, precision: Entry) -> None:
+        self._against, self._precision = against, precision
+        self._launch = functools.partial(launch, epsilon=precision["epsilon"])
+        self._made: dict[Any, Launch] = {}
+
+    def made(self, *moves: int, again: bool = False) -> Launch:
+        if (moves, again) not in self._made:
+            self._made[moves, again] = self._launch(moves=moves)
+        return self._made[moves, again]
+
+    def adopt(self, launch: Launch) -> None:
+        """As the first one."""
+        self._made[(), False] = launch
+
+    def judge(self, value: Launch, cause: Entry, again: Launcher | None = None) -> Entry:
+        """Makes further launches only while something looks wrong. With `again`, that must also be
+        so from other weights, since a value that nearly ties can flip on one side by chance."""
+        first = self.made()
+        request: dict[str, list[Any]] = {"pairs": [(value, first)], "repeats": [], "floors": []}
+
+        def compare() -> Entry:
+            lists = {
+                kind: [[str(a.folder), str(b.folder)] for a, b in pairs]
+                for kind, pairs in request.items()
+            }
+            words = {"against": self._against, "precision": self._precision["precision"]}
+            return compare_twins(lists | words | {"cause": cause})
+
+        if not _is_unsettled(result := compare()):
+            return result
+        if self.made(again=True).failure:
+            return _unable("Run once more,", self.made(again=True))
+        request["repeats"].append((self.made(again=True), first))
+        for move in (1, 2):
+            if not (result := compare())["findings"]:
+                return result
+            request["floors"].append((self.made(move), first))
+        if not (result := compare())["findings"] or again is None:
+            return result
+        moves = () if self.made(1).failure else (1,)
+        moved = again(moves=moves, epsilon=self._precision["epsilon"])
+        request["pairs"].append((moved, self.made(*moves, again=not moves)))
+        request["floors"].append((moved, value))
+        return compare()
+
+
+def _is_unsettled(result: Entry) -> bool:
+    return bool(result["findings"] or result["misaligned"])
+
+
+def _unable(what: str, launch: Launch) -> Entry:
+    last = launch.last_words().rpartition("\n")[2].strip()[:300]
+    said = f": {last}" if last else "."
+    return _NOTHING | {
+        "left_out": f"{what} the script {launch.failure}, so it could not be compared{said}"
+    }
+
+
+class TwinRuns:
+    """Checks a script as it is, and under changes to how it compiles."""
+
+    def __init__(self, script: Script, command: str) -> None:
+        self.script, self._command = script, command
+        self.first: Launch | None = None  # the watched launch of the script as it is
+        self.twin: Launch | None = None  # its twin with eager's kernels
+        self._eager: Reference | None = None
+        self._notes: list[str] = []
+        self._compared: dict[str, tuple[Entry, list[str]]] = {}  # by the twin's change
+
+    def _frame(self, report: Entry) -> Entry:
+        """A report of `run`, as one of this command."""
+        invocation = self.script.invocation
+        report = {k: v for k, v in report.items() if k not in ("script_exit", "process", "strict")}
+        report["environment"] |= {"seed": self.script.plan.seed}
+        report.pop("training", None)
+        report.pop("history", None)
+        return report | {
+            "command": self._command,
+            "subject": self.script.path,
+            "invocation": invocation,
+        }
+
+    def _precision(self) -> Entry:
+        assert self.first is not None
+        return max(self.first.facts, key=lambda facts: facts["epsilon"])
+
+    def eager(self, **changes: Any) -> Reference:
+        launch = self.script.launcher("running without compiling", eager=True, **changes)
+        return Reference("eager mode", launch, self._precision())
+
+    def watch(self, doing: str, change: Entry | None = None, **more: Any) -> tuple[Launch, Entry]:
+        launch = self.script.launch(doing, watched=True, change=change, **more)
+        report = self._frame(launch.report() or Ledger("run", "").report())
+        if launch.failure:
+            last = launch.last_words().rpartition("\n")[2].strip()[:300]
+            report = cut_short(report, f"When compiled, the script {launch.failure}: {last}")
+            report["complete"] = True
+        return launch, report
+
+    def check(self, observer: Observer, **more: Any) -> Entry:
+        """The script as it is. `more` are changes to the plan of its watched launch."""
+        launch, report = self.watch("checking each graph", **more)
+        self.first = launch
+        if launch.failure and not launch.was_stopped:
+            self._refuse_if_broken()
+        if launch.was_stopped:
+            steps = self.script.plan.steps
+            note = f"The script was stopped after {steps} step{'s' * (steps > 1)} (--steps)."
+            report["notes"] = [*report.get("notes", ()), note]
+        if launch.failure or not launch.most("graphs"):
+            return report
+        observer.publish(cut_short(report, "The twin runs did not finish."))
+        self._eager = self.eager()
+        report = self.with_twin(report, "comparing with eager mode", confirms=True)
+        observer.publish(cut_short(report, "The twin runs did not finish."))
+        if launch.most("graphs") > 1 or launch.most("has_caches"):
+            report = self.with_caches(report, launch)
+        return report
+
+    def _refuse_if_broken(self) -> None:
+        eager = self.script.launch("running without compiling", eager=True, records="losses")
+        if eager.failure:
+            raise UsageError(
+                f"{self.script.path} {eager.failure} when run without compiling:\n"
+                + eager.last_words()
+            )
+
+    def with_twin(
+        self, report: Entry, doing: str, change: Entry | None = None, *, confirms: bool = False
+    ) -> Entry:
+        """Adds the `eager` check, in which eager's own kernels take the place of Inductor."""
+        change = change or _UNCHANGED
+        inductors = change["backend"] in (None, "gradsan")
+        lines = {k: v for k, v in change["options"].items() if k == "gradsan.uncompiled" and v}
+        backends = _OWN_KERNELS[change["backend"] == "eager" :]
+        backends = backends if inductors or change["backend"] in backends else [change["backend"]]
+        key = repr(change := change | {"backend": backends[0], "options": lines})
+        if key not in self._compared:
+            self._compared[key] = self._compare(doing, change, backends, confirms)
+        result, notes = self._compared[key]
+        notes = [*report.get("notes", ()), *notes, *self._notes]
+        return join_twins(report | {"notes": list(dict.fromkeys(notes))}, result)
+
+    def _compare(
+        self, doing: str, change: Entry, backends: Sequence[str], confirms: bool
+    ) -> tuple[Entry, list[str]]:
+        """With the first backend that allows it."""
+        assert self._eager is not None
+        if self._eager.made().failure:
+            return _unable("Without compiling,", self._eager.made()), []
+        # That would give a checkpoint generators of its own.
+        functorch = change["functorch"] | {"graphsafe_rng_functionalization": False}
+        notes: list[str] = []
+        for backend in backends:
+            twin = change | {"backend": backend, "functorch": functorch}
+            launch = self.script.launcher(doing, change=twin)
+            if (value := launch()).failure:
+                result, why = _unable("With eager's kernels,", value), value.failure
+            else:
+                self.twin = self.twin or value
+                result = self._judge(value, launch if confirms else None)
+                why = "drew other random numbers" if result["misaligned"] else None
+            if why is None:
+                return result, notes
+            notes.append(_ONLY_DYNAMO.format(why))
+        return result, []
+
+    def _judge(self, value: Launch, again: Launcher | None) -> Entry:
+        assert self._eager is not None
+        first = self._eager.made()
+        draws = {event["draws"] for events in first.events("") for event in events}
+        if first.most("asks_if_compiling") and len(draws) > len(first.facts) and not self._notes:
+            # A library may then choose another attention kernel, which has another dropout mask.
+            pair = [[str(value.folder), str(first.folder)]]
+            if _is_unsettled(compare_twins({"pairs": pair} | self._precision())):
+                pretending = self.eager(pretends=True)
+                if not pretending.made().failure:
+                    self._eager, self._notes = pretending, [_OTHER_PATH]
+        return self._eager.judge(value, DIFFERS_FROM_EAGER, again)
+
+    def with_caches(self, report: Entry, watched: Launch, change: Entry | None = None) -> Entry:
+        """Both sides have the same kernels, so this also works where the script is random."""
+        cached = self.script.launcher("running with your graph caches", change=change)
+        value = cached()
+        if value.failure:
+            return join_twins(report, _unable("With your graph caches", value))
+        if not value.most("cache_hits"):
+            return report
+        fresh = self.script.launcher("running with empty caches", change=change, cached=False)
+        reference = Reference("a run with empty graph caches", fresh, self._precision())
+        reference.adopt(watched)
+        return join_twins(report, reference.judge(value, STALE_CACHE, cached))

@@ -1,0 +1,89 @@
+/* Adding what twin runs have shown to the report of the watched run. */
+#include "report/amend.h"
+#include "report/query.h"
+#include "twins/compare.h"
+
+#include <string.h>
+
+static void take_members(gs_json_doc *doc, gs_json *to, const gs_json *from) {
+    for (size_t i = 0; i < gs_json_count(from); i++) {
+        gs_copy_member(doc, to, from, gs_json_key_at(from, i));
+    }
+}
+
+static void join_tensor(gs_json_doc *doc, gs_json *tensors, gs_json *tensor) {
+    for (size_t i = 0; i < gs_json_count(tensors); i++) {
+        gs_json *known = gs_json_at(tensors, i);
+        if (gs_agree(known, tensor, "name") && gs_agree(known, tensor, "rank")) {
+            take_members(doc, known, gs_is_more_severe(tensor, known) ? tensor : NULL);
+            return;
+        }
+    }
+    gs_json_push(doc, tensors, tensor);
+}
+
+/* A twin runs none of Inductor's code, and the watched run none from a cache. */
+static bool may_explain(const gs_json *known, const gs_json *finding) {
+    const char *stage = gs_json_get_string(known, "stage", "");
+    return strncmp(stage, "inductor", strlen("inductor")) != 0 && !gs_has(finding, "mechanism") &&
+           gs_agree(known, finding, "rank");
+}
+
+static void join_finding(gs_json_doc *doc, gs_json *findings, gs_json *finding) {
+    static const char *const evidence[] = {"verdict", "check", "tensor", "tensors", "step"};
+    for (size_t i = 0; i < gs_json_count(findings); i++) {
+        gs_json *known = gs_json_at(findings, i);
+        if (may_explain(known, finding)) {
+            bool is_worse = gs_is_more_severe(finding, known);
+            for (size_t key = 0; is_worse && key < GS_COUNT(evidence); key++) {
+                gs_copy_member(doc, known, finding, evidence[key]);
+            }
+            return;
+        }
+    }
+    gs_json_push(doc, findings, finding);
+}
+
+static void join_check(gs_json_doc *doc, gs_json *report, const gs_json *result) {
+    gs_json *checks = gs_report_list(doc, report, "checks");
+    gs_report_add_note(doc, report, gs_words(result, "left_out"));
+    if (gs_count_equal(checks, "name", "eager")) {
+        return;
+    }
+    bool ran = gs_figure(result, "compared") > 0;
+    gs_json *check = gs_json_push(doc, checks, gs_json_object(doc));
+    gs_json_set_string(doc, check, "name", "eager");
+    gs_json_set(doc, check, "graph", gs_json_null(doc));
+    gs_json_set_bool(doc, check, "ran", ran);
+    gs_json_set_string(doc, check, "reason",
+                       gs_has(result, "left_out") ? "the notes say what it could not compare"
+                       : ran                      ? NULL
+                                                  : "the script took no step");
+    gs_json_set_integer(doc, check, "runs", ran);
+    gs_json_set_integer(doc, check, "skips", !ran);
+}
+
+void gs_twins_join(gs_json_doc *doc, gs_json *report, const char *result_json) {
+    const gs_json *result = gs_json_parse(doc, result_json, strlen(result_json), NULL);
+    const gs_json *tensors = gs_list(result, "tensors"), *news = gs_list(result, "findings");
+    gs_json *findings = gs_report_list(doc, report, "findings");
+    for (size_t i = 0; i < gs_json_count(tensors); i++) {
+        join_tensor(doc, gs_report_list(doc, report, "tensors"), gs_json_at(tensors, i));
+    }
+    for (size_t i = 0; i < gs_json_count(news); i++) {
+        join_finding(doc, findings, gs_json_at(news, i));
+    }
+    join_check(doc, report, result);
+    if (gs_json_count(news)) {
+        const char *doubt = gs_report_doubt(report);
+        gs_json_sort(doc, findings, gs_is_more_severe);
+        gs_report_set_verdict(doc, report, gs_report_verdict(gs_json_at(findings, 0)), NULL);
+        if (doubt) {
+            gs_report_cast_doubt(doc, report, doubt);
+        }
+    }
+}
+
+char *gs_twins_join_json(const char *report, const char *result, gradsan_error *error) {
+    return gs_report_amended(gs_twins_join, report, result, error);
+}
