@@ -1,5 +1,6 @@
 """Finds out whether a program that counts its calls changes its model at some later one."""
 
+import contextlib
 import time
 from typing import Any
 
@@ -32,21 +33,27 @@ def _outline(program: Program) -> dict[Any, Any]:
     return outline
 
 
-def steps_to_cover(program: Program, usual: int) -> int:
-    """The `usual` number, or enough to take two steps after the last such change in sight."""
-    count, restless, before = usual, set(), None
-    deadline = time.monotonic() + _MOST_SECONDS
-    try:
-        for step, _ in enumerate(program.steps(program.compiler.eager, _MOST_STEPS)):
+def _changes(before: dict[Any, Any], now: dict[Any, Any]) -> set[Any]:
+    return {key for key in before.keys() & now.keys() if before[key] != now[key]}
+
+
+def steps_to_cover(program: Program, taken: int) -> int:
+    """For a program that has just `taken` so many steps: enough to go on for two from the last such
+    change in sight."""
+    after = _outline(program)
+    program.state.restore()
+    before = _outline(program)
+    restless = _changes(before, after)
+    count, deadline = taken, time.monotonic() + _MOST_SECONDS
+    # An error then is no concern of the steps that are checked.
+    with contextlib.suppress(Exception):
+        for step, _ in enumerate(
+            program.steps(program.compiler.eager, _MOST_STEPS * bool(restless))
+        ):
             now = _outline(program)
-            changed = {
-                k for k in (before or {}).keys() & now.keys() if before and before[k] != now[k]
-            }
-            if changed - restless:
-                count = max(count, step + 2)
-            restless, before = restless | changed, now
-            if (step and not restless) or time.monotonic() > deadline:
+            if step >= taken and _changes(before, now) - restless:
+                count = step + 2
+            restless, before = restless | _changes(before, now), now
+            if time.monotonic() > deadline:
                 break
-    except Exception:
-        return usual  # The reference meets the same error, and knows what to do about it.
     return count

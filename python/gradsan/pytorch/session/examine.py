@@ -161,7 +161,12 @@ class Examiner:
             stack.callback(trim_store, wholly=True)
             stack.enter_context(self.program.preserved())
             self.observer.progress("running the program eagerly")
-            self.reference = EagerReference(self.program, steps_to_cover(self.program, STEPS))
+            self.reference = EagerReference(self.program, STEPS)
+            if (
+                self.reference.count == STEPS
+                and (more := steps_to_cover(self.program, STEPS)) > STEPS
+            ):
+                self.reference = EagerReference(self.program, more)
             self._stack = stack.pop_all()
         return self
 

@@ -58,11 +58,13 @@ class LateHooks:
         """The cause, if the call is about to skip a hook. It is quick while no hook is added."""
         if self._first is None and layer not in self._looked and self._is_traced(args):
             self._first = layer
-            for slot, arg in enumerate(args):
-                owner = owner_of(arg) if isinstance(arg, Tensor) else None
-                self._slots |= {
-                    slot: one[1:] for one in self._traced if owner is not None and one[0]() is owner
-                }
+            known = {id(module()): (path, count) for module, path, count in self._traced}
+            owners = (owner_of(arg) if isinstance(arg, Tensor) else None for arg in args)
+            self._slots = {
+                k: known[id(one)]
+                for k, one in enumerate(owners)
+                if one is not None and id(one) in known
+            }
         if self._looked.get(layer) == RemovableHandle.next_id:
             return None
         self._looked[layer] = RemovableHandle.next_id
