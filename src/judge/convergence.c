@@ -1,6 +1,7 @@
 #include "judge/convergence.h"
 
 #include <math.h>
+#include <string.h>
 
 static const double RELEVANT_SHARE_OF_LOSS = 0.01;
 static const double RELEVANT_SHARE_OF_PROGRESS = 0.05;
@@ -8,12 +9,14 @@ static const double RELEVANT_SHARE_OF_PROGRESS = 0.05;
 static const double NEGLIGIBLE_SHARE_OF_LOSS = 1e-4;
 static const double SMALLEST_SCALE_IN_PROGRESS = 0.1;
 static const double SAME_WITHIN_YARDSTICKS = 3;
+static const double SAME_WITHIN_BIASES = 2;
 
 /* What the eager runs say, in units of the loss. */
 typedef struct baseline {
     size_t stable; /* seeds on which neither eager run diverged */
     bool moved;    /* whether training changed the loss at all */
     double scale, yardstick;
+    double bias;      /* how far training without rounding ends from eager, on average */
     double relevant;  /* the smallest change that matters */
     double tolerance; /* the largest change that counts as the same */
 } baseline;
@@ -28,6 +31,18 @@ static bool diverged(const gs_seed_losses *seed, double loss) {
 static bool is_stable(const gs_seed_losses *seed) {
     return isfinite(seed->initial) && !diverged(seed, seed->eager) &&
            !diverged(seed, seed->perturbed);
+}
+
+static double measure_bias(const gs_seed_losses *seeds, size_t count) {
+    double sum = 0;
+    double controls = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (is_stable(&seeds[i]) && isfinite(seeds[i].control)) {
+            sum += seeds[i].control - seeds[i].eager;
+            controls++;
+        }
+    }
+    return controls > 0 ? fabs(sum) / controls : 0;
 }
 
 static baseline measure_baseline(const gs_seed_losses *seeds, size_t count) {
@@ -53,7 +68,9 @@ static baseline measure_baseline(const gs_seed_losses *seeds, size_t count) {
     eager.relevant =
         fmax(fmin(RELEVANT_SHARE_OF_LOSS * eager.scale, RELEVANT_SHARE_OF_PROGRESS * progress),
              NEGLIGIBLE_SHARE_OF_LOSS * eager.scale);
-    eager.tolerance = eager.relevant + SAME_WITHIN_YARDSTICKS * eager.yardstick;
+    eager.bias = measure_bias(seeds, count);
+    eager.tolerance =
+        eager.relevant + SAME_WITHIN_YARDSTICKS * eager.yardstick + SAME_WITHIN_BIASES * eager.bias;
     return eager;
 }
 
@@ -90,25 +107,28 @@ static gs_convergence estimate(const gs_seed_losses *seeds, size_t count, const 
     double unit = eager->tolerance / eager->scale;
     return (gs_convergence){.effect = unit * sinh(mean),
                             .low = unit * sinh(mean - reach),
-                            .high = unit * sinh(mean + reach),
-                            .yardstick = eager->yardstick / eager->scale};
+                            .high = unit * sinh(mean + reach)};
 }
 
-static const char *decide(const gs_convergence *result, const baseline *eager) {
-    if (result->low * eager->scale > eager->relevant) {
+static bool is_within(const gs_convergence *result, const baseline *eager) {
+    return eager->moved && fmax(-result->low, result->high) * eager->scale <= eager->tolerance;
+}
+
+static const char *decide(const gs_convergence *result, const baseline *eager, double margin) {
+    if (result->low * eager->scale > eager->relevant + margin) {
         return "worse";
     }
-    if (result->high * eager->scale < -eager->relevant) {
+    if (result->high * eager->scale < -eager->relevant - margin) {
         return "better";
     }
-    bool within = fmax(-result->low, result->high) * eager->scale <= eager->tolerance;
-    return within && eager->moved ? "same" : "undecided";
+    return is_within(result, eager) ? "same" : "undecided";
 }
 
-gs_convergence gs_judge_convergence(const gs_seed_losses *seeds, size_t count) {
+/* By one measure of the loss. A change must be relevant beyond the margin. */
+static gs_convergence compare(const gs_seed_losses *seeds, size_t count, const baseline *eager,
+                              double margin) {
     gs_convergence result = {"undecided", NAN, NAN, NAN, NAN};
-    baseline eager = measure_baseline(seeds, count);
-    if (eager.stable == 0) {
+    if (eager->stable == 0) {
         return result;
     }
     size_t lost = 0;
@@ -116,15 +136,51 @@ gs_convergence gs_judge_convergence(const gs_seed_losses *seeds, size_t count) {
         lost += is_stable(&seeds[i]) && diverged(&seeds[i], seeds[i].candidate);
     }
     if (lost == 0) {
-        result = estimate(seeds, count, &eager);
-        result.verdict = decide(&result, &eager);
+        result = estimate(seeds, count, eager);
+        result.verdict = decide(&result, eager, margin);
+    } else {
+        /* Where eager diverges on some seeds too, only diverging on all the others is evidence. */
+        if (eager->stable == count || (lost == eager->stable && lost >= 3)) {
+            result.verdict = "worse";
+        }
+        result.effect = INFINITY;
+    }
+    result.yardstick = fmax(eager->yardstick, eager->bias) / eager->scale;
+    return result;
+}
+
+static bool overflowed(const gs_seed_losses *seeds, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (is_stable(&seeds[i]) && !isfinite(seeds[i].candidate)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool says(const gs_convergence *result, const char *verdict) {
+    return strcmp(result->verdict, verdict) == 0;
+}
+
+gs_convergence gs_judge_convergence(const gs_seed_losses *seeds, const gs_seed_losses *unrounded,
+                                    size_t count) {
+    baseline eager = measure_baseline(seeds, count);
+    gs_convergence result = compare(seeds, count, &eager, 0);
+    baseline exact = measure_baseline(unrounded, unrounded ? count : 0);
+    if (exact.stable == 0 || overflowed(seeds, count) ||
+        (says(&result, "same") && eager.bias == 0)) {
         return result;
     }
-    /* Where eager diverges on some seeds too, only diverging on all the others is evidence. */
-    if (eager.stable == count || (lost == eager.stable && lost >= 3)) {
-        result.verdict = "worse";
+    gs_convergence second = compare(unrounded, count, &exact, exact.bias);
+    if (says(&second, "undecided") || !says(&result, second.verdict)) {
+        result.verdict = says(&second, "same") && is_within(&result, &eager) ? "same" : "undecided";
     }
-    result.effect = INFINITY;
-    result.yardstick = eager.yardstick / eager.scale;
     return result;
+}
+
+bool gs_convergence_needs_control(const gs_seed_losses *seed, double unrounded_eager) {
+    baseline eager = measure_baseline(seed, 1);
+    return eager.stable == 1 && isfinite(seed->candidate) &&
+           fabs(seed->candidate - seed->eager) > eager.relevant &&
+           fabs(unrounded_eager - seed->eager) > NEGLIGIBLE_SHARE_OF_LOSS * eager.scale;
 }

@@ -28,8 +28,9 @@ static double rate_of(const char *verdict, training run) {
             seeds[i].eager = final + (run.steady_eager ? 0 : noise(&run, &random));
             seeds[i].perturbed = final + noise(&run, &random);
             seeds[i].candidate = final + noise(&run, &random) + run.harm;
+            seeds[i].control = NAN;
         }
-        count += strcmp(gs_judge_convergence(seeds, SEEDS).verdict, verdict) == 0;
+        count += strcmp(gs_judge_convergence(seeds, NULL, SEEDS).verdict, verdict) == 0;
     }
     return (double)count / TRIALS;
 }
@@ -70,9 +71,9 @@ static void test_rates(void) {
 static gs_convergence judge(const double *candidate, size_t count, double first_perturbed) {
     gs_seed_losses seeds[SEEDS] = {{0}};
     for (size_t i = 0; i < count; i++) {
-        seeds[i] = (gs_seed_losses){2, 0.5, i == 0 ? first_perturbed : 0.499, candidate[i]};
+        seeds[i] = (gs_seed_losses){2, 0.5, i == 0 ? first_perturbed : 0.499, candidate[i], NAN};
     }
-    return gs_judge_convergence(seeds, count);
+    return gs_judge_convergence(seeds, NULL, count);
 }
 
 static bool says(gs_convergence result, const char *verdict) {
@@ -89,7 +90,7 @@ static void test_figures(void) {
     CHECK(says(judge((double[]){0.6}, 1, 0.501), "undecided"));
     CHECK(says(judge(NULL, 0, 0.501), "undecided"));
     const gs_seed_losses zeros[2] = {{0}};
-    CHECK(says(gs_judge_convergence(zeros, 2), "undecided"));
+    CHECK(says(gs_judge_convergence(zeros, NULL, 2), "undecided"));
 }
 
 static void test_divergence(void) {
@@ -106,9 +107,65 @@ static void test_divergence(void) {
     CHECK(says(judge((double[]){NAN, 0.5, 0.5, 0.5, 0.5}, SEEDS, 1e6), "same"));
 }
 
+/* Every seed ends alike, as on one batch with fixed weights. Eager ends at 1 by its own measure and
+ * at 1.3 without rounding. Each pair is a candidate's loss and the control's. */
+static gs_convergence judge_twice(const double *rounded, const double *unrounded) {
+    gs_seed_losses first[SEEDS];
+    gs_seed_losses second[SEEDS];
+    for (size_t i = 0; i < SEEDS; i++) {
+        first[i] = (gs_seed_losses){4, 1, 1.001, rounded[0], rounded[1]};
+        second[i] = (gs_seed_losses){4, 1.3, 1.301, unrounded[0], unrounded[1]};
+    }
+    return gs_judge_convergence(first, second, SEEDS);
+}
+
+static void test_rounding_favours_its_own_weights(void) {
+    const struct {
+        double rounded[2], unrounded[2];
+        const char *verdict;
+    } cases[] = {
+        {{1.2, 1.2}, {1.3, 1.1}, "same"},      /* it has another rounding */
+        {{1.2, 1.2}, {1.4, 1.1}, "same"},      /* which is unlucky */
+        {{0.9, 0.9}, {1.1, 1.1}, "same"},      /* it has no rounding */
+        {{1.6, 1.2}, {1.4, 1.1}, "undecided"}, /* too far to be the same */
+        {{1.1, 1.2}, {1.6, 1.1}, "worse"},     /* rounding hides most of the harm */
+        {{1.0, 1.2}, {1.6, 1.1}, "undecided"}, /* or all of it */
+        {{0.8, 0.9}, {0.9, 1.1}, "better"},
+        {{1.2, NAN}, {1.3, NAN}, "undecided"}, /* there is no control */
+        {{1.2, NAN}, {1.4, NAN}, "worse"},
+        {{1.0, NAN}, {1.4, NAN}, "same"},
+        {{9.0, 1.2}, {1.3, 1.1}, "undecided"}, /* it diverged by eager's measure alone */
+        {{9.0, 1.2}, {9.0, 1.1}, "worse"},
+        {{NAN, 1.2}, {1.3, 1.1}, "worse"},
+    };
+    for (size_t i = 0; i < GS_COUNT(cases); i++) {
+        if (!CHECK(says(judge_twice(cases[i].rounded, cases[i].unrounded), cases[i].verdict))) {
+            (void)fprintf(stderr, "case %zu\n", i);
+        }
+    }
+    gs_convergence other = judge_twice((double[]){1.25, 1.2}, (double[]){1.3, 1.1});
+    CHECK_NEAR(other.effect, 0.25, 1e-9);
+    CHECK_NEAR(other.yardstick, 0.2, 1e-9);
+
+    const gs_seed_losses harmed[2] = {{4, 1, 1, 2, NAN}, {4, 1, 1, 2, NAN}};
+    const gs_seed_losses unknown[2] = {{4, NAN, NAN, NAN, NAN}, {4, NAN, NAN, NAN, NAN}};
+    CHECK(says(gs_judge_convergence(harmed, unknown, 2), "worse"));
+}
+
+static void test_when_a_control_is_needed(void) {
+    const gs_seed_losses apart = {4, 1, 1, 1.2, NAN};
+    CHECK(gs_convergence_needs_control(&apart, 1.3));
+    CHECK(!gs_convergence_needs_control(&apart, 1 + 1e-7));
+    CHECK(!gs_convergence_needs_control(&apart, NAN));
+    CHECK(!gs_convergence_needs_control(&(gs_seed_losses){4, 1, 1, 1.001, NAN}, 1.3));
+    CHECK(!gs_convergence_needs_control(&(gs_seed_losses){4, 1, 1, NAN, NAN}, 1.3));
+}
+
 int main(void) {
     test_rates();
     test_figures();
     test_divergence();
+    test_rounding_favours_its_own_weights();
+    test_when_a_control_is_needed();
     return check_result();
 }

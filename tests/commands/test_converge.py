@@ -58,6 +58,28 @@ def case(device):
     return model.to(DTYPE), (torch.randn(16, 4).to(DTYPE),)
 """
 
+# Compiled, the bias skips its rounding to bfloat16, as it does in Inductor's fused kernels.
+OTHER_ROUNDING = """
+import torch
+COMPILE = {"backend": "eager"}
+
+def step(weight, bias, x, y):
+    if not torch.compiler.is_compiling():
+        bias = bias.bfloat16().float()
+    elif PLANTED:
+        weight = 2 * weight.detach() - weight
+    return (x @ weight + (bias - 100) - y).square().mean()
+
+def optimizer(parameters):
+    return torch.optim.SGD(parameters[:1], lr=0.5)
+
+def case(device):
+    torch.manual_seed(0)
+    weight, bias = torch.zeros(4, 8), 100 + torch.randn(8) / 4
+    data = 1 + torch.randn(32, 4) / 4, torch.randn(32, 8) / 4
+    return step, (weight.requires_grad_(), bias.requires_grad_(), *data)
+"""
+
 
 @pytest.fixture
 def write(tmp_path):
@@ -109,6 +131,56 @@ def test_a_harmful_fault_trains_worse(cli, write):
     assert convergence["interval"][0] > convergence["yardstick"]
     assert arms(result.report)["cured"]["verdict"] == "same"
     assert "compiled trains worse" in result.stdout
+
+
+@pytest.fixture
+def without_cures(monkeypatch):
+    monkeypatch.setattr(converge, "_choose_cure", lambda examination: (None, ""))
+
+
+def test_an_arm_that_only_rounds_otherwise_is_not_worse(write, without_cures):
+    report = run(write(f"PLANTED = False\n{OTHER_ROUNDING}"), seeds=3)
+    convergence = report["convergence"]
+    assert convergence["verdict"] == "same" and convergence["interval"][0] > 0.05
+    assert convergence["yardstick"] == pytest.approx(convergence["effect"], rel=0.1)
+    assert any("does not count as worse" in note for note in report["notes"])
+
+
+def test_harm_on_top_of_another_rounding_is_worse(write, without_cures):
+    report = run(write(f"PLANTED = True\n{OTHER_ROUNDING}"), seeds=3)
+    assert report["convergence"]["verdict"] == "worse"
+    assert not any("rounding alone may be behind" in note for note in report["notes"])
+
+
+def test_a_step_that_refuses_float64_is_judged_with_a_warning(write, without_cures):
+    refusing = OTHER_ROUNDING.replace(
+        "    if not", "    assert x.dtype == torch.float32\n    if not"
+    )
+    report = run(write(f"PLANTED = True\n{refusing}"), seeds=3)
+    assert report["convergence"]["verdict"] == "worse"
+    assert any("rounding alone may be behind" in note for note in report["notes"])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("optimizer", ["SGD", "LBFGS"])
+def test_training_without_rounding_keeps_dtypes_and_updates_buffers(write, dtype, optimizer):
+    more = f"""
+def batches(device):
+    return [(torch.randn(16, 4, dtype=DTYPE, requires_grad=True),) for _ in range(5)]
+
+def optimizer(parameters):
+    return torch.optim.{optimizer}(parameters, lr=0.02)
+"""
+    training = Training(
+        load_case(write(f"import torch\nDTYPE = {dtype}\n{LAYERS}{more}")), "cpu", 0, 3
+    )
+    model = training.program.function
+    before = model[0].weight.clone()
+    [(_, loss)] = training.run(model, [3], rounds=False)
+    assert 0 < abs(training.held_out_loss(rounds=False) - loss) < 0.05 * loss
+    assert training.held_out_loss() == loss
+    assert {t.dtype for t in (*model.parameters(), model[1].running_mean)} == {dtype}
+    assert model[1].running_mean.any() and not torch.equal(model[0].weight, before)
 
 
 def test_an_interrupted_run_keeps_its_curves(write, tmp_path):

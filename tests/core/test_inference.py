@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from gradsan.core.inference import judge_convergence, step_time_ratio
+from gradsan.core.inference import judge_convergence, needs_control, step_time_ratio
 from gradsan.core.native import NativeError
 
 
@@ -20,6 +20,15 @@ def test_convergence():
     assert (result.effect, result.yardstick) == pytest.approx((0.2, 0.002))
     assert judge_convergence([(2.0, 0.5, 0.5, math.nan)]).verdict == "worse"
     assert judge_convergence([]).verdict == "undecided"
+
+
+def test_convergence_by_two_measures():
+    seeds = [(4.0, 1.0, 1.001, 1.2, 1.2)] * 5
+    assert judge_convergence(seeds, [(4.0, 1.3, 1.301, 1.3, 1.1)] * 5).verdict == "same"
+    assert judge_convergence(seeds, [(4.0, 1.3, 1.301, 1.6, 1.1)] * 5).verdict == "worse"
+    assert needs_control(seeds[0], 1.3) and not needs_control(seeds[0], 1.0)
+    with pytest.raises(ValueError, match="cannot pair"):
+        judge_convergence(seeds, [])
 
 
 def test_bad_samples_are_refused():

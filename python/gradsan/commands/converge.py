@@ -1,6 +1,7 @@
 """`gradsan converge`."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from gradsan.base.errors import UsageError, describe_failure
 from gradsan.core.conclusions import conclude_training
 from gradsan.core.cures import Effort
-from gradsan.core.inference import Convergence, judge_convergence
+from gradsan.core.inference import Convergence, judge_convergence, needs_control
 from gradsan.core.judge import Ledger
 from gradsan.core.native import Entry
 from gradsan.pytorch.converge.batches import MOST_BYTES
@@ -46,16 +47,23 @@ _OVERRULED = (
     "Argument {} requires a gradient and is trained as a weight, so the batches' values for it are "
     "ignored. If it is an input, make the weights torch.nn.Parameters."
 )
+_UNCONFIRMED = (
+    "The {} arm does not count as {}. Eager mode's rounding favours the weights that were trained "
+    "with it, and the difference is not confirmed when the loss is computed without rounding."
+)
+_ALWAYS_ROUNDS = "The step cannot run in float64, so rounding alone may be behind a difference: {}"
 _CUT_SHORT = f"Only the first {MOST_BYTES >> 30} GiB of batches were kept, and they were repeated."
 
 
 @dataclass
 class _Arm:
-    """`variant` is None for eager mode. `curves` has the held-out losses of each seed."""
+    """`variant` is None for eager mode. `curves` has the held-out losses of each seed, and
+    `unrounded` the last of each, computed without rounding."""
 
     name: str
     variant: Variant | None
     curves: list[list[float]] = field(default_factory=list)
+    unrounded: list[float] = field(default_factory=list)
     failure: str | None = None
 
 
@@ -97,6 +105,7 @@ class _Study:
         self._eager, self._perturbed = _Arm("eager", None), _Arm("perturbed", None)
         self._compiled, self._cured = _Arm("compiled", Variant()), _Arm("cured", None)
         self._arms = [self._eager, self._perturbed, self._compiled, self._cured]
+        self._control = _Arm("unrounded", None)
         self._checked: Entry = {}
         self._notes: list[str] = []
         self._one_batch = False
@@ -129,6 +138,29 @@ class _Study:
                     self._attempt(arm, training, lanes)
                 if self._compiled.failure:
                     return
+                self._train_control(training)
+                self._publish()
+
+    def _train_control(self, training: Training) -> None:
+        """Shows how much the manner of rounding matters. Float64 is slow, so only where needed."""
+        control, number = self._control, len(self._control.curves)
+        if any(
+            needs_control(self._losses(arm, number), self._eager.unrounded[number])
+            for arm in (self._compiled, self._cured)
+            if not arm.failure
+        ):
+            with self._trying_float64():
+                self._train(control, training)
+            training.restore()
+        if len(control.unrounded) == number:
+            control.curves[number:], control.unrounded[number:] = [[math.nan]], [math.nan]
+
+    @contextlib.contextmanager
+    def _trying_float64(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._control.failure = _ALWAYS_ROUNDS.format(describe_failure(error))
 
     def _attempt(self, arm: _Arm, training: Training, lanes: Lanes) -> None:
         if arm.variant is None:
@@ -152,7 +184,8 @@ class _Study:
         seed_everything(program.seed + (arm is self._perturbed))
         function = program.compiler.wrap(arm.variant) if arm.variant else program.compiler.eager
         arm.curves.append([])
-        for step, loss in training.run(function, self._checkpoints):
+        rounds = arm is not self._control
+        for step, loss in training.run(function, self._checkpoints, rounds=rounds):
             arm.curves[-1].append(loss)
             self._publish()
             self._job.progress(
@@ -160,12 +193,33 @@ class _Study:
                 f"held-out loss {loss:.4g} at step {step} of {self._steps}",
                 compiled=arm.variant is not None,
             )
+        unrounded = math.nan
+        with self._trying_float64():
+            unrounded = training.held_out_loss(rounds=False)
+        arm.unrounded.append(unrounded)
 
-    def _judge(self, arm: _Arm) -> Convergence:
-        """On the seeds that this arm has finished."""
-        runs = zip(self._eager.curves, self._perturbed.curves, arm.curves, strict=False)
-        done = [run for run in runs if all(len(curve) == len(self._checkpoints) for curve in run)]
-        return judge_convergence([(a[0], a[-1], b[-1], c[-1]) for a, b, c in done])
+    def _losses(self, arm: _Arm, seed: int) -> list[float]:
+        ends = (one.curves[seed][-1] for one in (self._eager, self._perturbed, arm))
+        return [self._eager.curves[seed][0], *ends]
+
+    def _judge(self, arm: _Arm, *, confirm: bool = True) -> Convergence:
+        """On the seeds that this arm and the control have finished."""
+        arms = (self._eager, self._perturbed, arm, self._control)
+        done = range(min(len(one.unrounded) for one in arms))
+        if not confirm:
+            return judge_convergence([self._losses(arm, seed) for seed in done])
+        return judge_convergence(
+            [(*self._losses(arm, seed), self._control.curves[seed][-1]) for seed in done],
+            [(self._eager.curves[seed][0], *(a.unrounded[seed] for a in arms)) for seed in done],
+        )
+
+    def _doubts(self) -> Iterator[str | None]:
+        """What a reader of an arm's effect should know about rounding."""
+        for arm in (self._compiled, self._cured):
+            apparent = self._judge(arm, confirm=False).verdict
+            if apparent in ("worse", "better"):
+                stands = self._judge(arm).verdict == apparent
+                yield self._control.failure if stands else _UNCONFIRMED.format(arm.name, apparent)
 
     def _entry(self, arm: _Arm) -> Entry:
         entry: Entry = {"name": arm.name, "losses": arm.curves}
@@ -181,6 +235,7 @@ class _Study:
             "arms": [self._entry(arm) for arm in self._arms],
         }
         notes = [*(self._checked.get("notes") or ()), *self._notes, self._cured.failure]
+        notes += self._doubts()
         report = self._checked | {
             "convergence": convergence,
             "notes": [*filter(None, dict.fromkeys(notes))],

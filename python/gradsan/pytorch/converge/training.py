@@ -1,5 +1,7 @@
 """Trains one seed of a case again and again from the same weights, and measures held-out loss."""
 
+import contextlib
+import functools
 import math
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
@@ -9,6 +11,7 @@ from torch import Tensor
 
 from gradsan.base.errors import UsageError
 from gradsan.pytorch.converge.batches import Batch, Batches
+from gradsan.pytorch.converge.unrounded import without_rounding
 from gradsan.pytorch.internals.modules import LAYERS_WITH_AN_EVAL_MODE
 from gradsan.pytorch.program.case import Case
 from gradsan.pytorch.program.generators import preserved_generators, seed_everything
@@ -83,28 +86,43 @@ class Training:
             overwrite(weight, weight + size * noise.to(weight.device))
 
     def run(
-        self, function: Callable[..., Any], checkpoints: Collection[int]
+        self, function: Callable[..., Any], checkpoints: Collection[int], *, rounds: bool = True
     ) -> Iterator[tuple[int, float]]:
-        """Trains the weights as they are. Yields each checkpoint's step and held-out loss."""
+        """Trains the weights as they are. Yields each checkpoint's step and held-out loss.
+
+        Unless it `rounds`, the gradients are computed in float64.
+        """
         optimizer = self._make_optimizer(list(self._weights))
         if not callable(getattr(optimizer, "step", None)):
             raise UsageError(
                 f"optimizer(parameters) must return an optimizer, not a {type(optimizer).__name__}."
             )
-        for step, batch in zip(range(self.steps + 1), self.batches.training(), strict=False):
+        batches = self.batches.training()
+        for step in range(self.steps + 1):
             if step in checkpoints:
-                yield step, self._held_out_loss()
+                yield step, self.held_out_loss()
             if step < self.steps:
-                self._step(function, batch, optimizer)
+                self._step(function, batches, optimizer, rounds=rounds)
 
-    def _step(self, function: Callable[..., Any], batch: Batch, optimizer: Any) -> None:
+    def _step(
+        self,
+        function: Callable[..., Any],
+        batches: Iterator[Batch],
+        optimizer: Any,
+        *,
+        rounds: bool,
+    ) -> None:
+        # Drawn inside the step, so that it is float64 where the step is.
+        batch = functools.cache(lambda: next(batches))
+
         def differentiate() -> Tensor:
             self.program.leaves.forget_gradients()
             torch.clear_autocast_cache()
-            loss = self._loss(function(*batch))
-            # A faulty compile can cut the loss off from every weight.
-            if loss.requires_grad:
-                loss.backward()
+            with self._rounding(rounds):
+                loss = self._loss(function(*batch()))
+                # A faulty compile can cut the loss off from every weight.
+                if loss.requires_grad:
+                    loss.backward()
             return loss
 
         if isinstance(optimizer, torch.optim.LBFGS):
@@ -113,7 +131,10 @@ class Training:
             differentiate()
             optimizer.step()
 
-    def _held_out_loss(self) -> float:
+    def _rounding(self, rounds: bool) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext() if rounds else without_rounding(self.program.state)
+
+    def held_out_loss(self, *, rounds: bool = True) -> float:
         """Eager, without dropout, with running statistics, and leaving no trace in the program."""
         state = State(self.program.state.roots)
         # The user's own modules stay in training mode, where they are sure to return the loss.
@@ -122,7 +143,7 @@ class Training:
                 item.training = False
         torch.clear_autocast_cache()
         try:
-            with preserved_generators():
+            with preserved_generators(), self._rounding(rounds):
                 seed_everything(self.program.seed)
                 batches = self.batches.held_out()
                 losses = [
