@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -28,6 +29,7 @@ _TICK_SECONDS = 0.02
 _PATIENCE_SECONDS = 120
 _EXIT_SECONDS = 10
 _LAST_LINES = 25
+_LONGEST_LINE = 300
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,16 @@ class Launch:
     def last_words(self) -> str:
         lines = (self.folder / "output").read_text(errors="replace").rstrip().splitlines()
         return "\n".join(lines[-_LAST_LINES:])
+
+    def last_line(self) -> str:
+        """That of its exception, if there seems to be one."""
+        lines = self.last_words().splitlines() or ["it printed nothing"]
+        errors = [line for line in lines if re.search(r"\w(Error|Exception|Failed)\b.*: ", line)]
+        return (errors or lines)[-1].strip()[:_LONGEST_LINE]
+
+    def refusal(self, path: str) -> UsageError:
+        """For one that has failed in eager mode."""
+        return UsageError(f"{path} {self.failure} when run without compiling:\n{self.last_words()}")
 
 
 def _read_all(folder: Path, extension: str) -> dict[str, Entry]:

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gradsan.base.errors import UsageError
 from gradsan.base.observer import Observer
 from gradsan.core.conclusions import cut_short
 from gradsan.core.judge import Ledger
@@ -81,12 +80,9 @@ def _is_unsettled(result: Entry) -> bool:
     return bool(result["findings"] or result["misaligned"])
 
 
-def _unable(what: str, launch: Launch) -> Entry:
-    last = launch.last_words().rpartition("\n")[2].strip()[:300]
-    said = f": {last}" if last else "."
-    return _NOTHING | {
-        "left_out": f"{what} the script {launch.failure}, so it could not be compared{said}"
-    }
+def _unable(how: str, launch: Launch) -> Entry:
+    why = f"{how} the script {launch.failure}, so it could not be compared: {launch.last_line()}"
+    return _NOTHING | {"left_out": why}
 
 
 class TwinRuns:
@@ -113,20 +109,20 @@ class TwinRuns:
             "invocation": invocation,
         }
 
-    def _precision(self) -> Entry:
+    def precision(self) -> Entry:
         assert self.first is not None
         return max(self.first.facts, key=lambda facts: facts["epsilon"])
 
     def eager(self, **changes: Any) -> Reference:
         launch = self.script.launcher("running without compiling", eager=True, **changes)
-        return Reference("eager mode", launch, self._precision())
+        return Reference("eager mode", launch, self.precision())
 
     def watch(self, doing: str, change: Entry | None = None, **more: Any) -> tuple[Launch, Entry]:
         launch = self.script.launch(doing, watched=True, change=change, **more)
         report = self._frame(launch.report() or Ledger("run", "").report())
         if launch.failure:
-            last = launch.last_words().rpartition("\n")[2].strip()[:300]
-            report = cut_short(report, f"When compiled, the script {launch.failure}: {last}")
+            why = f"When compiled, the script {launch.failure}: {launch.last_line()}"
+            report = cut_short(report, why)
             report["complete"] = True
         return launch, report
 
@@ -153,10 +149,7 @@ class TwinRuns:
     def _refuse_if_broken(self) -> None:
         eager = self.script.launch("running without compiling", eager=True, records="losses")
         if eager.failure:
-            raise UsageError(
-                f"{self.script.path} {eager.failure} when run without compiling:\n"
-                + eager.last_words()
-            )
+            raise eager.refusal(self.script.path)
 
     def with_twin(
         self, report: Entry, doing: str, change: Entry | None = None, *, confirms: bool = False
@@ -205,7 +198,7 @@ class TwinRuns:
         if first.most("asks_if_compiling") and len(draws) > len(first.facts) and not self._notes:
             # A library may then choose another attention kernel, which has another dropout mask.
             pair = [[str(value.folder), str(first.folder)]]
-            if _is_unsettled(compare_twins({"pairs": pair} | self._precision())):
+            if _is_unsettled(compare_twins({"pairs": pair} | self.precision())):
                 pretending = self.eager(pretends=True)
                 if not pretending.made().failure:
                     self._eager, self._notes = pretending, [_OTHER_PATH]
@@ -220,6 +213,6 @@ class TwinRuns:
         if not value.most("cache_hits"):
             return report
         fresh = self.script.launcher("running with empty caches", change=change, cached=False)
-        reference = Reference("a run with empty graph caches", fresh, self._precision())
+        reference = Reference("a run with empty graph caches", fresh, self.precision())
         reference.adopt(watched)
         return join_twins(report, reference.judge(value, STALE_CACHE, cached))

@@ -67,19 +67,25 @@ static const char *divergence_of(gs_page *page, const gs_json *losses) {
     return count > 0 ? gs_say(page, "not finite in %s", gs_counted(page, count, "seed")) : "";
 }
 
+static const char *loss_of(const gs_json *convergence) {
+    return gs_is(convergence, "loss", "training") ? "training" : "held-out";
+}
+
 static void tell_effect(gs_page *page, const gs_json *convergence) {
     const char *effect = gs_change(page, gs_figure(convergence, "effect"));
     const char *yardstick = gs_percent(page, fabs(gs_figure(convergence, "yardstick")));
     if (*effect) {
         gs_page_prose(page, GS_PLAIN,
-                      gs_say(page, "Compiling changes the final held-out loss by %s%s.%s", effect,
+                      gs_say(page, "Compiling changes the final %s loss by %s%s.%s",
+                             loss_of(convergence), effect,
                              gs_framed(page, " (", gs_interval(page, convergence, 0), ")"),
                              gs_framed(page, " Rounding alone moves it by ", yardstick, ".")));
     }
     if (gs_json_get_bool(convergence, "one_batch", false)) {
-        gs_page_prose(page, GS_WARN,
-                      "The case defines no batches(device), so this fitted one batch, which is no "
-                      "evidence about real training.");
+        gs_page_prose(
+            page, GS_WARN,
+            "The case defines no batches(device), so this fitted one batch, which is no "
+            "evidence about real training. `converge --script` trains on a script's own data.");
     }
 }
 
@@ -92,9 +98,11 @@ void gs_tell_convergence(gs_page *page, const gs_json *report) {
         return;
     }
     gs_table table = gs_table_of(columns, GS_COUNT(columns));
-    gs_chart chart = {.title = page->medium->roomy ? "Held-out loss: the seeds' mean and range"
-                                                   : "mean held-out loss",
-                      .x_label = "step"};
+    gs_chart chart = {
+        .title = page->medium->roomy
+                     ? gs_say(page, "The seeds' %s loss: mean and range", loss_of(convergence))
+                     : gs_say(page, "mean %s loss", loss_of(convergence)),
+        .x_label = "step"};
     const gs_json *arms = gs_list(convergence, "arms");
     for (size_t i = 0; i < gs_json_count(arms); i++) {
         const gs_json *arm = gs_json_at(arms, i);
