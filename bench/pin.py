@@ -32,7 +32,7 @@ def prepare(path, options):
     program = load_case(path).program(choose_device(options.device), seed=0)
     if options.batch:
         args = tuple(arg[: options.batch].clone() for arg in program.arguments()[0])
-        program = Program(program.function, args, None, program.compile_keywords)
+        program = Program(program.function, args, None, program.compiler.given)
     return program, {
         "inductor": Variant(),
         "inductor again": Variant(),
@@ -71,10 +71,10 @@ def compare(path, pinned, options):
         if cost.failure or not plain:
             print(f"  {name:24} {cost.failure or 'has nothing to be compared with'}")
             continue
-        ratio, (low, high), _ = step_time_ratio(plain, cost.step_seconds)
+        timing = step_time_ratio(plain, cost.step_seconds)
         print(
             f"  {name:24} {1e3 * statistics.median(cost.step_seconds):9.3f} ms  "
-            f"×{ratio:.4f} ({low:.4f} to {high:.4f})  "
+            f"×{timing.ratio:.4f} ({timing.low:.4f} to {timing.high:.4f})  "
             f"{(cost.peak_memory_bytes or 0) / 2**20:8.1f} MiB",
             flush=True,
         )

@@ -1,6 +1,7 @@
 """Whether a case has its fault in this PyTorch, decided without gradsan."""
 
 import importlib.util
+import random
 import sys
 
 import torch
@@ -24,6 +25,7 @@ def _results(path, device, *, compiled):
     held = [item for item in tree_leaves((args, state)) if torch.is_tensor(item)]
     step = torch.compile(function, **names.get("COMPILE", {})) if compiled else function
     for seed in range(3):
+        random.seed(seed)
         torch.manual_seed(seed)
         outputs = [item for item in tree_leaves(step(*args)) if torch.is_tensor(item)]
         torch.manual_seed(seed)

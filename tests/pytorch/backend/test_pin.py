@@ -9,6 +9,7 @@ from conftest import ROOT
 from torch._dynamo.utils import counters
 from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
 from torch._inductor.codecache import FxGraphCache
+from torch._inductor.utils import run_and_get_code
 
 import gradsan
 from gradsan.pytorch.backend.backend import UNCOMPILED, Backend, register
@@ -83,6 +84,57 @@ def test_rounding_is_that_of_a_cast(dtype, device):
     assert torch.equal(rounded.isnan(), expected.isnan())
     wrong = (rounded.view(torch.int32) != expected.view(torch.int32)) & ~expected.isnan()
     assert numbers[wrong][:5].tolist() == []
+
+
+@pytest.mark.exhaustive
+@pytest.mark.every_torch
+@pytest.mark.parametrize("options", [{}, {"cpp.simdlen": 0}], ids=["vector", "scalar"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_it_rounds_in_every_kind_of_loop(dtype, options):
+    def uses(a, b, pin):
+        stored = pin(a + b)
+        return (
+            stored,
+            stored.float(),
+            pin(a - b).float().amax(1),
+            pin(a + b.t()).float(),
+            pin(a[:, :1] * b[:, :1]).float() + b.float(),
+            torch.nn.functional.pad(pin(a * b).float(), (1, 2)),
+        )
+
+    a, b = torch.randn(2, 67, 67, generator=torch.Generator().manual_seed(0)).to(dtype)
+    with caches_off():
+        found = torch.compile(uses, options=options)(a, b, PIN)
+    torch.testing.assert_close(found, uses(a, b, torch.clone), rtol=0, atol=0)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.every_torch
+def test_a_convolutions_output_on_a_cpu_is_neither_copied_nor_transposed():
+    conv = torch.nn.Conv2d(32, 21, 3).bfloat16()
+    x = torch.randn(1, 32, 8, 8).bfloat16()
+
+    def buffers(backend):
+        step = torch.compile(lambda: conv(x).float().log_softmax(1)[:, 0].sum(), backend=backend)
+        with caches_off():
+            _, (forward,) = run_and_get_code(step)
+        return re.findall(r"empty_strided_cpu\(.*", forward)
+
+    before = counters["gradsan"]["pinned"]
+    assert buffers("gradsan") == buffers("inductor") != []
+    assert counters["gradsan"]["pinned"] > before
+
+
+@pytest.mark.exhaustive
+@pytest.mark.every_torch
+def test_writing_to_a_pinned_value_leaves_its_source_alone():
+    def overwrite(a, rows):
+        product = a @ a
+        return PIN(product).index_put((rows,), a[0]), product
+
+    a, rows = torch.randn(32, 32).bfloat16(), torch.tensor([1, 5])
+    with caches_off():
+        torch.testing.assert_close(torch.compile(overwrite)(a, rows), overwrite(a, rows))
 
 
 @pytest.mark.every_torch

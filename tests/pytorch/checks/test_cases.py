@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from conftest import ROOT
+from conftest import ROOT, exhaustive
 from plain import has_fault
 from torch.torch_version import TorchVersion
 
@@ -55,6 +55,19 @@ CAUSES = {
     ),
     "mix_order_shared_table": ("inductor-codegen", None, "F.layer_norm("),
 }
+# The same, for the faults that only `make test-all` tries.
+EXHAUSTIVE_CAUSES = {
+    "absent_grad_materialized": ("dynamo", None, "Pair.apply("),
+    "escaping_generator_runs_early": ("dynamo", None, "yield "),
+    "later_call_overlaps": ("aot-autograd", None, "old.mul_("),
+    "local_class_drops_aux_loss": ("dynamo", None, "h.tanh()"),
+    "python_sample_frozen": ("dynamo", None, "self.layers[i]("),
+    "resized_view_changes_base": ("inductor-codegen", None, "row = "),
+    "scatter_result_is_the_cache": ("inductor-pass", None, ".slice_scatter("),
+    "split_inside_nested_region": ("inductor-codegen", "split-rounding", "logits = "),
+    "symbolic_round_ignored": ("dynamo", None, "round("),
+}
+CAUSES |= EXHAUSTIVE_CAUSES
 # Other answers that are right. AOTAutograd marks the detached output as having no gradient, which
 # does harm only once Inductor returns one tensor for both `stats` and its detached alias.
 OTHER_CAUSES = {
@@ -85,7 +98,11 @@ def test_every_fault_has_an_expected_cause():
 @pytest.mark.every_torch
 @pytest.mark.parametrize(
     "entry",
-    [entry for entry in catalogue.entries() if DEVICE in entry["devices"]],
+    [
+        exhaustive(entry)[0] if entry["id"] in EXHAUSTIVE_CAUSES else entry
+        for entry in catalogue.entries()
+        if DEVICE in entry["devices"]
+    ],
     ids=lambda entry: entry["id"],
 )
 def test_a_known_fault_is_found_and_explained(entry):
