@@ -40,8 +40,8 @@ def measure(name, words, seconds):
     twin = [one["ran"] for one in report.get("checks", ()) if one["name"] == "eager"]
     remarks = [report.get("reason"), *report.get("notes", ()), status and f"plain exit {status}"]
     print(
-        f"{name:20} {plain:6.1f} s {checked:6.1f} s {checked / plain:5.2f}x  {report.get('verdict')}"
-        f"  {'compared' if any(twin) else 'NOT compared'} with eager mode  "
+        f"{name:20} {plain:6.1f} s {checked:6.1f} s {checked / plain:5.2f}x  "
+        f"{report.get('verdict')}  {'compared' if any(twin) else 'NOT compared'} with eager mode  "
         + " ".join(one for one in remarks if one and "(--steps)" not in one),
         flush=True,
     )

@@ -28,16 +28,11 @@ class Measure(ctypes.Structure):
 
 
 _DOUBLES = POINTER(c_double)
-<<<<<<< HEAD
 _time = function(
     "gs_judge_launches", c_bool, _DOUBLES, _DOUBLES, c_size_t, c_size_t, POINTER(Timing), ERROR
 )
-_converge = function("gs_judge_convergence", _Convergence, c_void_p, c_size_t)
-=======
-_time = function("gs_judge_timing", c_bool, _DOUBLES, _DOUBLES, c_size_t, POINTER(Timing), ERROR)
 _converge = function("gs_judge_convergence", _Convergence, c_void_p, c_void_p, c_size_t)
 _needs_control = function("gs_convergence_needs_control", c_bool, c_void_p, c_double)
->>>>>>> 61d57b1
 _choose = function("gs_choose_measure", c_int32, POINTER(Measure), c_int32, c_bool, _DOUBLES)
 
 
