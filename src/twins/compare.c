@@ -190,6 +190,7 @@ static void enter(hearing *h, const gs_trial *trial, gs_json *labels, double ste
     gs_copy_member(h->doc, context, h->request, "against");
     gs_json_set_number(h->doc, context, "step", step);
     gs_json_set_bool(h->doc, context, "lenient", true);
+    gs_copy_member(h->doc, context, h->request, "warn_only");
     gs_json_set(h->doc, context, "cause", cause_of(h, trial, labels));
     gs_json_set(h->doc, context, "tensors", labels);
     char *text = gs_json_dump(h->doc, context, NULL);

@@ -12,6 +12,7 @@
  *
  * and with `precision`, a dtype's name; `against`, as in the report; and `cause`, the keys of a
  * finding. Unless that has a line, a finding gets the one that first reads its worst tensor.
+ * `warn_only` is as in ledger.h.
  *
  * The result has the `tensors` that are wrong, their `findings`, and:
  *

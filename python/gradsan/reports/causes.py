@@ -12,3 +12,8 @@ STALE_CACHE: Entry = {
     "message": "The step is right with the graph caches off and wrong with them on: a cached graph "
     "is reused where it does not apply.",
 }
+SKIPPED_CAST: Entry = {
+    "mechanism": "skipped-cast",
+    "message": "The program rounds a value with an explicit cast, and the result depends on that. "
+    "The compiled step skips the rounding.",
+}

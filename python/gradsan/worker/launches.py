@@ -42,7 +42,8 @@ class Plan:
     watched: bool = False  # by the checks of `run`
     change: Entry | None = None  # to every compile: the fields of a Variant
     cached: bool = True  # whether the user's graph caches answer. Nothing is added to them
-    overlay: str | None = None  # a name for what is added instead, if later launches share it
+    overlay: str | None = None  # a name for what is added instead, if later launches share it.
+    # With neither that nor `cached`, no graph can answer for another of the same launch
     eager: bool = False
     eager_from: int | None = None  # a step
     pretends: bool = False  # to be compiling, if eager code asks
@@ -172,7 +173,8 @@ class Script:
         plan = dataclasses.replace(self.plan, **changes)
         folder = Path(tempfile.mkdtemp(dir=self._job.scratch))
         shared = plan.overlay and self._overlays.setdefault(plan.overlay, folder)
-        overlay = {"overlay": str((shared or folder) / "overlay")}
+        keeps = plan.cached or plan.overlay
+        overlay = {"overlay": str((shared or folder) / "overlay") if keeps else None}
         (folder / "plan").write_bytes(encode_json(dataclasses.asdict(plan) | overlay))
         variables = {"PYTHONHASHSEED": "0", **os.environ, "GRADSAN_TWIN": str(folder)}
         variables |= {"GRADSAN_PYTHON": sys.executable}

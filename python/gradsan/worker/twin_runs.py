@@ -9,13 +9,14 @@ from gradsan.core.conclusions import cut_short
 from gradsan.core.judge import Ledger
 from gradsan.core.native import Entry
 from gradsan.core.twins import compare_twins, join_twins
-from gradsan.reports.causes import DIFFERS_FROM_EAGER, STALE_CACHE
+from gradsan.reports.causes import DIFFERS_FROM_EAGER, SKIPPED_CAST, STALE_CACHE
 from gradsan.worker.launches import Launch, Script
 
 Launcher = Callable[..., Launch]
 
 _UNCHANGED: Entry = {"backend": None, "options": {}, "functorch": {}, "dynamo": {}}
 _OWN_KERNELS: Sequence[str] = ("aot_eager", "eager")  # backends that run eager's
+_FLOAT32_EPSILON = 2.0**-23
 _NOTHING: Entry = {"tensors": [], "findings": [], "compared": 0, "misaligned": False}
 _ONLY_DYNAMO = (
     "With the backend aot_eager the script {}, so eager mode was compared only with what Dynamo "
@@ -44,7 +45,9 @@ class Reference:
         """As the first one."""
         self._made[(), False] = launch
 
-    def judge(self, value: Launch, cause: Entry, again: Launcher | None = None) -> Entry:
+    def judge(
+        self, value: Launch, cause: Entry, again: Launcher | None = None, *, warn_only: bool = False
+    ) -> Entry:
         """Makes further launches only while something looks wrong. With `again`, that must also be
         so from other weights, since a value that nearly ties can flip on one side by chance."""
         first = self.made()
@@ -56,7 +59,7 @@ class Reference:
                 for kind, pairs in request.items()
             }
             words = {"against": self._against, "precision": self._precision["precision"]}
-            return compare_twins(lists | words | {"cause": cause})
+            return compare_twins(lists | words | {"cause": cause, "warn_only": warn_only})
 
         if not _is_unsettled(result := compare()):
             return result
@@ -140,7 +143,7 @@ class TwinRuns:
             return report
         observer.publish(cut_short(report, "The twin runs did not finish."))
         self._eager = self.eager()
-        report = self.with_twin(report, "comparing with eager mode", confirms=True)
+        report = self.with_eager(report, launch, "comparing with eager mode", confirms=True)
         observer.publish(cut_short(report, "The twin runs did not finish."))
         if launch.most("graphs") > 1 or launch.most("has_caches"):
             report = self.with_caches(report, launch)
@@ -151,10 +154,34 @@ class TwinRuns:
         if eager.failure:
             raise eager.refusal(self.script.path)
 
-    def with_twin(
-        self, report: Entry, doing: str, change: Entry | None = None, *, confirms: bool = False
+    def with_eager(
+        self,
+        report: Entry,
+        watched: Launch,
+        doing: str,
+        change: Entry | None = None,
+        *,
+        confirms: bool,
     ) -> Entry:
-        """Adds the `eager` check, in which eager's own kernels take the place of Inductor."""
+        """Adds the `eager` check. What Inductor gets wrong around a graph, such as an alias, shows
+        only in the watched launch itself, and only if that draws eager's numbers. In half precision
+        its other rounding can move a gradient by any amount, which moved weights do not show."""
+        assert self._eager is not None
+        report = self._with_twin(report, doing, change, confirms)
+        is_noisy = watched.most("may_draw") or self.precision()["epsilon"] > _FLOAT32_EPSILON
+        if report["findings"] or is_noisy or self._eager.made().failure:
+            return report
+        rounds = self.precision()["rounds_on_purpose"]
+        result = self._eager.judge(
+            watched,
+            SKIPPED_CAST if rounds else DIFFERS_FROM_EAGER,
+            self.script.launcher(doing, change=change, cached=False) if confirms else None,
+            warn_only=rounds,
+        )
+        return join_twins(report, result) if result["findings"] else report
+
+    def _with_twin(self, report: Entry, doing: str, change: Entry | None, confirms: bool) -> Entry:
+        """Eager's own kernels take the place of Inductor."""
         change = change or _UNCHANGED
         inductors = change["backend"] in (None, "gradsan")
         lines = {k: v for k, v in change["options"].items() if k == "gradsan.uncompiled" and v}

@@ -41,7 +41,7 @@ class ScriptPatient:
         stale = [finding["mechanism"] == "stale-cache" for finding in findings]
         by_twin = any(f["check"] == "eager" and f["mechanism"] != "stale-cache" for f in findings)
         if by_twin or not checks or variant.backend == "eager":
-            report = self._runs.with_twin(report, doing, change, confirms=not by_twin)
+            report = self._runs.with_eager(report, watched, doing, change, confirms=not by_twin)
         return self._runs.with_caches(report, watched, change) if any(stale) else report
 
     def without_hooks(self) -> tuple[Entry, Entry] | None:

@@ -11,7 +11,11 @@ from gradsan.pytorch.program.reference import EagerReference
 # The casts that the user wrote are the reason for eager's distance from float64 if keeping them
 # brings float64 this many times nearer.
 _EXPLAINED_BY_CASTS = 10
-_CASTS = ("to", "type", "type_as", "half", "bfloat16")
+_CASTS = ("to", "type", "type_as", "half", "bfloat16", "float", "double")
+
+
+def is_cast(node: fx.Node) -> bool:
+    return node.target in _CASTS
 
 
 def judge_casts(
@@ -49,7 +53,7 @@ def has_round_trip(program: fx.GraphModule) -> bool:
             return True
         passed_on = len(sources) == 1 and sources[0] in narrowed
         if 0 < _width(node) < torch.float32.itemsize and (
-            passed_on or (node.target in _CASTS and widest > _width(node))
+            passed_on or (is_cast(node) and widest > _width(node))
         ):
             narrowed.add(node)
     return False

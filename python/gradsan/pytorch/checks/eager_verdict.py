@@ -16,15 +16,11 @@ from gradsan.pytorch.program.difference import Difference
 from gradsan.pytorch.program.program import Program
 from gradsan.pytorch.program.reference import EagerReference
 from gradsan.pytorch.replay.rounding import precision_of
+from gradsan.reports.causes import SKIPPED_CAST
 
 _DTYPES = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
 # With a floor this wide, even a gradient of the wrong sign is no fault.
 _POWERLESS_FLOOR = 0.2
-_SKIPPED_CAST: Entry = {
-    "mechanism": "skipped-cast",
-    "message": "The program rounds a value with an explicit cast, and the result depends on that. "
-    "The compiled step skips the rounding.",
-}
 _QUIRK: Entry = {
     "mechanism": None,
     "stage": None,
@@ -101,7 +97,7 @@ class EagerVerdict:
                 difference.know(trial, reference.float64)
             if rounds_on_purpose and not trial.judge().is_wrong:
                 casts = judge_casts(difference, reference, precision)
-                warnings += [(casts, _SKIPPED_CAST)] if casts else []
+                warnings += [(casts, SKIPPED_CAST)] if casts else []
             if difference.quirks:
                 warnings.append((difference.quirk_trial(dtype_code(precision)), _QUIRK))
             self._steps.append((difference, trial, warnings))

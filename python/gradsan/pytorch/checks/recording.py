@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, fx
 
+from gradsan.core.graph import Kind
 from gradsan.core.judge import Label
 from gradsan.core.native import Entry
 from gradsan.pytorch.checks.headroom import HazardMeter
@@ -38,6 +39,10 @@ class Recording:
         self.suspects: list[int] = []
         self.gradient_nodes: dict[str, int] = {}
         self._sources = [source_name(node) for node in program.graph.find_nodes(op="placeholder")]
+
+    @property
+    def may_draw(self) -> bool:
+        return self.joint is None or any(node.kind == Kind.RANDOM for node in self.joint.nodes)
 
     def labels(
         self, args: Sequence[Any], name_of: Callable[[Tensor, str], str | None]

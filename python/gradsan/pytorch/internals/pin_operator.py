@@ -44,7 +44,7 @@ def _lower(x: Any) -> Any:
     if x.get_device().type != "cpu":
         return lowering.make_pointwise(by_casts)(x)
     pin = V.graph.current_node
-    producer = pin.args[0]
+    producer = pin.all_input_nodes[0]
     # That preference ends at the last convolution, whose output would be transposed to be saved.
     if producer in V.graph.nodes_prefer_channels_last:
         V.graph.nodes_prefer_channels_last.add(pin)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, fx
 
 from gradsan.core.native import Entry
+from gradsan.pytorch.checks.casts import is_cast
 from gradsan.pytorch.graph.sites import site_of
 from gradsan.pytorch.internals.graphs import source_name
 from gradsan.pytorch.internals.taps.training import traced_values
@@ -16,14 +17,20 @@ class Graphs:
     def __init__(self) -> None:
         self.count = 0
         self._dtypes: set[torch.dtype] = set()
+        self._computing: set[torch.dtype] = set()  # less those that values only pass through
         self._leaves: dict[int, tuple[str, Entry | None]] = {}  # by their ids
 
     def hear(self, module: fx.GraphModule, examples: Sequence[Any]) -> None:
         self.count += 1
-        tensors = [value for value in traced_values(module) if isinstance(value, Tensor)]
-        self._dtypes |= {one.dtype for one in tensors if one.is_floating_point()}
-        if any(one.is_cuda for one in tensors) and _uses_tf32(module):
-            self._dtypes.add(torch.float16)  # which has as many digits
+        for node, value in traced_values(module):
+            if isinstance(value, Tensor) and value.is_floating_point():
+                self._dtypes.add(value.dtype)
+                if not all(map(is_cast, (node, *node.users))):
+                    self._computing.add(value.dtype)
+        on_gpu = any(isinstance(one, Tensor) and one.is_cuda for _, one in traced_values(module))
+        if on_gpu and _uses_tf32(module):
+            for dtypes in (self._dtypes, self._computing):
+                dtypes.add(torch.float16)  # which has as many digits
         for node, value in zip(module.graph.find_nodes(op="placeholder"), examples, strict=False):
             if isinstance(value, Tensor) and value.is_leaf and value.requires_grad:
                 site = next(filter(None, map(site_of, node.users)), None)
@@ -34,11 +41,19 @@ class Graphs:
         return self._leaves.get(id(leaf), (None, None))
 
     def precision(self) -> Entry:
-        """The coarsest dtype so far. Float8 counts as bfloat16."""
-        dtypes = {torch.bfloat16 if one.itemsize == 1 else one for one in self._dtypes}
-        coarsest = max(dtypes, key=lambda one: torch.finfo(one).eps, default=torch.float32)
-        name = str(coarsest).removeprefix("torch.")
-        return {"precision": name, "epsilon": torch.finfo(coarsest).eps}
+        """The coarsest dtype so far, and the rounding of the coarsest that is computed in."""
+        coarsest, epsilon = _coarsest(self._dtypes), torch.finfo(_coarsest(self._computing)).eps
+        return {
+            "precision": str(coarsest).removeprefix("torch."),
+            "epsilon": epsilon,
+            "rounds_on_purpose": epsilon < torch.finfo(coarsest).eps,
+        }
+
+
+def _coarsest(dtypes: set[torch.dtype]) -> torch.dtype:
+    """Float8 counts as bfloat16."""
+    dtypes = {torch.bfloat16 if one.itemsize == 1 else one for one in dtypes}
+    return max(dtypes, key=lambda one: torch.finfo(one).eps, default=torch.float32)
 
 
 def _uses_tf32(module: fx.GraphModule) -> bool:

@@ -126,7 +126,7 @@ def compile_seconds() -> float:
     return float(sum(sum(times.get(name, ())) for name in _COMPILES))
 
 
-def traced_values(module: Any) -> Iterable[Any]:
-    """The fake result of each node of a graph of Dynamo's, and of those inside it."""
+def traced_values(module: Any) -> Iterable[tuple[Any, Any]]:
+    """Each node of a graph of Dynamo's, and of those inside it, with its fake result."""
     graphs = (one.graph for one in module.modules() if isinstance(one, torch.fx.GraphModule))
-    return (node.meta.get("example_value") for graph in graphs for node in graph.nodes)
+    return ((node, node.meta.get("example_value")) for graph in graphs for node in graph.nodes)

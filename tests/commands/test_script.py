@@ -1,0 +1,130 @@
+"""Commands that take a training script in place of a case."""
+
+import shlex
+import subprocess
+import sys
+
+import pytest
+from conftest import ROOT, exhaustive
+from plain import has_fault
+
+import gradsan
+
+SCRIPTS = ROOT / "tests/scripts/twins"
+LOOP, MIXTURE = SCRIPTS / "loop.py", SCRIPTS / "mixture.py"
+CATALOGUE = ROOT / "python/gradsan/catalogue"
+
+
+def line_of(path, text):
+    return next(n for n, line in enumerate(path.read_text().splitlines(), 1) if text in line)
+
+
+def compared_with_eager(report):
+    return any(one["name"] == "eager" and one["ran"] for one in report["checks"])
+
+
+@pytest.mark.parametrize("command", [["check"], ["fix"], ["converge"], ["repro", "-o", "out"]])
+def test_a_script_is_not_run_as_a_case(cli, tmp_path, command):
+    (tmp_path / "my train.py").write_text("open('checkpoint', 'w').close()\n")
+    result = cli(*command, "my train.py", cwd=tmp_path)
+    assert result.status == 2 and not (tmp_path / "checkpoint").exists()
+    assert shlex.split(result.stderr.splitlines()[-1])[-2:] == ["--script", "my train.py"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("twist", ["dropout", *exhaustive("no-optimizer", "inductor")])
+def test_a_healthy_script_passes_and_is_stopped(cli, tmp_path, twist):
+    result = cli("check", "--steps", 3, "--script", LOOP, twist, cwd=tmp_path)
+    assert (result.status, result.report["verdict"]) == (0, "pass"), result.stdout + result.stderr
+    assert compared_with_eager(result.report) and not (tmp_path / "finished").exists()
+    assert result.stderr.count("several times") == 1
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_a_script_that_does_not_repeat_is_not_accused(cli, tmp_path):
+    result = cli("check", "--steps", 2, "--script", LOOP, "fresh-data", cwd=tmp_path)
+    assert result.status == 0 and not result.report["findings"]
+    assert "the script does not repeat" in " ".join(result.report["notes"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("words", "verdict"),
+    [(["run"], "warn"), pytest.param(["check", "--script"], "fault", marks=pytest.mark.exhaustive)],
+)
+def test_a_late_hook_is_named(cli, tmp_path, words, verdict):
+    finding = cli(*words, LOOP, "late-hook", cwd=tmp_path).report["findings"][0]
+    assert (finding["verdict"], finding["mechanism"]) == (verdict, "ignored-hook")
+    assert finding["line"] == line_of(LOOP, "register_forward_hook")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    exhaustive(
+        "cast_round_trip_elided",
+        "detached_output_kills_sibling_grads",
+        "hook_after_graph_break",
+        "resized_view_changes_base",
+        "stale_float_huber_delta",
+    ),
+)
+def test_faults_outside_the_graphs(cli, tmp_path, name, fresh_compiler):
+    case = CATALOGUE / f"{name}.py"
+    result = cli("check", "--script", SCRIPTS / "of_case.py", case, cwd=tmp_path)
+    assert bool(result.report["findings"]) == has_fault(case), result.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_a_script_that_starts_its_own_ranks(cli, tmp_path):
+    script, variables = ROOT / "tests/scripts/launched/ddp.py", {"GLOO_SOCKET_IFNAME": "lo"}
+    result = cli("check", "--script", script, "--spawn", cwd=tmp_path, env=variables)
+    assert result.status == 0, result.stdout + result.stderr
+    assert compared_with_eager(result.report) and result.report["coverage"]["processes"] == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "words",
+    [["--cure", "pin", MIXTURE], *exhaustive([MIXTURE, "--cured"])],
+    ids=["option", "call"],
+)
+def test_a_cure_reaches_every_compile(cli, words):
+    result = cli("run", *words)
+    assert (result.status, result.report["verdict"]) == (0, "pass"), result.stderr
+
+
+def test_an_unknown_cure_lists_the_known(cli):
+    with pytest.raises(ValueError, match=r"'pim' is not a cure.*pin"):
+        gradsan.cure("pim")
+    result = cli("run", "--cure", "pim", MIXTURE)
+    assert result.status == 2 and "emulate_precision_casts" in result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+class TestFromAScriptAlone:
+    def test_explain_confirms_the_line(self, cli):
+        (finding,) = cli("check", "--explain", "--steps", 2, "--script", MIXTURE).report["findings"]
+        assert finding["confirmed"] and finding["file"] == str(MIXTURE)
+        assert (finding["line"], finding["tensor"]) == (line_of(MIXTURE, "logits ="), "weight")
+
+    def test_fix_prices_a_cure(self, cli):
+        result = cli("fix", "--steps", 6, "--script", MIXTURE)
+        (best,) = (one for one in result.report["workarounds"] if one["recommended"])
+        assert result.status == 0 and best["step_time_ratio"] > 0
+        assert f'gradsan.cure("{best["cure"][0]}")' in result.stdout
+
+    def test_converge_compares_real_losses(self, cli):
+        report = cli("converge", "--steps", 20, "--seeds", 2, "--script", MIXTURE).report
+        arms = {arm["name"]: arm for arm in report["convergence"]["arms"]}
+        assert report["convergence"]["loss"] == "training"
+        assert all(curve[-1] < curve[0] for curve in arms["eager"]["losses"])
+        assert arms["cured"]["verdict"] in ("same", "undecided")
+
+    def test_repro_needs_only_pytorch(self, cli, tmp_path):
+        result = cli("repro", "-o", tmp_path, "--budget", 5, "--steps", 2, "--script", MIXTURE)
+        assert result.status == 0 and result.report["findings"][0]["file"] == str(MIXTURE)
+        assert subprocess.run([sys.executable, tmp_path / "repro.py"]).returncode == 1

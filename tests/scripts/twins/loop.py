@@ -1,0 +1,23 @@
+"""`python loop.py [WORD...]`: a small training loop that seeds nothing, with optional twists."""
+
+import os
+import sys
+
+import torch
+from torch import nn
+
+WORDS = set(sys.argv[1:])
+model = nn.Sequential(nn.Linear(8, 8), nn.Dropout(0.2 * ("dropout" in WORDS)), nn.Linear(8, 1))
+step = torch.compile(model, backend="inductor" if "inductor" in WORDS else "aot_eager")
+optimizer = None if "no-optimizer" in WORDS else torch.optim.SGD(model.parameters(), 0.01)
+for count in range(1000):
+    if count == 2 and "late-hook" in WORDS:
+        model[0].register_forward_hook(lambda module, args, output: 3 * output)
+    x = torch.randn(16, 8)
+    if "fresh-data" in WORDS:
+        x = torch.tensor(list(os.urandom(128))).view(16, 8) / 128
+    step(x).square().mean().backward()
+    if optimizer:
+        optimizer.step()
+    model.zero_grad()
+open("finished", "w").close()
