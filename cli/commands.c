@@ -53,6 +53,8 @@ FLAG(module, "module", "MODULE", TEXT, .letter = 'm', .last = true,
      .help = "Run a module, as python -m does");
 FLAG(every, "every", "N", POSITIVE,
      .help = "Check every Nth training call of a graph (default: as often as 2% overhead allows)");
+FLAG(kernels, "kernels", NULL, NONE,
+     .help = "Run each hand-written forward and backward again, on copies, to check it");
 FLAG(halt, "halt", NULL, NONE, .help = "Stop the script at the first fault");
 FLAG(dump, "dump", "DIR", FOLDER, .help = "Write a case that shows the fault, with its tensors");
 FLAG(cure, "cure", "NAME", TEXT, .repeats = true,
@@ -87,8 +89,8 @@ const gs_command gs_commands[] = {
                     "process below it, on its real inputs. Options go first. Exits with the job's "
                     "own status if that is not 0, else 1 if there is a fault.",
      .example = "--json run.json -- torchrun --nproc-per-node 8 train.py",
-     .parameters = {&script, &arguments, &module, &every, &halt, &dump, &cure, &accepted, &rank,
-                    &scripts_device, &scripts_seed, REPORT_FLAGS},
+     .parameters = {&script, &arguments, &module, &every, &kernels, &halt, &dump, &cure, &accepted,
+                    &rank, &scripts_device, &scripts_seed, REPORT_FLAGS},
      .accepts = true},
     {.name = "fix",
      .handler = gs_cli_delegate,

@@ -88,6 +88,9 @@ static void push_flag(const gs_cli *cli, gs_json *words, const char *name, const
 static gs_json *words_after(const gs_cli *cli, bool is_script) {
     gs_json *words = gs_json_array(cli->doc);
     push_flag(cli, words, "every", "--every");
+    if (gs_cli_option(cli, "kernels")) {
+        push(cli->doc, words, "--kernels");
+    }
     push_flag(cli, words, "baseline", "--baseline");
     push_flag(cli, words, "cure", "--cure");
     push_flag(cli, words, "module", "-m");
@@ -162,6 +165,7 @@ gs_json *gs_run_settings(gs_cli *cli, bool is_script, gradsan_error *error) {
     gs_json_set_string(doc, settings, "subject", subject_of(cli, is_script));
     gs_json_set(doc, settings, "baseline", gs_json_copy(doc, cli->baseline));
     gs_json_set_string(doc, settings, "every", gs_cli_option(cli, "every"));
+    gs_json_set_bool(doc, settings, "kernels", gs_cli_option(cli, "kernels") != NULL);
     gs_json_set_bool(doc, settings, "halt", gs_cli_option(cli, "halt") != NULL);
     gs_json_set_bool(doc, settings, "strict", gs_cli_option(cli, "strict") != NULL);
     for (gs_option *option = cli->options; option < cli->options + cli->option_count; option++) {

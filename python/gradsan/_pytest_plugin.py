@@ -16,6 +16,11 @@ def pytest_addoption(parser: "pytest.Parser") -> None:
         help="check every Nth call of a graph, besides its first ones (default: 1; 0 adapts)",
     )
     group.addoption(
+        "--gradsan-kernels",
+        action="store_true",
+        help="also run each hand-written forward and backward again, on copies, to check it",
+    )
+    group.addoption(
         "--gradsan-strict", action="store_true", help="also fail a run in which nothing was checked"
     )
     group.addoption(
@@ -28,7 +33,7 @@ def pytest_addoption(parser: "pytest.Parser") -> None:
 
 def pytest_configure(config: "pytest.Config") -> None:
     config.addinivalue_line("markers", "no_gradsan: is not failed by --gradsan")
-    names = ("gradsan", "gradsan_strict", "gradsan_baseline", "gradsan_json")
+    names = ("gradsan", "gradsan_kernels", "gradsan_strict", "gradsan_baseline", "gradsan_json")
     if any(map(config.getoption, names)):
         from gradsan.suite import register
 

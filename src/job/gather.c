@@ -90,12 +90,28 @@ static void note_lingering(gs_json_doc *doc, const char *folder, gs_json *report
     }
 }
 
+/* A rank that trains eagerly has no say, and yet is not missing. */
+static void add_eager_ranks(gs_json_doc *doc, gs_json *parts, const gs_json *silent) {
+    gs_json *seen = gs_json_object(doc);
+    size_t count = gs_json_count(parts);
+    for (size_t i = 0; i < count + gs_json_count(silent); i++) {
+        gs_json *record = i < count ? gs_json_at(parts, i) : gs_json_at(silent, i - count);
+        char rank[32];
+        (void)snprintf(rank, sizeof rank, "%g", gs_figure(record, "rank"));
+        bool trains = gs_has(record, "rank") && gs_has(gs_json_get(record, "coverage"), "steps");
+        if (i >= count && trains && !gs_json_get(seen, rank)) {
+            gs_json_push(doc, parts, record);
+        }
+        if (i < count || trains) {
+            gs_json_set_bool(doc, seen, rank, true);
+        }
+    }
+}
+
 /* The reports to merge. If no process has a say, it is the one that tells best why. */
 static gs_json *parts_of(gs_json_doc *doc, const char *folder, gs_json *top) {
-    gs_json *parts = gs_json_array(doc), *fallback = top;
-    if (gs_report_has_a_say(top)) {
-        gs_json_push(doc, parts, top);
-    }
+    gs_json *parts = gs_json_array(doc), *silent = gs_json_array(doc), *fallback = top;
+    gs_json_push(doc, gs_report_has_a_say(top) ? parts : silent, top);
     const gs_json *names = gs_folder_names(doc, folder, ".record");
     for (size_t i = 0; i < gs_json_count(names); i++) {
         gs_json *record = read_report(doc, folder, name_at(names, i));
@@ -103,10 +119,12 @@ static gs_json *parts_of(gs_json_doc *doc, const char *folder, gs_json *top) {
             gs_json_push(doc, parts, report_of_doubt(doc, "A process could not save its report."));
         } else if (counts(record)) {
             gs_json_push(doc, parts, record);
-        } else if (!has_checks(fallback)) {
-            fallback = record;
+        } else {
+            fallback = has_checks(fallback) ? fallback : record;
+            gs_json_push(doc, silent, record);
         }
     }
+    add_eager_ranks(doc, parts, silent);
     gs_json_sort(doc, parts, lower_rank);
     add_unwatched(doc, parts, folder);
     if (!gs_json_count(parts)) {

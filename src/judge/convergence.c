@@ -10,6 +10,8 @@ static const double NEGLIGIBLE_SHARE_OF_LOSS = 1e-4;
 static const double SMALLEST_SCALE_IN_PROGRESS = 0.1;
 static const double SAME_WITHIN_YARDSTICKS = 3;
 static const double SAME_WITHIN_BIASES = 2;
+/* However noisy the training is, a larger effect is not called the same. */
+static const double LARGEST_SAME = 0.1;
 
 /* What the eager runs say, in units of the loss. */
 typedef struct baseline {
@@ -111,7 +113,8 @@ static gs_convergence estimate(const gs_seed_losses *seeds, size_t count, const 
 }
 
 static bool is_within(const gs_convergence *result, const baseline *eager) {
-    return eager->moved && fmax(-result->low, result->high) * eager->scale <= eager->tolerance;
+    return eager->moved && fabs(result->effect) <= LARGEST_SAME &&
+           fmax(-result->low, result->high) * eager->scale <= eager->tolerance;
 }
 
 static const char *decide(const gs_convergence *result, const baseline *eager, double margin) {

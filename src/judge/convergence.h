@@ -7,8 +7,8 @@
  *
  *   worse, better  The whole 95% interval of the effect is relevant. `worse` also if the candidate
  *                  diverges where eager does not.
- *   same           The whole interval is within three yardsticks of being irrelevant, and eager's
- *                  loss moved.
+ *   same           The whole interval is within three yardsticks of being irrelevant, the effect
+ *                  is under 10%, and eager's loss moved.
  *   undecided      Neither; more seeds may settle it.
  *
  * Weights adapt to the rounding of the function that trains them, so eager's function favours

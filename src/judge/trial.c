@@ -134,6 +134,9 @@ static gs_judgement judge_one(const gs_trial *trial, const gs_defendant *defenda
     if (defendant->declared == GRADSAN_WARN) {
         judgement.verdict = GRADSAN_WARN;
         judgement.note = defendant->note;
+        if (!evidence.stats.count) {
+            judgement.error = judgement.floor = NAN;
+        }
     }
     return judgement;
 }
@@ -165,6 +168,15 @@ bool gs_trial_is_clear(const gs_trial *trial) {
         }
     }
     return true;
+}
+
+bool gs_trial_tells(const gs_trial *trial, int32_t tensor) {
+    const gs_defendant *defendant = find(trial, tensor);
+    if (!defendant || !defendant->compared ||
+        defendant->judgement.verdict == GRADSAN_INCONCLUSIVE) {
+        return false;
+    }
+    return defendant->judgement.verdict != GRADSAN_PASS || defendant->judgement.telling;
 }
 
 void gs_trial_assume_floor(gs_trial *trial, int32_t tensor, double floor) {

@@ -60,6 +60,9 @@ gradsan_verdict gs_trial_judge(gs_trial *trial, int8_t *verdicts);
  * with no floor, against a reference that has roundings of its own. */
 bool gs_trial_is_clear(const gs_trial *trial);
 
+/* Whether, as of the last gs_trial_judge, the tensor was found wrong, or not wrong by half. */
+bool gs_trial_tells(const gs_trial *trial, int32_t tensor);
+
 /* Gives a tensor that has passed the relative floor of an earlier trial, to be shown. */
 void gs_trial_assume_floor(gs_trial *trial, int32_t tensor, double floor);
 

@@ -134,7 +134,7 @@ gs_json *gs_ledger_coverage(gs_json_doc *doc, const gs_ledger *ledger) {
         }
         gs_text graph = {0};
         gs_text_format(&graph, "%g", gs_figure(entry, "graph"));
-        if (fate_of(entry) != GS_FATE_TRUSTED) {
+        if (fate_of(entry) != GS_FATE_TRUSTED && gs_figure(entry, "graph") != GS_OF_A_KERNEL) {
             bool numbered = gs_figure(entry, "graph") >= 0 && !graph.failed;
             gs_fates_add(doc, graphs, numbered ? graph.data : name_of(entry), fate_of(entry));
         }

@@ -6,6 +6,9 @@
 #include "ledger/lists.h"
 #include "report/coverage.h"
 
+/* In place of a graph: the gradient is a result of a hand-written backward pass. */
+enum { GS_OF_A_KERNEL = -2 };
+
 /* Gives a fate to gradients of `graph`, which is -1 for none. `labels_json` is an array of
  * {name, internal}. GS_FATE_UNCHECKED only enters those that are new. False on failure. */
 bool gs_ledger_account(gs_ledger *ledger, int32_t graph, const char *labels_json, gs_fate fate,

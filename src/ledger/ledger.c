@@ -7,6 +7,7 @@
 #include "report/query.h"
 
 #define ATTEMPTS_BETWEEN_COMPACTIONS 4096
+#define UNDECIDED "undecided"
 
 gs_ledger *gs_ledger_new(const char *command, const char *subject, gradsan_error *error) {
     gs_ledger *ledger = calloc(1, sizeof *ledger);
@@ -95,26 +96,62 @@ void gs_ledger_check(gs_ledger *ledger, const char *name, int32_t graph, bool ra
     }
 }
 
-/* Why the checks that ran are too few for a verdict, or NULL. A watched script has no `eager`
- * check, so only `backward` vouches for it. */
-static const char *find_lack_of_checks(const gs_json *report) {
+void gs_ledger_step(gs_ledger *ledger, const char *reason) {
+    gs_json *rules = gs_json_get(ledger->places, UNDECIDED);
+    rules = rules
+                ? rules
+                : gs_json_set(ledger->doc, ledger->places, UNDECIDED, gs_json_object(ledger->doc));
+    if (!reason) {
+        gs_ledger_check(ledger, "step", -1, true, NULL);
+    } else if (!gs_json_get(rules, reason)) {
+        gs_json_set_bool(ledger->doc, rules, reason, true);
+    }
+}
+
+static const gs_json *check_that_ran(const gs_json *report, const char *name) {
     const gs_json *checks = gs_list(report, "checks");
-    bool watched = gs_is(report, "command", "run");
     for (size_t i = 0; i < gs_json_count(checks); i++) {
         const gs_json *check = gs_json_at(checks, i);
-        bool vouches =
-            watched ? gs_is(check, "name", "backward") : !gs_is(check, "name", "forward");
-        if (vouches && gs_json_get_bool(check, "ran", false)) {
-            return NULL;
+        if (gs_is(check, "name", name) && gs_json_get_bool(check, "ran", false)) {
+            return check;
         }
     }
-    if (!watched) {
-        return "No check of the gradients ran.";
+    return NULL;
+}
+
+static void cover_steps(gs_json_doc *doc, gs_json *coverage, const gs_ledger *ledger) {
+    const gs_json *check = check_that_ran(ledger->report, "step");
+    const gs_json *rules = gs_json_get(ledger->places, UNDECIDED);
+    if (check) {
+        gs_json_set_number(doc, coverage, "steps", gs_figure(check, "runs"));
+        gs_json *undecided = gs_report_list(doc, coverage, UNDECIDED);
+        for (size_t i = 0; i < gs_json_count(rules); i++) {
+            gs_json_push(doc, undecided, gs_json_string(doc, gs_json_key_at(rules, i)));
+        }
     }
-    return gs_json_count(checks)
-               ? "No backward pass of a compiled graph was checked."
-               : "Nothing was compiled: torch.compile was not called, Dynamo ran "
-                 "everything eagerly, or the backend does not go through AOTAutograd.";
+}
+
+/* Writes why the checks that ran are too few for a verdict. A watched script has no `eager` check,
+ * and `step` can raise an alarm but vouches for nothing. */
+static void tell_lack_of_checks(const gs_json *report, gs_text *why) {
+    static const char *const vouching[] = {"backward", "kernel", "trace", "eager", "same-as"};
+    const gs_json *checks = gs_list(report, "checks");
+    bool watched = gs_is(report, "command", "run");
+    for (size_t i = 0; i < (watched ? 2 : GS_COUNT(vouching)); i++) {
+        if (check_that_ran(report, vouching[i])) {
+            return;
+        }
+    }
+    size_t own = gs_count_equal(checks, "name", "step") + gs_count_equal(checks, "name", "kernel");
+    gs_text_add(why, !watched ? "No check of the gradients ran."
+                     : gs_json_count(checks) > own
+                         ? "No backward pass of a compiled graph was checked."
+                         : "Nothing was compiled: torch.compile was not called, Dynamo ran "
+                           "everything eagerly, or the backend does not go through AOTAutograd.");
+    if (check_that_ran(report, "step") &&
+        !gs_count_equal(gs_list(report, "findings"), "check", "step")) {
+        gs_text_add(why, " The optimizer steps that were checked were sound.");
+    }
 }
 
 /* Writes why no check can vouch for the result, if that is so. */
@@ -134,19 +171,29 @@ static void find_doubt(const gs_ledger *ledger, gs_text *doubt) {
         }
     }
     gs_tell_shortfall(ledger, doubt);
-    const char *lack = find_lack_of_checks(ledger->report);
-    if (lack && !doubt->length) {
-        gs_text_add(doubt, lack);
+    /* A warning of the script's own code needs no compiled graph to stand. */
+    const gs_json *findings = gs_list(ledger->report, "findings");
+    bool only_warns = gs_count_own(findings) && !gs_count_equal(findings, "verdict", "fault");
+    if (!doubt->length && !only_warns) {
+        tell_lack_of_checks(ledger->report, doubt);
     }
+}
+
+/* A fault in the user's own code explains what other checks see of it. */
+static bool is_more_pressing(const gs_json *a, const gs_json *b) {
+    return gs_severity_of(a) == gs_severity_of(b) ? gs_is_own(a) && !gs_is_own(b)
+                                                  : gs_is_more_severe(a, b);
 }
 
 char *gs_ledger_report(const gs_ledger *ledger, gradsan_error *error) {
     gs_json_doc *doc = gs_json_doc_new();
     gs_json *report = gs_json_copy(doc, ledger->report);
     gs_json *findings = gs_json_get(report, "findings");
-    gs_json_sort(doc, findings, gs_is_more_severe);
+    gs_json_sort(doc, findings, is_more_pressing);
     gs_rank_hazards(doc, gs_json_get(report, "hazards"));
-    gs_json_set(doc, report, "coverage", gs_ledger_coverage(doc, ledger));
+    gs_json *coverage = gs_json_set(doc, report, "coverage", gs_ledger_coverage(doc, ledger));
+    gs_cover_kernels(doc, coverage, ledger);
+    cover_steps(doc, coverage, ledger);
 
     gradsan_verdict verdict =
         gs_json_count(findings) ? gs_report_verdict(gs_json_at(findings, 0)) : GRADSAN_PASS;

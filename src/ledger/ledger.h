@@ -8,6 +8,7 @@
 
 #include "ledger/gradients.h"
 #include "ledger/hazards.h"
+#include "ledger/kernels.h"
 
 gs_ledger *gs_ledger_new(const char *command, const char *subject, gradsan_error *error);
 void gs_ledger_free(gs_ledger *ledger);
@@ -22,6 +23,10 @@ void gs_ledger_doubt(gs_ledger *ledger, const char *reason);
  * NULL. */
 void gs_ledger_check(gs_ledger *ledger, const char *name, int32_t graph, bool ran,
                      const char *reason);
+
+/* Counts an optimizer step that the `step` check has seen, or else a rule of it that could not
+ * tell, for this `reason`. */
+void gs_ledger_step(gs_ledger *ledger, const char *reason);
 
 /* Enters a judged trial. `context_json` is an object with
  *   check, against, graph, step   as in the report

@@ -7,7 +7,8 @@
 typedef struct gs_ledger {
     gs_json_doc *doc;
     gs_json *report;
-    gs_json *places; /* for each list that is searched by name, the place of each name */
+    gs_json *places; /* for each list that is searched by name, the place of each name; and
+ what the report gets only as a summary */
     const char *doubt;
     uint32_t attempts;
 } gs_ledger;

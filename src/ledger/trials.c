@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ledger/ledger.h"
+#include "report/query.h"
 #include "tensor/dtype.h"
 
 /* A trial with what its caller said about it. */
@@ -158,6 +159,10 @@ static gs_json *same_finding(const record *entry, gradsan_verdict verdict) {
                    gs_json_get_string(finding, "file", "")) == 0;
         bool same = strcmp(entry->check, "eager") == 0 || same_line ||
                     (graph >= 0 && graph == gs_json_get_number(finding, "graph", -1));
+        if (gs_is_own(entry->context) || gs_is_own(finding)) {
+            same = gs_agree(cause, finding, "file") && gs_agree(cause, finding, "line") &&
+                   gs_agree(cause, finding, "mechanism");
+        }
         if (same &&
             gs_verdict_severity(gs_report_verdict(finding)) >= gs_verdict_severity(verdict)) {
             return finding;

@@ -26,17 +26,19 @@ gs_json *gs_report_list(gs_json_doc *doc, gs_json *report, const char *key) {
     return list ? list : gs_json_set(doc, report, key, gs_json_array(doc));
 }
 
-void gs_report_add_note(gs_json_doc *doc, gs_json *report, const char *sentence) {
-    if (!sentence || !*sentence) {
-        return;
-    }
-    gs_json *notes = gs_report_list(doc, report, "notes");
-    for (size_t i = 0; i < gs_json_count(notes); i++) {
-        if (strcmp(gs_json_as_string(gs_json_at(notes, i), ""), sentence) == 0) {
+void gs_add_once(gs_json_doc *doc, gs_json *list, const char *string) {
+    for (size_t i = 0; i < gs_json_count(list); i++) {
+        if (strcmp(gs_json_as_string(gs_json_at(list, i), ""), string) == 0) {
             return;
         }
     }
-    gs_json_push(doc, notes, gs_json_string(doc, sentence));
+    gs_json_push(doc, list, gs_json_string(doc, string));
+}
+
+void gs_report_add_note(gs_json_doc *doc, gs_json *report, const char *sentence) {
+    if (sentence && *sentence) {
+        gs_add_once(doc, gs_report_list(doc, report, "notes"), sentence);
+    }
 }
 
 void gs_report_take_note(gs_json_doc *doc, gs_json *report, gs_text *sentence) {
@@ -109,8 +111,36 @@ static const char *lost_check(const gs_json *cured, const gs_json *uncured) {
     return NULL;
 }
 
+void gs_report_blame_compiler(gs_json_doc *doc, gs_json *report, const char *unused) {
+    (void)unused;
+    const gs_json *findings = gs_list(report, "findings"), *tensors = gs_list(report, "tensors");
+    if (!gs_count_incurable(findings)) {
+        return;
+    }
+    gs_json *left = gs_json_set(doc, report, "findings", gs_json_array(doc));
+    for (size_t i = 0; i < gs_json_count(findings); i++) {
+        if (!gs_is_incurable(gs_json_at(findings, i))) {
+            gs_json_push(doc, left, gs_json_at(findings, i));
+        }
+    }
+    gs_json *kept = gs_json_set(doc, report, "tensors", gs_json_array(doc));
+    for (size_t i = 0; i < gs_json_count(tensors); i++) {
+        if (!gs_is_own(gs_json_at(tensors, i))) {
+            gs_json_push(doc, kept, gs_json_at(tensors, i));
+        }
+    }
+    const char *doubt = gs_report_doubt(report);
+    gs_report_set_verdict(
+        doc, report, gs_json_count(left) ? gs_report_verdict(gs_json_at(left, 0)) : GRADSAN_PASS,
+        NULL);
+    if (doubt) {
+        gs_report_cast_doubt(doc, report, doubt);
+    }
+}
+
 void gs_report_conclude_cure(gs_json_doc *doc, gs_json *report, const char *uncured_json) {
     const gs_json *uncured = gs_json_parse(doc, uncured_json, strlen(uncured_json), NULL);
+    gs_report_blame_compiler(doc, report, NULL);
     const gs_json *checks = gs_list(report, "checks");
     gradsan_verdict verdict = gs_report_verdict(report);
     bool has_graphs = false;
@@ -149,6 +179,10 @@ char *gs_report_cut_short_json(const char *json, const char *reason, gradsan_err
 char *gs_report_conclude_training_json(const char *json, const char *failure,
                                        gradsan_error *error) {
     return gs_report_amended(gs_report_conclude_training, json, failure, error);
+}
+
+char *gs_report_blame_compiler_json(const char *json, gradsan_error *error) {
+    return gs_report_amended(gs_report_blame_compiler, json, NULL, error);
 }
 
 char *gs_report_conclude_cure_json(const char *json, const char *uncured, gradsan_error *error) {

@@ -13,6 +13,9 @@ void gs_set_counts(gs_json_doc *doc, gs_json *entry, const gradsan_stats *stats)
 /* A list of the report or of an entry, made if it is missing. */
 gs_json *gs_report_list(gs_json_doc *doc, gs_json *report, const char *key);
 
+/* Appends a string to a list that lacks it. */
+void gs_add_once(gs_json_doc *doc, gs_json *list, const char *string);
+
 /* Adds a sentence to the notes, once. An empty one, or NULL, adds nothing. */
 void gs_report_add_note(gs_json_doc *doc, gs_json *report, const char *sentence);
 
@@ -30,6 +33,9 @@ void gs_report_cut_short(gs_json_doc *doc, gs_json *report, const char *reason);
  * `failure` of the compiled arm, if not NULL, leaves the question open. A flat loss gets a note. */
 void gs_report_conclude_training(gs_json_doc *doc, gs_json *report, const char *failure);
 
+/* Takes out what no change to the compiler could cure, and lets the rest give the verdict. */
+void gs_report_blame_compiler(gs_json_doc *doc, gs_json *report, const char *unused);
+
 /* Amends the report of a program under a cure, so that `pass` means that the cure works. A pass
  * says nothing if no graph was compiled, or if the cure keeps a telling check from running. */
 void gs_report_conclude_cure(gs_json_doc *doc, gs_json *report, const char *uncured_json);
@@ -42,6 +48,7 @@ char *gs_report_amended(gs_amendment *amend, const char *json, const char *argum
 
 char *gs_report_cut_short_json(const char *json, const char *reason, gradsan_error *error);
 char *gs_report_conclude_training_json(const char *json, const char *failure, gradsan_error *error);
+char *gs_report_blame_compiler_json(const char *json, gradsan_error *error);
 char *gs_report_conclude_cure_json(const char *json, const char *uncured, gradsan_error *error);
 
 #endif

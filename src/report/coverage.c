@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "report/amend.h"
 #include "report/query.h"
 
 static const struct {
@@ -135,6 +136,26 @@ static void increase(gs_json_doc *doc, gs_json *coverage, const char *key, doubl
     gs_json_set_number(doc, coverage, key, gs_json_get_number(coverage, key, 0) + more);
 }
 
+/* A kernel that one report trusts is trusted. Steps are those of the report that saw most. */
+static void add_own(gs_json_doc *doc, gs_json *merged, const gs_json *coverage) {
+    const gs_json *kernels = gs_json_get(coverage, "kernels");
+    gs_json *all = gs_json_get(merged, "kernels");
+    all = all || !kernels ? all : gs_json_set(doc, merged, "kernels", gs_json_object(doc));
+    for (size_t i = 0; i < gs_json_count(kernels) && gs_json_key_at(kernels, i); i++) {
+        if (!gs_has(all, gs_json_key_at(kernels, i))) {
+            gs_copy_member(doc, all, kernels, gs_json_key_at(kernels, i));
+        }
+    }
+    if (gs_figure(coverage, "steps") > gs_json_get_number(merged, "steps", 0)) {
+        gs_copy_member(doc, merged, coverage, "steps");
+    }
+    const gs_json *undecided = gs_list(coverage, "undecided");
+    for (size_t i = 0; i < gs_json_count(undecided); i++) {
+        gs_add_once(doc, gs_report_list(doc, merged, "undecided"),
+                    gs_json_as_string(gs_json_at(undecided, i), ""));
+    }
+}
+
 gs_json *gs_coverage_merge(gs_json_doc *doc, gs_json *const *reports, size_t count) {
     static const char *const sums[] = {"graphs", "graphs_judged", "processes", "processes_judged"};
     bool one_subject = true;
@@ -159,6 +180,9 @@ gs_json *gs_coverage_merge(gs_json_doc *doc, gs_json *const *reports, size_t cou
             const gs_json *coverage = gs_json_get(reports[i], "coverage");
             increase(doc, merged, sums[key], gs_json_get_number(coverage, sums[key], 0));
         }
+    }
+    for (size_t i = 0; i < count; i++) {
+        add_own(doc, merged, gs_json_get(reports[i], "coverage"));
     }
     return merged;
 }

@@ -28,6 +28,15 @@ bool gs_repeats(const gs_json *list, size_t index, const char *const *keys);
 /* Why a report is inconclusive, or would be if it had no fault; else NULL. */
 const char *gs_report_doubt(const gs_json *report);
 
+/* Whether a finding or a tensor is of the checks `kernel` and `step`, which see the user's own code
+ * at work and not the compiler's; and how many of a list are. */
+bool gs_is_own(const gs_json *entry);
+size_t gs_count_own(const gs_json *list);
+
+/* Whether such a finding has no stage of the compiler to blame; and how many of a list are so. */
+bool gs_is_incurable(const gs_json *finding);
+size_t gs_count_incurable(const gs_json *findings);
+
 int gs_severity_of(const gs_json *entry);
 
 /* For sorting entries worst first. */

@@ -33,7 +33,10 @@ static int status_by_command(const gs_json *report, bool strict) {
         return script_status(report) ? script_status(report) : by_verdict;
     }
     if (gs_is(report, "command", "fix")) {
-        return gs_count_true(gs_list(report, "workarounds"), "cures") ? otherwise : by_verdict;
+        const gs_json *worst = gs_json_at(gs_list(report, "findings"), 0);
+        bool cured =
+            gs_count_true(gs_list(report, "workarounds"), "cures") && !gs_is_incurable(worst);
+        return cured ? otherwise : by_verdict;
     }
     if (gs_is(report, "command", "converge")) {
         const gs_json *convergence = gs_json_get(report, "convergence");

@@ -25,8 +25,8 @@ static void join_tensor(gs_json_doc *doc, gs_json *tensors, gs_json *tensor) {
 /* A twin runs none of Inductor's code, and the watched run none from a cache. */
 static bool may_explain(const gs_json *known, const gs_json *finding) {
     const char *stage = gs_json_get_string(known, "stage", "");
-    return strncmp(stage, "inductor", strlen("inductor")) != 0 && !gs_has(finding, "mechanism") &&
-           gs_agree(known, finding, "rank");
+    return !gs_is_own(known) && strncmp(stage, "inductor", strlen("inductor")) != 0 &&
+           !gs_has(finding, "mechanism") && gs_agree(known, finding, "rank");
 }
 
 static void join_finding(gs_json_doc *doc, gs_json *findings, gs_json *finding) {

@@ -22,7 +22,8 @@ BOUND = dict(SIGNATURES)
 DEFINED = [(name, item) for module in MODULES for name, item in vars(module).items()]
 CLASSES = {item for _, item in DEFINED if isinstance(item, type) and "gradsan" in item.__module__}
 SOURCES = {path: path.read_text() for path in [*ROOT.glob("include/*.h"), *ROOT.glob("src/*/*.h")]}
-HEADERS = [path for path, text in SOURCES.items() if any(f"{name}(" in text for name in BOUND)]
+USED = [*(f"{name}(" for name in BOUND), *(f"GS_{name} =" for name, _ in DEFINED)]
+HEADERS = [path for path, text in SOURCES.items() if any(name in text for name in USED)]
 TEXT = re.sub(r"/\*.*?\*/", "", "".join(SOURCES.values()), flags=re.DOTALL)
 
 

@@ -8,13 +8,14 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from gradsan.base.errors import describe_failure
-from gradsan.base.shield import WATCH_SECONDS, contained, for_the_job, time_limit
+from gradsan.base.shield import WATCH_SECONDS, contained, for_the_job, time_limit, undisturbed
 from gradsan.core.conclusions import accept
 from gradsan.core.judge import Ledger
 from gradsan.core.memory import trim_store
 from gradsan.core.native import Entry
 from gradsan.pytorch.internals.census import Census
 from gradsan.pytorch.internals.interception import Interceptor, innermost_watch, intercepting
+from gradsan.pytorch.internals.taps.hearing import hearing
 from gradsan.reports import console
 from gradsan.reports.catalogue import link_known_faults
 from gradsan.reports.report import Finding, Hazard, Report
@@ -28,8 +29,11 @@ _LONGEST_PERIOD = 2**63 - 1
 
 
 def _innermost_session() -> "Session | None":
+    """None while a check is running the job's code again."""
+    from gradsan.pytorch.internals.taps.training import thread
+
     interceptor = innermost_watch()
-    return interceptor.host().session if interceptor else None
+    return interceptor.host().session if interceptor and not thread.is_ours else None
 
 
 def _identity(finding: Entry) -> tuple[Any, ...]:
@@ -60,6 +64,7 @@ class Watch:
         dump: Callable[[int | None], str] | None = None,
         place: Callable[[], tuple[int, int] | None] = lambda: None,
         baseline: list[Entry] | None = None,
+        kernels: bool = False,
     ) -> None:
         """`dump` gives the folder for a rank.
 
@@ -67,7 +72,8 @@ class Watch:
         """
         self._ledger = Ledger("run", subject)
         self._hear = hear
-        self._every = every
+        self._every, self._kernels = every, kernels
+        self._has_compiled = self._was_stopped = self._is_deaf = False
         self._dump = dump
         self._baseline = baseline
         self._accepted: set[tuple[Any, ...]] = set()  # the findings that were told as such
@@ -86,17 +92,27 @@ class Watch:
         self._stack.enter_context(
             intercepting(Interceptor(self._host, self._census.missed, is_watch=True))
         )
+        self._stack.enter_context(hearing(self._sentry, self._deaf))
         self._is_open = True
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._is_open = False
+        was_open, self._is_open = self._is_open, False
+        self._was_stopped |= bool(exception and exception[0])
         if self._stack is not None:
             self._stack.close()
+        if was_open:
+            self._conclude()
         self._take_stock()
         if self._engine is not None:
             trim_store(wholly=True)
             Watch._overseer(self)
+
+    def _conclude(self) -> None:
+        """The job has ended, as far as this watch will see."""
+        sentry = self._engine and self._engine[0].session.sentry
+        if sentry and sentry.steps:
+            sentry.steps.conclude(was_stopped=self._was_stopped)
 
     def _take_stock(self) -> None:
         """Enters what no check has heard of, and could rule out a pass."""
@@ -111,7 +127,7 @@ class Watch:
             for work in (session.account_for_graphs, lambda: enter_self_test(self._ledger)):
                 contained(work, lambda error: session.doubt(describe_failure(error)))
 
-    def _host(self) -> "Host":
+    def _started(self) -> "Host":
         if self._engine is None:
             from gradsan.pytorch.session.host import Host
             from gradsan.pytorch.session.session import Session
@@ -121,13 +137,36 @@ class Watch:
             watcher = Watcher(
                 self._ledger, self._tell, self._outgrown, self._every, dump, self._seconds
             )
-            self._engine = (Host(Session(self._ledger, watcher), _innermost_session), watcher)
-            Watch._overseer(self)
+            session = Session(self._ledger, watcher)
+            session.sentry = watcher.sentry_for(session, self._every, reruns=self._kernels)
+            self._engine = (Host(session, _innermost_session), watcher)
         return self._engine[0]
+
+    def _host(self) -> "Host":
+        host = self._started()
+        if not self._has_compiled:
+            self._has_compiled = True
+            Watch._overseer(self)
+        return host
+
+    def _sentry(self) -> Any:
+        if self._engine is None and not self._is_deaf:
+            with undisturbed():
+                contained(self._started, self._deaf)
+        return self._engine and self._engine[0].session.sentry
+
+    def _deaf(self, error: Exception) -> None:
+        self._is_deaf = True
+        self._ledger.note(f"Kernels and steps could not be watched: {describe_failure(error)}")
 
     def _graphs(self) -> list[Any]:
         """The recordings of those that still live."""
         return [*self._engine[0].session.accounts.rosters] if self._engine else []
+
+    def _has_rerun(self) -> bool:
+        """Whether a check has run some of the job's own code again."""
+        sentry = self._engine and self._engine[0].session.sentry
+        return bool(sentry and sentry.kernels.has_rerun)
 
     def _place(self) -> Entry:
         """The process group may be made after the first compile, and is gone before the end."""
@@ -228,13 +267,15 @@ def watch(
     on_finding: Callable[[Finding], object] | None = None,
     on_hazard: Callable[[Hazard], object] | None = None,
     dump: str | os.PathLike[str] | None = None,
+    kernels: bool = False,
 ) -> Watch:
     """Checks every compiled graph that runs inside a `with` block, as `gradsan run` does.
 
     `every` fixes the period, in calls of a graph; by default it adapts to keep the overhead under
     2%. `on_finding` hears once of each warning and fault, and `on_hazard` of each hazard that
     begins to grow; without them, these are printed on stderr. What a callback raises stops the
-    step that is being checked. `dump` is a folder for a case that shows the first fault.
+    step that is being checked. `dump` is a folder for a case that shows the first fault. With
+    `kernels`, each hand-written forward and backward is run again, on copies, to check it.
 
     Code that was compiled outside any watch compiles again.
     """
@@ -255,5 +296,9 @@ def watch(
     folder = "" if dump is None else os.path.abspath(dump)
     subject = sys.argv[0] if sys.argv else ""
     return Watch._create(
-        subject, hear=hear, every=every, dump=(lambda _: folder) if folder else None
+        subject,
+        hear=hear,
+        every=every,
+        dump=(lambda _: folder) if folder else None,
+        kernels=bool(kernels),
     )

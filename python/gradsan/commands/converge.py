@@ -227,7 +227,7 @@ class _Study:
 
 
 def main(job: Job) -> dict[str, Any]:
-    if job.options["script"]:
+    if job.options.get("script"):
         return converge_script(job)
     job.progress(f"loading {job.options['case']}")
     study = _Study(job, load_case(job.options["case"]))

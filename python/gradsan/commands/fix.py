@@ -8,6 +8,7 @@ from typing import Any
 
 from gradsan.commands.scripts import timing as script_timing
 from gradsan.commands.subjects import examined
+from gradsan.core.conclusions import blame_compiler
 from gradsan.core.cures import Effect, Effort
 from gradsan.core.inference import step_time_ratio
 from gradsan.core.native import Entry
@@ -22,6 +23,7 @@ from gradsan.worker.job import Job
 from gradsan.worker.launches import Script
 
 _BASELINE = "the uncured step"
+_OWN = "No setting of the compiler cures what the checks `kernel` and `step` find: mend that line."
 
 
 def _sizes(cost: Cost) -> Entry:
@@ -85,6 +87,11 @@ def main(job: Job) -> dict[str, Any]:
         report = link_known_faults(patient.report())
         if patient.program is None and not report["coverage"]["graphs"] + len(report["findings"]):
             return report  # The script has nothing that a cure could change.
+        curable = blame_compiler(report)["findings"]
+        if len(curable) < len(report["findings"]):
+            report["notes"] = [*report.get("notes", ()), _OWN]
+            if not curable:
+                return report
         treatment = Treatment(patient)
 
         def publish() -> None:

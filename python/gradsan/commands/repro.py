@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from gradsan.base.errors import UsageError, describe_failure
+from gradsan.commands.repro_kernel import reproduce
 from gradsan.commands.subjects import open_case
 from gradsan.core.cures import Effect, Effort
 from gradsan.core.judge import Ledger
@@ -254,6 +255,10 @@ def _of_case(job: Job, output: Output) -> Entry:
     neighbours = Neighbours(path)
     with contextlib.ExitStack() as stack:
         examination = open_case(job, path, stack).examine(ledger=Ledger("repro", path))
+        found = examination.report()
+        worst: Entry = next(iter(found["findings"]), {})
+        if worst.get("kernel") in examination.faulty_kernels and not worst["stage"]:
+            return reproduce(job, output, found, examination.faulty_kernels[worst["kernel"]])
         copies = neighbours.collect()
         work = _Reproduction(job, examination, output)
         if not work.report()["findings"]:

@@ -74,6 +74,7 @@ class _Top(Member):
 
     def finish(self, status: int) -> int:
         """Takes the script's status, and returns the one to exit with."""
+        self.watch._was_stopped = status != 0
         self.watch.__exit__()
         self._ended, halted = True, self.halted_at is not None
         deadline = time.monotonic() + JOB_PATIENCE_SECONDS

@@ -8,6 +8,7 @@ from gradsan.core.native import ERROR, JSON, PATH, TEXT, function
 cut_short = function("gs_report_cut_short_json", JSON, JSON, TEXT, ERROR)
 conclude_training = function("gs_report_conclude_training_json", JSON, JSON, TEXT, ERROR)
 conclude_cure = function("gs_report_conclude_cure_json", JSON, JSON, JSON, ERROR)
+blame_compiler = function("gs_report_blame_compiler_json", JSON, JSON, ERROR)
 conclude_survey = function("gs_survey_conclude_json", JSON, JSON, JSON, ERROR)
 load_baseline = function("gs_baseline_load_json", JSON, PATH, ERROR)
 accept = function("gs_accept_json", JSON, JSON, JSON, ERROR)

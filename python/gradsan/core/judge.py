@@ -31,6 +31,9 @@ Fate = enum.IntEnum(
     start=0,
 )
 
+KernelStanding = enum.IntEnum("KernelStanding", "MET JUDGED TRUSTED", start=0)
+OF_A_KERNEL = -2
+
 
 class Exposure(ctypes.Structure):
     """`gs_exposure`."""
@@ -54,6 +57,7 @@ _know = function("gs_trial_know", None, *_TENSOR, POINTER(Stats))
 _declare = function("gs_trial_declare", None, *_TENSOR, c_int, TEXT)
 _judge = function("gs_trial_judge", c_int, c_void_p, c_void_p)
 _is_clear = function("gs_trial_is_clear", c_bool, c_void_p)
+_tells = function("gs_trial_tells", c_bool, *_TENSOR)
 _assume_floor = function("gs_trial_assume_floor", None, *_TENSOR, c_double)
 _error = function("gs_trial_error", c_double, *_TENSOR)
 _floor = function("gs_trial_floor", c_double, *_TENSOR)
@@ -64,6 +68,8 @@ _note = function("gs_ledger_note", None, c_void_p, TEXT)
 _doubt = function("gs_ledger_doubt", None, c_void_p, TEXT)
 _check = function("gs_ledger_check", None, c_void_p, TEXT, c_int32, c_bool, TEXT)
 _account = function("gs_ledger_account", c_bool, c_void_p, c_int32, JSON, c_int, ERROR)
+_kernel = function("gs_ledger_kernel", None, c_void_p, TEXT, c_int, TEXT)
+_step = function("gs_ledger_step", None, c_void_p, TEXT)
 _enter = function("gs_ledger_enter", JSON, c_void_p, c_void_p, JSON, ERROR)
 _hazards = function("gs_ledger_hazards", JSON, c_void_p, c_int32, ctypes.c_int64, JSON, ERROR)
 _report = function("gs_ledger_report", JSON, c_void_p, ERROR)
@@ -126,6 +132,9 @@ class Trial:
     def is_clear(self) -> bool:
         return bool(_is_clear(self.handle))
 
+    def tells(self, tensor: int) -> bool:
+        return bool(_tells(self.handle, tensor))
+
     def assume_floor(self, tensor: int, floor: float) -> None:
         _assume_floor(self.handle, tensor, floor)
 
@@ -158,6 +167,12 @@ class Ledger:
     def account(self, graph: int | None, gradients: Iterable[Label], fate: Fate) -> None:
         labels = [label._asdict() | {"name": label.name + self.suffix} for label in gradients]
         _account(self._handle, -1 if graph is None else graph, labels, fate)
+
+    def kernel(self, name: str, standing: KernelStanding, reason: str | None) -> None:
+        _kernel(self._handle, name, standing, reason)
+
+    def step(self, undecided: str | None) -> None:
+        _step(self._handle, undecided)
 
     def enter(self, trial: Trial, check: str, against: str, **context: Any) -> list[Entry]:
         """Judges and enters a trial, and returns the findings that are new."""

@@ -136,6 +136,8 @@ class Finding(_Cause):
     error_after: float | None = None
     uncompiled: tuple[str, ...] = ()
     kernels: tuple[str, ...] = ()
+    kernel: str | None = None
+    ranks: tuple[int, ...] = ()
     known: tuple[Mapping[str, Any], ...] = dataclasses.field(default=(), hash=False)
 
 

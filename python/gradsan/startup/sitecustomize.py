@@ -59,7 +59,8 @@ class _BeforeTorch:
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
         if name not in ("torch", "gradsan"):
             return None
-        others = (one for one in sys.meta_path if one is not self and hasattr(one, "find_spec"))
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        others = (one for one in later if hasattr(one, "find_spec"))
         spec = next(filter(None, (one.find_spec(name, path, target) for one in others)), None)
         if spec is not None and spec.has_location:
             self._precede(spec.loader)

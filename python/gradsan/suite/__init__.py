@@ -27,7 +27,8 @@ def register(config: "pytest.Config") -> None:
             can_write(new)
     except NativeError as error:
         raise pytest.UsageError(f"gradsan: {error}") from None
-    config.pluginmanager.register(Sanitizer(every or None, baseline), "gradsan-sanitizer")
+    sanitizer = Sanitizer(every or None, baseline, kernels=config.getoption("gradsan_kernels"))
+    config.pluginmanager.register(sanitizer, "gradsan-sanitizer")
     if not hasattr(config, "workerinput"):  # which marks a worker of pytest-xdist
         summary = Summary(baseline, new, strict=config.getoption("gradsan_strict"))
         config.pluginmanager.register(summary, "gradsan-summary")

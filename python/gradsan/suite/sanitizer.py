@@ -25,8 +25,8 @@ def state_of(report: Entry) -> str:
 class Sanitizer:
     """What it learns travels on pytest's report of the test, also from a worker of pytest-xdist."""
 
-    def __init__(self, every: int | None, baseline: list[Entry] | None) -> None:
-        self._every, self._baseline = every, baseline
+    def __init__(self, every: int | None, baseline: list[Entry] | None, *, kernels: bool) -> None:
+        self._every, self._baseline, self._kernels = every, baseline, kernels
         self._watches: dict[pytest.Item, Watch] = {}
 
     @pytest.hookimpl(hookwrapper=True)
@@ -35,7 +35,11 @@ class Sanitizer:
             yield
             return
         self._watches[item] = Watch._create(
-            item.nodeid, hear=lambda news: None, every=self._every, baseline=self._baseline
+            item.nodeid,
+            hear=lambda news: None,
+            every=self._every,
+            baseline=self._baseline,
+            kernels=self._kernels,
         )
         with self._watches[item]:
             yield
@@ -47,6 +51,7 @@ class Sanitizer:
     ) -> Generator[None, Any, None]:
         watch = self._watches.get(item)
         if watch is not None and call.when == "call":
+            watch._conclude()
             _judge(item, call, Report._from_dict(_report_of(watch)))
         if call.when != "teardown":
             yield

@@ -18,7 +18,8 @@ from gradsan.suite.sanitizer import EXEMPT, UNCHECKED
 _MOST_LISTED = 10
 _NOTHING = (
     "NOTHING WAS CHECKED: no test ran the backward pass of a compiled graph in a way that gradsan "
-    "could judge. Backends that bypass AOTAutograd, and other processes, are not watched."
+    "could judge. Backends that bypass AOTAutograd, and other processes, are not watched. "
+    "Hand-written backward passes take --gradsan-kernels."
 )
 
 

@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import functools
 import json
+import math
 import os
 import re
 import signal
@@ -27,6 +28,8 @@ STEPS = 8
 _TICK_SECONDS = 0.02
 # How long those that have taken their steps wait for a process that takes none.
 _PATIENCE_SECONDS = 120
+# A launch hangs if it takes no step for so many times as long as the whole first one took.
+_SLOWEST = 20
 _EXIT_SECONDS = 10
 _LAST_LINES = 25
 _LONGEST_LINE = 300
@@ -40,6 +43,7 @@ class Plan:
     seed: int  # of the generators that the script leaves unseeded
     records: str = "gradients"  # and losses; or "losses" alone; or "times"
     watched: bool = False  # by the checks of `run`
+    kernels: bool = False  # as with `run --kernels`
     change: Entry | None = None  # to every compile: the fields of a Variant
     cached: bool = True  # whether the user's graph caches answer. Nothing is added to them
     overlay: str | None = None  # a name for what is added instead, if later launches share it.
@@ -108,24 +112,27 @@ def _lives(process: str) -> bool:
 class _Running:
     """Decides when to stop one launch."""
 
-    def __init__(self, folder: Path, process: "subprocess.Popen[bytes]") -> None:
-        self._folder, self._process = folder, process
+    def __init__(self, folder: Path, process: "subprocess.Popen[bytes]", limit: float) -> None:
+        self._folder, self._process, self._limit = folder, process, max(limit, _PATIENCE_SECONDS)
         self._activity = (0, time.monotonic())
 
     def _marked(self, extension: str) -> set[str]:
         return {path.stem for path in self._folder.glob(f"*.{extension}")}
 
-    def _has_stalled(self) -> bool:
+    def _has_stalled(self, seconds: float = _PATIENCE_SECONDS) -> bool:
         size = sum(path.stat().st_size for path in self._folder.glob("*.events"))
         if size != self._activity[0]:
             self._activity = (size, time.monotonic())
-        return time.monotonic() - self._activity[1] > _PATIENCE_SECONDS
+        return time.monotonic() - self._activity[1] > seconds
 
     def finish(self) -> str | None:
         """Returns how the script failed, if it did."""
         while self._process.poll() is None:
             time.sleep(_TICK_SECONDS)
             if not (done := self._marked("done")):
+                if self._has_stalled(self._limit):
+                    self._stop(interrupts=True)
+                    return f"took no step for {self._limit:.0f} s"
                 continue
             known = _read_all(self._folder, "who")
             parents = {str(known[one]["parent"]) for one in done}
@@ -160,7 +167,7 @@ class Script:
         self.words: list[str] = [self.path, *job.options.get("arguments", ())]
         self.plan = Plan(job.options.get("steps") or STEPS, job.options["seed"] or 0)
         self.invocation: Entry = {"script": self.words, "steps": job.options.get("steps")}
-        self._launches = 0
+        self._launches, self._first_seconds = 0, 0.0
         self._overlays: dict[str, Path] = {}
 
     def launcher(self, doing: str, **changes: Any) -> Any:
@@ -191,13 +198,18 @@ class Script:
                 stdout=output,
                 stderr=output,
             )
-        failure = _Running(folder, process).finish()
+        start = time.monotonic()
+        failure = _Running(folder, process, _SLOWEST * (self._first_seconds or math.inf)).finish()
+        self._first_seconds = self._first_seconds or time.monotonic() - start
+        # The next launch would find its peers' old addresses there, and wait for them.
+        for path in filter(None, (who["store"] for who in _read_all(folder, "who").values())):
+            Path(path).unlink(missing_ok=True)
         launch = Launch(folder, failure)
         if (report := launch.report()) is None:
             if not launch.was_stopped and process.returncode > 0:
                 raise UsageError(launch.last_words().removeprefix("gradsan: "))
             launch.failure = "could not be stopped"
-        elif status := report["script_exit"]:
+        elif (status := report["script_exit"]) and not failure:
             how = f"exited with status {status}" if status > 0 else f"died of signal {-status}"
             launch.failure = how
         return launch

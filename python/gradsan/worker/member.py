@@ -58,6 +58,7 @@ class Member:
             dump=functools.cache(self._claim_dump) if "dump" in settings else None,
             place=launchers_place,
             baseline=settings["baseline"],
+            kernels=settings["kernels"],
         ).__enter__()
         # The process's own watches check in this one's place: open ones, and others' reports.
         self._inner: dict[Watch, None] = {}
@@ -93,6 +94,8 @@ class Member:
         return folder
 
     def _hear(self, news: Sequence[Finding | Hazard]) -> None:
+        if not self.watch._is_open:
+            return  # The report follows at once.
         if news:
             self.save_progress()
         else:
@@ -166,7 +169,7 @@ class Member:
         self._ended = True
         self.watch.__exit__()
         report = self.report(finished=True)
-        if self._began or report["coverage"]["gradients"]:
+        if self._began or report["coverage"]["gradients"] or report["findings"]:
             self._save(report)
 
 
@@ -217,10 +220,13 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
-def _end_watch() -> list[Any]:
-    graphs = _current.watch._graphs() if _current else []
+def _end_watch(was_stopped: bool) -> tuple[list[Any], bool]:
+    if _current is None:
+        return [], False
+    watch = _current.watch
+    graphs, watch._was_stopped = watch._graphs(), was_stopped
     _end()
-    return graphs
+    return graphs, watch._has_rerun()
 
 
 def join(folder: str) -> None:
@@ -234,5 +240,6 @@ def join(folder: str) -> None:
 
         _twin = Twin(Path(_path_in(settings, "twin")), settings["top"], _end_watch)
     if _twin is None or _twin.plan["watched"]:
+        settings["kernels"] |= bool(_twin and _twin.plan["kernels"])
         Member(Path(folder), settings).enrol()
     _end_with_the_process()

@@ -33,9 +33,12 @@ class _Stop(SystemExit):
 
 
 class Twin:
-    """`end_watch` ends the process's watch, and gives the graphs that it has seen."""
+    """`end_watch` ends the process's watch, and hears whether that was stopped. It gives the graphs
+    that it has seen, and whether it has run a kernel again."""
 
-    def __init__(self, folder: Path, top: int, end_watch: Callable[[], list[Any]]) -> None:
+    def __init__(
+        self, folder: Path, top: int, end_watch: Callable[[bool], tuple[list[Any], bool]]
+    ) -> None:
         self._folder, self._top, self._end_watch = folder, top, end_watch
         self.plan: Entry = json.loads((folder / "plan").read_bytes())
         self._optimizers: list[int] = []
@@ -73,7 +76,7 @@ class Twin:
         torch.optim.Optimizer.__init__ = note
 
     def _with_dynamo(self, _: ModuleType) -> None:
-        from gradsan.pytorch.internals.taps import training
+        from gradsan.pytorch.internals.taps import scaling, training
         from gradsan.pytorch.twin.conditions import Conditions
         from gradsan.pytorch.twin.record import Record
 
@@ -82,8 +85,8 @@ class Twin:
         compiles.on_graphs(record.graphs.hear)
         compiles.around_frames(self._compiling)
         training.on_backward(record.backward)
-        training.on_steps(record.given, record.done)
-        training.on_scaling(record.scaled)
+        training.on_steps(record.given, record.done, insists=True)
+        scaling.on_scaling(record.scaled)
 
     def _compiling(self) -> contextlib.AbstractContextManager[None]:
         self._announce()
@@ -108,6 +111,7 @@ class Twin:
         partial.replace(partial.with_suffix(extension))
 
     def _who(self) -> Entry:
+        from gradsan.pytorch.internals.taps.replicas import file_of_store
         from gradsan.pytorch.session.watcher import place_in_group
 
         rank, ranks = place_in_group() or launchers_place() or (None, 1)
@@ -122,7 +126,8 @@ class Twin:
                 (self._folder / f"{kind}-{turn}.key").touch(exist_ok=False)
                 break
         ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or ranks)
-        return {"key": f"{kind}-{turn}", "rank": rank, "ranks": ranks, "parent": os.getppid()}
+        who = {"key": f"{kind}-{turn}", "rank": rank, "ranks": ranks, "parent": os.getppid()}
+        return who | {"store": file_of_store()}
 
     def _stepped(self, steps: int) -> None:
         if steps >= (self.plan["eager_from"] or sys.maxsize):
@@ -130,7 +135,7 @@ class Twin:
         if steps < self.plan["steps"]:
             return
         self._stem()
-        self.end()
+        self.end(was_stopped=True)
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):
                 stream.flush()
@@ -143,22 +148,22 @@ class Twin:
         time.sleep(_HEAD_START_SECONDS * (os.getppid() != self._top))
         raise _Stop(0)
 
-    def end(self) -> None:
+    def end(self, *, was_stopped: bool = False) -> None:
         """Saves what the process has learnt."""
         if self._has_ended or not (self._folder / f"{os.getpid()}.busy").exists():
             return
         self._has_ended = True
-        graphs = self._end_watch()
+        graphs, has_rerun = self._end_watch(was_stopped)
         if self._record is None:
             return
         from gradsan.pytorch.internals.caches import cache_hits
-        from gradsan.pytorch.internals.taps.training import compile_seconds
+        from gradsan.pytorch.internals.dynamo import compile_seconds
 
         self._stem()
         facts = self._conditions.facts | self._record.graphs.precision()
         facts |= {"steps": self._record.steps, "graphs": self._record.graphs.count}
         facts |= {"cache_hits": cache_hits(), "compile_seconds": compile_seconds()}
-        facts |= {"rank": self._rank, "suspects": None}
+        facts |= {"rank": self._rank, "suspects": None, "has_rerun": has_rerun}
         known = len(graphs) >= self._record.graphs.count
         facts["may_draw"] = not known or any(graph.may_draw for graph in graphs)
         if self.plan["suspects"]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gradsan.base.observer import Observer
-from gradsan.core.conclusions import cut_short
+from gradsan.core.conclusions import blame_compiler, cut_short
 from gradsan.core.judge import Ledger
 from gradsan.core.native import Entry
 from gradsan.core.twins import compare_twins, join_twins
@@ -97,6 +97,7 @@ class TwinRuns:
         self.twin: Launch | None = None  # its twin with eager's kernels
         self._eager: Reference | None = None
         self._notes: list[str] = []
+        self._stand_ins: dict[Launch, Launch] = {}
         self._compared: dict[str, tuple[Entry, list[str]]] = {}  # by the twin's change
 
     def _frame(self, report: Entry) -> Entry:
@@ -131,7 +132,7 @@ class TwinRuns:
 
     def check(self, observer: Observer, **more: Any) -> Entry:
         """The script as it is. `more` are changes to the plan of its watched launch."""
-        launch, report = self.watch("checking each graph", **more)
+        launch, report = self.watch("checking each graph", kernels=True, **more)
         self.first = launch
         if launch.failure and not launch.was_stopped:
             self._refuse_if_broken()
@@ -169,16 +170,25 @@ class TwinRuns:
         assert self._eager is not None
         report = self._with_twin(report, doing, change, confirms)
         is_noisy = watched.most("may_draw") or self.precision()["epsilon"] > _FLOAT32_EPSILON
-        if report["findings"] or is_noisy or self._eager.made().failure:
+        if blame_compiler(report)["findings"] or is_noisy or self._eager.made().failure:
             return report
         rounds = self.precision()["rounds_on_purpose"]
         result = self._eager.judge(
-            watched,
+            self._undisturbed(watched, change),
             SKIPPED_CAST if rounds else DIFFERS_FROM_EAGER,
             self.script.launcher(doing, change=change, cached=False) if confirms else None,
             warn_only=rounds,
         )
         return join_twins(report, result) if result["findings"] else report
+
+    def _undisturbed(self, watched: Launch, change: Entry | None) -> Launch:
+        """A kernel that was run again may count its calls, and so have changed the later steps."""
+        if not watched.most("has_rerun"):
+            return watched
+        if watched not in self._stand_ins:
+            doing = "running with empty caches"
+            self._stand_ins[watched] = self.script.launch(doing, change=change, cached=False)
+        return self._stand_ins[watched]
 
     def _with_twin(self, report: Entry, doing: str, change: Entry | None, confirms: bool) -> Entry:
         """Eager's own kernels take the place of Inductor."""
@@ -241,5 +251,5 @@ class TwinRuns:
             return report
         fresh = self.script.launcher("running with empty caches", change=change, cached=False)
         reference = Reference("a run with empty graph caches", fresh, self.precision())
-        reference.adopt(watched)
+        reference.adopt(self._undisturbed(watched, change))
         return join_twins(report, reference.judge(value, STALE_CACHE, cached))

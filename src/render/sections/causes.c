@@ -56,11 +56,13 @@ static void tell_proof(gs_page *page, const gs_json *finding) {
                                    intervention ? intervention : "an intervention here",
                                    *after ? "brings" : "removes", *after ? change : "");
         gs_page_prose(page, GS_GOOD, proof);
-    } else if (gs_words(finding, "mechanism") || gs_words(finding, "file")) {
+    } else if (!gs_is_own(finding) &&
+               (gs_words(finding, "mechanism") || gs_words(finding, "file"))) {
         const char *attempt = intervention && *after
                                   ? gs_say(page, "%s leaves an error of %s", intervention, after)
-                                  : "only an intervention at this line can prove it";
-        gs_page_prose(page, GS_WARN, gs_say(page, "Unconfirmed, so a guess: %s.", attempt));
+                                  : "`check --explain` can prove it";
+        gs_page_prose(page, GS_WARN,
+                      gs_say(page, "This line is the likeliest cause: %s.", attempt));
     }
 }
 

@@ -11,6 +11,39 @@ static const char *share_of(gs_page *page, const gs_json *coverage, const char *
                   count == 1 ? noun : whole);
 }
 
+static void tell_kernels(gs_page *page, const gs_json *kernels) {
+    const char *trusted = "";
+    size_t count = 0;
+    for (size_t i = 0; i < gs_json_count(kernels); i++) {
+        const char *reason = gs_json_as_string(gs_json_at(kernels, i), NULL);
+        if (reason && (count++ < GAPS_TOLD || page->medium->roomy)) {
+            const char *name = gs_json_key_at(kernels, i);
+            trusted =
+                gs_pair(page, trusted, "; ", gs_say(page, "%s (%s)", name ? name : "", reason));
+        }
+    }
+    if (count > GAPS_TOLD && !page->medium->roomy) {
+        trusted = gs_say(page, "%s; and %zu more", trusted, count - GAPS_TOLD);
+    }
+    if (gs_json_count(kernels)) {
+        gs_page_prose(page, GS_PLAIN,
+                      gs_say(page, "Judged %zu of %s with a hand-written backward.%s",
+                             gs_json_count(kernels) - count,
+                             gs_counted(page, (double)gs_json_count(kernels), "kernel"),
+                             gs_framed(page, " Trusted: ", trusted, ".")));
+    }
+}
+
+static void tell_steps(gs_page *page, const gs_json *coverage) {
+    const char *undecided = gs_listed(page, gs_list(coverage, "undecided"), GAPS_TOLD);
+    if (gs_has(coverage, "steps")) {
+        gs_page_prose(page, GS_PLAIN,
+                      gs_say(page, "Checked %s%s.",
+                             gs_counted(page, gs_figure(coverage, "steps"), "optimizer step"),
+                             gs_framed(page, ", but could not tell ", undecided, "")));
+    }
+}
+
 void gs_tell_coverage(gs_page *page, const gs_json *report) {
     const gs_json *coverage = gs_json_get(report, "coverage"), *gaps = gs_list(coverage, "gaps");
     if (gs_json_type_of(coverage) != GS_JSON_OBJECT) {
@@ -28,13 +61,19 @@ void gs_tell_coverage(gs_page *page, const gs_json *report) {
                 gs_pair(page, count, " ", gs_framed(page, "(", gs_words(gap, "reason"), ")")));
         }
     }
+    bool is_all_eager = !gs_figure(coverage, "gradients") && gs_has(coverage, "steps");
     gs_page_prose(page, GS_PLAIN,
-                  gs_say(page, "Judged %s, %s, %s; %s%s.",
-                         share_of(page, coverage, "judged", "gradients", "gradient"),
-                         share_of(page, coverage, "graphs_judged", "graphs", "graph"),
-                         share_of(page, coverage, "processes_judged", "processes", "process"),
-                         trusted, gs_framed(page, "; left out ", left_out, "")));
-    if (gs_is(report, "command", "run") && gs_is(report, "verdict", "pass")) {
+                  is_all_eager
+                      ? NULL
+                      : gs_say(page, "Judged %s, %s, %s; %s%s.",
+                               share_of(page, coverage, "judged", "gradients", "gradient"),
+                               share_of(page, coverage, "graphs_judged", "graphs", "graph"),
+                               share_of(page, coverage, "processes_judged", "processes", "process"),
+                               trusted, gs_framed(page, "; left out ", left_out, "")));
+    tell_kernels(page, gs_json_get(coverage, "kernels"));
+    tell_steps(page, coverage);
+    if (gs_is(report, "command", "run") && gs_is(report, "verdict", "pass") &&
+        gs_figure(coverage, "graphs") != 0) {
         gs_page_prose(page, GS_MUTED,
                       "`run` cannot see what Dynamo captures wrongly (`check --script` can), or a "
                       "fault between two checks.");

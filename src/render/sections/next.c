@@ -144,18 +144,30 @@ static void after_case(advice *next, const char *path) {
     }
 }
 
+/* No compiler is to blame, so there is little to run. */
+static void after_own_fault(advice *next, const char *subject) {
+    const gs_json *findings = gs_list(next->report, "findings");
+    bool has_subject =
+        next->script || (is_python_file(subject) && !gs_is(next->report, "command", "run"));
+    if (has_subject && gs_count_equal(findings, "check", "kernel")) {
+        suggest_on_case(next, "repro", subject, "-o repro", "show it with the kernel alone");
+    }
+}
+
 void gs_tell_next(gs_page *page, const gs_json *report) {
     advice next = {.page = page, .report = report};
     const char *subject = gs_words(report, "subject");
     const gs_json *words = gs_list(gs_json_get(report, "invocation"), "script");
     next.script = gs_json_count(words) ? quoted_all(page, words) : NULL;
-    const gs_json *repro = gs_json_get(report, "repro");
+    const gs_json *repro = gs_json_get(report, "repro"), *findings = gs_list(report, "findings");
     gradsan_verdict verdict = gs_report_verdict(report);
     bool found = verdict == GRADSAN_FAULT || verdict == GRADSAN_WARN;
     if (gs_json_count(gs_list(repro, "files"))) {
         const char *script = gs_pair(page, gs_words(repro, "directory"), "/", "repro.py");
         suggest(&next, gs_say(page, "python %s", quoted_path(page, script)),
                 "see the fault with PyTorch alone");
+    } else if (gs_json_count(findings) && gs_count_incurable(findings) == gs_json_count(findings)) {
+        after_own_fault(&next, subject);
     } else if (found && gs_is(report, "command", "run")) {
         after_run(&next, subject);
     } else if (found && (next.script || is_python_file(subject))) {

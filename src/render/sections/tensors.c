@@ -84,6 +84,9 @@ const char *gs_tensors_headline(gs_page *page, const gs_json *report) {
                       gs_counted(page, (double)count, noun_for(example)));
     }
     const char *state = verdict == GRADSAN_WARN ? "slightly off" : "wrong";
+    if (verdict == GRADSAN_WARN && example && !gs_has(example, "error")) {
+        state = "in doubt";
+    }
     if (verdict == GRADSAN_FAULT && gs_is(report, "command", "diff")) {
         state = "off by more than rounding";
     }

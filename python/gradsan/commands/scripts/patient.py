@@ -35,7 +35,8 @@ class ScriptPatient:
     ) -> Entry:
         """Twins are launched only for what twins have found."""
         change, findings = dataclasses.asdict(variant), self._report["findings"]
-        watched, report = self._runs.watch(doing, change)
+        kernels = any(finding["check"] == "kernel" and finding["stage"] for finding in findings)
+        watched, report = self._runs.watch(doing, change, kernels=kernels)
         if watched.failure or not watched.most("graphs"):
             return report
         stale = [finding["mechanism"] == "stale-cache" for finding in findings]

@@ -63,9 +63,9 @@ class CompiledSteps:
 
     def judge(self, differences: list[Difference]) -> EagerVerdict:
         self.observer.progress("comparing with eager mode and float64")
-        return EagerVerdict(differences, self.reference, self.graphs, self._rerun)
+        return EagerVerdict(differences, self.reference, self.graphs, self.rerun)
 
-    def _rerun(self, prepare: Callable[[], None]) -> Iterator[Results]:
+    def rerun(self, prepare: Callable[[], None]) -> Iterator[Results]:
         """The steps of the latest compile again."""
         variant, compiled = self._latest
         steps = self.reference.program.steps(compiled, self.reference.count, prepare)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gradsan.core.judge import Fate, Label, Trial
+from gradsan.core.judge import Fate, KernelStanding, Label, Trial
 from gradsan.core.native import Entry
 
 
@@ -17,6 +17,7 @@ class Judged(NamedTuple):
     rough: bool = False
     warn_only: bool = False
     vouches_for: Sequence[int] = ()
+    against: str | None = None  # for a check that has several references
 
 
 class Fated(NamedTuple):
@@ -45,4 +46,19 @@ class Note(NamedTuple):
     doubts: bool = False
 
 
-Fact = Judged | Fated | Coverage | Hazards | Note
+class KernelFate(NamedTuple):
+    """What has become of one call of a hand-written backward pass."""
+
+    name: str
+    standing: KernelStanding
+    reason: str | None = None  # why it is trusted
+    gradients: Sequence[Label] = ()  # that were judged
+
+
+class StepSeen(NamedTuple):
+    """An optimizer step was checked, or else a rule could not tell: "whether ..."."""
+
+    undecided: str | None = None
+
+
+Fact = Judged | Fated | Coverage | Hazards | Note | KernelFate | StepSeen

@@ -29,6 +29,11 @@ CHECKS = {
     "trace": Check(check_trace, "once", "the eager program in float64"),
     "eager": Check(check_eager, "steps", "eager mode"),
 }
+# The checks `kernel` and `step` follow eager code, and have no moment.
+AGAINST = {name: check.against for name, check in CHECKS.items()} | {
+    "kernel": "the kernel's own forward",
+    "step": "what the optimizer should get",
+}
 AT_MOMENT = {
     moment: [name for name, check in CHECKS.items() if check.moment == moment]
     for moment in ("forward", "backward", "once", "steps")

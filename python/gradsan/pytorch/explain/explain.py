@@ -35,7 +35,15 @@ _MOST_CAUSES = 8
 def explain(patient: Patient) -> list[Entry]:
     """The findings, one for each independent cause."""
     prober = Prober(patient)
-    if not prober.original.wrong or all(f["check"] == "same-as" for f in prober.findings):
+    own = [finding for finding in patient.report()["findings"] if finding not in prober.findings]
+    return sorted(own + _causes(prober), key=lambda finding: finding["verdict"] != "fault")
+
+
+def _causes(prober: Prober) -> list[Entry]:
+    """Of what the compiler is to blame for."""
+    if not prober.original.wrong or all(
+        f["check"] in ("same-as", "kernel") for f in prober.findings
+    ):
         return prober.findings
     stages, search = Stages(prober), InterventionSearch(prober)
     if all(finding["mechanism"] in _SEEN for finding in prober.findings):

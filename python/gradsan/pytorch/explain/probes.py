@@ -6,6 +6,7 @@ import math
 from collections.abc import Collection
 from typing import Protocol
 
+from gradsan.core.conclusions import blame_compiler
 from gradsan.core.native import Entry
 from gradsan.pytorch.checks.table import CHECKS
 from gradsan.pytorch.program.compiler import Variant
@@ -88,7 +89,7 @@ class Prober:
     """Repeats, on variants, the checks that found something."""
 
     def __init__(self, patient: Patient) -> None:
-        report = patient.report()
+        report = blame_compiler(patient.report())
         self.patient = patient
         self.findings: list[Entry] = report["findings"]
         self.original = outcome_of(report)
@@ -103,7 +104,9 @@ class Prober:
 
     def probe(self, variant: Variant, doing: str) -> Outcome:
         """A variant that was judged less than the original has not finished, and cures nothing."""
-        report = self.patient.under(variant, doing, self._checks, cached=self._cached)
+        report = blame_compiler(
+            self.patient.under(variant, doing, self._checks, cached=self._cached)
+        )
         outcome = outcome_of(report)
         # Where nothing that trains is compiled any more, `eager` alone has anything to judge.
         needed = self._accusers & (CHECKS.keys() if report["coverage"]["graphs"] else {"eager"})

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from gradsan.core.conclusions import conclude_cure
+from gradsan.core.conclusions import blame_compiler, conclude_cure
 from gradsan.core.cures import Effect, Effort, Standing, effect_of, next_cure, recommend, words
 from gradsan.core.inference import Timing
 from gradsan.core.native import Entry
@@ -47,7 +47,7 @@ class Treatment:
 
     def __init__(self, patient: Patient) -> None:
         self._patient = patient
-        self._report = patient.report()
+        self._report = blame_compiler(patient.report())
         self.is_needed = self._report["verdict"] in ("fault", "warn")
         cures = cures_for(patient.program, self._report["environment"]["device"])
         self.attempts = [

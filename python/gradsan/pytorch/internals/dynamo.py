@@ -9,10 +9,14 @@ from unittest import mock
 
 import torch
 from torch._dynamo import eval_frame, symbolic_convert
+from torch._dynamo.utils import compilation_time_metrics
 
 from gradsan.pytorch.internals.graphs import readable_name
+from gradsan.pytorch.internals.taps.frames import running_frames
 
-_HIGHER_ORDER_OPERATORS = os.path.join(os.path.dirname(torch.__file__), "_higher_order_ops")
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_HIGHER_ORDER_OPERATORS = _TORCH + "_higher_order_ops"
+_COMPILES = ("_compile.compile_inner", "compile_fx.<locals>.bw_compiler")
 
 
 def _called_by_higher_order_operator() -> bool:
@@ -87,3 +91,26 @@ def modules_called_in(graph: torch.fx.GraphModule) -> list[tuple[torch.nn.Module
 
 def is_compilers_file(path: str) -> bool:
     return "_inductor" in path or "_dynamo" in path
+
+
+def on_asking_if_compiling(answer: Callable[[], bool]) -> None:
+    """Answers for `torch.compiler.is_compiling` and its kin, where code outside PyTorch asks from
+    inside a function that was given to `torch.compile`."""
+
+    def is_compiling() -> bool:
+        files = [frame.f_code.co_filename for frame in running_frames()][1:]
+        return not files[0].startswith(_TORCH) and eval_frame.__file__ in files and answer()
+
+    vars(torch.compiler).update(is_compiling=is_compiling, is_dynamo_compiling=is_compiling)
+
+
+def compile_seconds() -> float:
+    """How long this process has spent compiling."""
+    times = compilation_time_metrics
+    return float(sum(sum(times.get(name, ())) for name in _COMPILES))
+
+
+def traced_values(module: Any) -> Iterator[tuple[Any, Any]]:
+    """Each node of a graph of Dynamo's, and of those inside it, with its fake result."""
+    graphs = (one.graph for one in module.modules() if isinstance(one, torch.fx.GraphModule))
+    return ((node, node.meta.get("example_value")) for graph in graphs for node in graph.nodes)

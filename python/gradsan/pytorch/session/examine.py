@@ -1,5 +1,6 @@
 """Runs the checks on a program, and makes the report."""
 
+import collections
 import contextlib
 import copy
 from collections.abc import Collection, Iterator
@@ -20,12 +21,15 @@ from gradsan.pytorch.graph.sites import dropping_hooks
 from gradsan.pytorch.internals.caches import caches_off
 from gradsan.pytorch.internals.graphs import is_functional_transform
 from gradsan.pytorch.internals.interception import graphs_captured
+from gradsan.pytorch.internals.taps.hearing import hearing
+from gradsan.pytorch.kernels.calls import KeptCall
 from gradsan.pytorch.program.compiler import Variant
 from gradsan.pytorch.program.program import Program
 from gradsan.pytorch.program.reference import EagerReference
 from gradsan.pytorch.program.schedule import steps_to_cover
 from gradsan.pytorch.program.steps import Results
 from gradsan.pytorch.session.host import listening
+from gradsan.pytorch.session.own_kernels import OwnKernels
 from gradsan.pytorch.session.policy import Policy
 from gradsan.pytorch.session.self_test import enter_self_test
 from gradsan.pytorch.session.session import Session
@@ -34,6 +38,7 @@ from gradsan.pytorch.tensors.machine import environment, note_if_untested
 # The second call may compile again, with a size or a float made dynamic, and the third is the first
 # to reuse that graph. It is also the first that CUDA graphs replay.
 STEPS = 3
+ALL_CHECKS = (*CHECKS, "kernel")
 
 _WHY_NO_GRAPH = (
     "No graph was compiled: Dynamo ran the whole program eagerly.",
@@ -54,6 +59,7 @@ class Examination:
         self.variant = variant
         self.ledger = ledger
         self.graphs: list[Recording] = []
+        self.faulty_kernels: dict[str, KeptCall] = {}
         self.first_step: Results = {}  # of the compiled program, if the examiner keeps it
 
     def report(self) -> Entry:
@@ -79,7 +85,7 @@ class Examination:
         self, variant: Variant, doing: str, checks: Collection[str] = (), *, cached: bool = True
     ) -> Entry:
         with self.examiner.probing(doing):
-            return self.examiner.examine(variant, checks or CHECKS, as_shipped=cached).report()
+            return self.examiner.examine(variant, checks or ALL_CHECKS, as_shipped=cached).report()
 
     def without_hooks(self) -> tuple[Entry, Entry] | None:
         unhooked = copy.copy(self.examiner)
@@ -93,19 +99,27 @@ class Examination:
 
     def run(self, checks: Collection[str], *, as_shipped: bool, first_graph: int) -> None:
         reference, observer = self.examiner.reference, self.examiner.observer
-        policy = Policy(self.program.leaves.name_of, checks)
+        policy = Policy(self.program.leaves.name_of, [name for name in checks if name in CHECKS])
         session, self.graphs = Session(self.ledger, policy, first_graph), policy.graphs
         first: Results | None = {} if self.examiner.keeps_first_step else None
         steps = CompiledSteps(reference, self.variant, self.graphs, observer, as_shipped, first)
         observer.progress("compiling and checking each graph", compiled=True)
         note_if_untested(self.ledger, self.program.device)
         captured = graphs_captured()
+        onlooker = OwnKernels(reruns=False)
         try:
-            with listening(session), caches_off():
+            with listening(session), caches_off(), onlooker.hearing():
                 steps.recorded = steps.take(self.variant)
         except ObstacleError as error:
             self.ledger.doubt(only_compiled_raised(error))
         policy.moments = set()  # Later calls of the graphs go unchecked.
+        if "kernel" in checks:
+            session.enter("kernel", self.examiner.kernels.facts)
+            self.faulty_kernels = dict(self.examiner.kernels.faulty)
+            if steps.recorded and (
+                names := onlooker.follower.under_dynamo - {*self.faulty_kernels}
+            ):
+                self._check_under_dynamo(session, steps, names)
         session.account_for_graphs()
         for note in session.accounts.notes():
             self.ledger.note(note)
@@ -121,6 +135,15 @@ class Examination:
         self.first_step = steps.first or {}
         enter_self_test(self.ledger)
 
+    def _check_under_dynamo(self, session: Session, steps: CompiledSteps, names: set[str]) -> None:
+        """These kernels are in no graph, but Dynamo compiles their forward by itself."""
+        kernels = OwnKernels()
+        kernels.follower.wants = lambda kernel, compiler: compiler and kernel.name in names
+        with kernels.hearing():
+            collections.deque(steps.rerun(lambda: None), 0)
+        session.enter("kernel", kernels.facts)
+        self.faulty_kernels |= kernels.faulty
+
     def precision(self) -> torch.dtype:
         return narrowest_dtype(self.program, self.graphs)
 
@@ -130,7 +153,9 @@ class Examination:
     def _account_for_graphs(self, captured: int) -> None:
         if not any(graph.calls for graph in self.graphs):
             # Dynamo runs a function eagerly if the backend has given up on its graph.
-            if self.graphs or not captured or not self.variant.backend:
+            if not captured and self.examiner.kernels.has_judged:
+                self.ledger.note(_WHY_NO_GRAPH[0])
+            elif self.graphs or not captured or not self.variant.backend:
                 self.ledger.doubt(_WHY_NO_GRAPH[bool(captured) and not self.graphs])
             for name in (name for name in CHECKS if name not in AT_MOMENT["steps"]):
                 self.ledger.skip(name, None, "no graph was compiled")
@@ -161,12 +186,16 @@ class Examiner:
             stack.callback(trim_store, wholly=True)
             stack.enter_context(self.program.preserved())
             self.observer.progress("running the program eagerly")
-            self.reference = EagerReference(self.program, STEPS)
-            if (
-                self.reference.count == STEPS
-                and (more := steps_to_cover(self.program, STEPS)) > STEPS
-            ):
-                self.reference = EagerReference(self.program, more)
+            self.kernels = OwnKernels()
+            # A watch around this hears nothing of it.
+            stack.enter_context(hearing(lambda: None, lambda error: None))
+            with self.kernels.hearing():
+                self.reference = EagerReference(self.program, STEPS)
+                count = self.reference.count
+                count = max(count, steps_to_cover(self.program, STEPS)) if count == STEPS else count
+            # Running a kernel again may have changed the later steps.
+            if count > STEPS or self.kernels.follower.has_rerun:
+                self.reference = EagerReference(self.program, count)
             self._stack = stack.pop_all()
         return self
 
@@ -176,7 +205,7 @@ class Examiner:
     def examine(
         self,
         variant: Variant | None = None,
-        checks: Collection[str] = CHECKS,
+        checks: Collection[str] = ALL_CHECKS,
         *,
         as_shipped: bool = True,
         ledger: Ledger | None = None,

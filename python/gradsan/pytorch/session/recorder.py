@@ -74,6 +74,8 @@ class Recorder(Listener):
             return None
         if graph.joint is None:
             graph.trains = graph.trains or autograd.wants_gradients(args)
+        if session.sentry is not None and graph.trains:
+            session.sentry.calling(graph.program, args)
         layer = session.adopt(graph).layer_of(graph, args)
         # Until its first backward pass, each of a layer's calls is followed.
         follows = layer.astray = graph.trains and not layer.entered

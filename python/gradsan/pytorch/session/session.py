@@ -11,17 +11,28 @@ import torch
 
 from gradsan.base.errors import ObstacleError, describe_failure
 from gradsan.base.shield import contained, undisturbed
-from gradsan.core.judge import Fate, Label, Ledger, Trial, Verdict
+from gradsan.core.judge import OF_A_KERNEL, Fate, Label, Ledger, Trial, Verdict
 from gradsan.core.native import Entry
 from gradsan.core.stats import dtype_code
 from gradsan.pytorch.checks.eager import CompiledSteps
-from gradsan.pytorch.checks.facts import Coverage, Fact, Fated, Hazards, Judged, Note
+from gradsan.pytorch.checks.facts import (
+    Coverage,
+    Fact,
+    Fated,
+    Hazards,
+    Judged,
+    KernelFate,
+    Note,
+    StepSeen,
+)
 from gradsan.pytorch.checks.recording import Recording, Subject
-from gradsan.pytorch.checks.table import AT_MOMENT, CHECKS
+from gradsan.pytorch.checks.table import AGAINST, AT_MOMENT, CHECKS
+from gradsan.pytorch.internals.taps.training import our_own
 from gradsan.pytorch.replay.calls import Call, Layer
 from gradsan.pytorch.session.accounts import Accounts, fate_after
 from gradsan.pytorch.session.policy import Policy
 from gradsan.pytorch.session.roster import Roster
+from gradsan.pytorch.session.sentry import Sentry
 from gradsan.pytorch.tensors.modes import aside
 from gradsan.pytorch.tensors.room import borrowing, wait_for
 
@@ -39,6 +50,7 @@ class Session:
         self.lock = threading.RLock()
         self.waiting: list[tuple[Recording, Call]] = []  # for "once", unless the policy watches
         self.accounts = Accounts(first_number)
+        self.sentry: Sentry | None = None  # where it follows eager code too
 
     def adopt(self, graph: Recording) -> Roster:
         """Gives the graph its number in this session."""
@@ -71,7 +83,11 @@ class Session:
                 if not check:
                     wait_for(call.device)  # What the job had queued is not ours to pay for.
                 start = time.perf_counter()
-                with aside(), borrowing(call.device) if check else contextlib.nullcontext():
+                with (
+                    aside(),
+                    our_own(),
+                    borrowing(call.device) if check else contextlib.nullcontext(),
+                ):
                     result = contained(work, report)
                 self.policy.spent(graph, call, moment, time.perf_counter() - start)
                 return result
@@ -158,16 +174,19 @@ class Session:
             with self.lock:
                 self.accounts.close(self.ledger)
 
+    def enter(self, check: str, facts: Iterable[Fact]) -> list[Entry]:
+        """For a check that has no graph."""
+        with self.lock:
+            return self._enter(check, None, facts)
+
     def _enter(self, check: str, graph: Recording | None, facts: Iterable[Fact]) -> list[Entry]:
         """Returns the findings that are new, and the hazards that have begun to grow."""
         ledger, number, news = self.ledger, graph.number if graph else None, []
         for fact in facts:
             match fact:
                 case Judged():
-                    against = CHECKS[check].against
-                    news += ledger.enter(
-                        check=check, against=against, graph=number, **fact._asdict()
-                    )
+                    terms: Entry = fact._asdict() | {"against": fact.against or AGAINST[check]}
+                    news += ledger.enter(check=check, graph=number, **terms)
                 case Fated(gradients, fate) if gradients:
                     ledger.account(number, gradients, fate)
                 case Hazards(entries, step) if number is not None:
@@ -176,6 +195,13 @@ class Session:
                     ledger.ran(check, number, left_out)
                 case Coverage(False, reason):
                     ledger.skip(check, number, reason or "")
+                case KernelFate(name, standing, reason, gradients):
+                    ledger.kernel(name, standing, reason)
+                    if gradients:
+                        ledger.account(OF_A_KERNEL, gradients, Fate.JUDGED)
+                        ledger.ran(check, None)
+                case StepSeen(undecided):
+                    ledger.step(undecided)
                 case Note(text, doubts):
                     (ledger.doubt if doubts else ledger.note)(text)
         return news

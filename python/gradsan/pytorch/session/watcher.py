@@ -3,23 +3,31 @@
 import contextlib
 import threading
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from gradsan.base.errors import OutOfTimeError, describe_failure
-from gradsan.base.shield import contained
+from gradsan.base.shield import contained, undisturbed
 from gradsan.core.judge import Fate, Label, Ledger
 from gradsan.core.native import Entry
 from gradsan.core.pace import Due, Pace, Want, Work
+from gradsan.pytorch.checks.facts import Fact
 from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.checks.table import CHECKS
 from gradsan.pytorch.export import dump
 from gradsan.pytorch.internals.caches import caches_of_our_own
+from gradsan.pytorch.kernels.calls import KeptCall
+from gradsan.pytorch.kernels.export import write_case
+from gradsan.pytorch.kernels.follower import Follower
+from gradsan.pytorch.program.names import Names
 from gradsan.pytorch.replay.calls import Call, KeptArguments, Layer
-from gradsan.pytorch.session.names import Names
 from gradsan.pytorch.session.policy import Policy
+from gradsan.pytorch.session.sentry import Sentry
+from gradsan.pytorch.session.session import Session
+from gradsan.pytorch.steps.observer import Observer
 from gradsan.pytorch.tensors.machine import environment, note_if_untested
 
 _MOST_NOTED = 3
@@ -82,6 +90,11 @@ class Watcher(Policy):
     def owner_of(self, tensor: Tensor) -> torch.nn.Module | None:
         return self._names.owner_of(tensor)
 
+    def hear_of_device(self, device: torch.device) -> None:
+        if device.type != "cpu" and device != self._device:
+            self._device = device
+            note_if_untested(self._ledger, device)
+
     def _try(self, what: str, work: Callable[[], object]) -> None:
         contained(work, lambda error: self._ledger.note(f"{what}: {describe_failure(error)}"))
 
@@ -115,9 +128,7 @@ class Watcher(Policy):
 
     def prepare(self, graph: Recording, call: Call, args: Sequence[Any]) -> None:
         self._counts["checked"] += "forward" in call.due
-        if call.device.type != "cpu" and call.device != self._device:
-            self._device = call.device
-            note_if_untested(self._ledger, call.device)
+        self.hear_of_device(call.device)
         self._try("Parameters could not be named", lambda: self._learn(args))
         if self._dumps:
             self._try(
@@ -163,6 +174,36 @@ class Watcher(Policy):
                 self._try("The case could not be dumped", lambda: self._write(graph, call, entry))  # noqa: B023
         self._tell(news)
 
+    def sentry_for(self, session: Session, every: int | None, *, reruns: bool) -> Sentry:
+        def enter(check: str, facts: list[Fact], call: KeptCall | None = None) -> None:
+            if facts:
+                with undisturbed():
+                    self._hear_of_own(session.enter(check, facts), call)
+
+        steps = Observer(partial(enter, "step"), every)
+        kernels = Follower(
+            partial(enter, "kernel"),
+            lambda: steps.steps,
+            self.seconds,
+            reruns=reruns,
+            paces=not every,
+        )
+        return Sentry(kernels, steps)
+
+    def _hear_of_own(self, news: Sequence[Entry], call: KeptCall | None) -> None:
+        """As `hear`, for the checks `kernel` and `step`. `call` is a kernel's, if it was kept."""
+        news = [*news, *self._renewed()]
+        if call is not None:
+            self.hear_of_device(call.device)
+        for entry in news:
+            if self._dumps and call and entry["verdict"] != self._dumped_verdict:
+                self._try("The case could not be dumped", partial(self._write_kernel, call, entry))
+        self._tell(news)
+
+    def _write_kernel(self, call: KeptCall, finding: Entry) -> None:
+        if self._dump_folder and (folder := self._dump_folder(finding)):
+            self._dump, self._dumped_verdict = write_case(folder, call, finding), finding["verdict"]
+
     def _write(self, graph: Recording, call: Call, finding: Entry) -> None:
         if self._dump_folder and (folder := self._dump_folder(finding)):
             self._dump = dump.write(
@@ -173,4 +214,5 @@ class Watcher(Policy):
     def summary(self) -> Entry:
         """The report's keys that the ledger lacks."""
         training = self._counts | {"overhead": self._pace.overhead, "dump": self._dump}
-        return {"environment": environment(self._device), "training": training}
+        used = {"training": training} if self._counts["calls"] or self._dump else {}
+        return {"environment": environment(self._device)} | used

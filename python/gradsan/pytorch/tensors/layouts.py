@@ -30,7 +30,7 @@ def is_dense(tensor: Tensor) -> bool:
     return tensor.is_contiguous() or packed_strides(tensor.shape, strides) == strides
 
 
-def _extent(tensor: Tensor) -> tuple[int, int]:
+def extent_of(tensor: Tensor) -> tuple[int, int]:
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
     start = int(tensor.storage_offset())
     return start, start + (last + 1 if tensor.numel() else 0)
@@ -44,8 +44,8 @@ def sharing_memory(tensors: Mapping[Key, Tensor]) -> list[list[Key]]:
     groups: list[list[Key]] = []
     for names in storages.values():
         reached = -1
-        for name in sorted(names, key=lambda name: _extent(tensors[name])):
-            start, end = _extent(tensors[name])
+        for name in sorted(names, key=lambda name: extent_of(tensors[name])):
+            start, end = extent_of(tensors[name])
             if start >= reached:
                 groups.append([])
             groups[-1].append(name)
@@ -54,7 +54,7 @@ def sharing_memory(tensors: Mapping[Key, Tensor]) -> list[list[Key]]:
 
 
 def memory_of(tensors: Mapping[Key, Tensor], group: list[Key]) -> Tensor:
-    starts, ends = zip(*(_extent(tensors[name]) for name in group), strict=True)
+    starts, ends = zip(*(extent_of(tensors[name]) for name in group), strict=True)
     first = tensors[group[0]].detach().resolve_conj().resolve_neg()
     return first.as_strided((max(ends) - min(starts),), (1,), min(starts))
 

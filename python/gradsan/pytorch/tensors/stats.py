@@ -64,6 +64,10 @@ def compare(groups: Sequence[Sequence[Tensor]]) -> list[Comparison]:
     return [results[index] for index in range(len(groups))]
 
 
+def stats_of(value: Tensor, reference: Tensor) -> stats.Stats:
+    return compare([(value, reference)])[0].stats
+
+
 def _compare_on(device: torch.device, groups: Sequence[Sequence[Tensor]]) -> list[Comparison]:
     if device.type == "cuda" and not _cuda_obstacles:
         readable = [[_readable(tensor, device) for tensor in group] for group in groups]

@@ -11,8 +11,8 @@ from torch import Tensor
 from gradsan.core.native import Entry
 from gradsan.pytorch.graph.sites import dropping_hooks
 from gradsan.pytorch.internals import caches
-from gradsan.pytorch.internals.dynamo import forced_eager
-from gradsan.pytorch.internals.taps import compiles, training
+from gradsan.pytorch.internals.dynamo import forced_eager, on_asking_if_compiling
+from gradsan.pytorch.internals.taps import compiles
 from gradsan.pytorch.program.steps import dense
 from gradsan.pytorch.tensors.copies import is_inexact, is_plain
 from gradsan.pytorch.tensors.modes import aside
@@ -31,7 +31,7 @@ class Conditions:
         self._is_eager = False
         if plan["eager"]:
             self.turn_eager()
-            training.on_asking_if_compiling(self._answer)
+            on_asking_if_compiling(self._answer)
         compiles.on_entries(self._enter)
         compiles.around_frames(functools.cache(self._open_caches))
         if plan["drops_hooks"]:

@@ -9,8 +9,8 @@ from torch import Tensor, fx
 from gradsan.core.native import Entry
 from gradsan.pytorch.checks.casts import is_cast
 from gradsan.pytorch.graph.sites import site_of
+from gradsan.pytorch.internals.dynamo import traced_values
 from gradsan.pytorch.internals.graphs import source_name
-from gradsan.pytorch.internals.taps.training import traced_values
 
 
 class Graphs:

@@ -17,15 +17,15 @@ from torch.optim import Optimizer
 from gradsan.core.native import Entry, encode_json
 from gradsan.pytorch.graph.sites import is_users_file
 from gradsan.pytorch.internals.dispatch import without_autocast
-from gradsan.pytorch.internals.taps.training import After, leaves_under
+from gradsan.pytorch.internals.taps.training import After, Pass, leaves_among, nodes_under, thread
 from gradsan.pytorch.program.generators import generator_states
+from gradsan.pytorch.program.names import Names
 from gradsan.pytorch.program.state import named_tensors
 from gradsan.pytorch.program.steps import dense
-from gradsan.pytorch.session.names import Names
 from gradsan.pytorch.tensors.copies import is_plain
 from gradsan.pytorch.tensors.modes import aside, is_capturing
+from gradsan.pytorch.tensors.sketch import sketch
 from gradsan.pytorch.twin.graphs import Graphs
-from gradsan.pytorch.twin.sketch import sketch
 
 # A key that is the same in each launch, a name, the tensor that it is about, and the value.
 Item = tuple[str, str | None, Tensor, Tensor | None]
@@ -46,14 +46,15 @@ class Record:
         self._unscaled: tuple[int, Tensor] | None = None  # a scaled loss's id, and the loss
         self._last_step = (time.perf_counter(), 0)  # when it ended, and the graphs until then
 
-    def backward(self, roots: Sequence[Any]) -> After | None:
-        if is_capturing():
+    def backward(self, started: Pass) -> After | None:
+        if is_capturing() or started.is_inner or thread.is_ours:
             return None
+        roots = started.roots
         if self._records != "times" and len(roots) == 1 and isinstance(roots[0], Tensor):
             self._write_loss(roots[0])
         if self._optimizers:
             return None
-        leaves = leaves_under(roots) if self._records == "gradients" else []
+        leaves = leaves_among(nodes_under(roots)) if self._records == "gradients" else []
         return functools.partial(self._after_backward, leaves)
 
     def scaled(self, loss: Any, scaled: Any) -> None:
@@ -68,7 +69,11 @@ class Record:
             items: list[Item] = [("loss", "the loss", loss, loss)]
             self._write("loss", items * (self._records == "gradients"), "output", loss=value)
 
-    def _after_backward(self, leaves: list[Tensor], results: Sequence[Tensor | None]) -> None:
+    def _after_backward(
+        self, leaves: list[Tensor], results: Sequence[Tensor | None] | None
+    ) -> None:
+        if results is None:
+            return
         items: list[Item] = []
         if results and self._records == "gradients":
             given = ((f"result {k} of autograd.grad", one) for k, one in enumerate(results))

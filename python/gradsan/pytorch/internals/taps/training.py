@@ -1,132 +1,165 @@
-"""Hears of a program's backward passes and optimizer steps. Dynamo must have been imported."""
+"""Hears of a program's backward passes and optimizer steps."""
 
-import os
+import contextlib
 import sys
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._dynamo import eval_frame
-from torch._dynamo.utils import compilation_time_metrics
+from torch.compiler import is_dynamo_compiling
 from torch.optim.optimizer import (
     Optimizer,
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
 
-from gradsan.pytorch.internals.autograd import uncompiled
+from gradsan.pytorch.internals.taps.frames import Undo, passed_over, replace, running_frames, unseen
 from gradsan.pytorch.internals.tensors import is_fake
 
-_TORCH = os.path.dirname(torch.__file__) + os.sep
-_COMPILES = ("_compile.compile_inner", "compile_fx.<locals>.bw_compiler")
-# Gets what `torch.autograd.grad` returns, or nothing after `backward`.
-After = Callable[[Sequence[Tensor | None]], None]
+# Gets what `torch.autograd.grad` returns, nothing after `backward`, or None if the pass raised.
+After = Callable[[Sequence[Tensor | None] | None], None]
+_INPUTS = 3  # among the engine's arguments after the roots
 
 
-def on_backward(before: Callable[[Sequence[Any]], After | None]) -> None:
-    """`before` gets the roots of each pass of the program's own that is not inside another."""
-    original, thread = vars(torch.autograd)["_engine_run_backward"], threading.local()
+class Pass(NamedTuple):
+    """A backward pass that is about to start."""
 
-    @uncompiled
-    def begin(roots: Sequence[Any]) -> Any:
-        is_inner = torch._C._current_graph_task_id() != -1 or getattr(thread, "busy", False)
-        if is_inner or torch._guards.TracingContext.try_get() or any(map(is_fake, roots)):
+    roots: Sequence[Any]
+    accumulates: bool
+    is_inner: bool  # a node of another pass has started it
+
+
+class _Thread(threading.local):
+    is_ours = False
+    hearer: Any = None
+
+
+thread = _Thread()
+
+
+@contextlib.contextmanager
+def our_own(hearer: Any = None) -> Iterator[None]:
+    """What this thread does is a check's work, of which only `hearer` hears. Its backward passes
+    leave the gradients of the job's parameters alone, and run none of their hooks."""
+    outer = thread.is_ours, thread.hearer
+    thread.is_ours, thread.hearer = True, hearer
+    try:
+        yield
+    finally:
+        thread.is_ours, thread.hearer = outer
+
+
+def is_traced() -> bool:
+    """Whether the compiler, or a transform of torch.func, is what runs this code."""
+    is_transformed = torch._C._functorch.peek_interpreter_stack() is not None
+    return is_transformed or torch._guards.TracingContext.try_get() is not None
+
+
+def is_in_a_pass() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+def compiles_passes() -> bool:
+    """Whether compiled autograd is on, which would take a hook of ours into its graph."""
+    module = sys.modules.get("torch._dynamo.compiled_autograd")
+    return bool(module and module.compiled_autograd_enabled)
+
+
+def on_backward(before: Callable[[Pass], After | None]) -> Undo:
+    original = vars(torch.autograd)["_engine_run_backward"]
+
+    @unseen
+    def begin(roots: Sequence[Any], args: list[Any], accumulates: bool) -> After | None:
+        if is_traced() or any(map(is_fake, roots)):
             return None
-        is_transformed = torch._C._functorch.peek_interpreter_stack() is not None
-        after = None if is_transformed or _is_ours() else before(roots)
-        return after and uncompiled(after)
+        if thread.is_ours and accumulates and not args[_INPUTS]:
+            leaves = leaves_among(nodes_under(roots))
+            own = [one for one in leaves if not isinstance(one, torch.nn.Parameter)]
+            own = [one for one in own if one.grad is None]
+            args[_INPUTS] = (*own, torch.empty(0, requires_grad=True))
+        return before(Pass(roots, accumulates, is_in_a_pass()))
 
+    @unseen
+    def end(after: After, results: Any) -> None:
+        after(results)
+
+    @passed_over
     def run_backward(roots: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
-        after = begin(roots)
-        results = original(roots, *args, **kwargs)
-        if after:
-            after(results or ())
+        listed = list(args)
+        after, heard = begin(roots, listed, kwargs.get("accumulate_grad", False)), None
+        try:
+            results = original(roots, *listed, **kwargs)
+            heard = results or ()
+        finally:
+            if after:
+                end(after, heard)
         return results
 
-    eval_frame.skip_code(run_backward.__code__)
-    vars(torch.autograd)["_engine_run_backward"] = run_backward
+    return replace(torch.autograd, "_engine_run_backward", run_backward)
 
 
-def _frames() -> Iterable[Any]:
-    frame: Any = sys._getframe(1)
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
-
-
-def _is_ours() -> bool:
-    """Whether a check is differentiating."""
-    homes = (frame.f_globals.get("__name__", "") for frame in _frames())
-    return any(home.startswith("gradsan.pytorch.checks") for home in homes)
-
-
-def leaves_under(roots: Sequence[Any]) -> list[Tensor]:
-    nodes = [root.grad_fn if isinstance(root, Tensor) else root.node for root in roots]
-    seen = set(nodes)
+def nodes_under(roots: Sequence[Any]) -> list[Any]:
+    nodes: list[Any] = [root.grad_fn if isinstance(root, Tensor) else root.node for root in roots]
+    nodes = [node for node in dict.fromkeys(nodes) if node is not None]
+    seen = {None, *nodes}
     for node in nodes:
-        parents = {parent for parent, _ in node.next_functions} - seen if node else set()
-        seen |= parents
-        nodes.extend(parents)
-    return [node.variable for node in nodes if isinstance(node, torch._C._functions.AccumulateGrad)]
+        for parent, _ in node.next_functions:
+            if parent not in seen:
+                seen.add(parent)
+                nodes.append(parent)
+    return nodes
 
 
-def on_steps(given: Callable[[Optimizer], None], done: Callable[[Optimizer], None]) -> None:
-    """`given` hears when the gradients are there. One optimizer inside another goes unheard."""
-    open_steps: list[tuple[Optimizer, bool, Any]] = []
+def is_accumulator(node: Any) -> bool:
+    return isinstance(node, torch._C._functions.AccumulateGrad)
 
+
+def leaves_among(nodes: Sequence[Any]) -> list[Tensor]:
+    return [node.variable for node in nodes if is_accumulator(node)]
+
+
+def on_steps(
+    given: Callable[[Optimizer], None], done: Callable[[Optimizer], None], *, insists: bool = False
+) -> Undo:
+    """`given` hears when the gradients are there. One optimizer inside another goes unheard. So
+    does a compiled step, unless this `insists` on breaking its graph."""
+    open_steps: list[tuple[bool, int]] = []  # whether each has a closure, and its frame
+
+    @unseen
     def before(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
-        frames = [frame for frame in _frames() if frame.f_code.co_name == "wrapper"]
+        frames = [id(frame) for frame in running_frames() if frame.f_code.co_name == "wrapper"]
         # A step that raised has never ended.
-        open_steps[:] = [one for one in open_steps if one[2] in frames]
+        open_steps[:] = [one for one in open_steps if one[1] in frames[1:]]
         has_closure = any(map(callable, [*args[1:], *kwargs.values()]))
-        open_steps.append((optimizer, has_closure, frames[0] if frames else None))
+        open_steps.append((has_closure, frames[0] if frames else 0))
         if len(open_steps) == 1 and not has_closure:
             given(optimizer)
 
+    @unseen
     def after(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
-        has_closure = open_steps.pop()[1] if open_steps else True
+        has_closure = open_steps.pop()[0] if open_steps else True
         if not open_steps:
             if has_closure:
                 given(optimizer)
             done(optimizer)
 
-    register_optimizer_step_pre_hook(uncompiled(before))
-    register_optimizer_step_post_hook(uncompiled(after))
+    def hook_for(hear: Any) -> Any:
+        @passed_over
+        def hook(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+            if not is_dynamo_compiling():
+                hear(optimizer, args, kwargs)
 
+        return torch.compiler.disable(hear) if insists else hook
 
-def on_asking_if_compiling(answer: Callable[[], bool]) -> None:
-    """Answers for `torch.compiler.is_compiling` and its kin, where code outside PyTorch asks from
-    inside a function that was given to `torch.compile`."""
+    handles = [
+        register_optimizer_step_pre_hook(hook_for(before)),
+        register_optimizer_step_post_hook(hook_for(after)),
+    ]
 
-    def is_compiling() -> bool:
-        files = [frame.f_code.co_filename for frame in _frames()][1:]
-        return not files[0].startswith(_TORCH) and eval_frame.__file__ in files and answer()
+    def undo() -> None:
+        for handle in handles:
+            handle.remove()
 
-    vars(torch.compiler).update(is_compiling=is_compiling, is_dynamo_compiling=is_compiling)
-
-
-def on_scaling(hear: Callable[[Any, Any], None]) -> None:
-    """Hears of what a GradScaler has scaled, and of the result."""
-    original, hear = torch.amp.GradScaler.scale, uncompiled(hear)
-
-    def scale(scaler: Any, outputs: Any) -> Any:
-        scaled = original(scaler, outputs)
-        hear(outputs, scaled)
-        return scaled
-
-    eval_frame.skip_code(scale.__code__)
-    torch.amp.GradScaler.scale = scale  # type: ignore[method-assign, assignment]
-
-
-def compile_seconds() -> float:
-    """How long this process has spent compiling."""
-    times = compilation_time_metrics
-    return float(sum(sum(times.get(name, ())) for name in _COMPILES))
-
-
-def traced_values(module: Any) -> Iterable[tuple[Any, Any]]:
-    """Each node of a graph of Dynamo's, and of those inside it, with its fake result."""
-    graphs = (one.graph for one in module.modules() if isinstance(one, torch.fx.GraphModule))
-    return ((node, node.meta.get("example_value")) for graph in graphs for node in graph.nodes)
+    return undo

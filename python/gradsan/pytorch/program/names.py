@@ -76,6 +76,11 @@ class Names:
         name = self.get(tensor)
         return self._places[name].owner() if name else None
 
+    def model_of(self, tensor: Tensor) -> Module | None:
+        """The outermost module that has this parameter."""
+        owner, models = self.owner_of(tensor), (reference() for reference in self._models)
+        return next((one for one in models if one is not None and owner in [*one.modules()]), None)
+
     def learn(self, args: Iterable[Any]) -> list[str]:
         """Looks up the parameters among `args`. Only one that no known model has costs a search.
 

@@ -1,0 +1,40 @@
+"""Inside DistributedDataParallel, and the store that its ranks share."""
+
+import os
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+DDP = torch.nn.parallel.DistributedDataParallel
+
+
+def reduced_parameters(ddp: Any) -> list[torch.Tensor]:
+    """Less those that the script has told it to leave alone."""
+    named = ddp.module.named_parameters()
+    ignored = ddp.parameters_to_ignore
+    return [one for name, one in named if name not in ignored and not hasattr(one, "_ddp_ignored")]
+
+
+def is_under_no_sync(ddp: Any) -> bool:
+    return not ddp.require_backward_grad_sync
+
+
+def has_communication_hook(ddp: Any) -> bool:
+    return bool(ddp._comm_hooks)
+
+
+def shared_store() -> Any:
+    """It must not be kept, as that would keep its port. Its keys outlive a restart by torchrun."""
+    prefix = f"gradsan/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
+    return dist.PrefixStore(prefix, dist.distributed_c10d._get_default_store())
+
+
+def file_of_store() -> str | None:
+    """If the ranks met through a file. PyTorch removes that only if they all end well."""
+    if not (dist.is_available() and dist.is_initialized()):
+        return None
+    store: Any = dist.distributed_c10d._get_default_store()
+    while isinstance(store, dist.PrefixStore):
+        store = store.underlying_store
+    return os.path.abspath(store.path) if isinstance(store, dist.FileStore) else None

@@ -1,0 +1,1 @@
+"""The `kernel` check: hand-written backward passes against their own forward."""

@@ -1,0 +1,224 @@
+"""One real call of a kernel, kept so that it can be made again on copies."""
+
+import contextlib
+import random
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from gradsan.base.errors import ObstacleError
+from gradsan.base.shield import tick
+from gradsan.pytorch.internals.dispatch import empty_tensors_full_of_nan, in_this_thread
+from gradsan.pytorch.internals.taps.frames import compiled_by, without_compiling
+from gradsan.pytorch.internals.taps.functions import apply_of
+from gradsan.pytorch.internals.tensors import tree_leaves
+from gradsan.pytorch.kernels.kernel import Kernel
+from gradsan.pytorch.replay.float64 import Float64
+from gradsan.pytorch.tensors.copies import duplicate, writable_alias
+from gradsan.pytorch.tensors.modes import ambient_modes
+from gradsan.pytorch.tensors.sketch import sketch
+from gradsan.pytorch.tensors.snapshots import Snapshot, snapshot_all
+from gradsan.pytorch.tensors.stats import comparable
+
+Tensors = dict[int, Tensor]  # by their places among the arguments, or among the outputs
+
+
+class Generators:
+    """The state of the default generators, which a kernel may draw from."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._numpy = sys.modules.get("numpy.random")
+        gpus = [torch.cuda.default_generators[device.index]] if device.type == "cuda" else []
+        self._torch = [(one, one.get_state()) for one in (torch.default_generator, *gpus)]
+        self._states = (random.getstate(), self._numpy and self._numpy.get_state())
+
+    def _changed(self) -> list[Callable[[], object]]:
+        resets: list[Callable[[], object]] = [
+            lambda one=one, state=state: one.set_state(state)  # type: ignore[misc]
+            for one, state in self._torch
+            if not torch.equal(one.get_state(), state)
+        ]
+        python, numpy = self._states
+        if random.getstate() != python:
+            resets.append(lambda: random.setstate(python))
+        if (module := self._numpy) and numpy:
+            now = module.get_state()
+            if now[2] != numpy[2] or now[1][0] != numpy[1][0]:
+                resets.append(lambda: module.set_state(numpy))
+        return resets
+
+    @property
+    def have_moved(self) -> bool:
+        return bool(self._changed())
+
+    def restore(self) -> None:
+        for reset in self._changed():
+            reset()
+
+
+def listed(outputs: Any) -> list[Any]:
+    return list(outputs) if isinstance(outputs, tuple) else [outputs]
+
+
+def is_real(value: Any) -> bool:
+    """A plain floating tensor that can be moved a little."""
+    return comparable(value) and value.is_floating_point() and value.itemsize > 1
+
+
+class Run(NamedTuple):
+    outputs: Tensors
+    gradients: Tensors
+
+
+class KeptCall:
+    """Make it before the forward pass. `compiler` is what compiles that, if anything does."""
+
+    def __init__(self, kernel: Kernel, function: type, args: Sequence[Any], compiler: Any) -> None:
+        self.kernel, self.function, self.compiler = kernel, function, compiler
+        tensors = {k: one for k, one in enumerate(args) if isinstance(one, Tensor)}
+        self.varied = [k for k, one in tensors.items() if one.requires_grad and one.numel()]
+        if not all(is_real(tensors[place]) for place in self.varied):
+            raise ObstacleError("an input is complex, sparse, float8 or of a tensor subclass")
+        self.device = tensors[self.varied[0]].device if self.varied else torch.device("cpu")
+        self.generators, self.modes = Generators(self.device), ambient_modes()
+        self.dtypes = {one.dtype for one in tensors.values() if is_real(one)}
+        self.autocast = None
+        if torch.is_autocast_enabled(self.device.type):
+            self.autocast = torch.get_autocast_dtype(self.device.type)
+        plain = {k: one.detach() for k, one in tensors.items() if comparable(one)}
+        self.args: list[Any] = list(args)
+        for place, snapshot in snapshot_all(plain).items():
+            self.args[place] = snapshot
+        # Filled in as the real passes go: sketches of their results, and what backward got.
+        self.draws = False
+        self.outputs: Tensors = {}
+        self.tangents: dict[int, Snapshot] = {}
+        self.had_dense_tangents = True
+        self.gradients: Tensors = {}
+        self._slots, self._before_backward = list(tensors), self.generators
+
+    def hear_of_outputs(self, outputs: Any) -> None:
+        self.draws = self.generators.have_moved
+        real = {place: one for place, one in enumerate(listed(outputs)) if is_real(one)}
+        self.outputs = {place: sketch(one.detach()) for place, one in real.items()}
+        self.dtypes |= {one.dtype for one in real.values()}
+
+    def hear_of_tangents(self, tangents: Sequence[Any]) -> None:
+        """An output that gets none may be meant for logging alone."""
+        used = {k: one for k in self.outputs if is_real(one := tangents[k]) and one.any()}
+        self.tangents = snapshot_all(used)
+        self.outputs = {place: self.outputs[place] for place in used}
+        self.had_dense_tangents = all(one.is_contiguous() for one in used.values())
+        self._before_backward = Generators(self.device)
+
+    def hear_of_gradients(self, gradients: Sequence[Any]) -> None:
+        """There is one for each tensor among the arguments."""
+        self.draws |= self._before_backward.have_moved
+        given = zip(self._slots, gradients, strict=False)
+        self.gradients = {k: sketch(one) for k, one in given if k in self.varied and is_real(one)}
+
+    @property
+    def precision(self) -> torch.dtype:
+        dtypes = self.dtypes | ({self.autocast} if self.autocast else set())
+        return max(dtypes, key=lambda dtype: torch.finfo(dtype).eps)
+
+    @property
+    def others(self) -> list[Any]:
+        """The arguments that are not copied."""
+        return [one for one in tree_leaves(self.args) if not isinstance(one, Snapshot)]
+
+    def point(self, dtype: torch.dtype | None = None) -> Tensors:
+        """The plain tensors among the arguments, of which those that are narrower get `dtype`."""
+        point = {k: one.exact() for k, one in enumerate(self.args) if isinstance(one, Snapshot)}
+        for place, tensor in point.items():
+            if dtype and is_real(tensor) and torch.finfo(tensor.dtype).eps > torch.finfo(dtype).eps:
+                point[place] = duplicate(tensor, dtype)
+        return point
+
+    def copies(self, point: Tensors) -> tuple[list[Any], Tensors]:
+        """Arguments for one call, and their leaves. A kernel may write to what it gets."""
+        args, leaves = list(self.args), {}
+        for place, tensor in point.items():
+            args[place] = duplicate(tensor)
+        for place in self.varied:
+            leaves[place] = args[place].requires_grad_()
+            args[place] = writable_alias(leaves[place])
+        return args, leaves
+
+    def conditions(
+        self, dtype: torch.dtype | None, *, poisons: bool = False
+    ) -> contextlib.ExitStack:
+        """As in the real call, or for one in a wider `dtype`."""
+        tick()
+        if self.draws:
+            self.generators.restore()
+        stack = contextlib.ExitStack()
+        if dtype or (poisons and not self.compiler):
+            stack.enter_context(without_compiling())
+        if poisons and not self.compiler:
+            stack.enter_context(empty_tensors_full_of_nan())
+        if dtype == torch.float64:
+            stack.enter_context(in_this_thread(Float64()))
+        stack.enter_context(torch.enable_grad())
+        return stack
+
+    def autocasting(self, dtype: torch.dtype | None) -> contextlib.ExitStack:
+        stack = contextlib.ExitStack()
+        if dtype is None:
+            stack.enter_context(self.modes())
+            stack.enter_context(torch.enable_grad())
+        return stack
+
+    def run(
+        self,
+        point: Tensors,
+        tangents: Tensors | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        poisons: bool = False,
+        redraws: bool = False,
+        spreads: bool = False,
+    ) -> Run:
+        """Forward and, with `tangents`, backward. That `poisons` unwritten memory with NaN, finds
+        the generators elsewhere if it `redraws`, and gets other strides if it `spreads`."""
+        with self.conditions(dtype, poisons=poisons):
+            args, leaves = self.copies(point)
+            with self.autocasting(dtype):
+                compiler = None if dtype else self.compiler
+                outputs = listed(compiled_by(compiler, apply_of(self.function), *args))
+            # Backward may write to an output too.
+            values = {k: outputs[k].detach().clone() for k in self.tangents}
+            if tangents is None:
+                return Run(values, {})
+            if redraws and self.draws:
+                _draw_once(self.device)
+            given = [_laid(one, outputs[k].dtype, spreads) for k, one in tangents.items()]
+            return Run(values, gradients_of([outputs[k] for k in tangents], leaves, given))
+
+
+def gradients_of(outputs: list[Tensor], leaves: Tensors, tangents: list[Tensor]) -> Tensors:
+    """With zeros for none."""
+    found = torch.autograd.grad(outputs, [*leaves.values()], tangents, allow_unused=True)
+    return {
+        place: torch.zeros_like(leaf) if one is None else one.to_dense()
+        for (place, leaf), one in zip(leaves.items(), found, strict=True)
+    }
+
+
+def _laid(tangent: Tensor, dtype: torch.dtype, spreads: bool) -> Tensor:
+    """A copy. One that `spreads` has its axes in reverse order, and gaps that may be read."""
+    if not spreads:
+        return tangent.to(dtype, copy=True, memory_format=torch.contiguous_format)
+    room = tangent.new_zeros((*reversed(tangent.shape), 2), dtype=dtype)
+    return room[..., 0].permute(tuple(reversed(range(tangent.dim())))).copy_(tangent)
+
+
+def _draw_once(device: torch.device) -> None:
+    random.random()
+    if numpy := sys.modules.get("numpy.random"):
+        numpy.random()
+    for where in {torch.device("cpu"), device}:
+        torch.rand((), device=where)

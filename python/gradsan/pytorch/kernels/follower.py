@@ -1,0 +1,307 @@
+"""Follows the first calls of each shape of each kernel through both passes, and has one judged."""
+
+import collections
+import contextlib
+import dataclasses
+import functools
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradsan.base.errors import ObstacleError, describe_failure
+from gradsan.base.shield import contained, undisturbed
+from gradsan.core.judge import KernelStanding
+from gradsan.core.steps import can_afford
+from gradsan.pytorch.checks.facts import Fact, KernelFate
+from gradsan.pytorch.checks.sides import saving
+from gradsan.pytorch.internals.autograd import is_recomputing, sequence_number_of
+from gradsan.pytorch.internals.taps import training
+from gradsan.pytorch.internals.taps.frames import unseen, without_compiling
+from gradsan.pytorch.internals.taps.functions import Before, class_of
+from gradsan.pytorch.internals.taps.silence import CommunicationError, silenced
+from gradsan.pytorch.internals.tensors import is_fake
+from gradsan.pytorch.kernels.calls import Generators, KeptCall
+from gradsan.pytorch.kernels.kernel import Kernel, kernel_of
+from gradsan.pytorch.kernels.overwrites import Graph, Overwrites
+from gradsan.pytorch.kernels.probes import Probes
+from gradsan.pytorch.program.state import reachable
+from gradsan.pytorch.tensors.modes import aside, is_capturing
+from gradsan.pytorch.tensors.room import borrowing
+
+NOT_ASKED = "checking it takes --kernels"
+_FREE_SHAPES = 16  # of one kernel. In a job, further ones wait until its time pays for them
+_MOST_CALLS = 512  # of one shape, that are followed while none of them has had a backward pass
+_FIRST_PASSES = 3  # that are searched for nodes written in C++
+_SMALL_NUMBER = 64  # A larger one may be a seed or a count, which makes no other case.
+_CPP_NODE = "torch::autograd::CppNode<"
+
+
+def shape_of(args: Iterable[Any]) -> tuple[Any, ...]:
+    """What makes two calls the same case."""
+
+    def part(arg: Any) -> Any:
+        if isinstance(arg, Tensor):
+            is_plain = arg.layout == torch.strided and not arg.is_nested
+            return arg.dtype, arg.requires_grad, is_plain and (arg.shape, arg.is_contiguous())
+        is_small = isinstance(arg, int) and abs(arg) <= _SMALL_NUMBER
+        return arg if is_small or isinstance(arg, str | None) else type(arg)
+
+    return tuple(map(part, args))
+
+
+def has_peers() -> bool:
+    dist = torch.distributed
+    return dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
+
+
+@contextlib.contextmanager
+def _buffers_kept(objects: list[Any]) -> Iterator[None]:
+    """A kernel may be handed a module, whose running statistics another call would move."""
+    modules = (one for _, one in reachable([("", objects)]) if isinstance(one, torch.nn.Module))
+    buffers = [(one, one.clone()) for module in modules for one in module.buffers(recurse=False)]
+    try:
+        yield
+    finally:
+        for buffer, before in buffers:
+            buffer.data.copy_(before)
+
+
+@contextlib.contextmanager
+def running_again(device: torch.device, *, draws: bool) -> Iterator[None]:
+    """Around the user's own code, which must reach no other rank, and leave no trace."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(aside())
+        stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+        stack.enter_context(saving(parks=False))
+        stack.enter_context(borrowing(device))
+        if draws:
+            stack.callback(Generators(device).restore)
+        if has_peers():
+            stack.enter_context(without_compiling())
+            stack.enter_context(silenced())
+        yield
+
+
+@dataclasses.dataclass(eq=False)
+class _Call:
+    kernel: Kernel
+    case: tuple[Any, ...]
+    overwrites: Overwrites
+    kept: KeptCall | None = None
+    is_refused: bool = True  # whether it cannot be made again
+
+
+class Follower:
+    """`enter` gets what is found, and with a finding the call that shows it, if one was kept.
+
+    Unless it `reruns`, it only observes. It `paces` itself in a job. `step` gives the current one.
+    """
+
+    def __init__(
+        self,
+        enter: Callable[[list[Fact], KeptCall | None], None],
+        step: Callable[[], int],
+        seconds: float,
+        *,
+        reruns: bool,
+        paces: bool,
+    ) -> None:
+        self._enter, self._step, self._seconds = enter, step, seconds
+        self.reruns, self._paces = reruns, paces
+        self.has_rerun = False
+        self.under_dynamo: set[str] = set()  # the kernels whose forward it compiles by itself
+        self.wants: Callable[[Kernel, Any], bool] = lambda kernel, compiler: True
+        self._calls: weakref.WeakKeyDictionary[Any, _Call] = weakref.WeakKeyDictionary()
+        self._followed: collections.Counter[Any] = collections.Counter()  # by case
+        self._shapes: collections.Counter[str] = collections.Counter()
+        self._done: set[Any] = set()
+        self._keepers: dict[Any, list[weakref.ref[_Call]]] = {}
+        self._finished: list[_Call] = []
+        self._told: set[tuple[str, str]] = set()
+        self._passes, self._spent, self._start = 0, 0.0, time.perf_counter()
+
+    def meet(self, name: str, reason: str, standing: KernelStanding = KernelStanding.MET) -> None:
+        if (name, reason) not in self._told:
+            self._told.add((name, reason))
+            self._enter([KernelFate(name, standing, reason)], None)
+
+    def attempt(self, name: str, work: Callable[[], Any]) -> Any:
+        """If it fails, the kernel is trusted."""
+
+        def trust(error: Exception) -> None:
+            reason = describe_failure(error)
+            reason = reason if isinstance(error, ObstacleError) else f"its check failed: {reason}"
+            self.meet(name or "a compiled graph's operators", reason, KernelStanding.TRUSTED)
+
+        start = time.perf_counter()
+        with undisturbed(self._seconds), training.our_own():
+            result = contained(work, trust)
+        self._spent += time.perf_counter() - start
+        return result
+
+    def is_new(self, name: str, case: Any) -> bool:
+        """Whether to follow a call of this case."""
+        if case in self._done or self._followed[case] >= _MOST_CALLS:
+            return False
+        if case not in self._followed:
+            is_paid = can_afford(self._spent, time.perf_counter() - self._start)
+            if self._paces and self._shapes[name] >= _FREE_SHAPES and not is_paid:
+                if self.reruns:
+                    self.meet(name, "there was no time for each shape", KernelStanding.TRUSTED)
+                return False
+            self._shapes[name] += 1
+        self._followed[case] += 1
+        return True
+
+    def finish(self, case: Any) -> None:
+        self._done.add(case)
+
+    # ---- Forward ----
+
+    def applying(self, node: Any, compiler: Any) -> Before | None:
+        kernel = kernel_of(class_of(node))
+        if kernel is None or not self.wants(kernel, compiler) or is_recomputing() or is_capturing():
+            return None
+        return functools.partial(self._before_forward, kernel, weakref.ref(node), compiler)
+
+    def _before_forward(
+        self, kernel: Kernel, node: Any, compiler: Any, args: Sequence[Any], keywords: Any
+    ) -> Callable[[Any], None] | None:
+        def begin() -> _Call | None:
+            if not any(node().needs_input_grad):
+                return None
+            if not self.reruns or training.is_traced():
+                self.meet(kernel.name, "no check fell on it" if self.reruns else NOT_ASKED)
+            if training.is_traced():
+                return None
+            case = (kernel.name, bool(compiler), shape_of(args))
+            if not self.is_new(kernel.name, case) or any(map(is_fake, args)):
+                return None
+            self.under_dynamo.update([kernel.name] if compiler else [])
+            return self.attempt(
+                kernel.name, lambda: self._follow(kernel, case, node(), compiler, args, keywords)
+            )
+
+        call = contained(begin, lambda error: None)
+        if call is None:
+            return None
+        return lambda outputs: self.attempt(kernel.name, lambda: _after_forward(call, outputs))
+
+    def _follow(
+        self,
+        kernel: Kernel,
+        case: Any,
+        node: Any,
+        compiler: Any,
+        args: Sequence[Any],
+        keywords: Any,
+    ) -> _Call:
+        with aside():
+            call = self._calls[node] = _Call(kernel, case, Overwrites(kernel, args, self._step()))
+        if self.reruns:
+            self.attempt(kernel.name, lambda: self._keep(call, node, compiler, args, keywords))
+        return call
+
+    def _keep(
+        self, call: _Call, node: Any, compiler: Any, args: Sequence[Any], keywords: Any
+    ) -> None:
+        kernel, case = call.kernel, call.case
+        if keywords:
+            raise ObstacleError("it is called with keywords")
+        if has_peers() and (compiler or kernel.names_a_collective):
+            raise CommunicationError
+        call.kept, call.is_refused = KeptCall(kernel, class_of(node), args, compiler), False
+        # The last call's backward pass comes first, and is what an autotuner spoils. But the
+        # last may have none.
+        alive = [one for ref in self._keepers.get(case, ()) if (one := ref()) and one.kept]
+        for other in alive[1:]:
+            other.kept = None
+        self._keepers[case] = [weakref.ref(one) for one in (*alive[:1], call)]
+
+    # ---- Backward ----
+
+    def backward(
+        self, started: training.Pass, nodes: Callable[[], list[Any]]
+    ) -> training.After | None:
+        self._passes += not started.is_inner
+        if self._passes <= _FIRST_PASSES:
+            for name in {node.name() for node in nodes()}:
+                if name.startswith(_CPP_NODE) and not name.startswith(f"{_CPP_NODE}torch::"):
+                    self.meet(name[len(_CPP_NODE) : -1].rpartition("::")[2], "it is written in C++")
+        if not self._calls and started.is_inner:
+            return None
+        handles: list[Any] = []
+        if self._calls and not training.compiles_passes():
+            graph = Graph(nodes())
+            for node in set(nodes()).intersection(self._calls):
+                call = self._calls.pop(node)
+                self.attempt(
+                    call.kernel.name, functools.partial(self._hook, graph, node, call, handles)
+                )
+        return functools.partial(self._after_pass, started.is_inner, handles)
+
+    def _hook(self, graph: Graph, node: Any, call: _Call, handles: list[Any]) -> None:
+        with aside():
+            self._enter(list(call.overwrites.before_pass(graph, node)), call.kept)
+        for giver, slot, reader in graph.waiting_at(sequence_number_of(node)):
+            handles.append(
+                giver.register_hook(functools.partial(_hear_of_waiting, call, slot, reader))
+            )
+        handles.append(node.register_prehook(functools.partial(self._before_backward, call)))
+        handles.append(node.register_hook(functools.partial(self._after_backward, call)))
+
+    @unseen
+    def _before_backward(self, call: _Call, tangents: Sequence[Any]) -> None:
+        def look() -> None:
+            with aside():
+                call.overwrites.before_backward(tangents)
+                if (kept := call.kept) is not None:
+                    kept.hear_of_tangents(tangents)
+
+        self.attempt(call.kernel.name, look)
+
+    @unseen
+    def _after_backward(self, call: _Call, gradients: Sequence[Any], _: Any) -> None:
+        def look() -> None:
+            with aside():
+                self._enter(list(call.overwrites.after_backward()), call.kept)
+                if (kept := call.kept) is not None:
+                    kept.hear_of_gradients(gradients)
+
+        self.attempt(call.kernel.name, look)
+        self._finished.append(call)
+
+    def _after_pass(self, is_inner: bool, handles: list[Any], results: Any) -> None:
+        for handle in handles:
+            handle.remove()
+        finished, self._finished = ([], self._finished) if is_inner else (self._finished, [])
+        for call in finished if results is not None else ():
+            if call.case in self._done:
+                continue
+            if not self.reruns or call.is_refused:
+                self.finish(call.case)
+            elif call.kept is not None and call.kept.tangents and call.kept.varied:
+                self.finish(call.case)
+                self.has_rerun = True
+                facts = self.attempt(call.kernel.name, functools.partial(self._judge, call.kept))
+                self._enter(facts or [], call.kept)
+
+    def _judge(self, kept: KeptCall) -> list[Fact]:
+        with running_again(kept.device, draws=kept.draws), _buffers_kept(kept.others):
+            return list(Probes(kept, self._step()).facts())
+
+
+def _after_forward(call: _Call, outputs: Any) -> None:
+    with aside():
+        call.overwrites.after_forward()
+        if (kept := call.kept) is not None:
+            kept.hear_of_outputs(outputs)
+
+
+@unseen
+def _hear_of_waiting(call: _Call, slot: int, reader: Any, gradients: Sequence[Any], _: Any) -> None:
+    call.overwrites.hear_of_waiting(reader, gradients[slot])

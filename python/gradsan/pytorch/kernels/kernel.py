@@ -1,0 +1,95 @@
+"""Whose backward a Function has, and how a report speaks of it."""
+
+import contextlib
+import inspect
+import re
+import weakref
+from typing import Any
+
+from gradsan.core.judge import Label
+from gradsan.core.native import Entry
+from gradsan.pytorch.checks.blame import site_entry
+from gradsan.pytorch.graph.sites import is_library_file, site_at
+from gradsan.pytorch.internals.taps.origins import Origin, origin_of
+
+# What follows "The backward of X", for each mechanism.
+_MESSAGES = {
+    "wrong-derivative": "does not give the derivative of its forward for {input}. Look for a wrong "
+    "or missing term, also in the last block of this shape.",
+    "assumed-strides": "gives a result for {input} that changes with the strides of grad_output. "
+    "Call contiguous() on that, or pass its strides to the kernel.",
+    "ignored-grad-output": "gives a result for {input} that does not scale with grad_output. That "
+    "is wrong under accumulation, loss scaling or a weighted loss.",
+    "unwritten-memory": "gives a result for {input} that depends on memory which nothing has "
+    "written. Start from zeros, or write every element.",
+    "unrepeatable-backward": "gives another result for {input} each time. It draws anew what "
+    "forward drew, or it has a race.",
+    "wrong-first-call": "gave another result for {input} in the program than when it is called "
+    "again. An autotuner's trial runs may add up: give it reset_to_zero or restore_value.",
+    "narrow-accumulator": "gives another result for {input} than the same code does in a wider "
+    "dtype. Keep its sums in float32.",
+    "overwritten-tensor": "overwrites {input}, which {reader} has yet to read. Write to a "
+    "new tensor.",
+}
+_COMMUNICATES = re.compile(
+    r"all_?(reduce|gather|to_?all)|reduce_?scatter|nccl|shmem", re.IGNORECASE
+)
+
+
+def code_of(function: Any) -> Any:
+    function = inspect.unwrap(getattr(function, "func", function))
+    return getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+
+
+class Kernel:
+    def __init__(self, origin: Origin) -> None:
+        self.origin, self.name = origin, origin.name
+        code = origin.backward and code_of(origin.backward)
+        self.site = code and site_at(code.co_filename, _line_of_def(code))
+
+    @property
+    def is_pytorchs(self) -> bool:
+        return bool(self.site and is_library_file(self.site.file)) or (
+            self.origin.operator is not None and self.origin.backward is None
+        )
+
+    @property
+    def names_a_collective(self) -> bool:
+        """One in an extension's own C++ cannot be stopped in time."""
+        forward = self.origin.body or getattr(self.origin.function, "forward", None)
+        codes = [code_of(one) for one in (forward, self.origin.backward) if one]
+        words = [self.name, *(name for code in codes if code for name in code.co_names)]
+        return any(map(_COMMUNICATES.search, words))
+
+    def input_name(self, place: int) -> str:
+        formals = self.origin.formals
+        return formals[place] if place < len(formals) else f"input {place}"
+
+    def label(self, name: str, kind: str = "gradient") -> Label:
+        return Label(f"{name} of {self.name}", kind, internal=True)
+
+    def cause(
+        self, mechanism: str, detail: str = "", part: str = "backward", **words: str
+    ) -> Entry:
+        message = f"The {part} of {self.name} {_MESSAGES[mechanism].format(**words)} {detail}"
+        keys = {"mechanism": mechanism, "kernel": self.name, "message": message.strip()}
+        return keys | site_entry(self.site)
+
+
+def _line_of_def(code: Any) -> int:
+    """Past its decorators."""
+    with contextlib.suppress(OSError, StopIteration):
+        lines, first = inspect.getsourcelines(code)
+        return first + next(k for k, line in enumerate(lines) if line.lstrip().startswith("def "))
+    return int(code.co_firstlineno)
+
+
+_known: "weakref.WeakKeyDictionary[type, Kernel | None]" = weakref.WeakKeyDictionary()
+
+
+def kernel_of(function: type) -> Kernel | None:
+    """None for one of PyTorch's own."""
+    if function not in _known:
+        kernel = Kernel(origin_of(function))
+        _known[function] = None if kernel.is_pytorchs else kernel
+    return _known[function]

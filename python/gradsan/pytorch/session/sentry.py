@@ -1,0 +1,45 @@
+"""Passes what eager code does on to the checks `kernel` and `step`."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from torch import fx
+
+from gradsan.base.shield import contained
+from gradsan.pytorch.internals.taps import training
+from gradsan.pytorch.kernels.follower import Follower
+from gradsan.pytorch.kernels.graphs import GraphKernels
+from gradsan.pytorch.steps.observer import Observer
+
+
+def _ignore(error: Exception) -> None:
+    """Each check reports its own failures. One in between leaves a kernel or a step unseen."""
+
+
+class Sentry:
+    """The events are those of `internals.taps.hearing`, and are methods of the two checks."""
+
+    def __init__(self, kernels: Follower, steps: Observer | None = None) -> None:
+        self.kernels, self.steps = kernels, steps
+        self._graphs = GraphKernels(kernels, Sentry(kernels) if steps else self)
+
+    def hear(self, event: str, *args: Any) -> Any:
+        if event == "backward":
+            return contained(lambda: self._backward(*args), _ignore)
+        check = self.kernels if event == "applying" else self.steps
+        return check and contained(lambda: getattr(check, event)(*args), _ignore)
+
+    def calling(self, program: fx.GraphModule, args: Sequence[Any]) -> None:
+        contained(lambda: self._graphs.calling(program, args), _ignore)
+
+    def _backward(self, started: training.Pass) -> training.After | None:
+        nodes = functools.cache(lambda: training.nodes_under(started.roots))
+        checks = (self.steps, self.kernels)
+        afters = [after for check in checks if check and (after := check.backward(started, nodes))]
+
+        def after_all(results: Any) -> None:
+            for after in afters:
+                contained(functools.partial(after, results), _ignore)
+
+        return after_all if afters else None

@@ -1,0 +1,1 @@
+"""The `step` check: what becomes of the gradients between backward and the update."""

@@ -1,0 +1,77 @@
+"""Whether a checkpoint computes the same values the second time."""
+
+import collections
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradsan.core.judge import Label, Trial
+from gradsan.core.stats import dtype_code
+from gradsan.pytorch.checks.facts import Judged
+from gradsan.pytorch.internals.taps.checkpoints import callers_of_checkpoint
+from gradsan.pytorch.internals.tensors import base_of, has_memory, is_fake
+from gradsan.pytorch.steps.findings import Line, cause_at, users_line
+from gradsan.pytorch.tensors.sketch import sample
+from gradsan.pytorch.tensors.stats import comparable, compare
+
+_ELEMENTS = 512
+_MOST_VALUES = 4096  # of one step
+_MESSAGE = (
+    "This checkpoint computes other values in the backward pass than in the forward pass, so the "
+    "gradients belong to neither. Leave preserve_rng_state on, draw only from PyTorch's default "
+    "generators, and change no state inside it."
+)
+
+
+def _is_readable(tensor: Any) -> bool:
+    if not comparable(tensor) or is_fake(tensor) or not has_memory(tensor):
+        return False
+    is_number = tensor.dtype == torch.bool or (tensor.is_floating_point() and tensor.itemsize > 1)
+    return bool(is_number and tensor.numel() and tensor.untyped_storage().nbytes())
+
+
+def _is_a_mask(values: Tensor) -> bool:
+    """Any other value without a gradient may be a kernel's scratch memory."""
+    return values.dtype == torch.bool or bool(
+        ((values == 0) | (values == values.max())).all() and values.any() and not values.all()
+    )
+
+
+class Recomputes:
+    def __init__(self) -> None:
+        self._pairs: list[tuple[Line | None, bool, Tensor, Tensor]] = []
+        self.count = 0  # of the values that have been sampled in this step
+
+    def hear(self, tensor: Any, *, is_output: bool = False) -> Callable[[Any], None] | None:
+        """Of a value in the forward pass. What it returns gets the recomputed one."""
+        if self.count >= _MOST_VALUES or not _is_readable(tensor):
+            return None
+        base = tensor if base_of(tensor) is None else base_of(tensor)
+        if base is not None and base.is_leaf and base.requires_grad:
+            return None  # A weight is not computed, and may be sharded or updated by then.
+        self.count += 1
+        line, first = users_line(callers_of_checkpoint()), sample(tensor, _ELEMENTS)
+        return functools.partial(self._again, line, is_output or tensor.requires_grad, first)
+
+    def _again(self, line: Line | None, is_activation: bool, first: Tensor, tensor: Any) -> None:
+        if _is_readable(tensor) and (second := sample(tensor, _ELEMENTS)).shape == first.shape:
+            self._pairs.append((line, is_activation, first, second))
+
+    def judge(self, step: int) -> Iterator[Judged]:
+        pairs, self._pairs = self._pairs, []
+        differing: dict[Line | None, list[Any]] = collections.defaultdict(list)
+        comparisons: Sequence[Any] = compare([(second, first) for _, _, first, second in pairs])
+        for (line, is_activation, first, _), one in zip(pairs, comparisons, strict=True):
+            if one.stats.distance > 0 and (is_activation or _is_a_mask(first)):
+                differing[line].append((first.dtype, one.stats))
+        dtypes = {first.dtype for _, _, first, _ in pairs if first.is_floating_point()}
+        precision = max(dtypes, key=lambda one: torch.finfo(one).eps, default=torch.float32)
+        for line, values in differing.items():
+            trial = Trial(dtype_code(precision))
+            for dtype, stats in values:
+                trial.offer(trial.add(Label("a recomputed value", "saved", True), dtype, ()), stats)
+            cause = cause_at(line, "recompute-differs", _MESSAGE)
+            yield Judged(trial, step, cause, lenient=True, against="the checkpoint's forward pass")

@@ -1,0 +1,140 @@
+"""The `kernel` check on eager code."""
+
+import numpy as np
+import pytest
+import torch
+from cases import kernels
+from cases.kernels import FAULTY, HEALTHY, SURROGATES
+
+import gradsan
+
+pytestmark = pytest.mark.every_torch
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def step(function, inputs):
+    output = function(*inputs)
+    output.backward(torch.randn_like(output))
+
+
+def watched(function, inputs, *, reruns=True):
+    with gradsan.watch(kernels=reruns, on_finding=lambda _: None) as watch:
+        step(function, inputs)
+    return watch.report
+
+
+def named(makers):
+    return pytest.mark.parametrize("make", makers, ids=lambda make: make.__name__)
+
+
+@named(FAULTY)
+def test_a_fault_is_named_and_its_mend_passes(make):
+    (finding,) = watched(*make(True)).findings
+    assert (finding.verdict, finding.check, finding.mechanism) == ("fault", "kernel", FAULTY[make])
+    assert finding.kernel == "Kernel" and finding.source.startswith("def counted_backward")
+    mended = watched(*make(False))
+    assert (mended.verdict, mended.coverage["kernels"]) == ("pass", {"Kernel": None})
+
+
+@named(HEALTHY)
+def test_an_odd_but_right_kernel_is_not_accused(make):
+    assert watched(*make()).verdict == "pass"
+
+
+@named(SURROGATES)
+def test_a_surrogate_gets_a_note(make):
+    report = watched(*make())
+    assert not report.findings and "deliberate surrogate" in report.notes[0]
+    assert (report.verdict, report.coverage["kernels"]["Kernel"]) == (
+        "inconclusive",
+        "a deliberate surrogate",
+    )
+
+
+@named(FAULTY)
+def test_unasked_it_runs_nothing_again(make):
+    kernels.CALLS[0] = 0
+    step(*make(True))
+    plain, kernels.CALLS[0] = kernels.CALLS[0], 0
+    report = watched(*make(True), reruns=False)
+    assert kernels.CALLS[0] == plain and "--kernels" in report.coverage["kernels"]["Kernel"]
+    assert report.verdict == ("fault" if FAULTY[make] == "overwritten-tensor" else "inconclusive")
+
+
+@named([kernels.mask_drawn_again, kernels.tuned_on_first_use, kernels.scratch_in_grad_output])
+def test_the_job_gets_what_it_would_have(make):
+    def outcome(run):
+        torch.manual_seed(0)
+        function, inputs = make(True)
+        run(function, inputs)
+        return inputs[0].grad, torch.rand(4)
+
+    torch.testing.assert_close(outcome(watched), outcome(step), rtol=0, atol=0)
+
+
+def test_a_handwritten_checkpoint_leaves_its_module_alone():
+    class Recompute(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, block, x):
+            ctx.block, ctx.x = block, x
+            return block(x)
+
+        @staticmethod
+        def backward(ctx, g):
+            x = ctx.x.detach().requires_grad_()
+            with torch.enable_grad():
+                ctx.block(x).backward(g)
+            return None, x.grad
+
+    def outcome(run):
+        torch.manual_seed(0)
+        block = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4))
+        report = run(lambda x: Recompute.apply(block, x), [kernels.normal(8, 4)])
+        return report, [one.grad for one in block.parameters()], block.state_dict()
+
+    report, *ours = outcome(watched)
+    assert report.verdict == "pass"
+    torch.testing.assert_close(ours, outcome(step)[1:], rtol=0, atol=0)
+
+
+@torch.library.custom_op("gradsan_tests::sines", mutates_args=())
+def sines(xs: list[torch.Tensor], *, gain: float) -> torch.Tensor:
+    return torch.from_numpy(gain * sum(np.sin(x.numpy(force=True)) for x in xs))
+
+
+def remember(ctx, inputs, keyword_only_inputs, output):
+    ctx.save_for_backward(*inputs[0])
+
+
+sines.register_autograd(
+    lambda ctx, g: [g * x.cos() for x in ctx.saved_tensors], setup_context=remember
+)
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(1.0, "pass"), (1.1, "fault")])
+def test_an_operator_with_a_list_and_a_keyword(gain, verdict):
+    report = watched(lambda *xs: sines(list(xs), gain=gain), [kernels.normal(9), kernels.normal(9)])
+    assert report.verdict == verdict and [*report.coverage["kernels"]] == ["gradsan_tests::sines"]
+
+
+def test_pytorchs_own_functions_are_left_out():
+    from torch.utils.checkpoint import checkpoint
+
+    report = watched(lambda x: checkpoint(torch.sin, x, use_reentrant=True), [kernels.normal(4)])
+    assert "kernels" not in report.coverage
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 0.015), (torch.bfloat16, 0.08)])
+def test_a_small_error_in_a_hidden_body(dtype, error):
+    spoiled = kernels.derived(
+        kernels.norm, lambda g: g * (1 + error * torch.arange(32).cos().sign())
+    )
+    function = kernels.function(kernels.hidden(kernels.norm), spoiled)
+    report = watched(
+        function, [kernels.normal(64, 32, dtype=dtype), kernels.normal(32, dtype=dtype)]
+    )
+    assert [one.tensors for one in report.findings] == [("input 0 of Kernel",)]
