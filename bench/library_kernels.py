@@ -76,7 +76,7 @@ OPERATORS = {
     "liger-rms-norm": lambda: liger("rms_norm")(rows(), gain(), 1e-6),
     "liger-add-rms-norm": lambda: liger("fused_add_rms_norm")(rows(), rows(), gain(), 1e-6),
     "liger-layer-norm": lambda: liger("layer_norm")(rows(), gain(), gain(), 1e-6),
-    "liger-poly-norm": lambda: liger("poly_norm")(rows(), normal(3), normal(1)),
+    "liger-poly-norm": lambda: liger("poly_norm")(rows(), normal(3), normal()),
     "liger-dyt": lambda: liger("dyt")(rows(), normal(1, scale=0.1, mean=0.5), gain(), gain()),
     "liger-swiglu": lambda: liger("swiglu")(rows(), rows()),
     "liger-geglu": lambda: liger("geglu")(rows(), rows()),

@@ -4,6 +4,7 @@ Those of FAULTY take whether to be `wrong`. A forward that goes through NumPy hi
 autograd, as a Triton kernel does.
 """
 
+import ctypes
 import itertools
 
 import numpy as np
@@ -290,7 +291,20 @@ def harmless_scratch():
     return lambda x: kernel(x + 1).tanh() + x, [normal(8, 8)]
 
 
+def written_out_of_sight():
+    def forward(ctx, x):
+        y = x.clone()
+        ctypes.memset(y.data_ptr(), 0, y.nbytes // 2)
+        return y
+
+    def backward(ctx, x, g):
+        return g * (torch.arange(8) >= 4)[:, None]
+
+    return function(forward, backward), [normal(8, 8)]
+
+
 HEALTHY = [
+    written_out_of_sight,
     kinks,
     ties,
     true_zero,

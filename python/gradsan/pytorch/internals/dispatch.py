@@ -32,6 +32,11 @@ def without_autocast() -> Any:
     return torch._C._DisableAutocast()
 
 
+def with_function_modes() -> Any:
+    """Inside `without_modes`, for the program's own code, which may count on a default device."""
+    return vars(torch._C)["_EnableTorchFunction"]()
+
+
 def without_function_modes(function: Callable[..., Any]) -> Callable[..., Any]:
     """Those would see even a tensor's attributes being read.
 

@@ -11,7 +11,11 @@ from torch import Tensor
 
 from gradsan.base.errors import ObstacleError
 from gradsan.base.shield import tick
-from gradsan.pytorch.internals.dispatch import empty_tensors_full_of_nan, in_this_thread
+from gradsan.pytorch.internals.dispatch import (
+    empty_tensors_full_of_nan,
+    in_this_thread,
+    with_function_modes,
+)
 from gradsan.pytorch.internals.taps.frames import compiled_by, without_compiling
 from gradsan.pytorch.internals.taps.functions import apply_of
 from gradsan.pytorch.internals.tensors import tree_leaves
@@ -163,6 +167,7 @@ class KeptCall:
         if dtype == torch.float64:
             stack.enter_context(in_this_thread(Float64()))
         stack.enter_context(torch.enable_grad())
+        stack.enter_context(with_function_modes())
         return stack
 
     def autocasting(self, dtype: torch.dtype | None) -> contextlib.ExitStack:

@@ -77,11 +77,16 @@ class _Source:
         self._wanted: dict[str, list[str]] = {}  # the names to take from each of the user's files
 
     def name_of(self, item: Any) -> str:
-        """For a class or a function. The user's file may train when it is imported."""
+        """For a class or a function. A file of the user's that is in no package may train when it
+        is imported."""
         code = code_of(getattr(item, "forward", item))
         if "<" in item.__qualname__ or code is None:
             raise ObstacleError(f"{item.__name__} is defined inside a function")
-        if not is_users_file(code.co_filename):
+        if "." in item.__module__ or not is_users_file(code.co_filename):
+            if is_users_file(code.co_filename):
+                root = Path(code.co_filename).resolve().parents[item.__module__.count(".")]
+                root = root.parent if Path(code.co_filename).stem == "__init__" else root
+                self.imports += ["import sys", f"sys.path.insert(0, {str(root)!r})"]
             self.imports.append(f"import {item.__module__}")
             return f"{item.__module__}.{item.__qualname__}"
         self._wanted.setdefault(code.co_filename, []).append(item.__qualname__.partition(".")[0])

@@ -24,6 +24,7 @@ from gradsan.pytorch.tensors.stats import stats_of
 _REPEATS, _SAME_FUNCTION = 0.01, 0.1
 # Triton multiplies float32 in TF32 unless it is told otherwise.
 _GPU_ROUNDING = 2.0**-11
+_ACQUITTING_SHARE = 0.25  # of the error that the body shows
 _FACTOR = -2.0  # by which a tangent can be scaled without rounding
 _SURROGATE = (
     "The backward of {} is not the derivative of its forward. That is {}, so this is taken for a "
@@ -248,8 +249,11 @@ class Probes:
                 lambda: self._sensitivity(near, self._tangents, dtype) if dtype is None else {},
             )
             trial = self._trial(run.gradients, exact.run.gradients, *floors)
-        else:
-            trial = self._by_slopes(near, run, dtype)
+        if not exact or trial.judge().is_wrong:
+            # C++ can write to a tensor unseen, so forward itself must not side with backward.
+            slopes = self._by_slopes(near, run, dtype)
+            if not exact or self._acquits(slopes, trial):
+                trial = slopes
         self._untold = [place for k, place in enumerate(self._call.varied) if not trial.tells(k)]
         yield _Charge("wrong-derivative", trial, _BY_FORWARD)
         if dtype is not None:
@@ -264,6 +268,10 @@ class Probes:
             if trial.judge() == Verdict.FAULT:
                 against = f"the same kernel in {str(dtype).removeprefix('torch.')}"
                 yield _Charge("narrow-accumulator", trial, against)
+
+    def _acquits(self, slopes: Trial, body: Trial) -> bool:
+        wrong = [k for k, verdict in enumerate(body.verdicts) if verdict.is_wrong]
+        return all(slopes.error(k) < _ACQUITTING_SHARE * body.error(k) for k in wrong)
 
     def _by_slopes(self, point: Tensors, run: Run, dtype: torch.dtype | None) -> Trial:
         runs = [(self._tangents, run.gradients)]
