@@ -137,8 +137,8 @@ const gs_command gs_commands[] = {
      .usage = "A B [OPTION...]",
      .summary = "Compare saved tensors",
      .description = "Reads safetensors files or their index, .npy, .npz and folders of them with "
-                    "no Python, and .pt files through PyTorch. Exits 1 if they differ by more than "
-                    "rounding.",
+                    "no Python, and PyTorch's checkpoints with it. Exits 1 if they differ by more "
+                    "than rounding.",
      .example = "eager.safetensors compiled.safetensors --reference float64.npz",
      .parameters = {&side_a, &side_b, &reference, REPORT_FLAGS}},
     {.name = "report",

@@ -3,6 +3,7 @@
 
 #include "cli.h"
 #include "io/refusal.h"
+#include "report/query.h"
 
 typedef struct conversions {
     gs_cli *cli;
@@ -10,7 +11,8 @@ typedef struct conversions {
     gs_json *notes;
 } conversions;
 
-static const char *convert(void *context, const char *path, gradsan_error *error) {
+static const char *convert(void *context, const char *path, const gs_json **files,
+                           gradsan_error *error) {
     conversions *made = context;
     const char *scratch = gs_cli_scratch(error);
     if (!scratch) {
@@ -29,7 +31,10 @@ static const char *convert(void *context, const char *path, gradsan_error *error
     if (!result && error->status == GRADSAN_UNAVAILABLE) {
         gs_blame(error, "reading a PyTorch file needs PyTorch (safetensors, .npy and .npz do not)");
     }
-    gs_json_push(made->cli->doc, made->notes, gs_json_get(result, "note"));
+    for (size_t i = 0; i < gs_json_count(gs_list(result, "notes")); i++) {
+        gs_json_push(made->cli->doc, made->notes, gs_json_at(gs_list(result, "notes"), i));
+    }
+    *files = gs_list(result, "files");
     return result ? target : NULL;
 }
 

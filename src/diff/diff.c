@@ -154,21 +154,35 @@ static void conclude(gs_json_doc *doc, gs_json *report, const gs_match *matches,
     gs_text_free(&doubt);
 }
 
-static void note_left_out(gs_json_doc *doc, gs_json *report, const gs_json *left_out) {
+static gs_text listing(const char *opening, const gs_json *paths) {
     enum { MOST_NAMED = 3 };
-    size_t count = gs_json_count(left_out);
+    size_t count = gs_json_count(paths);
     gs_text note = {0};
     for (size_t i = 0; i < count && i < MOST_NAMED; i++) {
-        gs_text_format(&note, "%s%s", i ? ", " : "Not read as tensors: ",
-                       gs_json_as_string(gs_json_at(left_out, i), ""));
+        gs_text_format(&note, "%s%s", i ? ", " : opening,
+                       gs_json_as_string(gs_json_at(paths, i), ""));
     }
     if (count > MOST_NAMED) {
         gs_text_format(&note, " and %zu more", count - MOST_NAMED);
     }
     if (count) {
         gs_text_add(&note, ".");
-        gs_report_take_note(doc, report, &note);
     }
+    return note;
+}
+
+static void tell_left_out(gs_json_doc *doc, gs_json *report, const gs_tensor_set *set,
+                          bool is_compared) {
+    gs_text others = listing("Not read as tensors: ", set->left_out);
+    gs_text unread = listing("Not read, though they may hold tensors: ", set->unread);
+    if (unread.length && is_compared && !gs_report_doubt(report)) {
+        gs_report_cast_doubt(doc, report, unread.data);
+    }
+    if (gs_is(report, "reason", unread.data ? unread.data : "")) {
+        gs_text_free(&unread);
+    }
+    gs_report_take_note(doc, report, &unread);
+    gs_report_take_note(doc, report, &others);
 }
 
 /* Says where the reference could not help. */
@@ -218,7 +232,7 @@ static gs_json *make_report(gs_json_doc *doc, const char *const *paths, const gs
         gs_report_add_note(doc, report, NO_REFERENCE);
     }
     for (int side = 0; side < GS_SIDES; side++) {
-        note_left_out(doc, report, sets[side].left_out);
+        tell_left_out(doc, report, &sets[side], side != GS_REFERENCE);
     }
     return report;
 }

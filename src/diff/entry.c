@@ -64,11 +64,16 @@ static void add_shape(gs_text *note, const gs_stored_tensor *tensor) {
 static gradsan_verdict explain_incomparable(const gs_match *match, gs_text *note) {
     const gs_stored_tensor *a = match->sides[GS_A];
     const gs_stored_tensor *b = match->sides[GS_B];
+    if (match->is_spare) {
+        gs_text_add(note,
+                    a ? "tied in A, and stored once in B" : "tied in B, and stored once in A");
+        return GRADSAN_PASS;
+    }
     if (!a || !b) {
         gs_text_add(note, a ? "missing from B" : "missing from A");
         return GRADSAN_FAULT;
     }
-    if (!gs_same_shape(a, b)) {
+    if (!gs_same_shape(a, b) && !a->unsupported && !b->unsupported) {
         gs_text_add(note, "shapes differ: ");
         add_shape(note, a);
         gs_text_add(note, " in A, ");
@@ -116,6 +121,11 @@ gs_json *gs_judge_match(gs_json_doc *doc, const gs_match *match, bool has_refere
     if (gs_is_comparable(match)) {
         evidence = evidence_of(match);
         judgement = gs_judge(&evidence);
+        /* A checkpoint may hold an infinite loss or bound, and then that is its value. */
+        if (judgement.verdict == GRADSAN_INCONCLUSIVE && !evidence.stats.nan &&
+            !evidence.stats.nonfinite_mismatches && evidence.stats.inf == evidence.stats.count) {
+            judgement.verdict = GRADSAN_PASS;
+        }
         add_phrase(&note, judgement.note);
         explain_comparison(match, has_reference, &note);
     } else {

@@ -174,6 +174,21 @@ static const gs_stored_tensor *partner_in(const gs_tensor_set *set, size_t partn
     return partner == NO_PARTNER ? NULL : &set->tensors[partner];
 }
 
+/* Whether it has no partner, but is a second name of a tensor that has one. */
+static bool is_spare(const gs_tensor_set *set, const names *side, size_t index) {
+    const gs_stored_tensor *tensor = &set->tensors[index];
+    for (size_t i = 0; tensor->is_tied && side->partners[index] == NO_PARTNER && i < set->count;
+         i++) {
+        const gs_stored_tensor *other = &set->tensors[i];
+        if (other->is_tied && side->partners[i] != NO_PARTNER &&
+            other->region.offset == tensor->region.offset &&
+            strcmp(other->region.path, tensor->region.path) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 gs_match *gs_match_names(gs_json_doc *arena, const gs_tensor_set sets[GS_SIDES], size_t *count,
                          gradsan_error *error) {
     bool repeats[GS_SIDES];
@@ -204,11 +219,13 @@ gs_match *gs_match_names(gs_json_doc *arena, const gs_tensor_set sets[GS_SIDES],
         match->sides[GS_REFERENCE] = partner_in(&sets[GS_REFERENCE], a_again.partners[i]);
         bool b_is_plainer = match->sides[GS_B] && !match->sides[GS_B]->is_nameless &&
                             strlen(b.items[a.partners[i]]) < strlen(a.items[i]);
+        match->is_spare = is_spare(&sets[GS_A], &a, i);
         match->name = b_is_plainer ? b.items[a.partners[i]] : a.items[i];
     }
     for (size_t i = 0; i < b.count; i++) {
         if (b.partners[i] == NO_PARTNER) {
             matches[*count].name = b.items[i];
+            matches[*count].is_spare = is_spare(&sets[GS_B], &b, i);
             matches[(*count)++].sides[GS_B] = &sets[GS_B].tensors[i];
         }
     }

@@ -10,6 +10,7 @@ enum { GS_A, GS_B, GS_REFERENCE, GS_SIDES };
 typedef struct gs_match {
     const char *name;
     const gs_stored_tensor *sides[GS_SIDES]; /* NULL where a side lacks it */
+    bool is_spare; /* one side lacks it, and on the other it is tied to one that both have */
     /* The results. Those against the reference are filled in only if gs_uses_reference. */
     gradsan_stats b_to_a, b_to_reference, a_to_reference;
 } gs_match;

@@ -5,6 +5,9 @@
 
 #include "io/formats.h"
 
+/* Of a checkpoint of torch.distributed, whose shards lie beside it. */
+#define METADATA ".metadata"
+
 static bool by_name(const gs_json *a, const gs_json *b) {
     return strcmp(gs_json_as_string(a, ""), gs_json_as_string(b, "")) < 0;
 }
@@ -18,7 +21,7 @@ static bool list_one_folder(gs_tensor_set *set, const char *path, gs_json *folde
         return gs_blame(error, path);
     }
     for (const struct dirent *entry = readdir(folder); entry; entry = readdir(folder)) {
-        if (entry->d_name[0] == '.') {
+        if (entry->d_name[0] == '.' && strcmp(entry->d_name, METADATA) != 0) {
             continue;
         }
         struct stat status;
@@ -58,21 +61,50 @@ static void name_by_place(gs_tensor_set *set, size_t first, const char *stem) {
     }
 }
 
+static bool is_metadata(const char *path) {
+    return strcmp(gs_base_name(path), METADATA) == 0;
+}
+
+static bool read_distributed(gs_tensor_set *set, const char *path, gs_json *shards,
+                             gradsan_error *error) {
+    const gs_json *files = NULL;
+    const char *folder = gs_json_keep(set->arena, path, strlen(path) - strlen(METADATA));
+    if (!folder || !gs_read_pytorch(set, path, &files, error)) {
+        return gs_blame(error, path);
+    }
+    for (size_t i = 0; i < gs_json_count(files); i++) {
+        const char *name = gs_json_as_string(gs_json_at(files, i), "");
+        gs_json_set_bool(set->arena, shards, gs_join(set, folder, name, ""), true);
+    }
+    return true;
+}
+
+/* Other programs use these endings too, and a shard means nothing without its metadata. */
+static bool can_read(const char *path) {
+    bool is_shared =
+        gs_ends_with(path, ".bin") || gs_ends_with(path, ".ckpt") || gs_ends_with(path, ".pkl");
+    return gs_names_tensor_file(path) && !gs_ends_with(path, ".distcp") &&
+           (!is_shared || gs_look_at(path) == GS_LOOKS_KNOWN);
+}
+
 /* Reads either the indexes, or the files that no index has claimed as a shard. */
 static bool read_files(gs_tensor_set *set, const char *root, const gs_json *files, bool indexes,
                        gs_json *shards, gradsan_error *error) {
     for (size_t i = 0; i < gs_json_count(files); i++) {
         const char *path = gs_json_as_string(gs_json_at(files, i), root);
-        if (gs_ends_with(path, ".json") != indexes || gs_json_get(shards, path)) {
+        bool is_index = gs_ends_with(path, ".json") || is_metadata(path);
+        if (is_index != indexes || gs_json_get(shards, path)) {
             continue;
         }
         size_t first = set->count;
         const char *stem = gs_without_format_ending(set, path + strlen(root));
-        if (!stem) {
-            gs_leave_out(set, path);
-        } else if (indexes ? gs_read_shard_index(set, path, shards, error)
-                           : gs_read_tensor_file(set, path, error)) {
-            name_by_place(set, first, stem);
+        if (is_metadata(path) ? gs_look_at(path) == GS_LOOKS_LIKE_TEXT : !can_read(path)) {
+            gs_leave_out(set, path,
+                         !gs_names_other_file(path) && gs_look_at(path) != GS_LOOKS_LIKE_TEXT);
+        } else if (is_metadata(path) ? read_distributed(set, path, shards, error)
+                   : indexes         ? gs_read_shard_index(set, path, shards, error)
+                                     : gs_read_tensor_file(set, path, error)) {
+            name_by_place(set, first, stem ? stem : path + strlen(root));
         } else {
             return false;
         }
@@ -91,7 +123,7 @@ static bool read_folder(gs_tensor_set *set, const char *path, gradsan_error *err
     }
     if (set->count == 0) {
         gs_fail(error, GRADSAN_BAD_FORMAT,
-                "the folder has no tensors in .safetensors, .npy, .npz or .pt files");
+                "the folder has no tensors in .safetensors, .npy, .npz or PyTorch files");
         return gs_blame(error, path);
     }
     return true;
@@ -100,6 +132,7 @@ static bool read_folder(gs_tensor_set *set, const char *path, gradsan_error *err
 bool gs_tensor_set_open(gs_tensor_set *set, const char *path, gradsan_error *error) {
     struct stat status;
     set->left_out = gs_json_array(set->arena);
+    set->unread = gs_json_array(set->arena);
     bool is_folder = stat(path, &status) == 0 && S_ISDIR(status.st_mode);
     bool read = is_folder                     ? read_folder(set, path, error)
                 : gs_ends_with(path, ".json") ? gs_read_shard_index(set, path, NULL, error)

@@ -40,7 +40,8 @@ bool gs_read_npz(gs_tensor_set *set, const gs_zip *zip, gradsan_error *error) {
                 return false;
             }
         } else if (!gs_ends_with(member->name, "/")) {
-            gs_leave_out(set, gs_join(set, member->region.path, ": ", member->name));
+            gs_leave_out(set, gs_join(set, member->region.path, ": ", member->name),
+                         !gs_names_other_file(member->name));
         }
     }
     return true;

@@ -79,12 +79,15 @@ static bool read_entry(gs_tensor_set *set, const gs_json *entry, gs_stored_tenso
     int64_t shape[GRADSAN_MAX_RANK] = {0};
     int64_t offsets[2] = {0};
     int64_t bytes = 0;
-    if (!dtype) {
+    /* Not in the format: gradsan's own copy of a PyTorch file says why a tensor is not in it. */
+    const char *unread = gs_json_get_string(entry, "unread", NULL);
+    if (!dtype && !unread) {
         return gs_refuse(error, "it has no string \"dtype\"");
     }
-    int bits = set_dtype(set, tensor, dtype);
+    int bits = dtype ? set_dtype(set, tensor, dtype) : 0;
     if (!bits) {
-        return gs_refuse(error, "unknown dtype \"%.40s\"", dtype);
+        tensor->unsupported =
+            dtype ? gs_join(set, "unknown dtype \"", dtype, "\"") : gs_join(set, unread, "", "");
     }
     if (!read_sizes(sizes, "shape", shape, GS_COUNT(shape), error) ||
         !gs_set_shape(set, tensor, shape, gs_json_count(sizes), bits, &bytes, error) ||
@@ -96,7 +99,7 @@ static bool read_entry(gs_tensor_set *set, const gs_json *entry, gs_stored_tenso
     }
     tensor->region.offset = offsets[0];
     tensor->region.size = tensor->region.packed_size = offsets[1] - offsets[0];
-    return tensor->region.size == bytes ||
+    return !bits || tensor->region.size == bytes ||
            gs_refuse(error,
                      "its shape and dtype need %" PRId64 " bytes, but its offsets span %" PRId64,
                      bytes, tensor->region.size);
@@ -170,14 +173,38 @@ static bool place_tensors(gs_tensor_set *set, size_t first, int64_t data_start, 
            gs_refuse(error, "%" PRId64 " trailing bytes belong to no tensor", data_size - end);
 }
 
+/* `save_model` stores tied weights once, and maps each other name to that one in the metadata. */
+static bool add_aliases(gs_tensor_set *set, size_t first, const gs_json *header,
+                        gradsan_error *error) {
+    const gs_json *metadata = gs_json_get(header, "__metadata__");
+    for (size_t i = 0, end = set->count; i < gs_json_count(metadata); i++) {
+        const char *name = gs_json_key_at(metadata, i);
+        const char *stored = gs_json_as_string(gs_json_at(metadata, i), "");
+        for (size_t k = first; k < end && gs_json_get(header, stored) && !gs_json_get(header, name);
+             k++) {
+            if (strcmp(set->tensors[k].name, stored) == 0) {
+                set->tensors[k].is_tied = true;
+                gs_stored_tensor alias = set->tensors[k];
+                alias.name = gs_join(set, name, "", "");
+                if (!gs_add_tensor(set, &alias, error)) {
+                    return false;
+                }
+            }
+        }
+    }
+    return true;
+}
+
 static bool read_header(gs_tensor_set *set, gs_stream *file, size_t length, gradsan_error *error) {
+    size_t first = set->count;
+    int64_t data_start = LENGTH_BYTES + (int64_t)length;
     char *text = gs_stream_load(file, LENGTH_BYTES, length, error);
     if (!text) {
         return gs_blame(error, "header");
     }
     gs_json_doc *doc = gs_json_doc_new();
     const gs_json *header = NULL;
-    if (text[0] == '{') {
+    if (text[strspn(text, " \t\r\n")] == '{') {
         header = gs_json_parse(doc, text, length, error);
     } else {
         gs_fail(error, GRADSAN_BAD_FORMAT, "it is not a JSON object");
@@ -185,6 +212,8 @@ static bool read_header(gs_tensor_set *set, gs_stream *file, size_t length, grad
     free(text);
     bool read =
         header ? read_entries(set, header, file->region.path, error) : gs_blame(error, "header");
+    read = read && place_tensors(set, first, data_start, file->region.size - data_start, error) &&
+           add_aliases(set, first, header, error);
     gs_json_doc_free(doc);
     return read;
 }
@@ -199,8 +228,5 @@ bool gs_read_safetensors(gs_tensor_set *set, gs_stream *file, gradsan_error *err
         return gs_refuse(
             error, "its header is too large: %" PRIu64 " bytes, past the limit of 100 MB", length);
     }
-    size_t first = set->count;
-    int64_t data_start = LENGTH_BYTES + (int64_t)length;
-    return read_header(set, file, (size_t)length, error) &&
-           place_tensors(set, first, data_start, file->region.size - data_start, error);
+    return read_header(set, file, (size_t)length, error);
 }

@@ -66,8 +66,8 @@ static bool read_shard(gs_tensor_set *set, const char *path, gs_json_doc *doc, g
         if (gs_json_get(names, name)) {
             gs_json_set_bool(doc, names, name, true);
             set->tensors[kept++] = set->tensors[i];
-        } else {
-            gs_leave_out(set, gs_join(set, path, ": ", name));
+        } else if (!set->tensors[i].is_tied) {
+            gs_leave_out(set, gs_join(set, path, ": ", name), true);
         }
     }
     set->count = kept;

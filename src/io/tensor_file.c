@@ -6,14 +6,23 @@
 typedef enum format { UNKNOWN, SAFETENSORS, NPY, ZIP, PICKLE, LFS_POINTER } format;
 
 #define PROBE_BYTES 32
+#define TEXT_PROBE_BYTES 1024
 
 static bool starts_with(const unsigned char *start, const char *magic) {
     return memcmp(start, magic, strlen(magic)) == 0;
 }
 
+static bool opens_object(const unsigned char *text) {
+    size_t blanks = 0;
+    while (blanks + 9 < PROBE_BYTES && text[blanks] && strchr(" \t\r\n", text[blanks])) {
+        blanks++;
+    }
+    return text[blanks] == '{';
+}
+
 /* A safetensors file starts with a length, which can look like any short magic number. */
 static format format_of(const unsigned char *start, const char *path) {
-    if (gs_little_endian(start, 8) <= GS_HEADER_LIMIT && start[8] == '{') {
+    if (gs_little_endian(start, 8) <= GS_HEADER_LIMIT && opens_object(start + 8)) {
         return SAFETENSORS;
     }
     if (starts_with(start, GS_NPY_MAGIC)) {
@@ -31,17 +40,23 @@ static format format_of(const unsigned char *start, const char *path) {
     return start[0] == 0x80 ? PICKLE : gs_ends_with(path, ".npy") ? NPY : UNKNOWN;
 }
 
-static bool read_pytorch(gs_tensor_set *set, const char *path, gradsan_error *error) {
+bool gs_read_pytorch(gs_tensor_set *set, const char *path, const gs_json **files,
+                     gradsan_error *error) {
     if (!set->converter) {
         return gs_fail(error, GRADSAN_UNAVAILABLE,
                        "reading a PyTorch file needs PyTorch. Save the tensors as safetensors");
     }
-    const char *converted = set->converter->convert(set->converter->context, path, error);
+    const char *converted = set->converter->convert(set->converter->context, path, files, error);
     gs_stream file = {0};
     bool read = converted && gs_stream_open_file(&file, gs_join(set, converted, "", ""), error) &&
                 gs_read_safetensors(set, &file, error);
     gs_stream_close(&file);
     return read;
+}
+
+static bool read_pytorch(gs_tensor_set *set, const char *path, gradsan_error *error) {
+    const gs_json *files = NULL;
+    return gs_read_pytorch(set, path, &files, error);
 }
 
 static bool read_zip(gs_tensor_set *set, gs_stream *file, gradsan_error *error) {
@@ -73,7 +88,9 @@ static bool read_by_format(gs_tensor_set *set, gs_stream *file, gradsan_error *e
     case NPY:
         return gs_read_npy(set, file, error);
     case ZIP:
-        return read_zip(set, file, error);
+        /* That is one archive after another. */
+        return gs_ends_with(path, ".distcp") ? read_pytorch(set, path, error)
+                                             : read_zip(set, file, error);
     case PICKLE:
         if (gs_ends_with(path, ".npy") || gs_ends_with(path, ".npz")) {
             return gs_refuse(error, "it holds pickled objects, which are never loaded");
@@ -84,6 +101,23 @@ static bool read_by_format(gs_tensor_set *set, gs_stream *file, gradsan_error *e
     default:
         return gs_refuse(error, "it is not a safetensors, .npy, .npz or PyTorch file");
     }
+}
+
+gs_file_look gs_look_at(const char *path) {
+    unsigned char start[TEXT_PROBE_BYTES] = {0};
+    gs_stream file;
+    bool opened = gs_stream_open_file(&file, path, NULL);
+    size_t size = file.region.size < TEXT_PROBE_BYTES ? (size_t)file.region.size : TEXT_PROBE_BYTES;
+    opened = opened && gs_stream_read(&file, 0, start, size, NULL);
+    gs_stream_close(&file);
+    if (opened && format_of(start, path) != UNKNOWN) {
+        return GS_LOOKS_KNOWN;
+    }
+    bool is_text = opened;
+    for (size_t i = 0; is_text && i < size; i++) {
+        is_text = start[i] >= ' ' || (start[i] >= '\a' && start[i] <= '\r') || start[i] == '\033';
+    }
+    return is_text ? GS_LOOKS_LIKE_TEXT : GS_LOOKS_UNKNOWN;
 }
 
 bool gs_read_tensor_file(gs_tensor_set *set, const char *path, gradsan_error *error) {

@@ -23,20 +23,43 @@ const char *gs_join(gs_tensor_set *set, const char *first, const char *second, c
     return joined;
 }
 
-static size_t format_ending_length(const char *name) {
-    static const char *const ENDINGS[] = {
-        ".safetensors", ".safetensors.index.json", ".bin.index.json", ".npy", ".npz", ".pt",
-        ".pth"};
-    /* Other files that end in .bin, such as training_args.bin, are seldom tensors. */
-    size_t cut = strcmp(gs_base_name(name), "pytorch_model.bin") == 0 ? strlen(".bin") : 0;
-    for (size_t i = 0; i < GS_COUNT(ENDINGS); i++) {
-        cut = gs_ends_with(name, ENDINGS[i]) ? strlen(ENDINGS[i]) : cut;
+/* The longest that fits counts, so a longer one comes later. */
+static size_t ending_length(const char *name, const char *const *endings, size_t count) {
+    size_t cut = 0;
+    for (size_t i = 0; i < count; i++) {
+        cut = gs_ends_with(name, endings[i]) ? strlen(endings[i]) : cut;
     }
     return cut;
 }
 
+static size_t format_ending_length(const char *name) {
+    static const char *const ENDINGS[] = {".safetensors",
+                                          ".safetensors.index.json",
+                                          ".bin.index.json",
+                                          ".npy",
+                                          ".npz",
+                                          ".pt",
+                                          ".pth",
+                                          ".bin",
+                                          ".ckpt",
+                                          ".pkl",
+                                          ".pt.tar",
+                                          ".pth.tar",
+                                          ".distcp"};
+    return ending_length(name, ENDINGS, GS_COUNT(ENDINGS));
+}
+
 bool gs_names_tensor_file(const char *path) {
-    return format_ending_length(path) || gs_ends_with(path, ".bin");
+    return format_ending_length(path) > 0;
+}
+
+bool gs_names_other_file(const char *path) {
+    static const char *const ENDINGS[] = {
+        ".json",        ".txt",      ".md",  ".yaml", ".yml", ".log", ".py",
+        ".pyc",         ".png",      ".jpg", ".jpeg", ".gif", ".pdf", "tokenizer.model",
+        "spiece.model", ".bpe.model"};
+    return ending_length(path, ENDINGS, GS_COUNT(ENDINGS)) ||
+           strstr(gs_base_name(path), ".tfevents.");
 }
 
 const char *gs_without_format_ending(gs_tensor_set *set, const char *name) {
@@ -44,8 +67,9 @@ const char *gs_without_format_ending(gs_tensor_set *set, const char *name) {
     return cut ? gs_json_keep(set->arena, name, strlen(name) - cut) : NULL;
 }
 
-void gs_leave_out(gs_tensor_set *set, const char *path) {
-    gs_json_push(set->arena, set->left_out, gs_json_string(set->arena, path));
+void gs_leave_out(gs_tensor_set *set, const char *path, bool may_hold_tensors) {
+    gs_json_push(set->arena, may_hold_tensors ? set->unread : set->left_out,
+                 gs_json_string(set->arena, path));
 }
 
 bool gs_set_shape(gs_tensor_set *set, gs_stored_tensor *tensor, const int64_t *shape, size_t rank,

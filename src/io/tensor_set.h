@@ -15,15 +15,19 @@ typedef struct gs_stored_tensor {
     int64_t start;      /* of its first element, in the region */
     gradsan_dtype dtype;
     const char *unsupported; /* why its values cannot be read, or NULL */
+    bool is_tied;            /* the file says that another name has the same bytes */
     bool is_big_endian, is_fortran;
     int32_t rank;
     const int64_t *shape;
     int64_t count;
 } gs_stored_tensor;
 
-/* Rewrites a PyTorch file as safetensors, and returns the new file's path or NULL. */
+/* Rewrites a PyTorch file as safetensors, and returns the new file's path or NULL. For the
+ * `.metadata` of a distributed checkpoint, `files` gets the names of those beside it that it read.
+ */
 typedef struct gs_converter {
-    const char *(*convert)(void *context, const char *path, gradsan_error *error);
+    const char *(*convert)(void *context, const char *path, const gs_json **files,
+                           gradsan_error *error);
     void *context;
 } gs_converter;
 
@@ -34,6 +38,7 @@ typedef struct gs_tensor_set {
     gs_stored_tensor *tensors;
     size_t count, capacity;
     gs_json *left_out; /* the paths in a folder or an archive that are not tensors */
+    gs_json *unread;   /* those that may hold tensors, and were not read */
 } gs_tensor_set;
 
 void gs_tensor_set_free(gs_tensor_set *set);
@@ -53,7 +58,10 @@ bool gs_set_shape(gs_tensor_set *set, gs_stored_tensor *tensor, const int64_t *s
 /* The tensor's strings must already be in the arena. */
 bool gs_add_tensor(gs_tensor_set *set, const gs_stored_tensor *tensor, gradsan_error *error);
 
-void gs_leave_out(gs_tensor_set *set, const char *path);
+void gs_leave_out(gs_tensor_set *set, const char *path, bool may_hold_tensors);
+
+/* Whether the name alone shows that a file holds no tensors. */
+bool gs_names_other_file(const char *path);
 
 /* The three strings as one, in the arena; "" if memory ran out, which the arena remembers. */
 const char *gs_join(gs_tensor_set *set, const char *first, const char *second, const char *third);

@@ -7,7 +7,7 @@ typedef enum outcome { PASSED, FAILED, BROKEN, SKIPPED, OUTCOME_COUNT } outcome;
 
 typedef struct suite {
     gs_page *page;
-    const gs_json *report;
+    const gs_json *report, *accepted;
     const char *name;
     bool strict, command_failed;
     gs_text cases;
@@ -86,19 +86,19 @@ static test_case check_case(const suite *tests, const gs_json *check) {
                        .message = gs_words(check, "reason")};
 }
 
-/* Whether the tensor is named by an accepted finding, and by no other. */
-static bool is_accepted(const gs_json *report, const gs_json *tensor) {
-    const gs_json *findings = gs_list(report, "findings");
-    size_t named = 0, accepted = 0;
+/* For each tensor that a finding names: whether all that do are accepted. */
+static const gs_json *accepted_names(gs_json_doc *doc, const gs_json *findings) {
+    gs_json *accepted = gs_json_object(doc);
     for (size_t i = 0; i < gs_json_count(findings); i++) {
         const gs_json *finding = gs_json_at(findings, i), *names = gs_list(finding, "tensors");
         for (size_t k = 0; k < gs_json_count(names); k++) {
-            bool is_it = gs_is(tensor, "name", gs_json_as_string(gs_json_at(names, k), ""));
-            named += is_it;
-            accepted += is_it && gs_json_get_bool(finding, "accepted", false);
+            const char *name = gs_json_as_string(gs_json_at(names, k), "");
+            gs_json_set_bool(doc, accepted, name,
+                             gs_json_get_bool(accepted, name, true) &&
+                                 gs_json_get_bool(finding, "accepted", false));
         }
     }
-    return accepted && accepted == named;
+    return accepted;
 }
 
 static test_case tensor_case(const suite *tests, const gs_json *tensor) {
@@ -106,10 +106,14 @@ static test_case tensor_case(const suite *tests, const gs_json *tensor) {
     const char *message =
         gs_pair(page, gs_error_phrase(page, tensor), "; ", gs_tensor_note(page, tensor));
     outcome result = outcome_of(tests, tensor);
-    return (test_case){.name = name_of(page, tensor, "name"),
-                       .outcome =
-                           result == FAILED && is_accepted(tests->report, tensor) ? PASSED : result,
-                       .message = gs_pair(page, gs_words(tensor, "verdict"), ": ", message)};
+    return (test_case){
+        .name = name_of(page, tensor, "name"),
+        .outcome =
+            result == FAILED &&
+                    gs_json_get_bool(tests->accepted, gs_json_get_string(tensor, "name", ""), false)
+                ? PASSED
+                : result,
+        .message = gs_pair(page, gs_words(tensor, "verdict"), ": ", message)};
 }
 
 static test_case version_case(const suite *tests, const gs_json *version) {
@@ -151,6 +155,7 @@ static void open_suite(gs_text *out, const char *tag, const suite *tests) {
 void gs_write_junit(gs_page *page, const gs_json *report) {
     suite tests = {.page = page, .report = report};
     tests.name = gs_pair(page, "gradsan", ".", gs_words(report, "command"));
+    tests.accepted = accepted_names(page->scratch, gs_list(report, "findings"));
     tests.strict = gs_json_get_bool(report, "strict", false);
     tests.command_failed = gs_report_exit_status(report, tests.strict) != 0;
     add_verdict(&tests);

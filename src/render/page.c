@@ -1,5 +1,7 @@
 #include "render/page.h"
 
+#include "report/query.h"
+
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -14,7 +16,8 @@ struct gs_page_memory {
 };
 
 gs_page gs_page_open(const gs_medium *medium, gs_text *out, const gs_style *style) {
-    gs_page page = {.medium = medium, .out = out, .start = out->length};
+    gs_page page = {
+        .medium = medium, .out = out, .start = out->length, .scratch = gs_json_doc_new()};
     if (style) {
         page.style = *style;
     }
@@ -23,7 +26,15 @@ gs_page gs_page_open(const gs_medium *medium, gs_text *out, const gs_style *styl
     return page;
 }
 
+const gs_json *gs_page_group(gs_page *page, const gs_json *list, const char *const *keys) {
+    const gs_json *kinds = gs_group(page->scratch, list, keys);
+    page->out->failed = page->out->failed || gs_json_failed(page->scratch);
+    return kinds;
+}
+
 void gs_page_close(gs_page *page) {
+    gs_json_doc_free(page->scratch);
+    page->scratch = NULL;
     while (page->memory) {
         struct gs_page_memory *next = page->memory->next;
         free(page->memory);

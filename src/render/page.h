@@ -90,6 +90,7 @@ struct gs_page {
     bool in_section, wants_gap;
     size_t start; /* the length of `out` before this page */
     struct gs_page_memory *memory;
+    gs_json_doc *scratch; /* for lists that live until the page is closed */
 };
 
 gs_page gs_page_open(const gs_medium *medium, gs_text *out, const gs_style *style);
@@ -102,6 +103,9 @@ const char *gs_keep(gs_page *page, gs_text *text);                /* empties `te
 const char *gs_say(gs_page *page, const char *format, ...) GS_PRINTF(2, 3);
 /* Both with the separator between; one alone if the other is NULL or empty. Never NULL. */
 const char *gs_pair(gs_page *page, const char *first, const char *separator, const char *second);
+
+/* As gs_group. */
+const gs_json *gs_page_group(gs_page *page, const gs_json *list, const char *const *keys);
 
 /* ---- Content ---- */
 

@@ -1,6 +1,7 @@
 #include "render/wording.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 /* Past this size, digits stop being readable and an exponent takes over. */
 static const double largest_in_full = 1e7;
@@ -77,6 +78,40 @@ const char *gs_interval(gs_page *page, const gs_json *entry, double origin) {
     const char *low = gs_change(page, gs_figure_at(gs_list(entry, "interval"), 0) - origin);
     const char *high = gs_change(page, gs_figure_at(gs_list(entry, "interval"), 1) - origin);
     return *low && *high ? gs_say(page, "%s to %s", low, high) : "";
+}
+
+static int ascending(const void *left, const void *right) {
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+const char *gs_ranks_of(gs_page *page, const gs_json *entries) {
+    enum { RUNS_TOLD = 3 };
+    double *ranks = gs_page_allocate(page, gs_json_count(entries) + 1, sizeof *ranks);
+    size_t count = 0, first = 0;
+    for (size_t i = 0; ranks && i < gs_json_count(entries); i++) {
+        ranks[count] = gs_figure(gs_json_at(entries, i), "rank");
+        count += isfinite(ranks[count]) != 0;
+    }
+    if (count) {
+        qsort(ranks, count, sizeof *ranks, ascending);
+    }
+    gs_text text = {0};
+    for (size_t runs = 0; first < count && runs < RUNS_TOLD; runs++) {
+        size_t last = first;
+        while (last + 1 < count && ranks[last + 1] <= ranks[last] + 1) {
+            last++;
+        }
+        gs_text_format(&text, "%s%.15g", runs ? ", " : "", ranks[first]);
+        if (ranks[last] > ranks[first]) {
+            gs_text_format(&text, "-%.15g", ranks[last]);
+        }
+        first = last + 1;
+    }
+    if (first < count) {
+        gs_text_format(&text, " and %zu more", count - first);
+    }
+    return gs_keep(page, &text);
 }
 
 const char *gs_location(gs_page *page, const gs_json *entry) {

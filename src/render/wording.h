@@ -22,6 +22,8 @@ const char *gs_framed(gs_page *page, const char *before, const char *value, cons
 const char *gs_listed(gs_page *page, const gs_json *strings, size_t limit);
 /* "-0.4 % to +1.2 %" from the entry's `interval`, whose ends are measured from `origin`. */
 const char *gs_interval(gs_page *page, const gs_json *entry, double origin);
+/* "0-6, 9" from the `rank` of some entries, or "0, 2, 4 and 61 more". */
+const char *gs_ranks_of(gs_page *page, const gs_json *entries);
 /* "model.py:41". */
 const char *gs_location(gs_page *page, const gs_json *entry);
 

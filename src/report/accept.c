@@ -131,12 +131,18 @@ void gs_accept(gs_json_doc *doc, gs_json *report, const gs_json *known) {
         return;
     }
     gs_json *findings = gs_list(report, "findings");
-    for (size_t i = 0; i < gs_json_count(findings); i++) {
-        gs_json *finding = gs_json_at(findings, i);
+    /* Thousands of ranks may have the same finding. */
+    static const char *const keys[] = {"verdict", "mechanism", "file",    "line",
+                                       "source",  "subject",   "tensors", NULL};
+    const gs_json *kinds = gs_group(doc, findings, keys);
+    for (size_t i = 0; i < gs_json_count(kinds); i++) {
+        const gs_json *alike_ones = gs_json_at(kinds, i), *finding = gs_json_at(alike_ones, 0);
         bool matches = is_known(finding, report, known);
         bool spread = matches && gs_is(finding, "verdict", "fault") &&
                       spreads(finding, gs_list(report, "tensors"), known);
-        gs_json_set_bool(doc, finding, "accepted", matches && !spread);
+        for (size_t k = 0; k < gs_json_count(alike_ones); k++) {
+            gs_json_set_bool(doc, gs_json_at(alike_ones, k), "accepted", matches && !spread);
+        }
         if (spread) {
             gs_report_add_note(doc, report,
                                "A finding that the baseline has now affects other gradients too, "

@@ -11,6 +11,7 @@
 typedef struct merger {
     gs_json_doc *doc;
     gs_json *merged;
+    gs_json *notes; /* as keys, those that it has */
     gs_json *const *reports;
     size_t count;
     bool one_subject;
@@ -31,23 +32,16 @@ static void inherit(gs_json_doc *doc, gs_json *entry, const gs_json *report, con
     }
 }
 
-static bool holds_string(const gs_json *list, size_t count, const char *string) {
-    for (size_t i = 0; i < count; i++) {
-        if (strcmp(gs_json_as_string(gs_json_at(list, i), ""), string) == 0) {
-            return true;
-        }
-    }
-    return false;
-}
-
 static void join_list(const merger *merge, const gs_json *report, const char *key) {
     const gs_json *from = gs_list(report, key);
     gs_json *to = gs_report_list(merge->doc, merge->merged, key);
-    size_t earlier = gs_json_count(to);
     for (size_t i = 0; i < gs_json_count(from); i++) {
         const char *note = gs_json_as_string(gs_json_at(from, i), NULL);
-        if (note && strcmp(key, "notes") == 0 && holds_string(to, earlier, note)) {
-            continue;
+        if (note && strcmp(key, "notes") == 0) {
+            if (gs_json_get(merge->notes, note)) {
+                continue;
+            }
+            gs_json_set_bool(merge->doc, merge->notes, note, true);
         }
         gs_json *entry =
             gs_json_push(merge->doc, to, gs_json_copy(merge->doc, gs_json_at(from, i)));
@@ -142,7 +136,7 @@ static bool more_notable(const gs_json *a, const gs_json *b) {
 }
 
 gs_json *gs_report_merge(gs_json_doc *doc, gs_json *const *reports, size_t count) {
-    merger merge = {.doc = doc, .reports = reports, .count = count};
+    merger merge = {.doc = doc, .reports = reports, .count = count, .notes = gs_json_object(doc)};
     merge.merged = count == 1 ? gs_json_copy(doc, reports[0]) : gs_report_new(doc, "report", NULL);
     if (count > 1) {
         for (size_t i = 0; i < count; i++) {

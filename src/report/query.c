@@ -67,6 +67,28 @@ bool gs_repeats(const gs_json *list, size_t index, const char *const *keys) {
     return false;
 }
 
+static gs_json *kind_of(gs_json_doc *doc, gs_json *kinds, const gs_json *entry,
+                        const char *const *keys) {
+    gs_text name = {0};
+    for (const char *const *key = keys; *key; key++) {
+        gs_json_write(&name, gs_json_get(entry, *key), false);
+        gs_text_add(&name, ",");
+    }
+    const char *text = name.failed || !name.data ? "" : name.data;
+    gs_json *kind = gs_json_get(kinds, text);
+    kind = kind ? kind : gs_json_set(doc, kinds, text, gs_json_array(doc));
+    gs_text_free(&name);
+    return kind;
+}
+
+gs_json *gs_group(gs_json_doc *doc, const gs_json *list, const char *const *keys) {
+    gs_json *kinds = gs_json_object(doc);
+    for (size_t i = 0; i < gs_json_count(list); i++) {
+        gs_json_push(doc, kind_of(doc, kinds, gs_json_at(list, i), keys), gs_json_at(list, i));
+    }
+    return kinds;
+}
+
 const char *gs_report_doubt(const gs_json *report) {
     bool inconclusive = gs_report_verdict(report) == GRADSAN_INCONCLUSIVE;
     const char *doubt = gs_words(report, inconclusive ? "reason" : "doubt");

@@ -25,6 +25,11 @@ bool gs_agree(const gs_json *a, const gs_json *b, const char *key);
 /* Whether an entry before the one at `index` agrees with it on each of the NULL-ended `keys`. */
 bool gs_repeats(const gs_json *list, size_t index, const char *const *keys);
 
+/* An object, in `doc`, with an array for each kind of the list's entries, in the order of their
+ * first ones. Those that agree on each of the NULL-ended `keys` are of one kind. It takes linear
+ * time. */
+gs_json *gs_group(gs_json_doc *doc, const gs_json *list, const char *const *keys);
+
 /* Why a report is inconclusive, or would be if it had no fault; else NULL. */
 const char *gs_report_doubt(const gs_json *report);
 

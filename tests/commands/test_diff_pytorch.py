@@ -1,6 +1,5 @@
 """`gradsan diff` on files that PyTorch wrote."""
 
-import argparse
 
 import pytest
 
@@ -41,13 +40,6 @@ def test_a_bare_tensor_matches_any_name(cli, tmp_path):
     torch.save(torch.ones(3), tmp_path / "a.pt")
     save_file({"w": torch.ones(3)}, tmp_path / "b.safetensors")
     assert cli("diff", "a.pt", "b.safetensors", cwd=tmp_path).status == 0
-
-
-def test_pickled_objects_are_refused(cli, tmp_path):
-    torch.save({"options": argparse.Namespace()}, tmp_path / "a.pt")
-    result = cli("diff", "a.pt", "a.pt", cwd=tmp_path)
-    assert result.status == 2
-    assert "a.pt: it holds pickled objects (argparse.Namespace)" in result.stderr
 
 
 def test_without_python_it_says_what_is_needed(cli, tmp_path):

@@ -1,81 +1,78 @@
 """Rewrites a PyTorch file as safetensors, for `gradsan diff`. Not a command of its own."""
 
-import pickle
-import re
-import zipfile
-from collections.abc import Iterator, Mapping
+import json
+import math
+import os
 from typing import Any
 
-from gradsan.base.errors import UsageError
-from gradsan.worker.job import Job, require_torch
+from gradsan.base.errors import UsageError, describe_failure
+from gradsan.checkpoints import archives, distributed
+from gradsan.checkpoints.contents import Contents
+from gradsan.checkpoints.stored import DTYPES, Stored
+from gradsan.worker.job import Job, find_torch
 
-_MAX_DEPTH = 64
+_LENGTH_BYTES = 8
 
 
-def _explain(cause: Exception, is_zip: bool) -> str:
-    """Why loading failed. PyTorch's own messages advise turning weights_only off."""
-    if "TorchScript" in str(cause):
-        return "it is a TorchScript program. Save its state_dict()"
-    if not isinstance(cause, pickle.UnpicklingError):
-        return f"PyTorch cannot load it: {type(cause).__name__}: {cause}"
-    if refused := re.search(r"GLOBAL (\S+)", str(cause)):
-        return (
-            f"it holds pickled objects ({refused[1]}), which are never loaded. "
-            "Save a dict of tensors, such as model.state_dict()"
+def _read(path: str, contents: Contents) -> list[str]:
+    """Returns the other files that it has read."""
+    folder, name = os.path.split(path)
+    if name == distributed.METADATA:
+        return distributed.add_checkpoint(contents, folder)
+    if not name.endswith(".distcp"):
+        contents.add_archive(archives.reader_of(path), os.path.getsize(path))
+    elif os.path.exists(os.path.join(folder, distributed.METADATA)):
+        distributed.add_checkpoint(contents, folder, name)
+    else:
+        raise ValueError(
+            f"its tensors' names are in a file {distributed.METADATA}, which is missing"
         )
-    kind = "a pickle" if is_zip else "a plain pickle or a checkpoint in the legacy format"
-    return f"it is {kind} that this PyTorch will not load with weights_only. Save it as safetensors"
+    return []
 
 
-def _load(path: str) -> object:
-    import torch
+def _write(tensors: dict[str, Stored], path: str) -> None:
+    """A tensor with several names is written once, as safetensors' own `save_model` does it."""
+    header: dict[str, Any] = {}
+    firsts: dict[Any, str] = {}
+    aliases, end = {}, 0
+    for name, tensor in tensors.items():
+        if tensor.memory and firsts.setdefault(tensor.memory, name) != name:
+            aliases[name] = firsts[tensor.memory]
+            continue
+        start, end = end, end + (0 if tensor.unread else math.prod(tensor.shape) * tensor.itemsize)
+        kind = {"unread": tensor.unread} if tensor.unread else {"dtype": DTYPES[tensor.dtype][0]}
+        header[name] = kind | {"shape": tensor.shape, "data_offsets": [start, end]}
+    text = json.dumps(header | {"__metadata__": aliases}).encode()
+    text += b" " * (-len(text) % _LENGTH_BYTES)
+    with open(path, "wb") as file:
+        first = file.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
+        for name, entry in header.items():
+            for place, data in tensors[name].pieces():
+                file.seek(first + entry["data_offsets"][0] + place * tensors[name].itemsize)
+                file.write(data)
 
-    is_zip = zipfile.is_zipfile(path)
-    try:
-        return torch.load(path, map_location="cpu", weights_only=True, mmap=is_zip)
-    except Exception as cause:
-        raise UsageError(_explain(cause, is_zip)) from None
 
-
-def _leaves(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, object]]:
-    if not isinstance(value, Mapping | list | tuple):
-        yield ".".join(path), value
-        return
-    if len(path) >= _MAX_DEPTH:
-        raise UsageError("it is nested too deeply")
-    for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-        yield from _leaves(item, (*path, str(key)))
+def _listed(names: list[str]) -> str:
+    return f'"{names[0]}"' + f" and {len(names) - 1} more" * (len(names) > 1)
 
 
 def main(job: Job) -> dict[str, Any]:
     """Converts `source` to `target`. A bare tensor gets the empty name."""
-    require_torch()
-    import torch
-
-    from gradsan.pytorch.tensors import files as tensor_files
-
-    source = job.options["source"]
+    find_torch()
+    source, contents = job.options["source"], Contents()
     job.progress(f"reading {source}")
-    tensors: dict[str, torch.Tensor] = {}
-    others = []
-    for name, value in _leaves(_load(source)):
-        if not isinstance(value, torch.Tensor):
-            others.append(name)
-        elif name in tensors:
-            raise UsageError(f'two tensors would both be named "{name}"')
-        elif value.is_meta:
-            raise UsageError(f'"{name}" is on the meta device, and has no values')
-        else:
-            tensors[name] = value
     try:
-        plain = {
-            name: tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
-            for name, tensor in tensors.items()
-        }
-        tensor_files.save(plain, job.options["target"])
-    except (OSError, ValueError, RuntimeError) as cause:
+        files = _read(source, contents)
+        _write(contents.tensors, job.options["target"])
+    except ValueError as cause:
+        raise UsageError(str(cause)) from None
+    except OSError as cause:
         raise UsageError(f"cannot make a temporary copy of its tensors: {cause}") from None
-    if not others:
-        return {}
-    more = f" and {len(others) - 1} more" if len(others) > 1 else ""
-    return {"note": f'Not tensors, and so not compared: "{others[0]}"{more} in {source}.'}
+    except Exception as cause:
+        raise UsageError(f"it is damaged, or no checkpoint: {describe_failure(cause)}") from None
+    notes = []
+    if parts := [name for name, tensor in contents.tensors.items() if tensor.is_part]:
+        notes.append(f"{source} holds only one rank's part of {_listed(parts)}.")
+    if contents.others and contents.tensors:
+        notes.append(f"Not tensors, and so not compared: {_listed(contents.others)} in {source}.")
+    return {"notes": notes, "files": files}

@@ -60,9 +60,8 @@ static void tell_proof(gs_page *page, const gs_json *finding) {
                (gs_words(finding, "mechanism") || gs_words(finding, "file"))) {
         const char *attempt = intervention && *after
                                   ? gs_say(page, "%s leaves an error of %s", intervention, after)
-                                  : "`check --explain` can prove it";
-        gs_page_prose(page, GS_WARN,
-                      gs_say(page, "This line is the likeliest cause: %s.", attempt));
+                                  : "no experiment has singled it out";
+        gs_page_prose(page, GS_WARN, gs_say(page, "This is the likeliest cause, but %s.", attempt));
     }
 }
 
@@ -94,17 +93,21 @@ static void add_fact(gs_page *page, gs_table *table, const char *name, const cha
     }
 }
 
-static const char *sighting(gs_page *page, const gs_json *cause) {
-    static const char *const keys[] = {"graph", "step", "rank"};
+/* `alike` are the same finding on each rank that has it, or NULL. */
+static const char *sighting(gs_page *page, const gs_json *cause, const gs_json *alike) {
+    static const char *const keys[] = {"graph", "step"};
     const char *seen = gs_framed(page, "by the ", gs_words(cause, "check"), " check");
     seen = gs_pair(page, seen, " ", gs_framed(page, "in ", gs_words(cause, "subject"), ""));
     for (size_t i = is_finding(cause) ? 0 : 1; i < GS_COUNT(keys); i++) {
         seen = gs_pair(page, seen, ", ", gs_numbered(page, cause, keys[i]));
     }
-    return seen;
+    const char *ranks = gs_json_count(alike) > 1
+                            ? gs_framed(page, "ranks ", gs_ranks_of(page, alike), "")
+                            : gs_numbered(page, cause, "rank");
+    return gs_pair(page, seen, ", ", ranks);
 }
 
-static void tell_facts(gs_page *page, const gs_json *cause) {
+static void tell_facts(gs_page *page, const gs_json *cause, const gs_json *alike) {
     static const gs_column columns[] = {{"", GS_LABELS}, {"", GS_NOTES}};
     gs_table table = gs_table_of(columns, GS_COUNT(columns));
     const char *affected = gs_listed(page, gs_list(cause, "tensors"), NAMES_TOLD);
@@ -112,7 +115,7 @@ static void tell_facts(gs_page *page, const gs_json *cause) {
     add_fact(page, &table, "module", gs_words(cause, "module"));
     add_fact(page, &table, "stage", is_finding(cause) ? stage_of(cause) : NULL);
     add_fact(page, &table, "kernels", gs_listed(page, gs_list(cause, "kernels"), NAMES_TOLD));
-    add_fact(page, &table, "seen", sighting(page, cause));
+    add_fact(page, &table, "seen", sighting(page, cause, alike));
     add_fact(
         page, &table, "growing",
         gs_framed(page, "since step ", gs_quantity(page, gs_figure(cause, "growing_since")), ""));
@@ -152,7 +155,7 @@ static void tell_path(gs_page *page, const gs_json *path) {
     gs_page_table(page, &table);
 }
 
-void gs_tell_cause(gs_page *page, const gs_json *cause) {
+static void tell_cause(gs_page *page, const gs_json *cause, const gs_json *alike) {
     bool finding = is_finding(cause);
     gs_tone tone = finding ? gs_verdict_span(cause).tone : GS_PLAIN;
     page->medium->heading(page, gs_toned(title_of(page, cause), tone), source_of(cause));
@@ -162,10 +165,14 @@ void gs_tell_cause(gs_page *page, const gs_json *cause) {
     } else {
         gs_page_prose(page, GS_PLAIN, headroom(page, cause));
     }
-    tell_facts(page, cause);
+    tell_facts(page, cause, alike);
     if (gs_json_count(gs_list(cause, "path")) && (finding || page->medium->roomy)) {
         tell_path(page, gs_list(cause, "path"));
     }
+}
+
+void gs_tell_cause(gs_page *page, const gs_json *cause) {
+    tell_cause(page, cause, NULL);
 }
 
 static bool same_place(const gs_json *a, const gs_json *b) {
@@ -179,26 +186,29 @@ static bool grew_into(const gs_json *warning, const gs_json *fault) {
            gs_json_get_number(warning, "rank", -1) == gs_json_get_number(fault, "rank", -1);
 }
 
-static void tell_finding(gs_page *page, const gs_json *findings, size_t index) {
-    const gs_json *finding = gs_json_at(findings, index);
+static void tell_finding(gs_page *page, const gs_json *kinds, size_t index) {
+    const gs_json *finding = gs_json_at(gs_json_at(kinds, index), 0);
     for (size_t i = 0; i < index; i++) {
-        if (grew_into(finding, gs_json_at(findings, i))) {
+        if (grew_into(finding, gs_json_at(gs_json_at(kinds, i), 0))) {
             gs_page_heading(page,
                             gs_say(page, "Warned of at step %.0f", gs_figure(finding, "step")));
             gs_page_prose(page, GS_MUTED, title_of(page, finding));
             return;
         }
     }
-    gs_tell_cause(page, finding);
+    tell_cause(page, finding, gs_json_at(kinds, index));
 }
 
 void gs_tell_findings(gs_page *page, const gs_json *report) {
-    const gs_json *findings = gs_list(report, "findings");
-    size_t count = gs_json_count(findings);
+    static const char *const keys[] = {"verdict",  "check",     "mechanism", "file",
+                                       "line",     "subject",   "graph",     "message",
+                                       "accepted", "confirmed", NULL};
+    const gs_json *kinds = gs_page_group(page, gs_list(report, "findings"), keys);
+    size_t count = gs_json_count(kinds);
     size_t told =
         page->medium->roomy || count < FINDINGS_IN_TERMINAL ? count : FINDINGS_IN_TERMINAL;
     for (size_t i = 0; i < told; i++) {
-        tell_finding(page, findings, i);
+        tell_finding(page, kinds, i);
     }
     if (told < count) {
         gs_page_heading(page, gs_counted(page, (double)(count - told), "more finding"));
@@ -268,17 +278,14 @@ static void tell_all_hazards(gs_page *page, const gs_json *hazards) {
 
 void gs_tell_hazards(gs_page *page, const gs_json *report) {
     const gs_json *hazards = gs_list(report, "hazards");
-    const gs_json *told[HAZARDS_TOLD];
+    static const char *const keys[] = {"mechanism", "file", "line", "notable", NULL};
+    const gs_json *kinds = gs_page_group(page, hazards, keys);
     size_t count = 0;
-    for (size_t i = 0; i < gs_json_count(hazards) && count < HAZARDS_TOLD; i++) {
-        const gs_json *hazard = gs_json_at(hazards, i);
-        bool is_news = gs_json_get_bool(hazard, "notable", false) &&
-                       !is_a_finding(hazard, gs_list(report, "findings"));
-        for (size_t j = 0; j < count; j++) {
-            is_news = is_news && !same_place(hazard, told[j]);
-        }
-        if (is_news) {
-            told[count++] = hazard;
+    for (size_t i = 0; i < gs_json_count(kinds) && count < HAZARDS_TOLD; i++) {
+        const gs_json *hazard = gs_json_at(gs_json_at(kinds, i), 0);
+        if (gs_json_get_bool(hazard, "notable", false) &&
+            !is_a_finding(hazard, gs_list(report, "findings"))) {
+            count++;
             gs_tell_cause(page, hazard);
         }
     }

@@ -1,7 +1,7 @@
 /* What the verdict rests on: the merged reports, the checks, the notes and the environment. */
 #include "render/sections/sections.h"
 
-enum { GAPS_TOLD = 6 };
+enum { GAPS_TOLD = 6, PARTS_TOLD = 8, NOTES_TOLD = 12 };
 
 /* "3 of 4 graphs". */
 static const char *share_of(gs_page *page, const gs_json *coverage, const char *part,
@@ -80,52 +80,87 @@ void gs_tell_coverage(gs_page *page, const gs_json *report) {
     }
 }
 
+/* One row for parts that agree. Their reasons may name each one's rank, so the first stands for
+ * all.
+ */
+static void add_parts(gs_page *page, gs_table *table, const gs_json *report, const gs_json *alike) {
+    const gs_json *part = gs_json_at(alike, 0);
+    const char *state = gs_json_get_bool(part, "complete", true) ? NULL : "partial";
+    const char *name = gs_pair(page, gs_words(part, "command"), " ", gs_words(part, "subject"));
+    double process = gs_figure(part, "process");
+    size_t count = gs_json_count(alike);
+    const gs_span row[] = {
+        gs_plain(process > 0 && gs_agree(part, report, "subject") ? NULL : name),
+        gs_plain(gs_ranks_of(page, alike)),
+        gs_plain(count > 1 ? gs_say(page, "%zu", count) : NULL),
+        gs_plain(process > 0 && count == 1 ? gs_say(page, "%.0f", process) : NULL),
+        gs_verdict_span(part),
+        gs_plain(gs_words(gs_json_get(part, "environment"), "torch")),
+        gs_toned(gs_pair(page, state, "; ", gs_words(part, "reason")), GS_MUTED)};
+    gs_table_add_row(page, table, row);
+}
+
+static bool is_worse_kind(const gs_json *a, const gs_json *b) {
+    const gs_json *first = gs_json_at(a, 0), *second = gs_json_at(b, 0);
+    return gs_worse_outcome(second, first) == first;
+}
+
 void gs_tell_parts(gs_page *page, const gs_json *report) {
-    static const gs_column columns[] = {{"report", GS_NAMES},    {"rank", GS_NUMBERS},
-                                        {"process", GS_NUMBERS}, {"verdict", GS_LABELS},
-                                        {"torch", GS_LABELS},    {"", GS_NOTES}};
+    static const gs_column columns[] = {{"report", GS_NAMES},   {"rank", GS_NUMBERS},
+                                        {"count", GS_NUMBERS},  {"process", GS_NUMBERS},
+                                        {"verdict", GS_LABELS}, {"torch", GS_LABELS},
+                                        {"", GS_NOTES}};
+    static const char *const keys[] = {"command",  "subject",     "verdict",
+                                       "complete", "environment", NULL};
     const gs_json *parts = gs_list(report, "parts");
     if (!gs_json_count(parts)) {
         return;
     }
+    const gs_json *kinds = gs_page_group(page, parts, keys);
+    gs_json *rows = gs_json_array(page->scratch);
+    for (size_t i = 0; i < gs_json_count(kinds); i++) {
+        gs_json_push(page->scratch, rows, gs_json_at(kinds, i));
+    }
+    size_t told = gs_json_count(rows);
+    if (told > PARTS_TOLD && !page->medium->roomy) {
+        gs_json_sort(page->scratch, rows, is_worse_kind);
+        told = PARTS_TOLD;
+    }
     gs_table table = gs_table_of(columns, GS_COUNT(columns));
-    for (size_t i = 0; i < gs_json_count(parts); i++) {
-        const gs_json *part = gs_json_at(parts, i);
-        const char *state = gs_json_get_bool(part, "complete", true) ? NULL : "partial";
-        const char *name = gs_pair(page, gs_words(part, "command"), " ", gs_words(part, "subject"));
-        double process = gs_figure(part, "process");
-        const gs_span row[] = {
-            gs_plain(process > 0 && gs_agree(part, report, "subject") ? NULL : name),
-            gs_plain(gs_quantity(page, gs_figure(part, "rank"))),
-            gs_plain(process > 0 ? gs_say(page, "%.0f", process) : NULL),
-            gs_verdict_span(part),
-            gs_plain(gs_words(gs_json_get(part, "environment"), "torch")),
-            gs_toned(gs_pair(page, state, "; ", gs_words(part, "reason")), GS_MUTED)};
-        gs_table_add_row(page, &table, row);
+    size_t left = gs_json_count(parts);
+    for (size_t i = 0; i < told; i++) {
+        add_parts(page, &table, report, gs_json_at(rows, i));
+        left -= gs_json_count(gs_json_at(rows, i));
     }
     gs_page_heading(page, gs_say(page, "Merged from %s",
                                  gs_counted(page, (double)gs_json_count(parts), "report")));
     gs_page_table(page, &table);
+    if (left) {
+        gs_page_prose(page, GS_MUTED, gs_say(page, "And %zu more, none of them worse.", left));
+    }
 }
 
 static bool ran(const gs_json *check) {
     return gs_json_get_bool(check, "ran", false);
 }
 
-static bool same_gap(const gs_json *a, const gs_json *b) {
-    return gs_agree(a, b, "name") && gs_agree(a, b, "ran") && gs_agree(a, b, "reason");
-}
-
-static void tell_gap(gs_page *page, const gs_json *checks, const gs_json *check) {
-    double count = 0;
-    for (size_t i = 0; i < gs_json_count(checks); i++) {
-        count += same_gap(check, gs_json_at(checks, i));
+static void tell_gap(gs_page *page, const gs_json *alike) {
+    static const char *const by_graph[] = {"graph", "subject", NULL};
+    const gs_json *check = gs_json_at(alike, 0);
+    double graphs = (double)gs_json_count(gs_page_group(page, alike, by_graph)), runs = 0,
+           skips = 0;
+    for (size_t i = 0; i < gs_json_count(alike); i++) {
+        runs += gs_json_get_number(gs_json_at(alike, i), "runs", 0);
+        skips += gs_json_get_number(gs_json_at(alike, i), "skips", 0);
     }
-    const char *where = count > 1 && gs_has(check, "graph") ? gs_counted(page, count, "graph")
-                                                            : gs_numbered(page, check, "graph");
-    const char *gap =
-        gs_say(page, "%s %s%s", gs_json_get_string(check, "name", "a check"),
-               ran(check) ? "ran" : "did not run", gs_framed(page, " on ", where, ""));
+    const char *where = graphs > 1 && gs_has(check, "graph") ? gs_counted(page, graphs, "graph")
+                                                             : gs_numbered(page, check, "graph");
+    const char *how = !ran(check) ? "did not run"
+                      : skips > 0
+                          ? gs_say(page, "finished %.15g of its %.15g tries", runs, runs + skips)
+                          : "ran with a gap";
+    const char *gap = gs_say(page, "%s %s%s", gs_json_get_string(check, "name", "a check"), how,
+                             gs_framed(page, " on ", where, ""));
     gs_page_prose(page, ran(check) ? GS_MUTED : GS_PLAIN,
                   gs_pair(page, gap, ": ", gs_words(check, "reason")));
 }
@@ -155,11 +190,11 @@ static void tell_all_checks(gs_page *page, const gs_json *checks) {
 /* The names of the checks that ran on some graph. */
 static const char *names_that_ran(gs_page *page, const gs_json *checks) {
     static const char *const keys[] = {"name", "ran", NULL};
+    const gs_json *kinds = gs_page_group(page, checks, keys);
     const char *names = "";
-    for (size_t i = 0; i < gs_json_count(checks); i++) {
-        if (ran(gs_json_at(checks, i)) && !gs_repeats(checks, i, keys)) {
-            names = gs_pair(page, names, ", ", gs_words(gs_json_at(checks, i), "name"));
-        }
+    for (size_t i = 0; i < gs_json_count(kinds); i++) {
+        const gs_json *check = gs_json_at(gs_json_at(kinds, i), 0);
+        names = gs_pair(page, names, ", ", ran(check) ? gs_words(check, "name") : NULL);
     }
     return names;
 }
@@ -179,11 +214,11 @@ void gs_tell_checks(gs_page *page, const gs_json *report) {
     const char *names = names_that_ran(page, checks);
     gs_page_heading(page, *names ? gs_say(page, "Checks that ran: %s", names) : "No check ran");
     gaps = 0;
-    for (size_t i = 0; i < count; i++) {
-        const gs_json *check = gs_json_at(checks, i);
-        if ((!ran(check) || gs_words(check, "reason")) && !gs_repeats(checks, i, keys) &&
-            gaps++ < GAPS_TOLD) {
-            tell_gap(page, checks, check);
+    const gs_json *kinds = gs_page_group(page, checks, keys);
+    for (size_t i = 0; i < gs_json_count(kinds); i++) {
+        const gs_json *check = gs_json_at(gs_json_at(kinds, i), 0);
+        if ((!ran(check) || gs_words(check, "reason")) && gaps++ < GAPS_TOLD) {
+            tell_gap(page, gs_json_at(kinds, i));
         }
     }
     if (gaps > GAPS_TOLD) {
@@ -199,6 +234,10 @@ void gs_tell_notes(gs_page *page, const gs_json *report) {
     for (size_t i = 0; i < gs_json_count(notes); i++) {
         if (i == 0) {
             gs_page_heading(page, "Notes");
+        }
+        if (i == NOTES_TOLD && !page->medium->roomy) {
+            gs_page_prose(page, GS_MUTED, gs_say(page, "And %zu more.", gs_json_count(notes) - i));
+            return;
         }
         gs_page_prose(page, GS_PLAIN, gs_json_as_string(gs_json_at(notes, i), NULL));
     }

@@ -204,6 +204,20 @@ static void tell_flagged(gs_page *page, const gs_ranked *order, size_t flagged) 
     tell_references(page, order, count, shown.check);
 }
 
+/* Of a tensor that several ranks have, only the first stays among the first `count`. */
+static size_t worst_of_each(gs_page *page, gs_ranked *order, size_t count) {
+    static const char *const keys[] = {"name", "subject", NULL};
+    gs_json *flagged = gs_json_array(page->scratch);
+    for (size_t i = 0; i < count; i++) {
+        gs_json_push(page->scratch, flagged, order[i].tensor);
+    }
+    const gs_json *kinds = gs_page_group(page, flagged, keys);
+    for (size_t i = 0; i < gs_json_count(kinds); i++) {
+        order[i].tensor = gs_json_at(gs_json_at(kinds, i), 0);
+    }
+    return gs_json_count(kinds);
+}
+
 static void draw_errors(gs_page *page, const gs_json *report, const gs_json *tensors) {
     size_t count = gs_json_count(tensors);
     gs_chart chart = {.title = "Each tensor's error against what rounding explains",
@@ -242,7 +256,7 @@ static void tell_all(gs_page *page, const gs_json *tensors) {
 void gs_tell_tensors(gs_page *page, const gs_json *report) {
     const gs_json *tensors = gs_list(report, "tensors");
     size_t count = gs_json_count(tensors);
-    const gs_ranked *order = count ? rank(page, tensors) : NULL;
+    gs_ranked *order = count ? rank(page, tensors) : NULL;
     if (!order) {
         return;
     }
@@ -256,7 +270,7 @@ void gs_tell_tensors(gs_page *page, const gs_json *report) {
         furthest++;
     }
     if (flagged) {
-        tell_flagged(page, order, flagged);
+        tell_flagged(page, order, worst_of_each(page, order, flagged));
     } else if (furthest->error > 0) {
         const gs_json *worst = furthest->tensor;
         gs_span line = gs_plain(gs_say(page, "Furthest from its reference is %s: %s.",

@@ -107,7 +107,7 @@ def test_a_wrong_decomposition_in_a_deep_batch_norm_network():
     model, arguments = DeepNetwork(), (torch.randn(32, 16),)
     healthy = gradsan.check(model, arguments)
     assert healthy.verdict == "pass"
-    assert any("no power" in (check.reason or "") for check in healthy.checks)
+    assert any("a whole step cannot show" in (check.reason or "") for check in healthy.checks)
 
     with decomposed_as(aten.softplus_backward.default, wrong_derivative):
         report = gradsan.check(model, arguments)

@@ -51,7 +51,7 @@ def _coverage(evidence: Evidence, passed_over: list[Verdict]) -> Iterator[Covera
     if Verdict.INCONCLUSIVE in passed_over and Verdict.INCONCLUSIVE in own:
         why = "they overflowed"
     elif evidence.obstacles:
-        why = f"{', '.join(evidence.obstacles)} cannot be run twice"
+        why = f"they follow from a random draw or a side effect ({', '.join(evidence.obstacles)})"
     reason = f"{unjudged} of {len(own)} tensors were left out: {why}" if unjudged else None
     if own:
         yield Coverage(unjudged < len(own), reason)

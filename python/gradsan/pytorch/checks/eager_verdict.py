@@ -134,11 +134,12 @@ class EagerVerdict:
             names = ", ".join(difference.left_out[:3])
             return f"it left out subclasses, unfilled memory and what varies in eager mode: {names}"
         if 2 * noisy > len(gradients):
-            return f"rounding leaves it no power on {noisy} of {len(gradients)} gradients"
+            return (
+                f"rounding alone moves {noisy} of {len(gradients)} gradients so far that a "
+                "whole step cannot show an error in them"
+            )
         obstacle = self._reference.float64_obstacle
-        return (
-            obstacle and f"its floor comes from moved inputs alone, as float64 failed: {obstacle}"
-        )
+        return obstacle and f"rounding was estimated without float64, which failed: {obstacle}"
 
     def _blame(self, trial: Trial) -> Entry:
         """Blames the graph with the most telling hazard, or the first with a wrong gradient."""

@@ -37,4 +37,4 @@ def file_of_store() -> str | None:
     store: Any = dist.distributed_c10d._get_default_store()
     while isinstance(store, dist.PrefixStore):
         store = store.underlying_store
-    return os.path.abspath(store.path) if isinstance(store, dist.FileStore) else None
+    return os.path.abspath(store.path) if type(store).__name__ == "FileStore" else None
