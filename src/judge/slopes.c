@@ -10,6 +10,7 @@
 #define CLEAR_SHARE 0.5
 /* An error within so many floors cannot reach the bar, however many samples follow. */
 #define HOPELESS_FLOORS 1.5
+#define ALIGNED_COSINE 0.9999
 #define JUMP_GAIN 1.5
 #define SPARSE_SHARE 0.5
 #define LONG_SUM_ROUNDINGS 64.0
@@ -105,6 +106,16 @@ void gs_slopes_offer(const gs_slopes *slopes, gs_trial *trial, int32_t tensor, i
     gs_trial_offer(trial, tensor, &stats);
     stats.distance = fmax(slopes->least_floor, is_clear(slopes, &best) ? 0 : best.floor);
     gs_trial_widen(trial, tensor, &stats);
+}
+
+bool gs_slopes_are_a_multiple(const gs_slopes *slopes) {
+    size_t first = GS_FIRST_RUNG * (size_t)slopes->samples;
+    double product = 0;
+    for (size_t i = first; i < first + (size_t)slopes->samples; i++) {
+        product += slopes->measured[i] * slopes->claimed[i] / slopes->samples;
+    }
+    return fabs(product) > ALIGNED_COSINE * size_at(slopes, slopes->measured, GS_FIRST_RUNG) *
+                               size_at(slopes, slopes->claimed, GS_FIRST_RUNG);
 }
 
 bool gs_is_piecewise_constant(const gs_response *response) {

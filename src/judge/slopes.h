@@ -32,6 +32,9 @@ int32_t gs_slopes_next(const gs_slopes *slopes);
 /* Gives the tensor, which has `count` elements, its error and its floor. */
 void gs_slopes_offer(const gs_slopes *slopes, gs_trial *trial, int32_t tensor, int64_t count);
 
+/* Whether the claims are the measured slopes times one factor, as no surrogate's are. */
+bool gs_slopes_are_a_multiple(const gs_slopes *slopes);
+
 /* What a small and a large step do to the outputs: the norm of each slope, and how many moved. */
 typedef struct gs_response {
     double small_norm, large_norm, small_moved, large_moved;

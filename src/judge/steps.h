@@ -24,7 +24,7 @@ double gs_share_left_by_clipping(double size, double limit, double scale);
 typedef struct gs_starvation {
     bool is_used;     /* the forward pass calls its module, with gradients on */
     bool is_stray;    /* it belongs to no model that trains */
-    bool has_orphans; /* other parameters get gradients that reach no optimizer */
+    bool has_orphans; /* one that may have taken its place gets gradients that reach no optimizer */
 } gs_starvation;
 
 typedef enum gs_reach { GS_REACH_IDLE, GS_REACH_CUT_OFF, GS_REACH_STALE } gs_reach;

@@ -133,7 +133,7 @@ static void cover_steps(gs_json_doc *doc, gs_json *coverage, const gs_ledger *le
 
 /* Writes why the checks that ran are too few for a verdict. A watched script has no `eager` check,
  * and `step` can raise an alarm but vouches for nothing. */
-static void tell_lack_of_checks(const gs_json *report, gs_text *why) {
+static void tell_lack_of_checks(const gs_json *report, bool is_undecided, gs_text *why) {
     static const char *const vouching[] = {"backward", "kernel", "trace", "eager", "same-as"};
     const gs_json *checks = gs_list(report, "checks");
     bool watched = gs_is(report, "command", "run");
@@ -150,7 +150,8 @@ static void tell_lack_of_checks(const gs_json *report, gs_text *why) {
                            "everything eagerly, or the backend does not go through AOTAutograd.");
     if (check_that_ran(report, "step") &&
         !gs_count_equal(gs_list(report, "findings"), "check", "step")) {
-        gs_text_add(why, " The optimizer steps that were checked were sound.");
+        gs_text_add(why, " The optimizer steps that were checked were sound");
+        gs_text_add(why, is_undecided ? ", as far as could be told." : ".");
     }
 }
 
@@ -175,7 +176,8 @@ static void find_doubt(const gs_ledger *ledger, gs_text *doubt) {
     const gs_json *findings = gs_list(ledger->report, "findings");
     bool only_warns = gs_count_own(findings) && !gs_count_equal(findings, "verdict", "fault");
     if (!doubt->length && !only_warns) {
-        tell_lack_of_checks(ledger->report, doubt);
+        tell_lack_of_checks(ledger->report,
+                            gs_json_count(gs_json_get(ledger->places, UNDECIDED)) > 0, doubt);
     }
 }
 

@@ -183,7 +183,34 @@ def scratch_in_a_saved_input(wrong):
     return lambda x: kernel(x.sigmoid()), [normal(8, 8)]
 
 
+def gain_left_out(wrong):
+    def backward(ctx, x, gain, g):
+        return g if wrong else g * gain, (g * x).sum(0)
+
+    inputs = [normal(8, 8), torch.nn.Parameter(torch.ones(8))]
+    return function(lambda ctx, x, gain: x * gain, backward), inputs
+
+
+def state_shared_by_calls(wrong):
+    last = []
+
+    def forward(ctx, x):
+        last[:] = [x.cos()]
+        return x.sin()
+
+    kernel = function(forward, lambda ctx, x, g: g * (last[0] if wrong else x.cos()))
+    return lambda x: kernel(3 * kernel(x)), [normal(8, 8)]
+
+
+def doubled_at_a_threshold(wrong):
+    kernel = function(lambda ctx, x: x * (x > 1), lambda ctx, x, g: g * (x > 1) * (1 + wrong))
+    return kernel, [normal(32, 32)]
+
+
 FAULTY = {
+    gain_left_out: "wrong-derivative",
+    state_shared_by_calls: "wrong-first-call",
+    doubled_at_a_threshold: "wrong-derivative",
     missing_term: "wrong-derivative",
     hidden_missing_term: "wrong-derivative",
     short_tail: "wrong-derivative",
@@ -229,7 +256,27 @@ def clipped_gradient():
     return function(lambda ctx, x: x.clone(), lambda ctx, x, g: g.clamp(-1, 1)), [normal(8, 8)]
 
 
-SURROGATES = [rounding, scaled_rounding, scaled_signs, reversal, clipped_gradient]
+def four_bits_in_half_precision():
+    def quantise(ctx, x):
+        step = x.abs().amax(1, keepdim=True) / 7
+        return (x / step).round() * step
+
+    return function(quantise, lambda ctx, x, g: g), [normal(64, 32, dtype=torch.bfloat16)]
+
+
+def larger_half():
+    return passing_through(lambda ctx, x: x * (x.abs() > x.abs().median()))
+
+
+SURROGATES = [
+    four_bits_in_half_precision,
+    larger_half,
+    rounding,
+    scaled_rounding,
+    scaled_signs,
+    reversal,
+    clipped_gradient,
+]
 
 
 def right(compute, *inputs):
@@ -303,7 +350,16 @@ def written_out_of_sight():
     return function(forward, backward), [normal(8, 8)]
 
 
+def symmetric_matrix():
+    def logdet(a):
+        return 2 * torch.linalg.cholesky(a).diagonal().log().sum()
+
+    kernel = function(hidden(logdet), lambda ctx, a, g: g * a.inverse())
+    return lambda x: kernel(x @ x.T + torch.eye(6)), [normal(6, 6)]
+
+
 HEALTHY = [
+    symmetric_matrix,
     written_out_of_sight,
     kinks,
     ties,

@@ -1,6 +1,5 @@
 """`gradsan diff` on files that PyTorch wrote."""
 
-
 import pytest
 
 torch = pytest.importorskip("torch")

@@ -48,6 +48,13 @@ def weights(folder):
     return [(folder / f"weights{rank}").read_text() for rank in range(2)]
 
 
+def plain_weights(launcher, tmp_path, variables):
+    words, plain = words_of(launcher), folder(tmp_path, "plain")
+    start = {".py": [sys.executable], ".sh": ["sh"]}.get(Path(words[0]).suffix, [])
+    subprocess.run([*start, *words], cwd=plain, env=os.environ | variables, check=True)
+    return weights(plain)
+
+
 @pytest.mark.parametrize(
     "launcher",
     ["torchrun", "spawn", *exhaustive(*sorted(LAUNCHERS.keys() - {"torchrun", "spawn"}))],
@@ -70,19 +77,18 @@ def test_a_fault_on_rank_1(cli, tmp_path, launcher):
         "fault",
         *words,
     ]
-
-    words = words_of(launcher)
-    start = {".py": [sys.executable], ".sh": ["sh"]}.get(Path(words[0]).suffix, [])
-    plain = folder(tmp_path, "plain")
-    subprocess.run([*start, *words], cwd=plain, env=os.environ | faulty, check=True)
-    assert weights(plain) == weights(tmp_path / "watched")
+    assert plain_weights(launcher, tmp_path, faulty) == weights(tmp_path / "watched")
 
 
-def test_a_healthy_job_passes(cli, tmp_path):
-    result = cli("run", *words_of("torchrun"), cwd=tmp_path, env=VARIABLES)
+@pytest.mark.parametrize("launcher", exhaustive("torchrun", "accelerate", "trainer", "lightning"))
+def test_a_healthy_job_passes(cli, tmp_path, launcher):
+    """The libraries accumulate and clip."""
+    result = cli("run", *words_of(launcher), cwd=folder(tmp_path, "watched"), env=VARIABLES)
     assert (result.status, result.report["verdict"]) == (0, "pass"), result.stderr
     coverage = result.report["coverage"]
     assert [coverage[key] for key in ("judged", "processes", "processes_judged")] == [2, 2, 2]
+    assert (coverage["steps"], result.report["findings"]) == (3, [])
+    assert plain_weights(launcher, tmp_path, VARIABLES) == weights(tmp_path / "watched")
 
 
 @pytest.mark.parametrize("start", [*exhaustive([]), [sys.executable]], ids=["script", "command"])

@@ -32,7 +32,12 @@ TOLD = {
         "aligned with fallback_random",
         "Next: gradsan fix case.py",
     ],
-    "run": ["likeliest cause", "step 300, rank 1", "Skipped 1 check", "check dump/case.py --explain"],
+    "run": [
+        "likeliest cause",
+        "step 300, rank 1",
+        "Skipped 1 check",
+        "check dump/case.py --explain",
+    ],
     "fix": [
         "cured by pin",
         "pin yes no measurable difference",

@@ -112,3 +112,28 @@ def test_it_does_nothing_unless_asked(tmp_path):
         "    assert 'gradsan' not in repr(sys.meta_path)\n"
     )
     assert run_pytest(tmp_path, suite).returncode == 0
+
+
+KERNEL = """
+import torch
+
+class Sine(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x.sin()
+
+    @staticmethod
+    def backward(ctx, g):
+        return g * ctx.saved_tensors[0].cos().abs()
+
+def test_sine():
+    Sine.apply(torch.linspace(0, 3, 16, requires_grad=True)).sum().backward()
+"""
+
+
+@pytest.mark.slow
+def test_kernels_run_again_only_when_asked(tmp_path):
+    assert run_pytest(tmp_path, KERNEL, "--gradsan").returncode == 0
+    done = run_pytest(tmp_path, KERNEL, "--gradsan-kernels")
+    assert done.returncode == 1 and "The backward of Sine" in done.stdout, done.stdout

@@ -31,6 +31,7 @@ class Response(ctypes.Structure):
 step_of = function("gs_slope_step", c_double, c_int, c_int32)
 _next = function("gs_slopes_next", c_int32, POINTER(_Slopes))
 _offer = function("gs_slopes_offer", None, POINTER(_Slopes), c_void_p, c_int32, c_int64)
+_is_a_multiple = function("gs_slopes_are_a_multiple", c_bool, POINTER(_Slopes))
 is_piecewise_constant = function("gs_is_piecewise_constant", c_bool, POINTER(Response))
 cancellation_floor = function("gs_cancellation_floor", c_double, c_int, c_double, c_int64)
 kernel_floor = function("gs_kernel_floor", c_double, c_double, c_double)
@@ -53,6 +54,10 @@ class Ladder:
 
     def next_rung(self) -> int:
         return int(_next(self._slopes()))
+
+    @property
+    def is_a_multiple(self) -> bool:
+        return bool(_is_a_multiple(self._slopes()))
 
     def offer(self, trial: Trial, tensor: int, count: int) -> None:
         _offer(self._slopes(), trial.handle, tensor, count)

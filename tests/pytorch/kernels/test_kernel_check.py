@@ -101,6 +101,38 @@ def test_a_handwritten_checkpoint_leaves_its_module_alone():
     torch.testing.assert_close(ours, outcome(step)[1:], rtol=0, atol=0)
 
 
+def test_what_a_kernel_is_handed_is_put_back():
+    class Fused(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, layer, generator, history):
+            ctx.x, ctx.layer = x, layer
+            history["most"].copy_(x.max() + torch.rand((), generator=generator))
+            return x @ layer.weight.T
+
+        @staticmethod
+        def backward(ctx, g):
+            ctx.layer.weight.grad += g.T @ ctx.x
+            return g @ ctx.layer.weight, None, None, None
+
+    def outcome(run):
+        torch.manual_seed(0)
+        handed = (
+            torch.nn.Linear(4, 4),
+            torch.Generator().manual_seed(0),
+            {"most": torch.zeros(())},
+        )
+        handed[0].weight.grad = torch.zeros(4, 4)
+        run(lambda x: Fused.apply(x, *handed), [kernels.normal(8, 4)])
+        return handed[0].weight.grad, handed[1].get_state(), handed[2]
+
+    torch.testing.assert_close(outcome(watched), outcome(step), rtol=0, atol=0)
+
+
+def test_a_kernel_that_cannot_be_judged_is_listed():
+    spectrum = kernels.function(lambda ctx, x: torch.fft.fft(x), lambda ctx, x, g: g.real)
+    assert "complex" in watched(spectrum, [kernels.normal(8)]).coverage["kernels"]["Kernel"]
+
+
 @torch.library.custom_op("gradsan_tests::sines", mutates_args=())
 def sines(xs: list[torch.Tensor], *, gain: float) -> torch.Tensor:
     return torch.from_numpy(gain * sum(np.sin(x.numpy(force=True)) for x in xs))

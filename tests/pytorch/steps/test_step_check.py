@@ -7,6 +7,7 @@ import weakref
 import pytest
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 from torch.utils.checkpoint import checkpoint
 
@@ -164,6 +165,14 @@ def test_training_a_head_alone_is_only_noted():
     assert not report.findings and report.notes[0].startswith("No optimizer holds 0.")
 
 
+def test_an_unfrozen_teacher_beside_an_idle_module_is_only_noted():
+    def job():
+        student, teacher, idle = network(), network(), nn.Linear(8, 16)
+        train(lambda x: student(x) - teacher(x), [*student.parameters(), *idle.parameters()])
+
+    assert not found(job)
+
+
 def test_master_copies():
     def job():
         model = network(torch.bfloat16)
@@ -261,3 +270,41 @@ def test_a_step_that_is_not_due_waits_for_nothing():
             finally:
                 torch.cuda.set_sync_debug_mode("default")
     assert watch.report.coverage["steps"] == 4 and not watch.report.coverage["undecided"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("library", "name"),
+    [
+        ("torchvision", "resnet18"),
+        ("torchvision", "mobilenet_v3_small"),
+        ("timm", "vit_tiny_patch16_224"),
+        ("timm", "convnext_atto"),
+    ],
+)
+def test_public_models_with_a_scaler(library, name):
+    module = pytest.importorskip(library)
+    make = module.create_model if library == "timm" else module.models.get_model
+
+    def train():
+        torch.manual_seed(0)
+        model, scaler = make(name, num_classes=10).cuda(), torch.amp.GradScaler()
+        optimizer = torch.optim.AdamW(model.parameters(), 1e-4)
+        x, y = torch.randn(8, 3, 224, 224).cuda(), torch.arange(8).cuda()
+        with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+            for _ in range(18):
+                for _ in range(2):
+                    with torch.autocast("cuda"), sdpa_kernel(SDPBackend.MATH):
+                        loss = torch.nn.functional.cross_entropy(model(x), y)
+                    scaler.scale(loss).backward()
+                scaler.unscale_(optimizer)
+                clip_grad_norm_(model.parameters(), 0.1)
+                scaler.step(optimizer)
+                scaler.update()
+                optimizer.zero_grad()
+        return list(model.parameters())
+
+    with gradsan.watch() as watch:
+        watched = train()
+    assert watch.report.coverage["steps"] >= 4 and not watch.report.findings, watch.report
+    assert all(map(torch.equal, watched, train()))

@@ -18,8 +18,8 @@ from gradsan.pytorch.internals.dispatch import (
 )
 from gradsan.pytorch.internals.taps.frames import compiled_by, without_compiling
 from gradsan.pytorch.internals.taps.functions import apply_of
-from gradsan.pytorch.internals.tensors import tree_leaves
 from gradsan.pytorch.kernels.kernel import Kernel
+from gradsan.pytorch.program.state import named_tensors
 from gradsan.pytorch.replay.float64 import Float64
 from gradsan.pytorch.tensors.copies import duplicate, writable_alias
 from gradsan.pytorch.tensors.modes import ambient_modes
@@ -83,7 +83,13 @@ class KeptCall:
     def __init__(self, kernel: Kernel, function: type, args: Sequence[Any], compiler: Any) -> None:
         self.kernel, self.function, self.compiler = kernel, function, compiler
         tensors = {k: one for k, one in enumerate(args) if isinstance(one, Tensor)}
+        self._slots = list(tensors)
+        # Forward may read a weight through the module that it is handed, and so not see a copy.
+        reached = named_tensors([("", [one for one in args if not isinstance(one, Tensor)])])
+        self.shared = [k for k, one in tensors.items() if any(one is t for t in reached.values())]
+        tensors = {place: one for place, one in tensors.items() if place not in self.shared}
         self.varied = [k for k, one in tensors.items() if one.requires_grad and one.numel()]
+        self.weights = [k for k in self.varied if isinstance(tensors[k], torch.nn.Parameter)]
         if not all(is_real(tensors[place]) for place in self.varied):
             raise ObstacleError("an input is complex, sparse, float8 or of a tensor subclass")
         self.device = tensors[self.varied[0]].device if self.varied else torch.device("cpu")
@@ -102,7 +108,7 @@ class KeptCall:
         self.tangents: dict[int, Snapshot] = {}
         self.had_dense_tangents = True
         self.gradients: Tensors = {}
-        self._slots, self._before_backward = list(tensors), self.generators
+        self._before_backward = self.generators
 
     def hear_of_outputs(self, outputs: Any) -> None:
         self.draws = self.generators.have_moved
@@ -112,7 +118,9 @@ class KeptCall:
 
     def hear_of_tangents(self, tangents: Sequence[Any]) -> None:
         """An output that gets none may be meant for logging alone."""
-        used = {k: one for k in self.outputs if is_real(one := tangents[k]) and one.any()}
+        if any(one is not None and not is_real(one) for one in tangents):
+            raise ObstacleError("an output is complex, sparse, float8 or of a tensor subclass")
+        used = {k: one for k in self.outputs if (one := tangents[k]) is not None}
         self.tangents = snapshot_all(used)
         self.outputs = {place: self.outputs[place] for place in used}
         self.had_dense_tangents = all(one.is_contiguous() for one in used.values())
@@ -132,7 +140,7 @@ class KeptCall:
     @property
     def others(self) -> list[Any]:
         """The arguments that are not copied."""
-        return [one for one in tree_leaves(self.args) if not isinstance(one, Snapshot)]
+        return [one for one in self.args if not isinstance(one, Snapshot)]
 
     def point(self, dtype: torch.dtype | None = None) -> Tensors:
         """The plain tensors among the arguments, of which those that are narrower get `dtype`."""

@@ -1,12 +1,12 @@
 """Follows the first calls of each shape of each kernel through both passes, and has one judged."""
 
 import collections
-import contextlib
 import dataclasses
 import functools
+import math
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -17,22 +17,20 @@ from gradsan.base.shield import contained, undisturbed
 from gradsan.core.judge import KernelStanding
 from gradsan.core.steps import can_afford
 from gradsan.pytorch.checks.facts import Fact, KernelFate
-from gradsan.pytorch.checks.sides import saving
 from gradsan.pytorch.internals.autograd import is_recomputing, sequence_number_of
 from gradsan.pytorch.internals.taps import training
-from gradsan.pytorch.internals.taps.frames import unseen, without_compiling
+from gradsan.pytorch.internals.taps.frames import unseen
 from gradsan.pytorch.internals.taps.functions import Before, class_of
-from gradsan.pytorch.internals.taps.silence import CommunicationError, silenced
+from gradsan.pytorch.internals.taps.silence import CommunicationError
 from gradsan.pytorch.internals.tensors import is_fake
-from gradsan.pytorch.kernels.calls import Generators, KeptCall
+from gradsan.pytorch.kernels.calls import KeptCall
 from gradsan.pytorch.kernels.kernel import Kernel, kernel_of
 from gradsan.pytorch.kernels.overwrites import Graph, Overwrites
 from gradsan.pytorch.kernels.probes import Probes
-from gradsan.pytorch.program.state import reachable
+from gradsan.pytorch.kernels.surroundings import has_peers, put_back, running_again
 from gradsan.pytorch.tensors.modes import aside, is_capturing
-from gradsan.pytorch.tensors.room import borrowing
 
-NOT_ASKED = "checking it takes --kernels"
+_NOT_ASKED = "checking it takes --kernels"
 _FREE_SHAPES = 16  # of one kernel. In a job, further ones wait until its time pays for them
 _MOST_CALLS = 512  # of one shape, that are followed while none of them has had a backward pass
 _FIRST_PASSES = 3  # that are searched for nodes written in C++
@@ -40,50 +38,20 @@ _SMALL_NUMBER = 64  # A larger one may be a seed or a count, which makes no othe
 _CPP_NODE = "torch::autograd::CppNode<"
 
 
-def shape_of(args: Iterable[Any]) -> tuple[Any, ...]:
+def shape_of(args: Iterable[Any], *, with_floats: bool = False) -> tuple[Any, ...]:
     """What makes two calls the same case."""
 
     def part(arg: Any) -> Any:
         if isinstance(arg, Tensor):
             is_plain = arg.layout == torch.strided and not arg.is_nested
             return arg.dtype, arg.requires_grad, is_plain and (arg.shape, arg.is_contiguous())
+        if isinstance(arg, tuple | list) and len(arg) <= _SMALL_NUMBER:
+            return tuple(map(part, arg))
         is_small = isinstance(arg, int) and abs(arg) <= _SMALL_NUMBER
+        is_small |= with_floats and isinstance(arg, float) and not math.isnan(arg)
         return arg if is_small or isinstance(arg, str | None) else type(arg)
 
     return tuple(map(part, args))
-
-
-def has_peers() -> bool:
-    dist = torch.distributed
-    return dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
-
-
-@contextlib.contextmanager
-def _buffers_kept(objects: list[Any]) -> Iterator[None]:
-    """A kernel may be handed a module, whose running statistics another call would move."""
-    modules = (one for _, one in reachable([("", objects)]) if isinstance(one, torch.nn.Module))
-    buffers = [(one, one.clone()) for module in modules for one in module.buffers(recurse=False)]
-    try:
-        yield
-    finally:
-        for buffer, before in buffers:
-            buffer.data.copy_(before)
-
-
-@contextlib.contextmanager
-def running_again(device: torch.device, *, draws: bool) -> Iterator[None]:
-    """Around the user's own code, which must reach no other rank, and leave no trace."""
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(aside())
-        stack.enter_context(torch.autograd.set_multithreading_enabled(False))
-        stack.enter_context(saving(parks=False))
-        stack.enter_context(borrowing(device))
-        if draws:
-            stack.callback(Generators(device).restore)
-        if has_peers():
-            stack.enter_context(without_compiling())
-            stack.enter_context(silenced())
-        yield
 
 
 @dataclasses.dataclass(eq=False)
@@ -124,7 +92,10 @@ class Follower:
         self._told: set[tuple[str, str]] = set()
         self._passes, self._spent, self._start = 0, 0.0, time.perf_counter()
 
-    def meet(self, name: str, reason: str, standing: KernelStanding = KernelStanding.MET) -> None:
+    def meet(
+        self, name: str, reason: str = "", standing: KernelStanding = KernelStanding.MET
+    ) -> None:
+        reason = reason or ("no check fell on it" if self.reruns else _NOT_ASKED)
         if (name, reason) not in self._told:
             self._told.add((name, reason))
             self._enter([KernelFate(name, standing, reason)], None)
@@ -174,11 +145,10 @@ class Follower:
         def begin() -> _Call | None:
             if not any(node().needs_input_grad):
                 return None
-            if not self.reruns or training.is_traced():
-                self.meet(kernel.name, "no check fell on it" if self.reruns else NOT_ASKED)
+            self.meet(kernel.name)
             if training.is_traced():
                 return None
-            case = (kernel.name, bool(compiler), shape_of(args))
+            case = (kernel.name, bool(compiler), shape_of(args, with_floats=self.reruns))
             if not self.is_new(kernel.name, case) or any(map(is_fake, args)):
                 return None
             self.under_dynamo.update([kernel.name] if compiler else [])
@@ -279,20 +249,21 @@ class Follower:
         for handle in handles:
             handle.remove()
         finished, self._finished = ([], self._finished) if is_inner else (self._finished, [])
+        judged: set[Any] = set()
         for call in finished if results is not None else ():
-            if call.case in self._done:
-                continue
+            kept = call.kept
             if not self.reruns or call.is_refused:
                 self.finish(call.case)
-            elif call.kept is not None and call.kept.tangents and call.kept.varied:
+            elif kept and kept.tangents and kept.varied and call.case not in self._done - judged:
+                judge = functools.partial(self._judge, kept, is_second=call.case in judged)
                 self.finish(call.case)
+                judged.add(call.case)
                 self.has_rerun = True
-                facts = self.attempt(call.kernel.name, functools.partial(self._judge, call.kept))
-                self._enter(facts or [], call.kept)
+                self._enter(self.attempt(call.kernel.name, judge) or [], kept)
 
-    def _judge(self, kept: KeptCall) -> list[Fact]:
-        with running_again(kept.device, draws=kept.draws), _buffers_kept(kept.others):
-            return list(Probes(kept, self._step()).facts())
+    def _judge(self, kept: KeptCall, *, is_second: bool) -> list[Fact]:
+        with running_again(kept.device, draws=kept.draws), put_back(kept.others):
+            return list(Probes(kept, self._step()).facts(is_second=is_second))
 
 
 def _after_forward(call: _Call, outputs: Any) -> None:

@@ -9,9 +9,10 @@ from torch import Tensor, fx
 
 from gradsan.pytorch.checks.sides import results_of, run_side
 from gradsan.pytorch.internals.taps import origins, training
-from gradsan.pytorch.kernels.follower import NOT_ASKED, Follower, running_again, shape_of
+from gradsan.pytorch.kernels.follower import Follower, shape_of
 from gradsan.pytorch.kernels.kernel import Kernel
 from gradsan.pytorch.kernels.slopes import noise_like
+from gradsan.pytorch.kernels.surroundings import running_again
 from gradsan.pytorch.tensors.modes import ambient_modes, is_capturing
 
 
@@ -30,9 +31,7 @@ class GraphKernels:
             kernels = map(Kernel, origins.traced_into(program))
             names = [kernel.name for kernel in kernels if not kernel.is_pytorchs]
             for name in names:
-                self._follower.meet(
-                    name, "no check fell on it" if self._follower.reruns else NOT_ASKED
-                )
+                self._follower.meet(name)
             self._names[program] = names + [""] * origins.calls_foreign_operators(program)
         return self._names[program]
 

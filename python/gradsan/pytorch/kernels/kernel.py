@@ -15,7 +15,8 @@ from gradsan.pytorch.internals.taps.origins import Origin, origin_of
 # What follows "The backward of X", for each mechanism.
 _MESSAGES = {
     "wrong-derivative": "does not give the derivative of its forward for {input}. Look for a wrong "
-    "or missing term, also in the last block of this shape.",
+    "or missing term, also in the last block of this shape. If it is meant to differ, as with a "
+    "solver's tolerance or with statistics that are computed outside it, use --baseline.",
     "assumed-strides": "gives a result for {input} that changes with the strides of grad_output. "
     "Call contiguous() on that, or pass its strides to the kernel.",
     "ignored-grad-output": "gives a result for {input} that does not scale with grad_output. That "
@@ -25,7 +26,8 @@ _MESSAGES = {
     "unrepeatable-backward": "gives another result for {input} each time. It draws anew what "
     "forward drew, or it has a race.",
     "wrong-first-call": "gave another result for {input} in the program than when it is called "
-    "again. An autotuner's trial runs may add up: give it reset_to_zero or restore_value.",
+    "again. Calls may share state, or an autotuner's trial runs may add up: give that "
+    "reset_to_zero or restore_value.",
     "narrow-accumulator": "gives another result for {input} than the same code does in a wider "
     "dtype. Keep its sums in float32.",
     "overwritten-tensor": "overwrites {input}, which {reader} has yet to read. Write to a "

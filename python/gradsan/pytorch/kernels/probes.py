@@ -16,7 +16,7 @@ from gradsan.pytorch.checks.facts import Fact, Judged, KernelFate, Note
 from gradsan.pytorch.internals.taps.silence import CommunicationError
 from gradsan.pytorch.kernels.body import Body, differentiate
 from gradsan.pytorch.kernels.calls import KeptCall, Run, Tensors, is_real
-from gradsan.pytorch.kernels.slopes import Slopes, nearby, noise_like
+from gradsan.pytorch.kernels.slopes import Slopes, nearby, noise_like, rounded_otherwise
 from gradsan.pytorch.tensors.sketch import sketch
 from gradsan.pytorch.tensors.stats import stats_of
 
@@ -61,6 +61,11 @@ def _agree(ours: Tensors, theirs: Tensors, share: float) -> bool:
     return all(s.distance <= share * s.reference_norm and not s.nonfinite_mismatches for s in found)
 
 
+def _is_among(tensor: Tensor, outputs: Tensors) -> bool:
+    alike = (one for one in outputs.values() if one.numel() == tensor.numel())
+    return any(torch.equal(one.flatten(), tensor.flatten().to(one.dtype)) for one in alike)
+
+
 def _sketches(tensors: Tensors) -> Tensors:
     return {place: sketch(one) for place, one in tensors.items()}
 
@@ -71,6 +76,7 @@ class Probes:
         self._point = call.point()
         self._tangents = self._random_tangents(0)
         self._untold: list[int] = []  # the inputs on whose gradients nothing had power
+        self._multiples: list[int] = []  # those whose gradients are off by a factor at most
         self._has_stairs = False
 
     def _random_tangents(self, turn: int) -> Tensors:
@@ -118,7 +124,7 @@ class Probes:
         self, point: Tensors, tangents: Tensors, dtype: torch.dtype | None
     ) -> dict[int, float]:
         """What one rounding of the inputs does to the gradients."""
-        moved = nearby(self._call, point, torch.finfo(self._call.precision).eps)
+        moved = rounded_otherwise(self._call, point)
         first, again, other = (
             self._call.run(one, tangents, dtype).gradients for one in (point, point, moved)
         )
@@ -230,10 +236,16 @@ class Probes:
         gradients = body.run.gradients if body else {}
         return {place: stats_of(one, truth[place]).distance for place, one in gradients.items()}
 
+    def _agrees(self, run: Run, body: Body | None) -> bool:
+        return bool(body and self._trial(run.gradients, body.run.gradients).judge() == Verdict.PASS)
+
     def _disagreements(self) -> Iterator[_Charge]:
         body = self._body_at(self._point, self._run.outputs)
-        if body and self._trial(self._run.gradients, body.run.gradients).judge() == Verdict.PASS:
-            return
+        if body and self._agrees(self._run, body):
+            near = nearby(self._call, self._point)
+            run = self._call.run(near, self._tangents)
+            if self._agrees(run, self._body_at(near, run.outputs)):
+                return
         dtype, point, wide = self._width
         near = nearby(self._call, point)
         run = self._call.run(near, self._tangents, dtype)
@@ -287,6 +299,7 @@ class Probes:
                 floor = max(floor, _GPU_ROUNDING * stats_of(claims[0][1], claims[0][1]).norm)
             ladder = slopes.ladder(place, claims, floor)
             ladder.offer(trial, k, count)
+            self._multiples += [place] * ladder.is_a_multiple
             if len(ladder.rungs) > 1 and not trial.judge().is_wrong:
                 # On average a staircase has the slope that its surrogate claims.
                 self._has_stairs |= dtype == torch.float64 and slopes.has_jumps(place)
@@ -298,15 +311,14 @@ class Probes:
         """What forward is, if that makes another backward deliberate."""
         pairs = zip(self._call.varied, trial.verdicts, strict=True)
         wrong = [place for place, verdict in pairs if verdict.is_wrong]
-        if all(map(self._is_passed_on, wrong)):
+        # A gain of 1 makes forward the identity at the real point alone.
+        near = nearby(self._call, self._width.point)
+        outputs = self._call.run(near, self._tangents, self._width.dtype).outputs
+        if all(_is_among(near[place], outputs) for place in wrong):
             return "the identity"
-        slopes = Slopes(self._call, self._width.point, self._width.dtype)
+        slopes = Slopes(self._call, near, self._width.dtype)
+        wrong = [place for place in wrong if place not in self._multiples]
         return _STAIRCASE if any(map(slopes.has_jumps, wrong)) else None
-
-    def _is_passed_on(self, place: int) -> bool:
-        tensor = self._point[place]
-        alike = (one for one in self._run.outputs.values() if one.numel() == tensor.numel())
-        return any(torch.equal(one.flatten(), tensor.flatten().to(one.dtype)) for one in alike)
 
     # ---- The verdict ----
 
@@ -355,8 +367,16 @@ class Probes:
             return None, _STAIRCASE if self._has_stairs else None
         return worst, self._surrogate(worst.trial)
 
-    def facts(self) -> Iterator[Fact]:
-        kernel, (charge, excuse) = self._kernel, self._worst()
+    def _of_second_call(self) -> tuple[_Charge | None, str | None]:
+        """State that calls share shows in each but the last."""
+        charges = self._against_the_real_pass() if self._repeats() else ()
+        charge = next((one for one in charges if one.trial.judge().is_wrong), None)
+        return charge, charge and self._surrogate(charge.trial)
+
+    def facts(self, *, is_second: bool) -> Iterator[Fact]:
+        """A call that `is_second` of its case is only compared with what it really gave."""
+        kernel = self._kernel
+        charge, excuse = self._of_second_call() if is_second else self._worst()
         if excuse:
             yield Note(_SURROGATE.format(kernel.name, excuse))
             yield KernelFate(kernel.name, KernelStanding.TRUSTED, "a deliberate surrogate")
@@ -371,6 +391,11 @@ class Probes:
                     f"The backward of {kernel.name} is wrong for {names}. {_COMPILED}"
                 )
             yield Judged(charge.trial, self._step, cause, lenient=True, against=charge.against)
+        if is_second:
+            return
+        if self._call.shared:
+            reason = "forward reads some inputs through a module, so only the others were judged"
+            yield KernelFate(kernel.name, KernelStanding.TRUSTED, reason)
         told = [k for k in self._call.varied if k not in self._untold]
         if told:
             labels = [kernel.label(kernel.input_name(place)) for place in told]

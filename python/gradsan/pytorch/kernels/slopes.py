@@ -16,7 +16,10 @@ _FURTHER_DIRECTIONS = 6
 _ALIGNED_DIRECTIONS = 3
 # Of an element's scale: how far off the real point the differences are taken, where nothing ties.
 _OFFSET = 2.0**-6
-_LARGE_STEP = 2.0**-3
+_INITIAL_OFFSET = 0.25
+_ZERO_SCALE = 0.1
+_SYMMETRY = 1e-5
+_LARGE_STEPS = (2.0**-3, 2.0**-6)
 _ELEMENTS_AT_ONCE = 1 << 24
 
 
@@ -34,7 +37,7 @@ def _scale_of(tensor: Tensor) -> Tensor:
     values = tensor.nan_to_num(0, 0, 0).float()
     size = values.abs()
     if not size.any():
-        return torch.full_like(size, 0.1)
+        return torch.full_like(size, _ZERO_SCALE)
     spread = values.std(correction=0)
     return torch.minimum(size, spread).maximum(size / 64) if spread > 0 else size
 
@@ -48,10 +51,35 @@ def _moved(tensor: Tensor, step: Tensor) -> Tensor:
     return torch.add(tensor, step, out=torch.empty_like(tensor))
 
 
-def nearby(call: KeptCall, point: Tensors, share: float = _OFFSET) -> Tensors:
-    """The point with each varied input moved by about that share."""
-    steps = ((k, share * _scale_of(point[k]) * noise_like(point[k], 100 + k)) for k in call.varied)
+def _direction(tensor: Tensor, seed: int) -> Tensor:
+    """A symmetric matrix stays so: a kernel for those may read only half of it."""
+    noise = noise_like(tensor, seed)
+    is_square = tensor.dim() > 1 and tensor.shape[-1] == tensor.shape[-2]
+    if is_square and (tensor - tensor.mT).abs().max() <= _SYMMETRY * tensor.abs().max():
+        return noise.triu() + noise.triu(1).mT
+    return noise
+
+
+def rounded_otherwise(call: KeptCall, point: Tensors) -> Tensors:
+    share = torch.finfo(call.precision).eps
+    steps = ((k, share * _scale_of(point[k]) * _direction(point[k], 200 + k)) for k in call.varied)
     return point | {place: _moved(point[place], step) for place, step in steps}
+
+
+def nearby(call: KeptCall, point: Tensors) -> Tensors:
+    """A point at which nothing ties, and no weight is still the 0 or 1 that hides a factor."""
+    moved = dict(point)
+    for place in call.varied:
+        tensor, largest = point[place], point[place].max()
+        is_initial = (tensor == largest) | ((tensor == 0) & (place in call.weights))
+        if tensor.numel() > 1 and largest.isfinite() and is_initial.all():
+            step = (
+                _INITIAL_OFFSET * (float(largest.abs()) or _ZERO_SCALE) * noise_like(tensor, place)
+            )
+        else:
+            step = _OFFSET * _scale_of(tensor) * _direction(tensor, 100 + place)
+        moved[place] = _moved(tensor, step)
+    return moved
 
 
 class Slopes:
@@ -94,8 +122,11 @@ class Slopes:
         def take(rung: int, seeds: range) -> None:
             size = slopes.step_of(self._code, rung)
             for seed in seeds:
-                noise = noise_like(tensor, seed)
-                noise = noise.abs() * claims[0][1].sign() if aligned else noise
+                noise = _direction(tensor, seed)
+                if aligned and not torch.equal(noise, noise_like(tensor, seed)):
+                    noise = noise.abs() * (claims[0][1] + claims[0][1].mT).sign()
+                elif aligned:
+                    noise = noise.abs() * claims[0][1].sign()
                 step, outputs = self._across(place, size * scale * noise)
                 for tangents, gradient in claims:
                     measured = sum(_dot(tangents[k], one) for k, one in outputs.items())
@@ -113,13 +144,16 @@ class Slopes:
     def has_jumps(self, place: int) -> bool:
         """Unlike the other steps, these can cross 0."""
         tensor = self._point[place]
-        direction = float(_scale_of(tensor).square().mean().sqrt()) * noise_like(tensor, 0)
-        figures = []
-        for size in (min(slopes.step_of(self._code, FIRST_RUNG), _LARGE_STEP / 4), _LARGE_STEP):
-            outputs = [
-                one.nan_to_num(0, 0, 0) for one in self._across(place, size * direction)[1].values()
-            ]
+        direction = float(_scale_of(tensor).square().mean().sqrt()) * _direction(tensor, 0)
+
+        def respond(size: float) -> tuple[float, int]:
+            changes = self._across(place, size * direction)[1].values()
+            outputs = [one.nan_to_num(0, 0, 0) for one in changes]
             norm = math.sqrt(sum(_dot(one, one) for one in outputs)) / size
-            figures.append((norm, sum(int(one.count_nonzero()) for one in outputs)))
-        (small, small_moved), (large, large_moved) = figures
-        return bool(slopes.is_piecewise_constant(Response(small, large, small_moved, large_moved)))
+            return norm, sum(int(one.count_nonzero()) for one in outputs)
+
+        step = min(slopes.step_of(self._code, FIRST_RUNG), _LARGE_STEPS[0] / 4)
+        small, small_moved = respond(step)
+        larger = (respond(size) for size in _LARGE_STEPS if size >= 4 * step)
+        responses = (Response(small, norm, small_moved, moved) for norm, moved in larger)
+        return any(map(slopes.is_piecewise_constant, responses))

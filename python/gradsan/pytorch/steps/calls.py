@@ -26,13 +26,10 @@ class ModuleCalls:
         self._undo: list[Callable[[], object]] = []
         self._has_compiled = False
 
-    def start(self) -> bool:
-        if self._has_compiled or graphs_captured():
-            return False
-        if not self._undo:
+    def start(self) -> None:
+        if not (self._has_compiled or graphs_captured() or self._undo):
             handle = register_module_forward_pre_hook(lambda module, args: self._hear(module))
             self._undo = [handle.remove, compiles.before_compiled_code(self._give_way)]
-        return True
 
     def _give_way(self) -> None:
         self._has_compiled = True

@@ -204,8 +204,8 @@ class Observer:
             self._ends_after_pass = True
         elif self._passes:
             self._end_step()
-        if self._is_due and self._reach.wants_calls and not self._calls.start():
-            self._reach.could_not_hear_of_calls()
+        if self._is_due and self._reach.wants_calls:
+            self._calls.start()
 
     def _stop_looking(self) -> None:
         self._is_due = False
@@ -229,7 +229,7 @@ class Observer:
         """At the job's end, what has not happened counts as never happening."""
         self._stop_looking()
         if self.steps:
-            self._look(lambda: self._reach.conclude(self.steps))
+            self._look(lambda: self._reach.conclude(self.steps, has_ended=True))
             self._look(
                 lambda: self._replicas.conclude(self.steps, has_ended=True, was_stopped=was_stopped)
             )

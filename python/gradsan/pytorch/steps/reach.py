@@ -31,7 +31,7 @@ _REENTRANT = "No input of this reentrant checkpoint requires one: pass use_reent
 _DETACHED = "Look for a detach, or for a result that the loss does not use."
 _STALE = (
     "No optimizer holds {names}, so its gradient is lost, while this one holds a parameter that "
-    "the model no longer has. Make the optimizer after the last change to the model."
+    "the trained model lacks. Make the optimizer after the last change to the model."
 )
 _ORPHANS = "No optimizer holds {}. If that is meant, set requires_grad to False to save the work."
 
@@ -52,7 +52,8 @@ class _Starved:
     name: str
     like: Any
     line: Line | None  # of its optimizer's step
-    is_stray: bool = False
+    is_stray: bool
+    is_all_idle: bool  # whether all that its optimizer holds is starved
     advice: str | None = None  # once the forward pass is known to use it
 
 
@@ -65,8 +66,8 @@ class Reach:
         self._starved: dict[int, _Starved] = {}
         self._cut_off: dict[int, Line | None] = {}  # by a reentrant checkpoint at that line
         self._orphans: dict[int, tuple[str, Any, int]] = {}  # with their versions
+        self._among_trained: set[str] = set()  # the orphans in a model that an optimizer trains
         self._has_copies = False
-        self._could_not_look = False
 
     @property
     def wants_calls(self) -> bool:
@@ -88,9 +89,16 @@ class Reach:
                 self._held.add(id(one))
         orphans = [one for one in new if id(one) not in self._held and one.grad is not None]
         self._names.learn(orphans)
+        is_trained = functools.cache(
+            lambda model: (
+                model is not None and not self._held.isdisjoint(map(id, model.parameters()))
+            )
+        )
         for one in orphans:
             if name := self._names.get(one):
                 self._orphans[id(one)] = (name, likeness(one), version_of(one))
+                if is_trained(self._names.model_of(one)):
+                    self._among_trained.add(name)
 
     def hear_of_call(self, module: Module) -> None:
         """A module with children may have a parameter that it uses only at times."""
@@ -98,9 +106,6 @@ class Reach:
             for parameter in table_of(module, PARAMETERS).values():
                 if (starved := self._starved.get(id(parameter))) and starved.advice is None:
                     starved.advice = _DETACHED
-
-    def could_not_hear_of_calls(self) -> None:
-        self._could_not_look = True
 
     def hear_of_cut(self, module: Module, line: Line | None) -> None:
         """It is running in a reentrant checkpoint that no gradient can enter."""
@@ -130,11 +135,27 @@ class Reach:
             name, model = self._names.get(one), self._names.model_of(one)
             stray = model is None or is_stray(model)
             self._starved[id(one)] = _Starved(
-                name or "a parameter", likeness(one), users_line(), stray
+                name or "a parameter",
+                likeness(one),
+                users_line(),
+                stray,
+                self._fed.isdisjoint(map(id, held)),
             )
 
-    def conclude(self, steps: int) -> Iterator[Fact]:
-        """Takes what has not happened for never."""
+    def _has_successor(self, starved: _Starved, orphans: dict[str, Any]) -> bool:
+        """Whether an orphan may have taken its place: the optimizer has nothing that trains, or
+        some orphan is much like it, in a model that trains otherwise."""
+        if starved.is_all_idle or not orphans:
+            return bool(orphans)
+        shape = starved.like[1]
+        for name, (_, other) in orphans.items():
+            changed = sum(a != b for a, b in zip(shape, other, strict=False))
+            if name in self._among_trained and len(shape) == len(other) > changed:
+                return True
+        return False
+
+    def conclude(self, steps: int, *, has_ended: bool = False) -> Iterator[Fact]:
+        """Until the job has ended, a loss may yet be switched on."""
         if not self._leaves:
             return
         orphans = {one[0]: one[1] for key, one in self._orphans.items() if key not in self._held}
@@ -146,14 +167,16 @@ class Reach:
             line, advice = (
                 (self._cut_off[key], _REENTRANT) if key in self._cut_off else (one.line, one.advice)
             )
-            ruling = judge_starvation(Starvation(bool(advice), one.is_stray, bool(orphans)))
+            ruling = judge_starvation(
+                Starvation(bool(advice), one.is_stray, self._has_successor(one, orphans))
+            )
             if key not in self._fed:
                 groups.setdefault((ruling, line, advice or ""), {})[one.name] = one.like
         for (ruling, line, advice), named in groups.items():
             if ruling == Ruling.STALE:
                 cause = cause_at(line, "stale-optimizer", _STALE.format(names=_listed([*orphans])))
                 yield warning(orphans, "no optimizer holds it", steps - 1, cause)
-            elif ruling == Ruling.CUT_OFF:
+            elif ruling == Ruling.CUT_OFF and (has_ended or advice == _REENTRANT):
                 message = _CUT_OFF.format(names=_listed([*named]), steps=steps, advice=advice)
                 yield warning(
                     named,
@@ -161,7 +184,7 @@ class Reach:
                     steps - 1,
                     cause_at(line, "no-gradient", message),
                 )
-            elif self._could_not_look:
-                yield StepSeen("whether compiled code uses the parameters that got no gradient")
-        if orphans and not any(ruling == Ruling.STALE for ruling, _, _ in groups):
+            elif ruling == Ruling.IDLE and has_ended:
+                yield StepSeen("whether the parameters that got no gradient are idle on purpose")
+        if has_ended and orphans and not any(ruling == Ruling.STALE for ruling, _, _ in groups):
             yield Note(_ORPHANS.format(_listed([*orphans])))

@@ -163,6 +163,9 @@ class Replicas:
 
     def compare(self, optimizer: Optimizer, step: int) -> Iterator[Fact]:
         held = set(map(id, parameters_of(optimizer)))
+        wrapped = {id(one) for ddp in self._models for one in ddp.parameters()}
+        if wrapped and held & self._seen - wrapped:
+            yield StepSeen("whether the ranks agree on parameters that no DDP wraps")
         for ddp, model in (
             list(self._models.items()) if self._models and dist.is_initialized() else ()
         ):

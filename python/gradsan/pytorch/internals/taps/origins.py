@@ -80,18 +80,17 @@ def _classes(base: Any = torch.autograd.Function) -> Iterator[Any]:
 
 
 def _traced_from(forward: fx.GraphModule, backward: fx.GraphModule) -> Origin:
-    """By the lines that its nodes came from, the innermost first."""
+    """By the lines that its nodes came from, innermost first. Its inputs are not the class's."""
     places: dict[Any, Any] = {}
     for function in _classes():
         for method in (function.forward, function.backward):
             if code := getattr(inspect.unwrap(method), "__code__", None):
                 places |= {(code.co_filename, line): function for *_, line in code.co_lines()}
-    formals = [node.name for node in forward.graph.find_nodes(op="placeholder")]
     for node in (*backward.graph.nodes, *forward.graph.nodes):
         for file, line in reversed(_FRAME.findall(node.meta.get("stack_trace") or "")):
             if function := places.get((file, int(line))):
-                return _of_class(function)._replace(formals=formals, function=None)
-    return Origin("an autograd.Function", None, formals)
+                return _of_class(function)._replace(formals=[], function=None)
+    return Origin("an autograd.Function", None, [])
 
 
 def _nodes_of(program: fx.GraphModule) -> Iterator[tuple[fx.GraphModule, fx.Node]]:
@@ -123,7 +122,7 @@ def _apply_traced(forward: Any, backward: Any, *args: Any, **terms: Any) -> Any:
     origin = _traced_from(forward, backward)
 
     class Traced(torch.autograd.Function):
-        traced_from = origin._replace(formals=origin.formals[len(lead) :])
+        traced_from = origin
 
         @staticmethod
         def forward(ctx: Any, *own: Any) -> Any:
