@@ -64,7 +64,7 @@ def test_the_reference_names_every_flag(cli, command):
         ("--strict check", "the command must come first"),
         ("check case.py --explian", "Did you mean --explain?"),
         ("check case.py -seed=1", "Did you mean --seed?"),
-        ("check case.py --steps 3", "check has no option --steps\n"),
+        ("check case.py --seeds 3", "check has no option --seeds"),
         ("check", "check needs CASE.py"),
         ("check case.py other.py", "unexpected argument 'other.py'"),
         ("check case.py --seed", "--seed needs a value"),

@@ -31,7 +31,7 @@ def main(job):
     script = job.options["case"] or job.options["script"]
     return runpy.run_path(script, {"job": job, "report": report}).get("result")
 """
-IMPORTS = "import json, os, signal, subprocess, sys, time\n"
+IMPORTS = "import json, os, signal, subprocess, sys, time\ndef case(): ...\n"
 WHO_AM_I = "result = report('pass', python=sys.executable)"
 
 

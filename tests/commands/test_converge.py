@@ -135,7 +135,7 @@ def test_a_harmful_fault_trains_worse(cli, write):
 
 @pytest.fixture
 def without_cures(monkeypatch):
-    monkeypatch.setattr(converge, "_choose_cure", lambda examination: (None, ""))
+    monkeypatch.setattr(converge, "choose_cure", lambda examination: (None, ""))
 
 
 def test_an_arm_that_only_rounds_otherwise_is_not_worse(write, without_cures):

@@ -13,7 +13,8 @@ from plain import has_fault
 import gradsan
 from gradsan.core.cures import Effect, Effort
 from gradsan.pytorch.backend.uncompiled import selector_of
-from gradsan.pytorch.export.graph_program import capture, original_selectors, write_case
+from gradsan.pytorch.export.graph_program import capture, write_case
+from gradsan.pytorch.export.origins import Origins
 from gradsan.pytorch.fix import cures
 from gradsan.pytorch.fix.timing import measure_costs
 from gradsan.pytorch.fix.treatment import Treatment
@@ -148,7 +149,7 @@ def test_the_selectors_of_a_dump_lead_back_to_the_script(tmp_path):
     path = str(tmp_path / "case.py")
     program = load_case(path).program("cpu", 0)
     in_dump = selectors_in(program.function, program.arguments()[0])
-    assert len(in_dump) == 2 and original_selectors(path, in_dump) == selectors_in(step, args)
+    assert len(in_dump) == 2 and Origins(path).selectors(in_dump) == selectors_in(step, args)
 
 
 COMPILES_ITSELF = """

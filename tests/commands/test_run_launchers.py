@@ -69,7 +69,7 @@ def test_a_fault_on_rank_1(cli, tmp_path, launcher):
     parts = [(part["rank"], part["verdict"]) for part in result.report["parts"]]
     assert parts == [(0, "pass"), (1, "fault")] and not result.report.get("doubt")
     assert result.stderr.count("\nFAULT  2 of 2 gradients are wrong") == 1
-    pasted = shlex.split(result.stderr.split("Next: ")[1], comments=True)
+    pasted = shlex.split(result.stderr.split("Next: ")[1].splitlines()[-1], comments=True)
     assert [word for word in pasted if word != "--"] == [
         "gradsan",
         "run",

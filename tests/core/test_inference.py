@@ -24,7 +24,9 @@ def test_convergence():
 
 def test_convergence_by_two_measures():
     seeds = [(4.0, 1.0, 1.001, 1.2, 1.2)] * 5
-    assert judge_convergence(seeds, [(4.0, 1.3, 1.301, 1.3, 1.1)] * 5).verdict == "same"
+    assert judge_convergence(seeds, [(4.0, 1.3, 1.301, 1.3, 1.1)] * 5).verdict == "undecided"
+    near = [(4.0, 1.0, 1.001, 1.06, 1.06)] * 5
+    assert judge_convergence(near, [(4.0, 1.3, 1.301, 1.3, 1.1)] * 5).verdict == "same"
     assert judge_convergence(seeds, [(4.0, 1.3, 1.301, 1.6, 1.1)] * 5).verdict == "worse"
     assert needs_control(seeds[0], 1.3) and not needs_control(seeds[0], 1.0)
     with pytest.raises(ValueError, match="cannot pair"):

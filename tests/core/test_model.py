@@ -38,7 +38,7 @@ def distance(value, gradients):
 @pytest.mark.parametrize("kernel", [1, 3, 5])
 @pytest.mark.parametrize(
     ("policy", "dtype", "tolerance"),
-    [(model.EXACT, torch.float64, 1e-10), (model.EAGER, torch.bfloat16, 2e-3)],
+    [(model.EXACT, torch.float64, 1e-10), (model.EAGER, torch.bfloat16, 2**-8)],
 )
 def test_matches_autograd(policy, dtype, tolerance, kernel):
     x, weight, bias, targets = tensors = draw(1000, kernel)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from pathlib import Path
 
 import torch
@@ -62,4 +63,5 @@ for way in WAYS:
     assert "failed" not in str(watch.report.coverage["undecided"]), watch.report
     results[way] = [(one.verdict, one.mechanism, one.ranks) for one in watch.report.findings]
 Path(f"found{dist.get_rank()}.json").write_text(json.dumps(results))
-dist.destroy_process_group()
+dist.barrier()
+os._exit(0)  # A thread of gloo's that outlives the interpreter can abort it.

@@ -18,7 +18,8 @@ class Lit(lightning.LightningModule):
 
 
 quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-model, trainer = Lit(), lightning.Trainer(accelerator="cpu", devices=2, max_steps=3, **quiet)
+steps = {"max_steps": 3, "accumulate_grad_batches": 2, "gradient_clip_val": 0.1}
+model, trainer = Lit(), lightning.Trainer(accelerator="cpu", devices=2, **steps, **quiet)
 trainer.fit(model, torch.utils.data.DataLoader(range(16)))
 mixture.keep(model, trainer.global_rank)
 time.sleep(2 * trainer.global_rank)  # Rank 0 started this one, and does not wait for it.

@@ -30,10 +30,10 @@ def rows(rank, count=128):
     return {"x": x, "offset": torch.full((count,), 1000.0 * faulty)}
 
 
-def train(model, rank, backward=torch.Tensor.backward):
+def train(model, rank):
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
     for _ in range(3):
-        backward(model(**rows(rank))["loss"])
+        model(**rows(rank))["loss"].backward()
         optimizer.step()
         optimizer.zero_grad()
 

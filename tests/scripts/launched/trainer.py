@@ -4,6 +4,8 @@ from transformers import Trainer, TrainingArguments
 arguments = TrainingArguments(
     "out",
     max_steps=3,
+    gradient_accumulation_steps=2,
+    max_grad_norm=0.1,
     use_cpu=True,
     torch_compile=True,
     ddp_backend="gloo",

@@ -64,7 +64,6 @@ def cures_for(program: Program | None, device: str | None = None) -> Iterator[Cu
 
     For a script there is only the kind of its `device`, and its settings are not known.
     """
-    backend.register()
     given = (program.compiler.keywords(Variant()).get("options") or {}) if program else None
     for cure in _CURES:
         if cure.required or cure.variant.backend:

@@ -11,7 +11,7 @@ from unittest import mock
 
 import torch
 
-from gradsan.pytorch.backend.backend import PARTIAL, callable_named
+from gradsan.pytorch.backend.backend import PARTIAL, callable_named, register
 from gradsan.pytorch.internals.dynamo import compiled_form, forced_eager, original_of
 from gradsan.pytorch.internals.settings import has_setting, options_of_mode, settings_in_force
 from gradsan.pytorch.program.state import is_users, reachable
@@ -115,6 +115,7 @@ class Compiler:
         """Like `compile`, but Dynamo keeps the graphs that it has."""
         if self.compiles_itself(variant):
             return self._function
+        register()
         if variant.backend in PARTIAL:
             variant = replace(variant, backend=callable_named(str(variant.backend)))
         if variant.in_place and self.compiles_itself(Variant()):

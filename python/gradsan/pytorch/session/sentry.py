@@ -1,7 +1,7 @@
 """Passes what eager code does on to the checks `kernel` and `step`."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import fx
@@ -13,25 +13,24 @@ from gradsan.pytorch.kernels.graphs import GraphKernels
 from gradsan.pytorch.steps.observer import Observer
 
 
-def _ignore(error: Exception) -> None:
-    """Each check reports its own failures. One in between leaves a kernel or a step unseen."""
-
-
 class Sentry:
-    """The events are those of `internals.taps.hearing`, and are methods of the two checks."""
+    """The events are those of `internals.taps.hearing`, and are methods of the two checks. Those
+    report their own failures; `missed` hears of one in between."""
 
-    def __init__(self, kernels: Follower, steps: Observer | None = None) -> None:
-        self.kernels, self.steps = kernels, steps
-        self._graphs = GraphKernels(kernels, Sentry(kernels) if steps else self)
+    def __init__(
+        self, kernels: Follower, missed: Callable[[Exception], None], steps: Observer | None = None
+    ) -> None:
+        self.kernels, self.steps, self._missed = kernels, steps, missed
+        self._graphs = GraphKernels(kernels, Sentry(kernels, missed) if steps else self)
 
     def hear(self, event: str, *args: Any) -> Any:
         if event == "backward":
-            return contained(lambda: self._backward(*args), _ignore)
+            return contained(lambda: self._backward(*args), self._missed)
         check = self.kernels if event == "applying" else self.steps
-        return check and contained(lambda: getattr(check, event)(*args), _ignore)
+        return check and contained(lambda: getattr(check, event)(*args), self._missed)
 
     def calling(self, program: fx.GraphModule, args: Sequence[Any]) -> None:
-        contained(lambda: self._graphs.calling(program, args), _ignore)
+        contained(lambda: self._graphs.calling(program, args), self._missed)
 
     def _backward(self, started: training.Pass) -> training.After | None:
         nodes = functools.cache(lambda: training.nodes_under(started.roots))
@@ -40,6 +39,6 @@ class Sentry:
 
         def after_all(results: Any) -> None:
             for after in afters:
-                contained(functools.partial(after, results), _ignore)
+                contained(functools.partial(after, results), self._missed)
 
         return after_all if afters else None

@@ -175,10 +175,16 @@ class Watcher(Policy):
         self._tell(news)
 
     def sentry_for(self, session: Session, every: int | None, *, reruns: bool) -> Sentry:
+        def missed(error: Exception) -> None:
+            self._ledger.note(f"A kernel or a step went unseen: {describe_failure(error)}")
+
+        def lost(error: Exception) -> None:
+            self._ledger.doubt(f"What a check found was lost: {describe_failure(error)}")
+
         def enter(check: str, facts: list[Fact], call: KeptCall | None = None) -> None:
             if facts:
                 with undisturbed():
-                    self._hear_of_own(session.enter(check, facts), call)
+                    contained(lambda: self._hear_of_own(session.enter(check, facts), call), lost)
 
         steps = Observer(partial(enter, "step"), every)
         kernels = Follower(
@@ -188,7 +194,7 @@ class Watcher(Policy):
             reruns=reruns,
             paces=not every,
         )
-        return Sentry(kernels, steps)
+        return Sentry(kernels, missed, steps)
 
     def _hear_of_own(self, news: Sequence[Entry], call: KeptCall | None) -> None:
         """As `hear`, for the checks `kernel` and `step`. `call` is a kernel's, if it was kept."""

@@ -23,7 +23,7 @@ def hearing(hearer: Callable[[], Any], missed: Callable[[Exception], None]) -> I
     with contextlib.ExitStack() as stack:
 
         def tap(_: ModuleType) -> None:
-            contained(lambda: _tap(stack), missed)
+            contained(lambda: _tap(stack, missed), missed)
 
         if not _is_tapped:
             _is_tapped = True
@@ -37,7 +37,7 @@ def hearing(hearer: Callable[[], Any], missed: Callable[[Exception], None]) -> I
                 _open.remove(hearer)
 
 
-def _tap(stack: contextlib.ExitStack) -> None:
+def _tap(stack: contextlib.ExitStack, missed: Callable[[Exception], None]) -> None:
     from gradsan.pytorch.internals.taps import checkpoints, functions, origins, scaling, training
     from gradsan.pytorch.internals.taps.frames import unseen
 
@@ -74,10 +74,10 @@ def _tap(stack: contextlib.ExitStack) -> None:
                 stack.callback(undo)
 
     def tap_checkpoints(_: ModuleType) -> None:
-        contained(lambda: stack.callback(checkpoints.on_saving(tell("saving"))), lambda _: None)
+        contained(lambda: stack.callback(checkpoints.on_saving(tell("saving"))), missed)
 
     stack.callback(functions.on_applying(made))
-    stack.callback(training.on_backward(tell("backward")))
+    stack.callback(training.on_backward(tell("backward"), missed))
     stack.callback(training.on_steps(tell("given"), tell("done")))
     stack.callback(scaling.on_scaling(scaled))
     stack.callback(when_imported(checkpoints.MODULE, tap_checkpoints))

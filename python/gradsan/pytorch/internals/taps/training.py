@@ -15,6 +15,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
+from gradsan.base.shield import contained
 from gradsan.pytorch.internals.taps.frames import Undo, passed_over, replace, running_frames, unseen
 from gradsan.pytorch.internals.tensors import is_fake
 
@@ -67,11 +68,18 @@ def compiles_passes() -> bool:
     return bool(module and module.compiled_autograd_enabled)
 
 
-def on_backward(before: Callable[[Pass], After | None]) -> Undo:
+def on_backward(
+    before: Callable[[Pass], After | None], missed: Callable[[Exception], object] | None = None
+) -> Undo:
     original = vars(torch.autograd)["_engine_run_backward"]
 
     @unseen
     def begin(roots: Sequence[Any], args: list[Any], accumulates: bool) -> After | None:
+        if thread.is_ours or missed is None:
+            return tell(roots, args, accumulates)
+        return contained(lambda: tell(roots, args, accumulates), missed)
+
+    def tell(roots: Sequence[Any], args: list[Any], accumulates: bool) -> After | None:
         if is_traced() or any(map(is_fake, roots)):
             return None
         if thread.is_ours and accumulates and not args[_INPUTS]:
