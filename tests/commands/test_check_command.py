@@ -90,6 +90,7 @@ def test_a_crash_in_the_compiler_is_inconclusive(cli, case_file):
     assert "crashed" in result.report["reason"]
 
 
+@pytest.mark.exhaustive
 def test_programs_that_must_agree(cli, case_file):
     plain = case_file(HEALTHY)
     logged = case_file(f"{HEALTHY} + x.square().mean().detach()", "logged.py")

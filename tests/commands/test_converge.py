@@ -141,7 +141,7 @@ def without_cures(monkeypatch):
 def test_an_arm_that_only_rounds_otherwise_is_not_worse(write, without_cures):
     report = run(write(f"PLANTED = False\n{OTHER_ROUNDING}"), seeds=3)
     convergence = report["convergence"]
-    assert convergence["verdict"] == "same" and convergence["interval"][0] > 0.05
+    assert convergence["verdict"] == "undecided" and convergence["interval"][0] > 0.1
     assert convergence["yardstick"] == pytest.approx(convergence["effect"], rel=0.1)
     assert any("does not count as worse" in note for note in report["notes"])
 

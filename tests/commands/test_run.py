@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from conftest import ROOT, read_report
+from conftest import ROOT, exhaustive, read_report
 from processes import torchrun
 
 pytestmark = pytest.mark.slow
@@ -53,7 +53,7 @@ def test_drift_draws_a_warning_then_a_fault_that_the_dump_shows(cli, tmp_path):
     assert errors[1] == pytest.approx(errors[0], rel=0.01)
 
 
-@pytest.mark.parametrize("flags", [[], ["--fsdp"]], ids=["ddp", "fsdp2"])
+@pytest.mark.parametrize("flags", [[], *exhaustive(["--fsdp"])], ids=["ddp", "fsdp2"])
 def test_a_fault_on_one_rank_is_reported_with_that_rank(cli, tmp_path, flags):
     command = ["-m", "gradsan", "run", "--json", "run.json", DRIFTING, "--steps=3", *flags]
     done = torchrun(*command, cwd=tmp_path)

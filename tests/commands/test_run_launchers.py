@@ -57,7 +57,7 @@ def plain_weights(launcher, tmp_path, variables):
 
 @pytest.mark.parametrize(
     "launcher",
-    ["torchrun", "spawn", *exhaustive(*sorted(LAUNCHERS.keys() - {"torchrun", "spawn"}))],
+    ["torchrun", *exhaustive(*sorted(LAUNCHERS.keys() - {"torchrun"}))],
 )
 def test_a_fault_on_rank_1(cli, tmp_path, launcher):
     if launcher == "mpirun" and not shutil.which("mpirun"):
@@ -118,6 +118,7 @@ def test_slurms_tasks(cli, tmp_path, start):
     assert "rank 0 of 2 is missing" in half.stdout and "1 of 2 processes" in half.stdout
 
 
+@pytest.mark.exhaustive
 def test_a_rank_of_torchrun_waits_for_this_attempts_other_ranks(tmp_path):
     """In the second attempt, the store still says that rank 1 has ended."""
     (tmp_path / "train.py").write_text(

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import time
 from pathlib import Path
 
 import torch
@@ -35,6 +36,8 @@ def train(way):
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     torch.manual_seed(dist.get_rank())
     for step in range(6):
+        if way == "no_sync, averaged":  # Rank 0 first sees the other after the averaging.
+            time.sleep(0.2 * (dist.get_rank() == (step < 4)))
         for micro in range(2):
             stays = way.startswith("no_sync") or (way == "accumulation" and not micro)
             with ddp.no_sync() if stays else contextlib.nullcontext():

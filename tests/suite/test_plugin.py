@@ -77,6 +77,7 @@ def test_it_fails_the_tests_with_a_fault(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_baseline_under_xdist(tmp_path):
     assert run_pytest(tmp_path, KNOWN, "-n2", "--gradsan-json=old.json").returncode == 1
     assert read_report(tmp_path / "old.json")["coverage"]["judged"] == 2

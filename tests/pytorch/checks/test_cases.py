@@ -56,6 +56,7 @@ CAUSES = {
     "mix_order_shared_table": ("inductor-codegen", None, "F.layer_norm("),
 }
 # The same, for the faults that only `make test-all` tries.
+EXHAUSTIVE_HEALTHY = {"activation_checkpointing", "groupnorm_unet_fp16", "dict_inputs_outputs"}
 EXHAUSTIVE_CAUSES = {
     "absent_grad_materialized": ("dynamo", None, "Pair.apply("),
     "escaping_generator_runs_early": ("dynamo", None, "yield "),
@@ -135,7 +136,11 @@ def test_a_stale_entry_is_found_in_a_random_program():
     assert "fallback_random" in report.notes[0]
 
 
-@pytest.mark.parametrize("path", HEALTHY, ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    [exhaustive(path)[0] if path.stem in EXHAUSTIVE_HEALTHY else path for path in HEALTHY],
+    ids=lambda path: path.stem,
+)
 def test_a_healthy_program_passes(path):
     if DEVICE == "cuda" and path.stem.startswith("conv_logits"):
         pytest.skip("a GPU splits the rounding of these logits")

@@ -168,6 +168,7 @@ def run_alone(*words, cwd):
     return subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True)
 
 
+@pytest.mark.exhaustive
 def test_a_fault_outside_the_graphs_moves_with_its_neighbours(cli, tmp_path):
     home = tmp_path / "home"
     home.mkdir()

@@ -31,7 +31,7 @@ BLIND = (
     [
         ("pass", "pass", None, 1),
         (BLIND, "inconclusive", "missed", 1),
-        ("os._exit(9)", "pass", "could not run", 2),
+        pytest.param("os._exit(9)", "pass", "could not run", 2, marks=pytest.mark.exhaustive),
     ],
     ids=["caught", "missed", "broken"],
 )

@@ -40,11 +40,17 @@ pytestmark = pytest.mark.usefixtures("fresh_compiler")
     ("script", "variables", "status", "verdict"),
     [
         ("custom_operator.py", {}, 0, "pass"),
-        ("prefetch_thread.py", {}, 0, "pass"),
+        pytest.param("prefetch_thread.py", {}, 0, "pass", marks=pytest.mark.exhaustive),
         ("preemption.py", {}, 1, "pass"),
-        ("compiled_autograd.py", {}, 0, "pass"),
+        pytest.param("compiled_autograd.py", {}, 0, "pass", marks=pytest.mark.exhaustive),
         ("ahead_of_time.py", {}, 0, "inconclusive"),
-        ("ahead_of_time.py", {"TORCH_CACHING_PRECOMPILE": "1"}, 0, "inconclusive"),
+        pytest.param(
+            "ahead_of_time.py",
+            {"TORCH_CACHING_PRECOMPILE": "1"},
+            0,
+            "inconclusive",
+            marks=pytest.mark.exhaustive,
+        ),
     ],
 )
 @pytest.mark.slow

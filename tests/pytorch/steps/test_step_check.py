@@ -7,6 +7,7 @@ import weakref
 import pytest
 import torch
 from torch import nn
+from torch._dynamo.utils import counters
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 from torch.utils.checkpoint import checkpoint
@@ -133,8 +134,29 @@ def through(body):
         lambda block, x: checkpoint(lambda h: block(h), x, use_reentrant=True),
     ],
 )
-def test_a_used_parameter_that_gets_no_gradient(body):
+def test_a_used_parameter_that_gets_no_gradient(monkeypatch, body):
+    monkeypatch.setitem(counters["stats"], "unique_graphs", 0)  # of earlier tests
     assert found(through, body) == [("warn", "no-gradient")]
+
+
+def test_what_a_checkpoint_drops_is_freed_at_once():
+    dropped = []
+
+    def block(x):
+        hidden = x.tanh()
+        dropped.append(weakref.ref(hidden))
+        return hidden.sin()
+
+    gc.disable()
+    try:
+        with gradsan.watch():
+            x = torch.ones(4, requires_grad=True)
+            result = checkpoint(block, 2 * x, use_reentrant=False)
+            assert dropped[0]() is None
+            result.sum().backward()
+            assert dropped[1]() is None
+    finally:
+        gc.enable()
 
 
 def test_parameters_that_are_left_alone_on_purpose():

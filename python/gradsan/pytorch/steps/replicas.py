@@ -89,12 +89,14 @@ def _digests(samples: Sequence[Tensor | None]) -> list[list[float]]:
 
 @dataclasses.dataclass
 class _Suspicion:
-    """It is dropped if the script changes the weights between two steps, as averaging them does."""
+    """It is dropped if the script changes the weights between two steps, as averaging them does.
+    Under no_sync it begins before it is `judged`, as a rank that is ahead sees no other."""
 
-    judged: Judged
+    step: int
     is_no_sync: bool
     optimizer: "weakref.ref[Optimizer]"
     weight: Tensor
+    judged: Judged | None = None
     after_step: Tensor | None = None
     was_changed: Tensor | bool = False
 
@@ -181,8 +183,20 @@ class Replicas:
                 continue
             self._names.learn(own)
             named = {name: one for one in own if (name := self._names.get(one))}
+            trained = [one for one in named.values() if one.grad is not None]
+            if model.is_no_sync and trained:
+                self._suspect(model, optimizer, trained, step)
             for peer, result in self._exchange(ddp, model, named, step) if named else ():
                 yield from self._weigh(ddp, model, optimizer, named, step, peer, result)
+
+    def _suspect(
+        self, model: _Model, optimizer: Optimizer, weights: Sequence[Tensor], step: int
+    ) -> _Suspicion:
+        if model.suspicion is None:
+            weight = min(weights, key=Tensor.numel)
+            model.suspicion = _Suspicion(step, model.is_no_sync, weakref.ref(optimizer), weight)
+            self._suspects.append(model)
+        return model.suspicion
 
     def _exchange(
         self, ddp: Any, model: _Model, named: dict[str, Tensor], step: int
@@ -218,7 +232,7 @@ class Replicas:
     ) -> Iterator[Fact]:
         if not result["aligned"]:
             yield StepSeen("whether ranks that may be at different steps agree")
-        if model.suspicion is not None:
+        if model.suspicion and model.suspicion.judged:
             if result["same_weights"] and step > model.suspicion.judged.step:
                 model.suspicion.was_changed = True
             return
@@ -243,9 +257,8 @@ class Replicas:
         message = _MESSAGE.format(*ranks) + (_NO_SYNC if model.is_no_sync else _BYPASS)
         cause = cause_at(model.line, "unsynced-replicas", message) | {"ranks": ranks}
         judged = Judged(trial, step, cause, against="the mean of both ranks' gradients")
-        weight = min((named[name] for name in result["differing"]), key=Tensor.numel)
-        model.suspicion = _Suspicion(judged, model.is_no_sync, weakref.ref(optimizer), weight)
-        self._suspects.append(model)
+        weights = [named[name] for name in result["differing"]]
+        self._suspect(model, optimizer, weights, step).judged = judged
 
     def conclude(
         self, steps: int, *, has_ended: bool = False, was_stopped: bool = False
@@ -255,11 +268,14 @@ class Replicas:
             assert model.suspicion is not None
             suspicion = model.suspicion
             patience = PATIENCE_STEPS if suspicion.is_no_sync else _BYPASS_PATIENCE_STEPS
-            if not has_ended and steps - suspicion.judged.step < patience:
+            if not has_ended and steps - suspicion.step < patience:
                 continue
             suspicion.before_step()
             self._suspects.remove(model)
-            model.suspicion, model.is_settled = None, True
+            model.suspicion = None
+            if suspicion.judged is None:
+                continue
+            model.is_settled = True
             if bool(suspicion.was_changed):
                 yield StepSeen("whether weights that change between steps are being averaged")
             elif was_stopped and suspicion.is_no_sync:

@@ -55,7 +55,8 @@ def is_reentrant_checkpoint(function: type) -> bool:
 
 def callers_of_checkpoint() -> list[Any]:
     """The frames outside the innermost checkpoint that is running."""
-    frames, home = list(running_frames()), sys.modules[MODULE].__file__
+    # With this frame among them, a cycle would keep all their tensors alive.
+    frames, home = list(running_frames())[1:], sys.modules[MODULE].__file__
     codes = [frame.f_code for frame in frames]
     places = (k for k, c in enumerate(codes) if c.co_filename == home and "checkpoint" in c.co_name)
     return frames[next(places, 0) :]

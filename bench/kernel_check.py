@@ -1,6 +1,6 @@
 """The `kernel` check beside `gradcheck` and `opcheck`: what each catches, and what ours costs.
 
-    PYTHONPATH=python:tests python bench/kernels.py
+    PYTHONPATH=python:tests python bench/kernel_check.py
 
 `gradcheck` gets float64 inputs and its fast mode. `opcheck` takes only operators, so it gets each
 function as one, with the same backward.
