@@ -22,7 +22,7 @@ from gradsan.pytorch.internals.interception import unobserved
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 FIRST_STEPS = 3
 NEVER = 10**12
-BLOCK = 10
+BLOCK = 4
 
 
 class Saboteur:
@@ -112,15 +112,15 @@ def measure_unchecked_steps(training, pairs):
 def measure_default_pace(training, steps):
     """The plain steps come just before and after, since the pace would count them as its own."""
     share = max(steps // 20, 1)
-    plain = training.seconds(training.plain, share)
+    plain = training.seconds(training.plain, 5 * share)
     with gradsan.watch() as watch:
         say(f"the first checks again: {training.seconds(training.watched, FIRST_STEPS):.2f} s")
         watched = training.seconds(training.watched, share)
         say(f"memory after {share} steps: {memory()}")
         watched += training.seconds(training.watched, steps - share)
         say(f"memory after {steps} steps: {memory()}")
-    plain += training.seconds(training.plain, share)
-    ratio = watched / steps / (plain / (2 * share))
+    plain += training.seconds(training.plain, 5 * share)
+    ratio = watched / steps / (plain / (10 * share))
     metrics = watch.metrics
     say(
         f"{steps} steps at the default pace: {100 * (ratio - 1):+.2f} % against plain, "
@@ -155,7 +155,7 @@ def main():
     training = Training(options)
     compile_both(training)
     with alone_on_the_gpu():
-        measure_unchecked_steps(training, pairs=20)
+        measure_unchecked_steps(training, pairs=60)
         measure_default_pace(training, options.steps)
         measure_delay(training, options.steps // 2, patience=2 * options.steps)
 

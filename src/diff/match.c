@@ -176,9 +176,11 @@ static const gs_stored_tensor *partner_in(const gs_tensor_set *set, size_t partn
 
 /* Whether it has no partner, but is a second name of a tensor that has one. */
 static bool is_spare(const gs_tensor_set *set, const names *side, size_t index) {
+    if (side->partners[index] != NO_PARTNER) {
+        return false;
+    }
     const gs_stored_tensor *tensor = &set->tensors[index];
-    for (size_t i = 0; tensor->is_tied && side->partners[index] == NO_PARTNER && i < set->count;
-         i++) {
+    for (size_t i = 0; tensor && tensor->is_tied && i < set->count; i++) {
         const gs_stored_tensor *other = &set->tensors[i];
         if (other->is_tied && side->partners[i] != NO_PARTNER &&
             other->region.offset == tensor->region.offset &&

@@ -12,8 +12,9 @@ enum {
     HURRIED_GROWTH = 4
 };
 
-/* What lies between the two shares is a reserve for graphs in a hurry. */
-#define USUAL_SHARE 0.015
+/* What lies between the two shares is a reserve for graphs in a hurry. The first also leaves room,
+ * under 2%, for what following an unchecked step costs a job that waits for its host. */
+#define USUAL_SHARE 0.01
 #define HURRIED_SHARE 0.019
 #define ALLOWANCE_SECONDS 1.0
 #define CHEAP_SECONDS 0.1

@@ -55,8 +55,8 @@ CAUSES = {
     ),
     "mix_order_shared_table": ("inductor-codegen", None, "F.layer_norm("),
 }
-# The same, for the faults that only `make test-all` tries.
 EXHAUSTIVE_HEALTHY = {"activation_checkpointing", "groupnorm_unet_fp16", "dict_inputs_outputs"}
+# As CAUSES, for the faults that only `make test-all` tries.
 EXHAUSTIVE_CAUSES = {
     "absent_grad_materialized": ("dynamo", None, "Pair.apply("),
     "escaping_generator_runs_early": ("dynamo", None, "yield "),
