@@ -62,9 +62,11 @@ typedef struct reading {
     double error, floor, size, claim;
 } reading;
 
-/* The floor is infinite until some rung has both its neighbours. */
+/* The floor is infinite until some rung has both its neighbours. Noise inflates a rung's size, and
+ * would make another rung's error look small beside it. */
 static reading read_ladder(const gs_slopes *slopes) {
     reading best = {INFINITY, INFINITY, 0, 0};
+    double nearest_size = INFINITY;
     for (int32_t rung = 0; rung < GS_SLOPE_RUNGS; rung++) {
         double error = distance(slopes, rung, -1);
         double floor = rung > 0 && rung < GS_SLOPE_RUNGS - 1 ? floor_at(slopes, rung) : NAN;
@@ -72,9 +74,13 @@ static reading read_ladder(const gs_slopes *slopes) {
             best.size = size_at(slopes, slopes->measured, rung);
             best.claim = size_at(slopes, slopes->claimed, rung);
         }
-        best.error = fmin(best.error, error);
+        if (error < best.error) {
+            best.error = error;
+            nearest_size = size_at(slopes, slopes->measured, rung);
+        }
         best.floor = fmin(best.floor, floor);
     }
+    best.size = fmin(best.size, nearest_size);
     return best;
 }
 

@@ -38,7 +38,9 @@ static double rate_of(const char *verdict, training run) {
 static void check_same(training run) {
     double same = rate_of("same", run);
     double worse = rate_of("worse", run);
-    if (!CHECK(same >= 0.75 && worse <= 0.02)) {
+    /* Noise that often makes an effect of 10% leaves those runs undecided. */
+    double least = run.noise < 0.05 ? 0.75 : 0.3;
+    if (!CHECK(same >= least && worse <= 0.02)) {
         (void)fprintf(stderr, "%g to %g, noise %g: same %g, worse %g\n", run.initial, run.final,
                       run.noise, same, worse);
     }
