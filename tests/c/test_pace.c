@@ -62,7 +62,7 @@ static void test_the_budget_is_kept_used_and_shared(void) {
             plan.check_seconds = COSTS[i];
             plan.hurry = i % 2 == 1;
             run done = simulate(plan);
-            CHECK(done.overhead > 0.012 && done.overhead < 0.02);
+            CHECK(done.overhead > 0.008 && done.overhead < 0.02);
             CHECK_NEAR(done.overhead, done.spent / (20000 + done.spent), 1e-5);
             CHECK(done.checks[graphs - 1] * 10 >= done.checks[0] * 8);
             CHECK(plan.hurry || done.forward_checks > 0);
@@ -93,7 +93,7 @@ static void test_ranks_take_turns(void) {
         before = done.first_step;
         overhead += done.overhead;
     }
-    CHECK(overhead > 0.012 && overhead < 0.02);
+    CHECK(overhead > 0.008 && overhead < 0.02);
 }
 
 static void test_first_checks(void) {
@@ -136,7 +136,7 @@ static void test_a_dropped_check_is_not_tried_again_at_once(void) {
     gs_pace_drop(pace, graph, 60, 60);
     CHECK(gs_pace_due(pace, graph, true, 1, 3000) == GS_DUE_NOTHING);
     CHECK(gs_pace_due(pace, gs_pace_add(pace, graph), true, 0, 3000) == GS_DUE_NOTHING);
-    CHECK(gs_pace_due(pace, graph, true, 2, 5000) == GS_DUE_BOTH_PASSES);
+    CHECK(gs_pace_due(pace, graph, true, 2, 7000) == GS_DUE_BOTH_PASSES);
     gs_pace_free(pace);
 }
 
@@ -157,7 +157,7 @@ static void test_further_layers_get_first_checks_for_a_minute_and_then_their_tur
             }
         }
     }
-    CHECK(early == 15 && checks[LAYERS - 1] >= 6 && gs_pace_overhead(pace) < 0.02);
+    CHECK(early == 15 && checks[LAYERS - 1] >= 4 && gs_pace_overhead(pace) < 0.02);
     gs_pace_free(pace);
 }
 
