@@ -128,7 +128,7 @@ static void test_rounding_favours_its_own_weights(void) {
     } cases[] = {
         {{1.08, 1.08}, {1.3, 1.1}, "same"},    /* it has another rounding */
         {{1.08, 1.08}, {1.4, 1.1}, "same"},    /* which is unlucky */
-        {{0.92, 0.92}, {1.1, 1.1}, "same"},    /* it has no rounding */
+        {{0.92, 0.92}, {1.2, 1.2}, "same"},    /* it has no rounding */
         {{1.2, 1.2}, {1.3, 1.1}, "undecided"}, /* too far to be the same */
         {{1.1, 1.2}, {1.6, 1.1}, "worse"},     /* rounding hides most of the harm */
         {{1.0, 1.2}, {1.6, 1.1}, "undecided"}, /* or all of it */

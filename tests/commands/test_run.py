@@ -83,6 +83,14 @@ def test_cuda_graphs_and_a_gradient_scaler(cli, mode):
     assert mode == "max-autotune" or watched.stdout == plain.stdout, plain.stderr
 
 
+def test_a_report_of_the_first_release_opens(cli):
+    """Commit d34443c wrote it. Only its paths have been made relative."""
+    path = ROOT / "tests/data/first_release.json"
+    result = cli("report", path)
+    assert (result.status, result.report) == (1, read_report(path))
+    assert "Split rounding at examples/mixture.py:8" in result.stdout
+
+
 def test_a_dump_of_the_first_release_opens(cli):
     """Its fault was a custom pass, which no dump holds."""
     dump = ROOT / "tests/data/dump"

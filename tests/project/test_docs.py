@@ -2,9 +2,10 @@
 
 import re
 import shlex
+import shutil
 
 import pytest
-from conftest import ROOT
+from conftest import ROOT, exhaustive
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -13,26 +14,47 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/python.md"])
-def test_python_examples_run(name):
+def test_python_examples_run():
     namespace = {}
-    for block in blocks(ROOT / name, "python"):
+    for block in blocks(ROOT / "docs/python.md", "python"):
         exec(block, namespace)
     assert namespace["report"].verdict == "pass"
 
 
+def shape_of(text):
+    """Without the figures, versions and spacing that differ from machine to machine."""
+    text = re.sub(r"torch \S+, \w+|[\d.]+ %(?! interval)( +\d+$)?", "#", text, flags=re.MULTILINE)
+    return " ".join(text.split())
+
+
+def assert_shown(shown, printed):
+    rest = shape_of(printed)
+    for piece in map(shape_of, shown.split("...")):
+        assert piece in rest, printed
+        rest = rest.partition(piece)[2]
+
+
+def steps_of_the_tutorial():
+    pattern = r"^```sh\ngradsan ([^\n]*)\n```\n\n```text\n(.*?)^```"
+    return re.findall(pattern, (ROOT / "docs/tutorial.md").read_text(), re.MULTILINE | re.DOTALL)
+
+
 @pytest.mark.slow
-def test_the_readmes_report_is_real(cli):
-    result = cli("check", "examples/mixture.py", "--explain", "--device", "cpu", cwd=ROOT)
-    assert result.status == 1
-    shown = blocks(ROOT / "README.md", "text")[0]
-    for part in (
-        "2 of 2 gradients are wrong",
-        "mixture.py:8",
-        "Confirmed: rounding this one value",
-    ):
-        assert part in shown
-        assert part in result.stdout
+@pytest.mark.parametrize("step", [0, 1, *exhaustive(2), 3])
+def test_the_tutorial_and_the_readme_show_real_output(cli, tmp_path, step):
+    command, shown = steps_of_the_tutorial()[step]
+    shutil.copy(ROOT / "examples/train.py", tmp_path)
+    result = cli(*command.split(), cwd=tmp_path)
+    assert_shown(shown, result.stderr if command.startswith("run") else result.stdout)
+    if "--explain" in command:
+        readme = ROOT / "README.md"
+        assert f"gradsan {command}" in readme.read_text()
+        assert_shown(blocks(readme, "text")[0], result.stdout)
+
+
+def test_the_readme_shows_the_example():
+    script = (ROOT / "examples/train.py").read_text()
+    assert_shown(blocks(ROOT / "README.md", "python")[0], script)
 
 
 def test_commands_use_flags_that_exist(cli):
@@ -49,6 +71,7 @@ def test_commands_use_flags_that_exist(cli):
             if word.endswith(".py") or word in ("-m", "--")
         ]
         own = words[: scripts[0]] if command == "run" and scripts else words
+        own = own[: own.index("--script") + 1] if "--script" in own else own
         assert all(word in usage.stdout for word in own if word.startswith("--")), words
 
 
