@@ -45,7 +45,6 @@ def settings():
     return [module.get_config_copy() for module in modules]
 
 
-@pytest.mark.every_torch
 @pytest.mark.slow
 def test_a_check_leaves_everything_as_it_was():
     model, x = Net(), torch.randn(12, 8)

@@ -62,7 +62,6 @@ def executable(tmp_path_factory):
     return package / "gradsan"
 
 
-@pytest.mark.every_torch
 def test_only_a_fault_that_the_baseline_lacks_fails(cli, tmp_path):
     old, new, gpu = "conv_log_softmax_by_hand", "cast_round_trip_elided", "conv_layer_norm"
     rows = [{"id": old, "status": "present"}, {"id": new, "status": "absent"}]

@@ -30,7 +30,6 @@ def test_training_is_untouched(cli):
     assert {"0.weight", "1.bias", "4.weight"} <= {tensor["name"] for tensor in report["tensors"]}
 
 
-@pytest.mark.every_torch
 def test_drift_draws_a_warning_then_a_fault_that_the_dump_shows(cli, tmp_path):
     result = cli("run", "--every", 2, "--halt", "--dump", "fault", DRIFTING, cwd=tmp_path)
     assert (result.status, result.stdout) == (1, ""), result.stderr

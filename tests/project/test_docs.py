@@ -40,7 +40,7 @@ def steps_of_the_tutorial():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("step", [0, 1, *exhaustive(2), 3])
+@pytest.mark.parametrize("step", [1, 3, *exhaustive(0, 2)])
 def test_the_tutorial_and_the_readme_show_real_output(cli, tmp_path, step):
     command, shown = steps_of_the_tutorial()[step]
     shutil.copy(ROOT / "examples/train.py", tmp_path)

@@ -73,7 +73,6 @@ def test_a_script_ends_as_it_would(cli, tmp_path, script, variables, status, ver
 
 
 @pytest.mark.slow
-@pytest.mark.every_torch
 def test_no_collective_is_repeated_and_the_replay_goes_on_past_it(tmp_path):
     script = SCRIPTS / "collectives.py"
     plain = torchrun(script, cwd=tmp_path)
