@@ -192,7 +192,8 @@ class Examiner:
             with self.kernels.hearing():
                 self.reference = EagerReference(self.program, STEPS)
                 count = self.reference.count
-                count = max(count, steps_to_cover(self.program, STEPS)) if count == STEPS else count
+                if count == STEPS:
+                    count = max(STEPS, steps_to_cover(self.program, STEPS))
             # Running a kernel again may have changed the later steps.
             if count > STEPS or self.kernels.follower.has_rerun:
                 self.reference = EagerReference(self.program, count)
