@@ -48,7 +48,7 @@ def for_the_job(callback: Callable[..., object], *args: Any) -> None:
 
 
 def _is_the_jobs(error: Exception) -> bool:
-    """A signal handler may also run in a few lines of ours that are not `undisturbed`. It is then
+    """A signal handler may also run in a few lines of ours that defer nothing. It is then
     still installed, or still has the frame that it interrupted as an argument."""
     codes = {getattr(signal.getsignal(number), "__code__", None) for number in _SIGNALS}
     codes.add(for_the_job.__code__)
@@ -114,15 +114,14 @@ def _set_handler(number: int, handler: Any) -> None:
 
 
 @contextlib.contextmanager
-def undisturbed(seconds: float = math.inf) -> Iterator[None]:
+def deferring_signals(seconds: float = math.inf) -> Iterator[None]:
     """Around our work inside a job, which `tick` ends after `seconds`.
 
     What a signal handler raises meanwhile could be swallowed, or leave a mode switched on. So it is
-    raised afterwards. The reference cycles that the work leaves are freed, since one may hold
-    gigabytes: with the collector paused they stay young, and collecting them is quick.
+    raised afterwards.
     """
     stand_ins: dict[int, _Deferring] = {}
-    outer, collects = (_section.deadline, _section.seconds), gc.isenabled()
+    outer = _section.deadline, _section.seconds
     try:
         _section.deadline, _section.seconds = time.perf_counter() + seconds, seconds
         if threading.current_thread() is threading.main_thread():
@@ -130,16 +129,12 @@ def undisturbed(seconds: float = math.inf) -> Iterator[None]:
                 if callable(handler := signal.getsignal(number)):
                     stand_ins[number] = _Deferring(handler)
                     _set_handler(number, stand_ins[number])
-        gc.disable()
         yield
     finally:
         try:
-            collect_garbage()
-            if collects:
-                gc.enable()
             for number, stand_in in stand_ins.items():
                 if signal.getsignal(number) is stand_in:
-                    _set_handler(number, stand_ins[number].handler)
+                    _set_handler(number, stand_in.handler)
         finally:
             for stand_in in stand_ins.values():
                 stand_in.defers = False
@@ -147,6 +142,21 @@ def undisturbed(seconds: float = math.inf) -> Iterator[None]:
             _section.deadline, _section.seconds = outer
         if raised is not None:
             raise raised
+
+
+@contextlib.contextmanager
+def undisturbed(seconds: float = math.inf) -> Iterator[None]:
+    """As `deferring_signals`. The reference cycles that the work leaves are freed too, since one
+    may hold gigabytes: with the collector paused they stay young, and are quick to collect."""
+    with deferring_signals(seconds):
+        collects = gc.isenabled()
+        try:
+            gc.disable()
+            yield
+        finally:
+            collect_garbage()
+            if collects:
+                gc.enable()
 
 
 def collect_garbage() -> None:

@@ -14,7 +14,7 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 from gradsan.base.errors import describe_failure
-from gradsan.base.shield import contained
+from gradsan.base.shield import contained, deferring_signals
 from gradsan.core.steps import PATIENCE_STEPS, can_afford, step_is_due
 from gradsan.pytorch.checks.facts import Fact, StepSeen
 from gradsan.pytorch.internals.taps import checkpoints, training
@@ -66,7 +66,8 @@ class Observer:
             self._enter([StepSeen(f"all, as it failed ({describe_failure(error)})")])
 
         start = time.perf_counter()
-        contained(look, fail)
+        with deferring_signals():
+            contained(look, fail)
         self._spent += time.perf_counter() - start
 
     def _can_afford(self) -> bool:
@@ -92,13 +93,16 @@ class Observer:
         return functools.partial(self._before_checkpoint, node) if self._is_looking else None
 
     def _before_checkpoint(self, node: Any, args: Sequence[Any], _: Any) -> Callable[[Any], None]:
-        if not any(node.needs_input_grad):
-            line = users_line(checkpoints.callers_of_checkpoint())
-            self._cut = (line,)
-            for module in contained(lambda: modules_behind(args[0]), lambda _: None) or ():
-                self._reach.hear_of_cut(module, line)
-            return self._after_cut
-        return functools.partial(self._after_checkpoint, node)
+        if any(node.needs_input_grad):
+            return functools.partial(self._after_checkpoint, node)
+        self._look(lambda: self._hear_of_cut(args[0]))
+        return self._after_cut
+
+    def _hear_of_cut(self, function: Any) -> None:
+        line = users_line(checkpoints.callers_of_checkpoint())
+        self._cut = (line,)
+        for module in modules_behind(function):
+            self._reach.hear_of_cut(module, line)
 
     def _after_cut(self, outputs: Any) -> None:
         self._cut = None
