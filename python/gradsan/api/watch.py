@@ -14,6 +14,7 @@ from gradsan.core.judge import Ledger
 from gradsan.core.memory import trim_store
 from gradsan.core.native import Entry
 from gradsan.pytorch.internals.census import Census
+from gradsan.pytorch.internals.groups import importing_before_any_group
 from gradsan.pytorch.internals.interception import Interceptor, innermost_watch, intercepting
 from gradsan.pytorch.internals.taps.hearing import hearing
 from gradsan.reports import console
@@ -129,9 +130,10 @@ class Watch:
 
     def _started(self) -> "Host":
         if self._engine is None:
-            from gradsan.pytorch.session.host import Host
-            from gradsan.pytorch.session.session import Session
-            from gradsan.pytorch.session.watcher import Watcher
+            with importing_before_any_group():
+                from gradsan.pytorch.session.host import Host
+                from gradsan.pytorch.session.session import Session
+                from gradsan.pytorch.session.watcher import Watcher
 
             dump = self._dump_folder if self._dump else None
             watcher = Watcher(

@@ -1,7 +1,7 @@
 """Two ranks, of which only the first checks its kernels. A repeated collective would hang it."""
 
 import json
-import time
+import weakref
 from pathlib import Path
 
 import torch
@@ -49,5 +49,6 @@ with gradsan.watch(kernels=dist.get_rank() == 0) as watch:
 assert total(x.grad).tolist() == [8.0] * 4
 if dist.get_rank() == 0:
     Path("kernels.json").write_text(json.dumps(dict(watch.report.coverage["kernels"])))
-time.sleep(1)  # A thread of gloo's that frees a tensor while the interpreter ends aborts it.
+group = weakref.ref(dist.group.WORLD)
 dist.destroy_process_group()
+assert group() is None, "a thread of gloo's that outlives the interpreter can abort it"
