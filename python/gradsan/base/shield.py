@@ -134,7 +134,7 @@ def deferring_signals(seconds: float = math.inf) -> Iterator[None]:
         try:
             for number, stand_in in stand_ins.items():
                 if signal.getsignal(number) is stand_in:
-                    _set_handler(number, stand_in.handler)
+                    _set_handler(number, stand_ins[number].handler)
         finally:
             for stand_in in stand_ins.values():
                 stand_in.defers = False

@@ -37,7 +37,7 @@ class Handover:
         assert graph.joint is not None
         self._graph, self._joint = weakref.ref(graph), graph.joint
         self._call = call and weakref.ref(call)
-        self.layer = call and call.layer
+        self.layer = call.layer if call else None
         self._symbols = graph.joint.bind_symbols(
             dict(zip(graph.joint.forward_inputs, args, strict=True))
         )
