@@ -11,7 +11,7 @@ from plain import has_fault
 import gradsan
 
 SCRIPTS = ROOT / "tests/scripts/twins"
-LOOP, MIXTURE = SCRIPTS / "loop.py", SCRIPTS / "mixture.py"
+LOOP, MIXTURE = SCRIPTS / "loop.py", ROOT / "examples/train.py"
 CATALOGUE = ROOT / "python/gradsan/catalogue"
 
 
@@ -86,13 +86,11 @@ def test_a_script_that_starts_its_own_ranks(cli, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "words",
-    [["--cure", "pin", MIXTURE], *exhaustive([MIXTURE, "--cured"])],
-    ids=["option", "call"],
-)
-def test_a_cure_reaches_every_compile(cli, words):
-    result = cli("run", *words)
+@pytest.mark.parametrize("way", ["option", *exhaustive("call")])
+def test_a_cure_reaches_every_compile(cli, tmp_path, way):
+    cured = tmp_path / "cured.py"
+    cured.write_text('import gradsan\ngradsan.cure("pin")\n' + MIXTURE.read_text())
+    result = cli("run", *(["--cure", "pin", MIXTURE] if way == "option" else [cured]))
     assert (result.status, result.report["verdict"]) == (0, "pass"), result.stderr
 
 
