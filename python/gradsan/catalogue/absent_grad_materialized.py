@@ -1,4 +1,4 @@
-"""A custom Function whose backward averages the gradients of the outputs that were used."""
+"""A custom Function whose backward serves whichever of its two outputs was used."""
 
 import torch
 
@@ -7,12 +7,13 @@ class Pair(torch.autograd.Function):
     @staticmethod
     def forward(ctx, h):
         ctx.set_materialize_grads(False)
+        ctx.save_for_backward(h)
         return h.sin(), h.cos()
 
     @staticmethod
     def backward(ctx, first, second):
-        given = [g for g in (first, second) if g is not None]
-        return sum(given) / len(given)
+        (h,) = ctx.saved_tensors
+        return first * h.cos() if second is None else -second * h.sin()
 
 
 def first_only(x, w):

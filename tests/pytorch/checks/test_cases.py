@@ -60,7 +60,7 @@ EXHAUSTIVE_HEALTHY = {"activation_checkpointing", "groupnorm_unet_fp16", "dict_i
 EXHAUSTIVE_CAUSES = {
     "absent_grad_materialized": ("dynamo", None, "Pair.apply("),
     "escaping_generator_runs_early": ("dynamo", None, "yield "),
-    "later_call_overlaps": ("aot-autograd", None, "old.mul_("),
+    "later_call_overlaps": ("aot-autograd", "missing-guard", "old.mul_("),
     "local_class_drops_aux_loss": ("dynamo", None, "h.tanh()"),
     "python_sample_frozen": ("dynamo", None, "self.layers[i]("),
     "resized_view_changes_base": ("inductor-codegen", None, "row = "),
@@ -113,6 +113,8 @@ def test_a_known_fault_is_found_and_explained(entry):
     causes = [CAUSES[entry["id"]], *OTHER_CAUSES.get(entry["id"], ())]
     verdict = "warn" if causes[0][1] == "skipped-cast" else "fault"
     assert report["verdict"] == (verdict if present else "pass"), report.get("reason")
+    # A wrong kernel of the case's own would keep the entry present in every version.
+    assert "kernel" not in {finding["check"] for finding in report["findings"]}
     if explaining:
         first = findings[0]
         sources = {(stage, mechanism): source for stage, mechanism, source in causes}
