@@ -75,8 +75,13 @@ const char *gs_listed(gs_page *page, const gs_json *strings, size_t limit) {
 }
 
 const char *gs_interval(gs_page *page, const gs_json *entry, double origin) {
-    const char *low = gs_change(page, gs_figure_at(gs_list(entry, "interval"), 0) - origin);
-    const char *high = gs_change(page, gs_figure_at(gs_list(entry, "interval"), 1) - origin);
+    double least = gs_figure_at(gs_list(entry, "interval"), 0) - origin;
+    double most = gs_figure_at(gs_list(entry, "interval"), 1) - origin;
+    if (least < -1 && most > 1) {
+        return "over 100 % either way";
+    }
+    const char *low = gs_change(page, least);
+    const char *high = gs_change(page, most);
     return *low && *high ? gs_say(page, "%s to %s", low, high) : "";
 }
 

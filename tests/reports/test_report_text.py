@@ -84,6 +84,12 @@ def test_colour_changes_nothing_else(command):
     assert re.sub(r"\x1b\[[\d;]*m", "", coloured) == text_of(sample(command))
 
 
+def test_an_interval_that_tells_nothing_has_no_figures():
+    data = sample("converge")
+    data["convergence"]["interval"] = [-89761.1, 1.8e5]
+    assert "+81 % (over 100 % either way)" in words_of(data)
+
+
 def test_only_the_worst_tensors_are_shown():
     text = text_of(with_many_tensors(5000))
     assert re.findall(r"layer(\d+)", text) == [str(5000 - 100 * i) for i in range(8)]
