@@ -14,9 +14,9 @@ from gradsan.core.judge import Ledger
 from gradsan.core.memory import trim_store
 from gradsan.core.native import Entry
 from gradsan.pytorch.internals.census import Census
-from gradsan.pytorch.internals.groups import importing_before_any_group
 from gradsan.pytorch.internals.interception import Interceptor, innermost_watch, intercepting
 from gradsan.pytorch.internals.taps.hearing import hearing
+from gradsan.pytorch.session.imports import importing_before_any_group
 from gradsan.reports import console
 from gradsan.reports.catalogue import link_known_faults
 from gradsan.reports.report import Finding, Hazard, Report
