@@ -44,6 +44,11 @@ gs_handler gs_cli_delegate; /* hands the whole command to the Python worker */
  * program, so that its job still gets a verdict. It is private, and returns only if it fails. */
 void gs_cli_resume(gs_cli *cli, char **words, gradsan_error *error);
 
+/* `gradsan --guard FOLDER WRITABLE... -- [PROGRAM WORD...]` runs the program under the file guard,
+ * and ends as that did. With no program it only tries the guard out. It is private. If the guard
+ * fails, the status is 2 and FOLDER/refusal says why. */
+_Noreturn void gs_cli_guard(const gs_cli *cli, char **words);
+
 /* The value of the operand or flag of that name (without dashes), or NULL if it was not given. */
 const char *gs_cli_option(const gs_cli *cli, const char *name);
 

@@ -20,14 +20,15 @@ FLAG(timeout, "timeout", "SECONDS", SECONDS, .help = "Stop after this long, and 
 
 OPERAND(case_file, "case", "CASE.py", SOURCE, .required = true, .unless = "script",
         .help = "Defines case(device), which returns a function or module and its arguments");
-FLAG(
-    trainer, "script", "SCRIPT.py", WORD, .last = true,
-    .help =
-        "A training script in place of a case. It runs several times. All that follows is its own");
+FLAG(trainer, "script", "SCRIPT.py", WORD, .last = true,
+     .help = "A training script in place of a case. It runs several times, and what it writes is "
+             "thrown away. All that follows is its own");
 OPERAND(trainers_arguments, "arguments", "ARG", WORD, .repeats = true, .help = NULL);
 FLAG(scripts_steps, "steps", "N", POSITIVE,
      .help = "Stop a script after N optimizer steps (default: 8)");
-#define SUBJECT &case_file, &trainer, &trainers_arguments
+FLAG(writable, "writable", "DIR", TEXT, .repeats = true,
+     .help = "Let a script really write below this folder; / turns the file guard off");
+#define SUBJECT &case_file, &trainer, &trainers_arguments, &writable
 #define SUBJECT_USAGE "[OPTION...] (CASE.py | --script SCRIPT.py [ARG...])"
 FLAG(same_as, "same-as", "OTHER.py", SOURCE, .help = "Another case whose gradients must be equal");
 FLAG(explain, "explain", NULL, NONE, .help = "Find the stage and the line, and prove the cause");

@@ -111,6 +111,9 @@ static int serve(gs_cli *cli, char **words) {
         gs_complain(error.message);
         return GS_EXIT_USAGE;
     }
+    if (strcmp(words[0], "--guard") == 0 && words[1]) {
+        gs_cli_guard(cli, words + 1);
+    }
     switch (gs_cli_parse(cli, words, &error)) {
     case GS_REQUEST_COMMAND:
         return run_command(cli);

@@ -134,6 +134,20 @@ void gs_cli_resume(gs_cli *cli, char **words, gradsan_error *error) {
     }
 }
 
+/* A run of a `--script` is stopped from outside, so even a Python script is started as a child. */
+static bool start_as_child(gs_cli *cli, const char *script, gs_json **start, gradsan_error *error) {
+    gs_interpreter interpreter;
+    if (!gs_find_interpreter(cli->words[0], &interpreter, error)) {
+        return false;
+    }
+    const char *const words[] = {interpreter.python, "--", script};
+    *start = gs_json_array(cli->doc);
+    for (size_t i = 0; i < GS_COUNT(words); i++) {
+        gs_json_push(cli->doc, *start, gs_json_string(cli->doc, words[i]));
+    }
+    return true;
+}
+
 gs_json *gs_cli_run(gs_cli *cli, gradsan_error *error) {
     const char *first = gs_cli_option(cli, "script");
     if (!first && !gs_cli_option(cli, "module")) {
@@ -142,6 +156,9 @@ gs_json *gs_cli_run(gs_cli *cli, gradsan_error *error) {
     }
     gs_json *start = NULL;
     if (first && !gs_find_target(cli->doc, first, &start, error)) {
+        return NULL;
+    }
+    if (first && !start && getenv(GS_TWIN_VARIABLE) && !start_as_child(cli, first, &start, error)) {
         return NULL;
     }
     if (gs_cli_option(cli, "device") || gs_cli_option(cli, "seed")) {

@@ -6,15 +6,22 @@ PyTorch calls this at each import. It lies outside the package, so as to load no
 import contextlib
 import os
 import sys
+from typing import Any
+
+
+def _run_startup(folder: str) -> dict[str, Any]:
+    import runpy
+
+    return runpy.run_path(os.path.join(folder, "sitecustomize.py"))
 
 
 def join() -> None:
+    if os.environ.get("GRADSAN_GUARDED") and not os.access("/proc/gradsan-guard", os.F_OK):
+        _run_startup(os.path.join(os.path.dirname(__file__), "gradsan", "startup"))  # It refuses.
     job = os.environ.get("GRADSAN_JOB")
     if not job or sys.flags.ignore_environment or "gradsan.worker.member" in sys.modules:
         return
-    import runpy
-
     with contextlib.suppress(OSError), open(os.path.join(job, "startup"), "rb") as startup:
-        names = runpy.run_path(os.path.join(os.fsdecode(startup.read()), "sitecustomize.py"))
+        names = _run_startup(os.fsdecode(startup.read()))
         names["join"]()
         names["announce"](sys.modules["torch"])

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { OPEN_FOLDERS = 16, REMOVAL_ATTEMPTS = 20, REMOVAL_PAUSE_MS = 50, LARGEST_FILE = 1 << 30 };
@@ -93,6 +94,15 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
     return 0;
 }
 
+/* A guarded script may have left a folder that not even its owner can empty. */
+static int open_up(const char *path, const struct stat *status, int kind, struct FTW *place) {
+    (void)status, (void)place;
+    if (kind == FTW_D || kind == FTW_DNR) {
+        (void)chmod(path, S_IRWXU);
+    }
+    return 0;
+}
+
 void gs_folder_remove(const char *folder) {
     /* A dying process may still add a file while the folder is being emptied. */
     for (int attempt = 0; attempt < REMOVAL_ATTEMPTS; attempt++) {
@@ -100,6 +110,7 @@ void gs_folder_remove(const char *folder) {
         if (access(folder, F_OK) != 0) {
             break;
         }
+        (void)nftw(folder, open_up, OPEN_FOLDERS, FTW_PHYS);
         (void)poll(NULL, 0, REMOVAL_PAUSE_MS);
     }
 }

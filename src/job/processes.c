@@ -66,6 +66,20 @@ bool gs_process_lives(pid_t id) {
     return id > 0 && (kill(id, 0) == 0 || errno == EPERM) && status_of(id).state != 'Z';
 }
 
+void gs_signal_children(int number) {
+    DIR *listing = opendir("/proc");
+    if (!listing) {
+        return;
+    }
+    for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing)) {
+        pid_t id = (pid_t)strtol(entry->d_name, NULL, 10);
+        if (id > 0 && status_of(id).parent == getpid()) {
+            (void)kill(id, number);
+        }
+    }
+    (void)closedir(listing);
+}
+
 void gs_process_mark(const char *folder) {
     char path[PATH_MAX];
     int file = gs_folder_path(path, folder, "startup") ? open(path, O_RDONLY | O_CLOEXEC) : -1;

@@ -9,6 +9,9 @@
 /* Whether the process runs. One that only waits to be reaped does not. */
 bool gs_process_lives(pid_t id);
 
+/* Sends the signal to each child of the calling process. */
+void gs_signal_children(int number);
+
 /* An array of the words that it was started with. */
 gs_json *gs_process_words(gs_json_doc *doc, pid_t id);
 

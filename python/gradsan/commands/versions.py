@@ -15,7 +15,7 @@ from gradsan.worker.job import Job
 from gradsan.worker.launches import Script
 from gradsan.worker.tasks import Child, Ending, Task, run_task
 
-_PASSED_ON = ("case", "script", "arguments", "steps", "device", "seed")
+_PASSED_ON = ("case", "script", "arguments", "steps", "writable", "device", "seed")
 _BLANK_ROW = {"torch": None, "verdict": "inconclusive", "python": None, "cures": None}
 
 
@@ -75,6 +75,11 @@ class _Survey:
     def _task(self, place: int, python: str) -> Task:
         options = {name: self._job.options[name] for name in _PASSED_ON}
         variables = None if os.path.abspath(python) == sys.executable else foreign_variables()
+        if options["script"]:
+            # A command such as `torchrun` or `python` must be that install's.
+            variables = variables or dict(os.environ)
+            folders = [os.path.dirname(os.path.abspath(python)), *os.get_exec_path(variables)]
+            variables["PATH"] = os.pathsep.join(folders)
         # One install that hangs must leave time for the others. The executable stops the last.
         left = len(self.rows) - place
         share = (self._deadline - time.monotonic()) / left if left > 1 else None

@@ -23,6 +23,26 @@ def _leave_word(name: str, sentence: str) -> None:
         return
 
 
+def refuse_if_unguarded() -> None:
+    """A launcher such as srun has started this Python for a run of a `--script`, but outside that
+    run's file guard. See src/run/guard.h."""
+    folder = os.environ.get("GRADSAN_GUARDED")
+    if not folder or os.access("/proc/gradsan-guard", os.F_OK):
+        return
+    reason = (
+        "the script has a service start a Python, as srun, ssh and Ray do, where gradsan cannot "
+        "protect your files from it. So that Python was stopped. Start gradsan inside the launcher, "
+        "as in `srun gradsan check --script train.py`, or put --writable / before --script"
+    )
+    try:
+        os.write(2, ("gradsan: " + reason + ".\n").encode())
+        with open(os.path.join(folder, str(os.getpid()) + ".refusal"), "w") as file:
+            file.write(reason)
+        os.replace(file.name, os.path.join(folder, "refusal"))
+    finally:
+        os._exit(2)
+
+
 def join() -> None:
     """Never fails: the report tells of a process that could not be watched."""
     try:
@@ -81,6 +101,7 @@ class _BeforeTorch:
 
 
 _JOB = os.environ.get("GRADSAN_JOB", "")
+refuse_if_unguarded()
 if __name__ == "sitecustomize":
     if _JOB and sys.hexversion < 0x030A0000:
         _leave_word(

@@ -28,11 +28,11 @@ from gradsan.base.observer import Observer
 from gradsan.base.shield import CHECK_SECONDS, time_limit
 from gradsan.core.native import encode_json
 from gradsan.worker.case_file import refuse_script
+from gradsan.worker.guard import Guard
 
 _EXIT_USAGE = 2
 _DECIDE_ABOUT_TORCH_THEMSELVES = ("audit", "convert", "demo", "run", "versions", "tasks.version")
 _ON_A_SCRIPT = ("check", "fix", "converge", "repro", "versions")
-_RUNS_AGAIN = "will run several times, with all its side effects, such as the files it writes."
 _ADVICE = "or set GRADSAN_PYTHON to the interpreter that you train with"
 _PARSERS: dict[str, Callable[[str], object]] = {"str": str, "int": int, "float": float}
 
@@ -119,6 +119,13 @@ def _parse_options(words: list[str]) -> dict[str, Any]:
     return options
 
 
+def _fate_of_writes(guard: Guard, options: dict[str, Any]) -> str:
+    if not guard.is_on:
+        return "will run several times, and really write and delete files each time."
+    kept = f", except below {', '.join(options['writable'])}" if options["writable"] else ""
+    return f"will run several times. Your files stay as they are{kept}."
+
+
 def _look_at_subject(job: Job) -> None:
     """Before any of the user's code runs."""
     options = job.options
@@ -129,6 +136,8 @@ def _look_at_subject(job: Job) -> None:
             refuse_script(job.command, path)
         if options["steps"] and job.command != "converge":
             raise UsageError("--steps counts the optimizer steps of a script, and needs --script.")
+        if options["writable"]:
+            raise UsageError("--writable says where a script may write, and needs --script.")
     elif options["device"]:
         raise UsageError("--device does not go with --script, as the script chooses its own.")
     elif options.get("same_as"):
@@ -136,7 +145,9 @@ def _look_at_subject(job: Job) -> None:
     elif not (os.path.exists(options["script"]) or shutil.which(options["script"])):
         raise UsageError(f"cannot read {options['script']}: no such file.")
     else:
-        print(f"gradsan: {options['script']} {_RUNS_AGAIN}", file=sys.stderr)
+        guard = Guard(options["writable"], job.scratch)
+        guard.try_out()
+        print(f"gradsan: {options['script']} {_fate_of_writes(guard, options)}", file=sys.stderr)
 
 
 @naming_what_is_missing()

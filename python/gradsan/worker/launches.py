@@ -1,6 +1,6 @@
 """Starts the user's script under a plan, stops it after the plan's steps, and collects.
 
-A launch is a `gradsan run` whose processes each become a `worker.twin.Twin`.
+A launch is a `gradsan run` under the file guard. Its processes each become a `worker.twin.Twin`.
 """
 
 import contextlib
@@ -15,20 +15,23 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from gradsan.base.errors import UsageError
 from gradsan.core.native import EXECUTABLE, Entry, encode_json
+from gradsan.worker.guard import Guard, raise_refusal, without_trackers
 from gradsan.worker.job import Job
 
 STEPS = 8
 _TICK_SECONDS = 0.02
 # How long those that have taken their steps wait for a process that takes none.
 _PATIENCE_SECONDS = 120
-# A launch hangs if it takes no step for so many times as long as the whole first one took.
+# A launch is stopped if it takes no step for so long, which leaves a large model time to compile.
+_STEP_TIMEOUT_SECONDS = 15 * 60
+_STEP_TIMEOUT_VARIABLE = "GRADSAN_STEP_TIMEOUT"
+# Unless that variable is set, a later one gets so many times as long as the whole first one took.
 _SLOWEST = 20
 _EXIT_SECONDS = 10
 _LAST_LINES = 25
@@ -109,20 +112,29 @@ def _lives(process: str) -> bool:
         return not os.path.isdir("/proc")
 
 
+def _chosen_step_timeout() -> float | None:
+    if not (text := os.environ.get(_STEP_TIMEOUT_VARIABLE)):
+        return None
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise UsageError(f"{_STEP_TIMEOUT_VARIABLE} must be a number of seconds above 0, not {text!r}.")
+
+
 class _Running:
     """Decides when to stop one launch."""
 
     def __init__(self, folder: Path, process: "subprocess.Popen[bytes]", limit: float) -> None:
-        self._folder, self._process, self._limit = folder, process, max(limit, _PATIENCE_SECONDS)
+        self._folder, self._process, self._limit = folder, process, limit
         self._activity = (0, time.monotonic())
 
     def _marked(self, extension: str) -> set[str]:
         return {path.stem for path in self._folder.glob(f"*.{extension}")}
 
     def _has_stalled(self, seconds: float = _PATIENCE_SECONDS) -> bool:
-        size = sum(path.stat().st_size for path in self._folder.glob("*.events"))
-        if size != self._activity[0]:
-            self._activity = (size, time.monotonic())
+        steps = sum(path.stat().st_size for path in self._folder.glob("*.steps"))
+        if steps != self._activity[0]:
+            self._activity = (steps, time.monotonic())
         return time.monotonic() - self._activity[1] > seconds
 
     def finish(self) -> str | None:
@@ -130,16 +142,19 @@ class _Running:
         while self._process.poll() is None:
             time.sleep(_TICK_SECONDS)
             if not (done := self._marked("done")):
-                if self._has_stalled(self._limit):
+                if self._has_stalled(self._limit) or (self._folder / "refusal").exists():
                     self._stop(interrupts=True)
-                    return f"took no step for {self._limit:.0f} s"
+                    return (
+                        f"showed no training step for {self._limit:.0f} s, and was stopped "
+                        f"({_STEP_TIMEOUT_VARIABLE} sets that time)"
+                    )
                 continue
             known = _read_all(self._folder, "who")
             parents = {str(known[one]["parent"]) for one in done}
             late = any(map(_lives, self._marked("busy") - done - parents))
             late |= len(known) < max(known[one]["ranks"] for one in done)
             if not late or self._has_stalled():
-                self._stop(interrupts=str(self._process.pid) not in parents)
+                self._stop(interrupts=not any(known[one]["is_script"] for one in done))
                 return "did not take its steps in every process" if late else None
         return None
 
@@ -167,7 +182,8 @@ class Script:
         self.words: list[str] = [self.path, *job.options.get("arguments", ())]
         self.plan = Plan(job.options.get("steps") or STEPS, job.options["seed"] or 0)
         self.invocation: Entry = {"script": self.words, "steps": job.options.get("steps")}
-        self._launches, self._first_seconds = 0, 0.0
+        self._launches, self._step_timeout = 0, _chosen_step_timeout()
+        self._guard = Guard(job.options.get("writable", ()), job.scratch)
         self._overlays: dict[str, Path] = {}
 
     def launcher(self, doing: str, **changes: Any) -> Any:
@@ -183,8 +199,8 @@ class Script:
         keeps = plan.cached or plan.overlay
         overlay = {"overlay": str((shared or folder) / "overlay") if keeps else None}
         (folder / "plan").write_bytes(encode_json(dataclasses.asdict(plan) | overlay))
-        variables = {"PYTHONHASHSEED": "0", **os.environ, "GRADSAN_TWIN": str(folder)}
-        variables |= {"GRADSAN_PYTHON": sys.executable}
+        variables = {"PYTHONHASHSEED": "0", **without_trackers(os.environ)}
+        variables |= {"GRADSAN_TWIN": str(folder), "GRADSAN_PYTHON": sys.executable}
         flags = [
             "--json",
             str(folder / "report.json"),
@@ -192,17 +208,20 @@ class Script:
         ]
         with open(folder / "output", "wb") as output:
             process = subprocess.Popen(
-                [EXECUTABLE, "run", *flags, "--", *self._command()],
+                self._guard.around([EXECUTABLE, "run", *flags, "--", *self.words], folder),
                 env=variables,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
             )
         start = time.monotonic()
-        failure = _Running(folder, process, _SLOWEST * (self._first_seconds or math.inf)).finish()
-        self._first_seconds = self._first_seconds or time.monotonic() - start
+        failure = _Running(folder, process, self._step_timeout or _STEP_TIMEOUT_SECONDS).finish()
+        raise_refusal(folder)
+        seconds = max(_SLOWEST * (time.monotonic() - start), _PATIENCE_SECONDS)
+        self._step_timeout = self._step_timeout or seconds
         # The next launch would find its peers' old addresses there, and wait for them.
-        for path in filter(None, (who["store"] for who in _read_all(folder, "who").values())):
+        stores = filter(None, (who["store"] for who in _read_all(folder, "who").values()))
+        for path in filter(self._guard.lets_through, stores):
             Path(path).unlink(missing_ok=True)
         launch = Launch(folder, failure)
         if (report := launch.report()) is None:
@@ -213,8 +232,3 @@ class Script:
             how = f"exited with status {status}" if status > 0 else f"died of signal {-status}"
             launch.failure = how
         return launch
-
-    def _command(self) -> Sequence[str]:
-        """A shell script, or a program such as torchrun, starts Python by itself."""
-        is_python = os.path.exists(self.path) and not self.path.endswith((".sh", ".bash"))
-        return [sys.executable, "--", *self.words] if is_python else self.words

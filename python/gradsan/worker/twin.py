@@ -64,7 +64,11 @@ class Twin:
         seed_torch, initialise = torch.manual_seed, torch.optim.Optimizer.__init__
         seed_torch(seed)
         if shift := self.plan["shift"]:
-            shifted = functools.wraps(seed_torch)(lambda seed: seed_torch((seed + shift) % 2**63))
+
+            @functools.wraps(seed_torch)
+            def shifted(seed: Any) -> Any:
+                return seed_torch((int(seed) + shift) % 2**63)
+
             vars(torch)["manual_seed"] = torch.random.manual_seed = shifted
 
         @functools.wraps(initialise)
@@ -76,7 +80,7 @@ class Twin:
         torch.optim.Optimizer.__init__ = note
 
     def _with_dynamo(self, _: ModuleType) -> None:
-        from gradsan.pytorch.internals.taps import scaling, training
+        from gradsan.pytorch.internals.taps import scaling, training, transforms
         from gradsan.pytorch.twin.conditions import Conditions
         from gradsan.pytorch.twin.record import Record
 
@@ -86,6 +90,7 @@ class Twin:
         compiles.around_frames(self._compiling)
         training.on_backward(record.backward)
         training.on_steps(record.given, record.done, insists=True)
+        transforms.on_gradients(record.transformed)
         scaling.on_scaling(record.scaled)
 
     def _compiling(self) -> contextlib.AbstractContextManager[None]:
@@ -127,9 +132,11 @@ class Twin:
                 break
         ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or ranks)
         who = {"key": f"{kind}-{turn}", "rank": rank, "ranks": ranks, "parent": os.getppid()}
-        return who | {"store": file_of_store()}
+        return who | {"store": file_of_store(), "is_script": os.getppid() == self._top}
 
     def _stepped(self, steps: int) -> None:
+        with open(self._folder / f"{os.getpid()}.steps", "ab") as tally:
+            tally.write(b".")
         if steps >= (self.plan["eager_from"] or sys.maxsize):
             self._conditions.turn_eager()
         if steps < self.plan["steps"]:

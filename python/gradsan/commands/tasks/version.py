@@ -50,7 +50,8 @@ def _try_cures(job: _RowJob, patient: "Patient") -> None:
 
 def main(job: Job) -> dict[str, Any]:
     job.progress("loading PyTorch")
-    job = _RowJob(job, {"torch": _torch_version()})
+    version = _torch_version()
+    job = _RowJob(job, {"torch": version})
     # Only now, so that the row has its version even if this PyTorch is too old for these.
     from gradsan.commands.subjects import examined
     from gradsan.pytorch.backend import backend
@@ -64,6 +65,9 @@ def main(job: Job) -> dict[str, Any]:
             device=report["environment"]["device"],
             misses_gpu=misses_gpu() and not job.options["device"],
         )
+        if (used := report["environment"]["torch"]) not in (None, version):
+            reason = f"The script chose another Python for itself, which has torch {used}."
+            return job.update(verdict="inconclusive", reason=reason)
         mechanism = next((finding["mechanism"] for finding in report["findings"]), None)
         job.update(verdict=report["verdict"], reason=report.get("reason"), mechanism=mechanism)
         if report["verdict"] == "fault":

@@ -57,6 +57,12 @@ class Record:
         leaves = leaves_among(nodes_under(roots)) if self._records == "gradients" else []
         return functools.partial(self._after_backward, leaves)
 
+    def transformed(self) -> None:
+        """`torch.func` has taken a gradient. That is a step, in a script that shows no other."""
+        if not (self._optimizers or self._counts["backward"] or thread.is_ours or is_capturing()):
+            self._write("func", [])
+            self._end_step("func")
+
     def scaled(self, loss: Any, scaled: Any) -> None:
         self._unscaled = (id(scaled), loss.detach()) if isinstance(loss, Tensor) else None
 
@@ -108,8 +114,9 @@ class Record:
 
     def _end_step(self, source: str) -> None:
         # A script may differentiate a few times before it makes its optimizer.
-        if source != "backward" and self._counts.pop("backward", 0):
-            self.steps = 0
+        for weaker in {"func": (), "backward": ("func",)}.get(source, ("func", "backward")):
+            if self._counts.pop(weaker, 0):
+                self.steps = 0
         if self._counts[source] > self.steps:
             self.steps = self._counts[source]
             if self._records == "times":

@@ -50,6 +50,17 @@ def on_graphs(hear: Callable[[Any, Sequence[Any]], None]) -> None:
     _wrap("torch._dynamo.output_graph", "OutputGraph.call_user_compiler", call_backend)
 
 
+def around_graphs(choose: Callable[[Any], Callable[[Any], Any] | None]) -> None:
+    """`choose` gets each of those graphs, and may give a decorator for its compiled code."""
+
+    def call_backend(original: Any, output: Any, module: Any, examples: Sequence[Any]) -> Any:
+        decorate = choose(module)
+        compiled = original(output, module, examples)
+        return decorate(compiled) if decorate else compiled
+
+    _wrap("torch._dynamo.output_graph", "OutputGraph.call_user_compiler", call_backend)
+
+
 def instead_of_inductor(
     treat: Callable[[Backend, Any, Sequence[Any], dict[str, Any]], Any],
 ) -> None:
