@@ -53,6 +53,22 @@ static void set_times(const char *path, const struct stat *status) {
     (void)utimensat(AT_FDCWD, path, (struct timespec[]){status->st_atim, status->st_mtim}, 0);
 }
 
+/* From now on, the store alone says whether a merged folder has that entry. */
+static int hide(gs_overlay *overlay, const gs_place *place, bool changes_times) {
+    char parent[PATH_MAX];
+    gs_path_parent(parent, place->path);
+    gs_origin *merged = gs_origin_at(overlay, parent);
+    if (!merged) {
+        return 0;
+    }
+    merged->has_own_times |= changes_times;
+    if (!gs_table_set(&merged->hidden, gs_base_name(place->path), NULL)) {
+        gs_no_memory(&overlay->failure);
+        return ENOMEM;
+    }
+    return 0;
+}
+
 /* Gives an existing place an entry in the store, as its folder has already. */
 static int add_entry(gs_overlay *overlay, gs_place *place) {
     char stored[PATH_MAX];
@@ -71,7 +87,7 @@ static int add_entry(gs_overlay *overlay, gs_place *place) {
     }
     set_times(times.path, &times.status);
     place->is_stored = !code;
-    return code;
+    return code || S_ISDIR(place->status.st_mode) ? code : hide(overlay, place, false);
 }
 
 /* The same, and first for each folder on its path. */
@@ -104,36 +120,20 @@ int gs_prepare_folder(gs_overlay *overlay, gs_place *folder) {
     return code ? code : may(folder->file, W_OK | X_OK);
 }
 
-/* Readies the folder of a place for a change of that entry, and gives the folder's origin. */
-static int prepare_entry(gs_overlay *overlay, const gs_place *place, gs_origin **merged) {
+/* Readies the folder of a place for a change of that entry. */
+static int prepare_entry(gs_overlay *overlay, const gs_place *place) {
     gs_place parent;
     int code = gs_look_up_parent(overlay, place, &parent);
-    code = code ? code : parent.is_writable ? EBUSY : gs_prepare_folder(overlay, &parent);
-    *merged = code ? NULL : parent.origin;
-    return code;
-}
-
-/* From now on, the store alone says whether the merged folder has that entry. */
-static int hide(gs_overlay *overlay, gs_origin *merged, const gs_place *place) {
-    if (!merged) {
-        return 0;
-    }
-    merged->has_own_times = true;
-    if (!gs_table_set(&merged->hidden, gs_base_name(place->path), NULL)) {
-        gs_no_memory(&overlay->failure);
-        return ENOMEM;
-    }
-    return 0;
+    return code ? code : parent.is_writable ? EBUSY : gs_prepare_folder(overlay, &parent);
 }
 
 int gs_prepare_new(gs_overlay *overlay, gs_place *place) {
     if (place->is_writable) {
         return 0;
     }
-    gs_origin *merged = NULL;
     gs_origin_forget(overlay, place->path);
-    int code = prepare_entry(overlay, place, &merged);
-    code = code ? code : hide(overlay, merged, place);
+    int code = prepare_entry(overlay, place);
+    code = code ? code : hide(overlay, place, true);
     code = code ? code : use_stored(overlay, place);
     /* A placeholder outlives a real file that someone else removes. */
     return code || !place->is_stored ? code : outcome(unlink(place->file));
@@ -218,9 +218,8 @@ int gs_remove(gs_overlay *overlay, const gs_place *place, bool as_folder) {
         return outcome(remove(place->file));
     }
     char stored[PATH_MAX];
-    gs_origin *merged = NULL;
     int code = gs_path_join(stored, overlay->store, place->path);
-    code = code ? code : prepare_entry(overlay, place, &merged);
+    code = code ? code : prepare_entry(overlay, place);
     code = code || !as_folder ? code : gs_require_empty(overlay, place);
     code = code || !place->is_stored ? code : outcome(remove(stored));
     if (code) {
@@ -229,7 +228,7 @@ int gs_remove(gs_overlay *overlay, const gs_place *place, bool as_folder) {
     gs_path_parent(stored, stored);
     (void)utimensat(AT_FDCWD, stored, NULL, 0);
     gs_origin_forget(overlay, place->path);
-    return hide(overlay, merged, place);
+    return hide(overlay, place, true);
 }
 
 /* Between the store and a writable folder, which may lie on different disks. A folder fails as it
@@ -247,9 +246,8 @@ static int move_across(gs_overlay *overlay, const gs_place *from, gs_place *to) 
 
 static int rename_in_store(gs_overlay *overlay, gs_place *from, gs_place *to, unsigned flags) {
     bool exchanges = flags & RENAME_EXCHANGE;
-    gs_origin *source = NULL, *target = NULL;
-    int code = prepare_entry(overlay, from, &source);
-    code = code ? code : prepare_entry(overlay, to, &target);
+    int code = prepare_entry(overlay, from);
+    code = code ? code : prepare_entry(overlay, to);
     if (!code && !exchanges && is_folder(from) && is_folder(to)) {
         code = gs_require_empty(overlay, to);
     }
@@ -266,8 +264,8 @@ static int rename_in_store(gs_overlay *overlay, gs_place *from, gs_place *to, un
         gs_origin_forget(overlay, to->path);
     }
     code = gs_origins_exchange(overlay, from->path, to->path, is_folder(from) || is_folder(to));
-    code = code ? code : hide(overlay, source, from);
-    return code ? code : hide(overlay, target, to);
+    code = code ? code : hide(overlay, from, true);
+    return code ? code : hide(overlay, to, true);
 }
 
 /* A new name for shared memory is shared too. That is how a semaphore is made. */

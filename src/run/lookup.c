@@ -56,6 +56,8 @@ static int step(const gs_overlay *overlay, gs_place *place, const char *name) {
         gs_path_join(stored, overlay->store, place->path)) {
         return ENAMETOOLONG;
     }
+    /* What the store has in a merged folder either has an origin, or hides a real name. */
+    place->is_stored &= !shows_real || !place->origin || gs_origin_at(overlay, place->path);
     if (place->is_stored && lstat(stored, &own) != 0) {
         if (errno != ENOENT) {
             place->differs |= !shows_real;
@@ -140,13 +142,22 @@ static int follow(walk *walker, const char *rest) {
 
 /* Below a folder in which the run has changed nothing, only a link can lead back to its changes.
  * One call tells whether there is any, and this is the case for almost every path. */
-static bool meets_no_link(const gs_place *place, const char *rest) {
+static bool meets_no_link(const gs_overlay *overlay, const gs_place *place, const char *rest) {
     char path[PATH_MAX];
-    gs_open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = GS_RESOLVE_NO_SYMLINKS};
     if (gs_path_join(path, place->path, rest)) {
         return false;
     }
+    uint64_t hash = 0xcbf29ce484222325U; /* FNV-1a */
+    for (const char *byte = path; *byte; byte++) {
+        hash = (hash ^ (unsigned char)*byte) * 0x100000001b3U;
+    }
+    uint64_t *slot = &overlay->linkless[hash % GS_LINKLESS_SLOTS];
+    if (*slot == hash) {
+        return true;
+    }
+    gs_open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = GS_RESOLVE_NO_SYMLINKS};
     int found = (int)syscall(GS_SYS_OPENAT2, AT_FDCWD, path, &how, sizeof how);
+    *slot = found >= 0 ? hash : *slot;
     return found >= 0 ? close(found) == 0 : errno == ENOENT;
 }
 
@@ -173,7 +184,7 @@ static int walk_from_root(walk *walker) {
             return place->exists ? ENOTDIR : ENOENT;
         }
         if (may_skip && !place->is_stored && !place->differs && !strstr(rest, "..")) {
-            if (meets_no_link(place, rest)) {
+            if (meets_no_link(overlay, place, rest)) {
                 return 0;
             }
             may_skip = false;

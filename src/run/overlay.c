@@ -15,11 +15,12 @@ static int make_folder(char path[PATH_MAX], const char *parent, const char *name
 }
 
 gs_overlay *gs_overlay_new(const char *folder, gradsan_error *error) {
-    gs_overlay *overlay = calloc(1, sizeof *overlay);
+    gs_overlay *overlay = calloc(1, sizeof *overlay + GS_LINKLESS_SLOTS * sizeof(uint64_t));
     if (!overlay) {
         gs_no_memory(error);
         return NULL;
     }
+    overlay->linkless = (uint64_t *)(overlay + 1);
     const char *temporary = getenv("TMPDIR");
     (void)gs_path_resolve(overlay->temporary, temporary && *temporary ? temporary : "/tmp");
     (void)gs_path_resolve(overlay->shared_memory, "/dev/shm");

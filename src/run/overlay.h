@@ -15,6 +15,8 @@
 #include "run/paths.h"
 #include "run/table.h"
 
+enum { GS_LINKLESS_SLOTS = 4096 };
+
 typedef struct gs_origin {
     gs_table hidden; /* names for which the real folder no longer answers */
     bool has_own_times, has_own_mode;
@@ -30,6 +32,9 @@ typedef struct gs_overlay {
     gs_table writable_stems; /* the same, for paths that start so */
     gs_table shared; /* real files that the run made for others to see, and that end with it */
     bool has_moved_files, has_linked_copies;
+    /* Hashes of real paths that were found to hold no link. Python asks about the same few folders
+     * some 20,000 times as it imports PyTorch. */
+    uint64_t *linkless;
     int64_t copy_budget;         /* in bytes */
     char last_written[PATH_MAX]; /* for the message when the disk runs low */
     gradsan_error failure;       /* if it has a status, the run must stop */

@@ -58,7 +58,7 @@ static void join_check(gs_json_doc *doc, gs_json *report, const gs_json *result)
     gs_json_set_string(doc, check, "reason",
                        gs_has(result, "left_out") ? "the notes say what it could not compare"
                        : ran                      ? NULL
-                                                  : "the script took no step");
+                                                  : "no optimizer or leaf tensor got a gradient");
     gs_json_set_integer(doc, check, "runs", ran);
     gs_json_set_integer(doc, check, "skips", !ran);
 }

@@ -7,6 +7,8 @@
  *                   `{name, step, draws, tensors}`, where `name` is the same in every launch and
  *                   `draws` changes whenever PyTorch's generators do
  *     PID.values    the tensors' sketches, as doubles
+ *     PID.steps     grows by a byte with each step
+ *     refusal       why the file guard could not go on
  *     PID.done      it has taken its steps
  *
  * `tensors` maps a key to `{name, kind, dtype, shape, elements, offset, count, site}`. A gradient

@@ -6,6 +6,7 @@
 #include "check.h"
 #include "io/file.h"
 #include "job/folder.h"
+#include "run/changes.h"
 
 #include "file_operations.h"
 
@@ -222,6 +223,26 @@ static void test_holes_are_not_copied(void) {
     CHECK(read(file, &first, 1) == 1 && first == '0' && close(file) == 0);
 }
 
+static bool can_share_blocks(const char *path) {
+    int from = open(path, O_RDONLY), to = open(".", O_TMPFILE | O_WRONLY, 0600);
+    return ioctl(to, _IOW(0x94, 9, int), from) == 0;
+}
+
+static void test_a_file_that_is_too_large_to_copy_is_named(void) {
+    char path[PATH_MAX];
+    gs_place place;
+    CHECK(chdir(folder_named("real")) == 0);
+    put("data", "0");
+    gs_overlay *overlay = gs_overlay_new(folder_named("store"), NULL);
+    overlay->copy_budget = 1;
+    CHECK(gs_path_resolve(path, "data") == 0 && gs_look_up(overlay, 0, path, 0, &place) == 0);
+    /* Some disks can share a file's blocks, and then a copy takes no room. */
+    int code = gs_prepare_write(overlay, &place, true);
+    CHECK(code ? strstr(overlay->failure.message, path) != NULL : can_share_blocks("data"));
+    CHECK(gs_look_up(overlay, 0, path, 0, &place) == 0 && holds(place.file, "0"));
+    gs_overlay_free(overlay);
+}
+
 static int outlive(void *unused) {
     (void)unused;
     if (fork() == 0) {
@@ -251,6 +272,7 @@ int main(int count, char **words) {
     test_ways_without_a_path();
     test_permissions();
     test_holes_are_not_copied();
+    test_a_file_that_is_too_large_to_copy_is_named();
     test_nothing_outlives_the_run();
     gs_folder_remove(scratch);
     CHECK(access(scratch, F_OK) != 0);

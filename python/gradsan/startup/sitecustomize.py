@@ -31,8 +31,9 @@ def refuse_if_unguarded() -> None:
         return
     reason = (
         "the script has a service start a Python, as srun, ssh and Ray do, where gradsan cannot "
-        "protect your files from it. So that Python was stopped. Start gradsan inside the launcher, "
-        "as in `srun gradsan check --script train.py`, or put --writable / before --script"
+        "protect your files from it. So that Python was stopped. Start gradsan inside the "
+        "launcher, as in `srun gradsan check --script train.py`, or put --writable / before "
+        "--script"
     )
     try:
         os.write(2, ("gradsan: " + reason + ".\n").encode())

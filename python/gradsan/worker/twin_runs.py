@@ -136,7 +136,7 @@ class TwinRuns:
         self.first = launch
         if launch.failure and not launch.was_stopped:
             self._refuse_if_broken()
-        if launch.was_stopped:
+        if launch.was_stopped and not launch.failure:
             steps = self.script.plan.steps
             note = f"The script was stopped after {steps} step{'s' * (steps > 1)} (--steps)."
             report["notes"] = [*report.get("notes", ()), note]
