@@ -12,7 +12,7 @@ int gs_path_join(char out[PATH_MAX], const char *folder, const char *rest) {
     if (head + slash + tail >= PATH_MAX) {
         return ENAMETOOLONG;
     }
-    memmove(out, folder, head);
+    memmove(out, folder, head + 1);
     out[head] = '/';
     memcpy(out + head + slash, rest, tail + 1);
     return 0;

@@ -47,7 +47,7 @@ int gs_request_look_up(const gs_request *request, int folder, const char *path, 
 
 int gs_request_find(gs_request *request, char letter, int how, gs_place *place) {
     char path[PATH_MAX] = "";
-    char holder = letter == 'P' ? 'D' : gs_request_position(request, 'F') < 0 ? 'd' : 'F';
+    char holder = (char)(letter == 'P' ? 'D' : gs_request_position(request, 'F') < 0 ? 'd' : 'F');
     bool has_holder = gs_request_position(request, holder) >= 0;
     int descriptor = has_holder ? (int)gs_request_argument(request, holder) : AT_FDCWD;
     uint64_t address = gs_request_argument(request, letter);

@@ -21,7 +21,7 @@ typedef int64_t gs_call_handler(gs_request *request);
  *     i o   a buffer that is read, or written                 n     its size, if that is not fixed
  *     s     a string          m     a mode                    -     any other number */
 typedef struct gs_call {
-    int number;
+    long number;
     const char *arguments;
     gs_call_handler *handler;
     int flags;   /* that the call implies */

@@ -68,7 +68,9 @@ def test_every_command_is_guarded(cli, project, tmp_path, command):
 @pytest.mark.slow
 def test_converge_starts_each_arm_from_the_same_checkpoint(cli, project):
     with untouched(project):
-        result = cli("converge", "--steps", 6, "--seeds", 2, "--script", "experiment.py", cwd=project)
+        result = cli(
+            "converge", "--steps", 6, "--seeds", 2, "--script", "experiment.py", cwd=project
+        )
     arms = {arm["name"]: arm["losses"] for arm in result.report["convergence"]["arms"]}
     assert result.status == 0 and len(arms["eager"]) == 2, result.stdout + result.stderr
     assert arms["compiled"] == arms["eager"] and arms["eager"][0] != arms["eager"][1]
@@ -109,7 +111,9 @@ def test_kill_9_leaves_the_files_and_nothing_else(project, tmp_path):
 
 
 def test_writable_root_turns_the_guard_off_but_not_for_trackers(cli, tmp_path):
-    (tmp_path / "train.py").write_text("import os\nopen('mode', 'w').write(os.getenv('WANDB_MODE'))")
+    (tmp_path / "train.py").write_text(
+        "import os\nopen('mode', 'w').write(os.getenv('WANDB_MODE'))"
+    )
     result = cli("check", "--writable", "/", "--script", "train.py", cwd=tmp_path)
     assert (tmp_path / "mode").read_text() == "disabled" and "really write" in result.stderr
 
