@@ -52,6 +52,11 @@ def main() -> None:
         + [written(np.lib.format.write_array, GRID, version=(3, 0))],
         "npz": [files["mixed.npz"], written(np.savez, **TENSORS), zip64_archive()],
         "report": reports,
+        "secrets": [
+            b"train.py\n--api-key\nabc\n-kabc\na.password=1\nhttps://me:abc@host/?sig=1\n-m\nx",
+            b"TOKEN: str = '''hf_" + b"aB3" * 12 + b"'''  # secret: x\nget('auth', default='y')",
+            b"Authorization: Bearer abc\n-----BEGIN PRIVATE " + b"KEY-----\n" + b"Ab1" * 16,
+        ],
     }
     for parser, seeds in corpora.items():
         files |= {f"../corpus/{parser}/seed{number}": seed for number, seed in enumerate(seeds)}

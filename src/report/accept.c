@@ -1,5 +1,6 @@
 #include "report/accept.h"
 
+#include "base/secret.h"
 #include "io/file.h"
 #include "report/amend.h"
 #include "report/query.h"
@@ -22,11 +23,25 @@ static const char *text_of(const gs_json *finding, const char *key) {
     return gs_json_get_string(finding, key, "");
 }
 
+/* A baseline's lines have their secrets masked, unless an earlier release wrote it. */
+static bool same_source(const char *a, const char *b) {
+    if (alike(a, b, " \t\r\n", "#")) {
+        return true;
+    }
+    gs_text first = {0}, second = {0};
+    gs_add_masked(&first, a, GS_SYNTAX_PYTHON);
+    gs_add_masked(&second, b, GS_SYNTAX_PYTHON);
+    bool same = !first.failed && !second.failed && alike(first.data, second.data, " \t\r\n", "#");
+    gs_text_free(&first);
+    gs_text_free(&second);
+    return same;
+}
+
 /* Neither the folder nor the line's number counts, since checkouts and lines move. */
 static bool same_cause(const gs_json *a, const gs_json *b) {
     return gs_agree(a, b, "mechanism") &&
            strcmp(gs_base_name(text_of(a, "file")), gs_base_name(text_of(b, "file"))) == 0 &&
-           alike(text_of(a, "source"), text_of(b, "source"), " \t\r\n", "#");
+           same_source(text_of(a, "source"), text_of(b, "source"));
 }
 
 /* At how many lines the findings have this cause. */
