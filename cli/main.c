@@ -6,8 +6,9 @@
 #include "job/folder.h"
 #include "parse.h"
 #include "paths.h"
-#include "render/render.h"
+#include "render/saved.h"
 #include "report/accept.h"
+#include "stale.h"
 #include "terminal.h"
 
 #include <errno.h>
@@ -54,6 +55,22 @@ static bool deliver(const gs_cli *cli, const gs_json *report) {
     return print(STDOUT_FILENO, &text) && delivered;
 }
 
+/* Adds the options that `Next:` repeats, and that the command's own report does not know. */
+static void note_options(const gs_cli *cli, gs_json *report) {
+    const char *device = gs_cli_option(cli, "device");
+    gs_json *invocation = gs_json_get(report, "invocation");
+    if (device || (gs_cli_option(cli, "writable") && !gs_json_count(invocation))) {
+        invocation = gs_json_set(cli->doc, report, "invocation", gs_json_object(cli->doc));
+    }
+    if (device) {
+        gs_json_set_string(cli->doc, invocation, "device", device);
+    }
+    if (gs_cli_option(cli, "writable")) {
+        gs_json_set(cli->doc, invocation, "writable",
+                    gs_cli_values(cli, "writable", gs_json_array(cli->doc)));
+    }
+}
+
 static gs_json *make_report(gs_cli *cli, gradsan_error *error) {
     const char *baseline = cli->command->accepts ? gs_cli_option(cli, "baseline") : NULL;
     if (!gs_cli_probe_paths(cli, error)) {
@@ -65,10 +82,7 @@ static gs_json *make_report(gs_cli *cli, gradsan_error *error) {
         return NULL;
     }
     gs_accept(cli->doc, report, cli->baseline);
-    if (gs_cli_option(cli, "device")) {
-        gs_json *invocation = gs_json_set(cli->doc, report, "invocation", gs_json_object(cli->doc));
-        gs_json_set_string(cli->doc, invocation, "device", gs_cli_option(cli, "device"));
-    }
+    note_options(cli, report);
     if (gs_cli_option(cli, "strict")) {
         gs_json_set_bool(cli->doc, report, "strict", true);
     }
@@ -76,6 +90,7 @@ static gs_json *make_report(gs_cli *cli, gradsan_error *error) {
 }
 
 static int run_command(gs_cli *cli) {
+    gs_cli_mark_stale(cli, true);
     gradsan_error error = {0};
     gs_json *report = make_report(cli, &error);
     bool strict = gs_cli_option(cli, "strict") != NULL;
@@ -123,6 +138,7 @@ static int serve(gs_cli *cli, char **words) {
         gs_text_format(&version, "gradsan %s\n", gradsan_version());
         return print(STDOUT_FILENO, &version) ? 0 : GS_EXIT_USAGE;
     default:
+        gs_cli_mark_stale(cli, false);
         gs_complain(error.message);
         (void)fprintf(stderr, "See `gradsan %s%s--help`.\n", cli->command ? cli->command->name : "",
                       cli->command ? " " : "");
@@ -147,6 +163,7 @@ static bool is_launchers(const char *word) {
 
 int main(int count, char **words) {
     fill_standard_streams();
+    gs_complain_without_secrets_of(words);
     void (*on_broken_pipe)(int) = signal(SIGPIPE, SIG_IGN);
     gs_folder_leave(); /* What we start is ours, also below another `run`. */
     if (count < 2) {

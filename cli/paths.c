@@ -2,12 +2,17 @@
 
 #include "commands.h"
 #include "io/file.h"
-#include "io/tensor_set.h"
+#include "io/own_files.h"
+#include "job/folder.h"
+#include "job/place.h"
+#include "render/saved.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -28,8 +33,7 @@ static bool stat_parent(const char *path, struct stat *status) {
     return stat(dirname(copy), status) == 0;
 }
 
-/* Whether two paths name standard output, or one regular file, which need not exist yet. */
-static bool same_file(const char *a, const char *b) {
+bool gs_same_file(const char *a, const char *b) {
     struct stat first, second;
     if (stat(a, &first) == 0 && stat(b, &second) == 0) {
         return same_node(&first, &second) &&
@@ -72,13 +76,6 @@ static gs_value_kind kind_of(const gs_cli *cli, const gs_option *option) {
     return gs_parameter_named(cli->command, option->name)->kind;
 }
 
-/* Of a command's words, the others may well name what it writes. */
-static bool is_code(const gs_option *word) {
-    const char *dot = strrchr(word->value, '.');
-    return strcmp(word->name, "script") == 0 ||
-           (dot && (strcmp(dot, ".py") == 0 || strcmp(dot, ".sh") == 0));
-}
-
 static bool can_write(const gs_cli *cli, const gs_option *output, gradsan_error *error) {
     if (strcmp(output->value, "-") == 0) {
         return gs_fail(error, GRADSAN_BAD_ARGUMENT,
@@ -87,10 +84,9 @@ static bool can_write(const gs_cli *cli, const gs_option *output, gradsan_error 
     for (size_t i = 0; i < cli->option_count; i++) {
         const gs_option *other = &cli->options[i];
         gs_value_kind kind = kind_of(cli, other);
-        bool input = kind == GS_VALUE_SOURCE || kind == GS_VALUE_INPUT ||
-                     (kind == GS_VALUE_WORD && is_code(other));
+        bool input = kind == GS_VALUE_SOURCE || kind == GS_VALUE_INPUT;
         bool written = kind == GS_VALUE_OUTPUT || kind == GS_VALUE_FOLDER;
-        if (other == output || !(input || written) || !same_file(output->value, other->value)) {
+        if (other == output || !(input || written) || !gs_same_file(output->value, other->value)) {
             continue;
         }
         if (input) {
@@ -100,12 +96,53 @@ static bool can_write(const gs_cli *cli, const gs_option *output, gradsan_error 
         return gs_fail(error, GRADSAN_BAD_ARGUMENT, "--%s and --%s both name %s", output->name,
                        other->name, other->value);
     }
-    /* It may be a shard, or lie in a folder that is an input. */
-    if (gs_names_tensor_file(output->value) && access(output->value, F_OK) == 0) {
-        return gs_fail(error, GRADSAN_BAD_ARGUMENT, "--%s would overwrite the tensors in %s",
-                       output->name, output->value);
+    return gs_report_can_save(output->value, error);
+}
+
+/* An earlier dump or reproducer is gradsan's own, and yet may be what this command runs. */
+static bool can_replace_all(const gs_cli *cli, const char *folder, const char *const *names,
+                            gradsan_error *error) {
+    const char *subject = gs_cli_option(cli, gs_cli_option(cli, "case") ? "case" : "script");
+    for (; *names; names++) {
+        char path[PATH_MAX];
+        if (subject && gs_folder_path(path, folder, *names) && gs_same_file(path, subject)) {
+            return gs_fail(error, GRADSAN_BAD_ARGUMENT,
+                           "will not replace %s: it is this command's input. Name another folder",
+                           path);
+        }
+        if (!gs_can_replace(folder, *names, error)) {
+            return false;
+        }
     }
-    return gs_file_can_write(output->value, error);
+    return true;
+}
+
+/* A rank that a launcher started dumps in its own folder. Any other job may have any ranks. */
+static bool can_dump(const gs_cli *cli, const char *folder, gradsan_error *error) {
+    int64_t own = -1, world = 0;
+    bool is_rank = gs_find_place(&own, &world) != GS_LAUNCHER_NONE;
+    bool can = is_rank || can_replace_all(cli, folder, gs_dump_files, error);
+    DIR *listing = opendir(folder);
+    if (!listing) {
+        return can;
+    }
+    for (const struct dirent *entry = readdir(listing); can && entry; entry = readdir(listing)) {
+        const char *name = entry->d_name;
+        char expected[32], path[PATH_MAX];
+        long long rank = is_rank ? own : strtoll(name + strcspn(name, "0123456789"), NULL, 10);
+        (void)snprintf(expected, sizeof expected, "rank%lld", rank);
+        can = strcmp(name, expected) != 0 || !gs_folder_path(path, folder, name) ||
+              can_replace_all(cli, path, gs_dump_files, error);
+    }
+    (void)closedir(listing);
+    return can;
+}
+
+static bool spares_users_files(const gs_cli *cli, const gs_option *folder, gradsan_error *error) {
+    if (strcmp(folder->name, "output") == 0) {
+        return can_replace_all(cli, folder->value, gs_repro_files, error);
+    }
+    return strcmp(folder->name, "dump") != 0 || can_dump(cli, folder->value, error);
 }
 
 static bool probe(const gs_cli *cli, const gs_option *option, gradsan_error *error) {
@@ -117,7 +154,7 @@ static bool probe(const gs_cli *cli, const gs_option *option, gradsan_error *err
     case GS_VALUE_OUTPUT:
         return can_write(cli, option, error);
     case GS_VALUE_FOLDER:
-        return can_fill_folder(option->value, error);
+        return can_fill_folder(option->value, error) && spares_users_files(cli, option, error);
     default:
         return true;
     }

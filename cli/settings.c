@@ -6,6 +6,7 @@
 #include "job/processes.h"
 #include "judge/remedies.h"
 #include "render/escape.h"
+#include "report/command_line.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -107,7 +108,8 @@ static const char *subject_of(const gs_cli *cli, bool is_script) {
     }
     gs_text line = {0};
     gs_json *words = gs_cli_values(cli, "script", gs_json_array(cli->doc));
-    gs_add_shell_words(&line, gs_cli_values(cli, "arguments", words));
+    gs_redaction redaction = {.doc = cli->doc, .stores = true};
+    gs_add_shell_words(&line, gs_redact_words(&redaction, gs_cli_values(cli, "arguments", words)));
     return kept(cli->doc, &line);
 }
 
@@ -157,6 +159,8 @@ gs_json *gs_run_settings(gs_cli *cli, bool is_script, gradsan_error *error) {
     gs_json *invocation = gs_json_set(doc, settings, "invocation", gs_json_object(doc));
     gs_json_set(doc, invocation, "before", words_before(cli, launcher, world));
     gs_json_set(doc, invocation, "after", words_after(cli, is_script));
+    /* Only to tell which words are paths, after the script has changed its folder. Not stored. */
+    gs_json_set_string(doc, invocation, "directory", settled_path(doc, ".", -1));
     if (!launcher && is_script && gs_cli_option(cli, "script") && !gs_json_count(cures)) {
         gs_json *words = gs_cli_values(cli, "script", gs_json_array(doc));
         gs_json_set(doc, invocation, "script", gs_cli_values(cli, "arguments", words));

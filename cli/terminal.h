@@ -4,7 +4,10 @@
 
 #include "render/render.h"
 
-/* Prints "gradsan: " and the message on stderr. */
+/* Prints "gradsan: " and the message on stderr, with what looks like a secret masked. */
 void gs_complain(const char *message);
+
+/* A script's error may repeat a secret of these words, which end with NULL and must stay valid. */
+void gs_complain_without_secrets_of(char *const *words);
 
 #endif

@@ -139,6 +139,15 @@ static gs_json *report_of_nothing(gs_cli *cli) {
     return report;
 }
 
+/* The reason may quote the script, and is stored without the values of these words. */
+static void note_script(const gs_cli *cli, gs_json *report) {
+    if (gs_cli_option(cli, "script") && !gs_has(report, "invocation")) {
+        gs_json *words = gs_cli_values(cli, "script", gs_json_array(cli->doc));
+        gs_json *invocation = gs_json_set(cli->doc, report, "invocation", gs_json_object(cli->doc));
+        gs_json_set(cli->doc, invocation, "script", gs_cli_values(cli, "arguments", words));
+    }
+}
+
 gs_json *gs_cli_delegate(gs_cli *cli, gradsan_error *error) {
     const char *command = cli->command->name;
     result run = {0};
@@ -157,6 +166,7 @@ gs_json *gs_cli_delegate(gs_cli *cli, gradsan_error *error) {
     if (!report) {
         return fail_with(&run, error);
     }
+    note_script(cli, report);
     gs_report_cut_short(cli->doc, report, run.reason);
     if (gs_report_verdict(report) == GRADSAN_FAULT) {
         gs_text note = {0};

@@ -31,6 +31,14 @@ def pytest_addoption(parser: "pytest.Parser") -> None:
     )
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: "pytest.Config", args: "list[str]") -> None:
+    if getattr(early_config.known_args_namespace, "gradsan_json", None):
+        from gradsan.suite import mark_older_report
+
+        mark_older_report(early_config, early_config.known_args_namespace, args)
+
+
 def pytest_configure(config: "pytest.Config") -> None:
     config.addinivalue_line("markers", "no_gradsan: is not failed by --gradsan")
     names = ("gradsan", "gradsan_kernels", "gradsan_strict", "gradsan_baseline", "gradsan_json")

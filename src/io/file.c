@@ -64,6 +64,18 @@ bool gs_file_read(const char *path, size_t limit, gs_text *out, gradsan_error *e
     return code == 0 || fail_with(code, "read", path, error);
 }
 
+bool gs_file_read_head(const char *path, char *head, size_t size, gradsan_error *error) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) {
+        return fail_with(errno, "read", path, error);
+    }
+    ssize_t count = pread(descriptor, head, size - 1, 0);
+    int code = errno;
+    (void)close(descriptor);
+    head[count < 0 ? 0 : count] = '\0';
+    return count >= 0 || fail_with(code, "read", path, error);
+}
+
 static int standard_stream_of(const struct stat *file) {
     for (int descriptor = STDOUT_FILENO; descriptor <= STDERR_FILENO; descriptor++) {
         struct stat stream;
@@ -224,6 +236,12 @@ bool gs_file_write(const char *path, const char *bytes, size_t length, gradsan_e
 bool gs_file_is_stream(const char *path) {
     destination to;
     return locate(path, &to) == 0 && !to.replaceable;
+}
+
+bool gs_file_has_content(const char *path) {
+    struct stat file;
+    return stat(path, &file) == 0 && S_ISREG(file.st_mode) && file.st_size > 0 &&
+           standard_stream_of(&file) < 0;
 }
 
 bool gs_file_can_write(const char *path, gradsan_error *error) {

@@ -4,7 +4,7 @@
 #include "job/folder.h"
 #include "job/place.h"
 #include "job/processes.h"
-#include "render/render.h"
+#include "render/saved.h"
 #include "report/accept.h"
 #include "report/amend.h"
 #include "report/coverage.h"

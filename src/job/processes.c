@@ -4,6 +4,7 @@
 #include "io/file.h"
 #include "job/folder.h"
 #include "render/escape.h"
+#include "report/command_line.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -131,7 +132,10 @@ static void tell_unwatched(const gs_lookout *lookout, pid_t id) {
     bool is_helper = has_word(id, HELPERS, GS_COUNT(HELPERS));
     gs_json_doc *doc = gs_json_doc_new();
     gs_text command = {0}, sentence = {0};
-    gs_add_shell_words(&command, gs_process_words(doc, id));
+    char directory[64];
+    (void)snprintf(directory, sizeof directory, "/proc/%ld/cwd", (long)id);
+    gs_redaction redaction = {.doc = doc, .stores = true, .directory = directory};
+    gs_add_shell_words(&command, gs_redact_words(&redaction, gs_process_words(doc, id)));
     gs_text_format(&sentence,
                    "Process %ld loaded PyTorch, but could not be watched: `%.*s`. gradsan cannot "
                    "enter a Python that is older than 3.10, is started with -I, -E or -S, has lost "

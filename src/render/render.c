@@ -1,10 +1,10 @@
 #include "render/render.h"
 
-#include "io/file.h"
 #include "render/junit.h"
 #include "render/media/html.h"
 #include "render/media/terminal.h"
 #include "render/sections/sections.h"
+#include "report/redact.h"
 
 #include <locale.h>
 #include <stdlib.h>
@@ -68,8 +68,11 @@ static void write_html(gs_page *page, const gs_json *report) {
     gs_html_end(page, report);
 }
 
-void gs_report_render(gs_text *out, const gs_json *report, gs_report_format format,
-                      const gs_style *style) {
+static void render(gs_text *out, const gs_json *whole, gs_report_format format,
+                   const gs_style *style, bool stores) {
+    gs_json_doc *doc = gs_json_doc_new();
+    const gs_json *report = gs_report_redacted(doc, whole, stores);
+    out->failed |= gs_json_failed(doc);
     switch (format) {
     case GS_REPORT_JSON:
         gs_json_write(out, report, true);
@@ -84,16 +87,16 @@ void gs_report_render(gs_text *out, const gs_json *report, gs_report_format form
     default:
         write_page(out, &gs_terminal, style, gs_tell_report, report);
     }
+    gs_json_doc_free(doc);
 }
 
-bool gs_report_save(const gs_json *report, gs_report_format format, const char *path,
-                    gradsan_error *error) {
-    gs_text text = {0};
-    gs_report_render(&text, report, format, NULL);
-    bool saved =
-        text.failed ? gs_no_memory(error) : gs_file_write(path, text.data, text.length, error);
-    gs_text_free(&text);
-    return saved;
+void gs_report_render(gs_text *out, const gs_json *report, gs_report_format format,
+                      const gs_style *style) {
+    render(out, report, format, style, format != GS_REPORT_TEXT);
+}
+
+void gs_report_render_stored(gs_text *out, const gs_json *report, gs_report_format format) {
+    render(out, report, format, NULL, true);
 }
 
 char *gs_report_render_json(const char *json, gs_report_format format, int width, bool colour,
@@ -110,21 +113,13 @@ char *gs_report_render_json(const char *json, gs_report_format format, int width
     return string;
 }
 
-bool gs_report_save_json(const char *json, gs_report_format format, const char *path,
-                         gradsan_error *error) {
-    gs_json_doc *doc = gs_json_doc_new();
-    const gs_json *report = gs_report_parse(doc, json, strlen(json), error);
-    bool saved = report && gs_report_save(report, format, path, error);
-    gs_json_doc_free(doc);
-    return saved;
-}
-
 char *gs_finding_render_json(const char *json, int width, bool colour, gradsan_error *error) {
     gs_json_doc *doc = gs_json_doc_new();
     const gs_json *finding = gs_json_parse(doc, json, strlen(json), error);
     char *string = NULL;
     if (finding) {
-        gs_text text = {0};
+        finding = gs_report_redacted(doc, finding, false);
+        gs_text text = {.failed = gs_json_failed(doc)};
         write_page(&text, &gs_terminal, &(gs_style){colour, width}, gs_tell_cause, finding);
         string = gs_text_take(&text, error);
     }

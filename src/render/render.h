@@ -1,4 +1,5 @@
-/* The ways out of a report: as a string or a file, from a tree or from JSON text. */
+/* The ways out of a report: from a tree or from JSON text. None lets a secret out: see
+ * report/redact.h. Text is for a terminal, and the other formats are for storing. */
 #ifndef GS_RENDER_RENDER_H
 #define GS_RENDER_RENDER_H
 
@@ -29,16 +30,13 @@ int gs_terminal_width(int descriptor);
 void gs_report_render(gs_text *out, const gs_json *report, gs_report_format format,
                       const gs_style *style);
 
-/* Renders without colour and writes with gs_file_write. */
-bool gs_report_save(const gs_json *report, gs_report_format format, const char *path,
-                    gradsan_error *error);
+/* The same for a file, which text then is fit for too. */
+void gs_report_render_stored(gs_text *out, const gs_json *report, gs_report_format format);
 
 /* ---- The same from JSON text, for the Python package. Free results with gs_free. ---- */
 
 char *gs_report_render_json(const char *json, gs_report_format format, int width, bool colour,
                             gradsan_error *error);
-bool gs_report_save_json(const char *json, gs_report_format format, const char *path,
-                         gradsan_error *error);
 
 /* Terminal text for one finding, or for one hazard (which has no `verdict`). */
 char *gs_finding_render_json(const char *json, int width, bool colour, gradsan_error *error);

@@ -121,11 +121,11 @@ def test_report_exits_by_the_merged_verdict(cli, tmp_path, verdicts, flags, merg
 
 def test_a_bad_report_is_named_and_leaves_the_output_alone(cli, tmp_path):
     (tmp_path / "bad.json").write_text("{")
-    (tmp_path / "page.html").write_text("kept")
+    (tmp_path / "page.html").touch()
     result = cli("report", "bad.json", "--html=page.html", cwd=tmp_path)
     assert result.status == 2
     assert "bad.json" in result.stderr
-    assert (tmp_path / "page.html").read_text() == "kept"
+    assert (tmp_path / "page.html").read_text() == ""
 
 
 def test_json_on_stdout_replaces_the_text(tmp_path):

@@ -248,7 +248,7 @@ def test_a_submodule_is_not_taken_for_a_wrapper(diff):
 def test_a_report_never_replaces_tensors(cli, tmp_path):
     write_folder(tmp_path / "a", {"w": normal(9)})
     result = cli("diff", "a", "a", "--json", "a/w.npy", cwd=tmp_path)
-    assert result.status == 2 and "would overwrite the tensors" in result.stderr
+    assert result.status == 2 and "will not replace a/w.npy" in result.stderr
     assert (np.load(tmp_path / "a/w.npy") == normal(9)).all()
 
 

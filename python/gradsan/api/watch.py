@@ -12,7 +12,8 @@ from gradsan.base.shield import WATCH_SECONDS, contained, for_the_job, time_limi
 from gradsan.core.conclusions import accept
 from gradsan.core.judge import Ledger
 from gradsan.core.memory import trim_store
-from gradsan.core.native import Entry
+from gradsan.core.native import Entry, NativeError
+from gradsan.core.render import can_dump
 from gradsan.pytorch.internals.census import Census
 from gradsan.pytorch.internals.interception import Interceptor, innermost_watch, intercepting
 from gradsan.pytorch.internals.taps.hearing import hearing
@@ -276,8 +277,9 @@ def watch(
     `every` fixes the period, in calls of a graph; by default it adapts to keep the overhead under
     2%. `on_finding` hears once of each warning and fault, and `on_hazard` of each hazard that
     begins to grow; without them, these are printed on stderr. What a callback raises stops the
-    step that is being checked. `dump` is a folder for a case that shows the first fault. With
-    `kernels`, each hand-written forward and backward is run again, on copies, to check it.
+    step that is being checked. `dump` is a folder for a case that shows the first fault; it
+    replaces only an earlier dump. With `kernels`, each hand-written forward and backward is run
+    again, on copies, to check it.
 
     Code that was compiled outside any watch compiles again.
     """
@@ -296,6 +298,12 @@ def watch(
                 for_the_job(callback, entry)
 
     folder = "" if dump is None else os.path.abspath(dump)
+    try:
+        if folder:
+            can_dump(folder)
+    except NativeError as error:
+        # Training matters more than its dump, which is refused again when there is one to write.
+        console.say(f"gradsan: {error}\n")
     subject = sys.argv[0] if sys.argv else ""
     return Watch._create(
         subject,

@@ -22,16 +22,24 @@ from gradsan.pytorch.backend import backend
 from gradsan.pytorch.explain.explain import explain
 from gradsan.pytorch.export.graph_program import CASE_FILE, GraphProgram
 from gradsan.pytorch.export.origins import Origins
+from gradsan.pytorch.export.own_files import require_replaceable
 from gradsan.pytorch.fix.treatment import Treatment
 from gradsan.pytorch.program.case import choose_device, load_case
 from gradsan.pytorch.program.compiler import Variant
 from gradsan.pytorch.program.generators import seed_everything
+from gradsan.pytorch.repro.copies import screen
 from gradsan.pytorch.repro.graphs import capture_graphs
 from gradsan.pytorch.repro.issue import Learnt, issue_text
 from gradsan.pytorch.repro.neighbours import Neighbours
 from gradsan.pytorch.repro.oracle import find_oracle
 from gradsan.pytorch.repro.output import ISSUE, SCRIPT, TEST, Output
-from gradsan.pytorch.repro.script import Reproducer, Setting, original_source
+from gradsan.pytorch.repro.script import (
+    CASE_FOLDER,
+    TENSOR_FILE,
+    Reproducer,
+    Setting,
+    original_source,
+)
 from gradsan.pytorch.repro.shrink import Shrinker, rounding_for, suspects_in
 from gradsan.pytorch.session.examine import Examination, Examiner
 from gradsan.reports.catalogue import link_known_faults
@@ -83,7 +91,7 @@ class _Reproduction:
             "nodes_after": len(source.program.steps) if source.program else self._nodes,
             "lines": script.count("\n"),
             "holds_user_data": source.holds_user_data,
-        }
+        } | self._output.withheld
         self._job.publish(self.report())
 
     def _progress(self, message: str) -> None:
@@ -153,7 +161,7 @@ class _Reproduction:
         if oracle is not None:
             name = os.path.basename(path)
             files = {name: Path(os.path.abspath(path))} | copies
-            yield Reproducer(original_source(name, files, program.seed), oracle)
+            yield Reproducer(original_source(name, screen(files), program.seed), oracle)
 
     def confirm(self, reproducer: Reproducer) -> bool:
         """Writes the files, and sees in fresh processes that the script fails and can be cured."""
@@ -215,15 +223,32 @@ def _node_count(module: torch.fx.GraphModule) -> int:
 
 
 def _open_output(job: Job) -> Output:
+    """The executable has looked at the files that have fixed names."""
     folder = Path(os.path.abspath(job.options["output"]))
-    subject = job.options["case"] or job.options["script"]
-    for path in (folder / name for name in (SCRIPT, TEST, ISSUE)):
-        if path.is_dir():
-            raise UsageError(f"{path} is a folder. Choose another --output.")
-        if path.exists() and os.path.exists(subject) and path.samefile(subject):
-            kind = "case" if job.options["case"] else "script"
-            raise UsageError(f"{path} is the {kind} itself. Choose another --output.")
-    return Output(folder)
+    subject = Path(os.path.abspath(job.options["case"] or job.options["script"]))
+    if job.options["case"]:
+        _refuse_clashes(folder, subject)
+    return Output(folder, subject)
+
+
+def _refuse_clashes(folder: Path, case: Path) -> None:
+    """For what the case itself may read, and the copies that may be made of that."""
+    copies, home = folder / CASE_FOLDER, case.parent.resolve()
+    if home.is_relative_to(copies.resolve()) or (
+        home == folder.resolve() and TENSOR_FILE.encode() in case.read_bytes()
+    ):
+        raise UsageError(f"The reproducer would replace files of {case}. Choose another --output.")
+    there = (path.relative_to(copies) for path in copies.rglob("*") if not path.is_dir())
+    names = [
+        f"{CASE_FOLDER}/{name}"
+        for name in there
+        if not any(part.startswith((".", "__pycache__")) for part in name.parts)
+        and (name.exists() or (case.parent / name).exists())
+    ]
+    try:
+        require_replaceable(folder, names)
+    except FileExistsError as error:
+        raise UsageError(f"{error}.") from None
 
 
 def _of_script(job: Job, output: Output) -> Entry:

@@ -2,6 +2,7 @@
 
 from gradsan.base.errors import ObstacleError, UsageError
 from gradsan.core.native import Entry
+from gradsan.core.secrets import masked
 from gradsan.pytorch.kernels.calls import KeptCall
 from gradsan.pytorch.kernels.export import script_for
 from gradsan.pytorch.repro.output import ISSUE, SCRIPT, TEST, Output
@@ -54,9 +55,9 @@ def reproduce(job: Job, output: Output, report: Entry, call: KeptCall) -> Entry:
             output.withdraw()
             return ended(f"A reproducer was set aside, as by itself it gave: {printed}")
         words = {"message": finding["message"], "device": call.device.type, "printed": printed}
-        output.replace(source, texts | {ISSUE: _ISSUE.format(script=SCRIPT, **words)})
+        output.replace(source, texts | {ISSUE: masked(_ISSUE.format(script=SCRIPT, **words))})
     except OSError as error:
         raise UsageError(f"cannot write to {output.folder}: {error}") from None
     repro |= {"files": output.files, "shrunk": True, "nodes_after": 1}
-    repro |= {"lines": script.count("\n"), "holds_user_data": True}
+    repro |= {"lines": script.count("\n"), "holds_user_data": True} | output.withheld
     return ended(None)

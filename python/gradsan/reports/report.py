@@ -231,8 +231,8 @@ class Report:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes JSON (`.json`), a page (`.html`), JUnit (`.xml`) or text (`.txt`).
 
-        Raises ValueError for another extension and OSError if the file cannot be written. An
-        existing file is replaced whole or not at all.
+        Raises ValueError for another extension and OSError if the file cannot be written. It
+        replaces only an empty file or a report of gradsan's, and that whole or not at all.
         """
         form = _FORMATS.get(Path(path).suffix.lower())
         if form is None or b"\0" in os.fsencode(path):

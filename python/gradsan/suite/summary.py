@@ -13,6 +13,7 @@ from gradsan.core.conclusions import accept, merge
 from gradsan.core.judge import Ledger
 from gradsan.core.native import Entry, NativeError
 from gradsan.core.render import Format, save_report
+from gradsan.core.secrets import masked
 from gradsan.suite.sanitizer import EXEMPT, UNCHECKED
 
 _MOST_LISTED = 10
@@ -81,7 +82,7 @@ class Summary:
         if self._lines:
             terminalreporter.section("gradsan")
         for line, style in self._lines:
-            terminalreporter.line(line, **style)
+            terminalreporter.line(masked(line), **style)
 
 
 def _title(finding: Entry) -> str:

@@ -1,6 +1,8 @@
 /* The commands that are worth running after this one. */
+#include "base/secret.h"
 #include "render/escape.h"
 #include "render/sections/sections.h"
+#include "report/command_line.h"
 
 #include <string.h>
 
@@ -12,6 +14,7 @@ typedef struct advice {
     const char *script; /* with its arguments, quoted, if commands are to take it as --script */
     gs_next_step suggestions[MAX_SUGGESTIONS];
     size_t count;
+    bool has_gaps; /* where values were left out */
 } advice;
 
 static bool is_python_file(const char *path) {
@@ -47,10 +50,16 @@ static const char *carried_options(gs_page *page, const gs_json *report, bool is
     if (steps > 0 && !gs_is(report, "command", "converge")) {
         options = gs_pair(page, options, " ", gs_say(page, "--steps %.0f", steps));
     }
+    const gs_json *writable = gs_list(gs_json_get(report, "invocation"), "writable");
+    for (size_t i = 0; is_script && i < gs_json_count(writable); i++) {
+        const char *folder = quoted_path(page, gs_json_as_string(gs_json_at(writable, i), ""));
+        options = gs_pair(page, options, " ", gs_say(page, "--writable %s", folder));
+    }
     return options;
 }
 
 static void suggest(advice *next, const char *command, const char *purpose) {
+    next->has_gaps |= command && (strstr(command, GS_OMITTED) || strstr(command, GS_MASK));
     if (next->count < MAX_SUGGESTIONS) {
         next->suggestions[next->count++] = (gs_next_step){command, purpose};
     }
@@ -177,5 +186,9 @@ void gs_tell_next(gs_page *page, const gs_json *report) {
     }
     if (next.count) {
         page->medium->next(page, next.suggestions, next.count);
+    }
+    if (next.has_gaps) {
+        gs_page_prose(page, GS_MUTED,
+                      "Fill in the values that were left out, as " GS_OMITTED " or " GS_MASK ".");
     }
 }

@@ -1,4 +1,5 @@
 /* The reproducer that was written. */
+#include "base/secret.h"
 #include "render/sections/sections.h"
 
 const char *gs_repro_headline(gs_page *page, const gs_json *report) {
@@ -34,5 +35,14 @@ void gs_tell_repro(gs_page *page, const gs_json *report) {
     } else if (gs_has(repro, "holds_user_data")) {
         gs_page_prose(page, GS_PLAIN, "They hold none of your weights or data.");
     }
+    const gs_json *left_out = gs_list(repro, "left_out"), *masked = gs_list(repro, "masked");
+    gs_page_prose(page, GS_WARN,
+                  gs_framed(page, "Left out, as hidden or secret: ",
+                            gs_listed(page, left_out, gs_json_count(left_out)),
+                            ". Whoever runs repro.py must supply them."));
+    gs_page_prose(page, GS_WARN,
+                  gs_framed(page, "What looks like a secret is replaced by " GS_MASK " in: ",
+                            gs_listed(page, masked, gs_json_count(masked)),
+                            ". Whoever runs repro.py must fill in those that it uses."));
     gs_page_prose(page, GS_MUTED, "Nothing was sent anywhere.");
 }

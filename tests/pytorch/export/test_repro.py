@@ -13,6 +13,7 @@ from test_graph_program import captured
 
 from gradsan.pytorch.program.compiler import Variant
 from gradsan.pytorch.repro import edits
+from gradsan.pytorch.repro.copies import screen
 from gradsan.pytorch.repro.issue import code, fenced
 from gradsan.pytorch.repro.oracle import Rounding, find_oracle
 from gradsan.pytorch.repro.output import Output, write_sources
@@ -21,6 +22,7 @@ from gradsan.pytorch.repro.script import Setting, Source, graph_source
 pytestmark = pytest.mark.slow
 
 THREE = ["repro.py", "test_regression.py", "issue.md"]
+TOKEN = "hf_" + "aB3" * 11
 BFLOAT16 = Rounding(torch.finfo(torch.bfloat16).eps, trusts_float64=True)
 
 # Only compiled code doubles the gradient, and only on account of what is around the graph.
@@ -112,7 +114,7 @@ def test_seeded_and_resized_inputs_keep_their_spread_layout_and_range(tmp_path):
     program, _ = captured(lambda x, at: x.gather(1, at), x, torch.randint(0, 64, (40, 30)))
     smaller = edits.resized(edits.with_seeded(program, edits.stored_names(program)), 64, 16)
     function, (x, at) = load(tmp_path, smaller)
-    assert os.listdir(tmp_path) == ["part.py"]
+    assert [path.name for path in tmp_path.glob("[!.]*")] == ["part.py"]
     assert (x.shape, x.stride(), x.requires_grad) == ((40, 16), (1, 40), True)
     assert (x.mean().item(), x.std().item()) == pytest.approx((50, 3), abs=1)
     assert function(x, at).shape == (40, 30)
@@ -133,11 +135,70 @@ def test_only_its_own_files_leave_the_folder(tmp_path):
     (tmp_path / "repro_case").mkdir()
     (tmp_path / "repro_case" / "notes.txt").write_text("mine")
     output = Output(tmp_path)
-    copies = {"sub/a.py": ROOT / "LICENSE"}
+    copies = screen({"sub/a.py": ROOT / "LICENSE"})
     output.replace(Source((), "", {"x": torch.ones(2)}, copies), {"repro.py": "first"})
     output.replace(Source((), ""), {"repro.py": "second"})
     left = sorted(path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*"))
-    assert left == ["repro.py", "repro_case", "repro_case/notes.txt"]
+    assert left == [".gradsan-checksums", "repro.py", "repro_case", "repro_case/notes.txt"]
+
+
+def test_a_later_run_replaces_or_restores_only_what_is_unedited(tmp_path):
+    script, issue = tmp_path / "repro.py", tmp_path / "issue.md"
+    Output(tmp_path).replace(Source((), ""), {"repro.py": "old", "issue.md": "old"})
+    script.chmod(0o600)
+    output = Output(tmp_path)
+    output.replace(Source((), ""), {"repro.py": "new", "issue.md": "new"})
+    assert (script.read_text(), script.stat().st_mode & 0o777) == ("new", 0o600)
+    issue.write_text("own")
+    with pytest.raises(FileExistsError, match=r"issue\.md: it has been changed"):
+        output.replace(Source((), ""), {"repro.py": "newer", "issue.md": "newer"})
+    output.withdraw()
+    assert (script.read_text(), issue.read_text()) == ("old", "own")
+    Output(tmp_path).replace(Source((), ""), {"repro.py": "last"})
+    assert (script.read_text(), script.stat().st_mode & 0o777) == ("last", 0o600)
+
+
+def test_copies_are_screened_by_name_and_content(tmp_path):
+    files = {
+        ".case.py": b"x = 1",
+        "tokenizer.json": b'{"password": 7, "eos_token": "</s>"}',
+        "settings.yaml": b"name: \xe9\napi_key: abc\n",
+        "weights.pt": b"\0\1",
+        "arguments.pt": b"\0\x25" + TOKEN.encode(),
+        "hf_token.txt": b"abc",
+        ".config/size": b"5",
+    }
+    (tmp_path / ".config").mkdir()
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    copies = screen({name: tmp_path / name for name in files})
+    assert copies.left_out == ("arguments.pt", "hf_token.txt", ".config/size")
+    assert copies.masked == {"settings.yaml": b"name: \xe9\napi_key: ***\n"}
+
+
+def test_a_reproducer_holds_no_secret_and_names_what_it_lacks(cli, tmp_path):
+    reads_settings = f"""
+COMPILE = {{"backend": "aot_eager"}}
+HUB = "{TOKEN}"
+assert len(HUB) > 30 and open(".env").read()
+"""
+    (tmp_path / "case.py").write_text(OUTSIDE_THE_GRAPH + reads_settings)
+    (tmp_path / "layers.py").write_text("def scaled(x):\n    return 3 * x\n")
+    (tmp_path / ".env").write_text("COLOUR=vermilion")
+    (tmp_path / "size.txt").write_text("5")
+    for name, mode in (("size.txt", 0o600), ("case.py", 0o640)):
+        (tmp_path / name).chmod(mode)
+    result = cli("repro", "case.py", "-o", "out", "--device=cpu", "--budget=0.01", cwd=tmp_path)
+    repro, out = result.report["repro"], tmp_path / "out"
+    assert result.status == 0, result.stdout
+    assert (repro["left_out"], repro["masked"]) == (["repro_case/.env"], ["repro_case/case.py"])
+    assert "repro_case/.env" in result.stdout and "`.env`" in (out / "issue.md").read_text()
+    everything = "".join(path.read_text() for path in out.rglob("*") if path.is_file())
+    assert TOKEN not in everything and "vermilion" not in everything
+    assert (out / "repro_case/size.txt").stat().st_mode & 0o077 == 0
+    assert (out / "issue.md").stat().st_mode & 0o007 == 0
+    alone = run_alone(out / "repro.py", cwd=tmp_path)
+    assert alone.returncode == 2 and "First supply .env" in alone.stderr
 
 
 def test_the_users_text_cannot_close_a_fence():

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from gradsan.base.staging import staged
+from gradsan.core.secrets import Syntax, masked
 from gradsan.pytorch.export.graph_inputs import Input, InputSource, copy_inputs, input_source
 from gradsan.pytorch.export.graph_source import (
     class_source,
@@ -31,6 +31,7 @@ from gradsan.pytorch.export.graph_steps import (
     names_in,
 )
 from gradsan.pytorch.export.origins import HEADER, origins_source
+from gradsan.pytorch.export.own_files import replacing
 from gradsan.pytorch.internals.graphs import source_name
 from gradsan.pytorch.tensors import files as tensor_files
 from gradsan.pytorch.tensors.modes import aside
@@ -236,11 +237,9 @@ def _bind_sizes(
 def write_case(folder: str | os.PathLike[str], program: GraphProgram, title: str = "") -> Path:
     """Writes `case.py` and its tensors, each whole or not at all, and returns the former's path."""
     source, stored = program.case_source(title or "One compiled graph, with its real arguments.")
-    existing = Path(folder, CASE_FILE)
-    if existing.exists() and not existing.read_bytes().startswith(HEADER.encode()):
-        raise FileExistsError(f"{existing} was not written by gradsan, so it is left alone")
-    with staged(Path(folder), [CASE_FILE, *([TENSOR_FILE] if stored else [])]) as staging, aside():
-        (staging / CASE_FILE).write_text(source, encoding="utf-8")
+    names = [CASE_FILE, *([TENSOR_FILE] if stored else [])]
+    with replacing(Path(folder), names) as staging, aside():
+        (staging / CASE_FILE).write_text(masked(source, Syntax.PYTHON), encoding="utf-8")
         if stored:
             tensor_files.save(stored, staging / TENSOR_FILE)
     return Path(folder, CASE_FILE)

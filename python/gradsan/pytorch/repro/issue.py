@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from gradsan.core.native import Entry
+from gradsan.core.secrets import MASK, Syntax, masked
 from gradsan.pytorch.export.graph_source import plain_text
 from gradsan.pytorch.repro.script import CASE_FOLDER, TENSOR_FILE, Reproducer
 
@@ -28,19 +29,20 @@ def _backticks(text: str, least: int) -> str:
 
 
 def fenced(text: str, language: str = "") -> str:
+    text = masked(text, Syntax.PYTHON if language == "python" else Syntax.PLAIN)
     fence = _backticks(text, 3)
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
 def code(value: object) -> str:
     """A code span, in which nothing is markup."""
-    text = plain_text(value)
+    text = plain_text(masked(str(value), Syntax.PYTHON))
     ticks = _backticks(text, 1)
     return f"{ticks} {text} {ticks}" if "`" in text else f"{ticks}{text}{ticks}"
 
 
 def _prose(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>&@#~])", r"\\\1", plain_text(text))
+    return re.sub(r"([\\`*_\[\]<>&@#~])", r"\\\1", plain_text(masked(text)))
 
 
 def _table(header: list[str], rows: Iterable[list[str]]) -> str:
@@ -64,10 +66,14 @@ def _reproducer(reproducer: Reproducer, learnt: Learnt) -> list[str]:
     parts = ["## Reproducer", fenced(reproducer.script(), "python")]
     if source.tensors:
         parts.append(f"It reads `{TENSOR_FILE}`, which has to be attached.")
-    if source.copies:
-        names = ", ".join(map(code, source.copies))
+    if included := source.copies.included:
+        names = ", ".join(map(code, included))
         parts.append(f"It runs the original case from `{CASE_FOLDER}/`, which holds {names}.")
-        case = next(iter(source.copies.values()))
+        if names := ", ".join(map(code, source.copies.left_out)):
+            parts.append(f"To run it, supply these there. They are hidden or secret: {names}.")
+        if names := ", ".join(map(code, source.copies.masked)):
+            parts.append(f"What looks like a secret is replaced by `{MASK}` in {names}.")
+        case = next(iter(included.values()))
         parts.append(fenced(case.read_text(encoding="utf-8", errors="replace"), "python"))
     if learnt.printed is None:
         parts.append("The script has not yet been run in a process of its own.")
@@ -129,7 +135,7 @@ def _cures(workarounds: list[Entry]) -> list[str]:
 def _privacy(reproducer: Reproducer) -> str:
     if reproducer.source.holds_user_data:
         return "**The attached files hold weights or data of the original program.**"
-    if reproducer.source.copies:
+    if reproducer.source.copies.originals:
         return "The files hold the original program's source, and no files of weights or data."
     return "The files hold no weights or data of the original program: the inputs are random."
 

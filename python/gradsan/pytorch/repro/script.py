@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from torch import Tensor
 
@@ -10,6 +9,7 @@ from gradsan.pytorch.export.graph_program import GraphProgram
 from gradsan.pytorch.export.graph_source import imports_for, indented, literal, plain_text
 from gradsan.pytorch.internals.settings import SETTINGS
 from gradsan.pytorch.internals.spellings import TREE_LEAVES
+from gradsan.pytorch.repro.copies import Copies
 
 TENSOR_FILE, CASE_FOLDER = "repro_tensors.pt", "repro_case"
 _SHORT = 40
@@ -54,7 +54,7 @@ _MAKING_MODULES = """    made = []
         made = [*function.parameters(), *function.buffers()]
     inputs = tensors([args, made])"""
 _ORIGINAL = '''FOLDER = Path(__file__).resolve().with_name("{folder}")
-sys.path.insert(0, str(FOLDER))
+sys.path.insert(0, str(FOLDER)){demand}
 
 
 def original():
@@ -77,6 +77,11 @@ def case(device):
 
 
 COMPILE = getattr(original(), "COMPILE", None) or {{}}'''
+_DEMAND = """
+# These were left out, as hidden or secret.
+if missing := [name for name in {names} if not (FOLDER / name).exists()]:
+    print("First supply", *missing, "in", FOLDER, file=sys.stderr)
+    raise SystemExit(2)"""
 
 
 @dataclass(frozen=True)
@@ -153,12 +158,13 @@ class Source:
     modules: tuple[str, ...]  # its imports from the standard library
     code: str
     tensors: Mapping[str, Tensor] = field(default_factory=dict)
-    copies: Mapping[str, Path] = field(default_factory=dict)  # by their path in CASE_FOLDER
+    copies: Copies = field(default_factory=Copies)  # in CASE_FOLDER
     program: GraphProgram | None = None
 
     @property
     def holds_user_data(self) -> bool:
-        return bool(self.tensors) or any(path.suffix != ".py" for path in self.copies.values())
+        paths = self.copies.included.values()
+        return bool(self.tensors) or any(path.suffix != ".py" for path in paths)
 
     def text(self, heading: str, *blocks: str) -> str:
         code = "\n\n\n".join([self.code, *blocks])
@@ -177,12 +183,13 @@ def graph_source(program: GraphProgram) -> Source:
     return Source(modules, "\n\n\n".join(blocks), tensors, program=program)
 
 
-def original_source(name: str, copies: Mapping[str, Path], seed: int) -> Source:
+def original_source(name: str, copies: Copies, seed: int) -> Source:
     modules = (
         *(f"import {m}" for m in ("os", "random", "sys", "types")),
         "from pathlib import Path",
     )
-    code = _ORIGINAL.format(folder=CASE_FOLDER, name=literal(name), seed=seed)
+    demand = _DEMAND.format(names=literal(list(copies.left_out))) if copies.left_out else ""
+    code = _ORIGINAL.format(folder=CASE_FOLDER, name=literal(name), seed=seed, demand=demand)
     return Source(modules, code, copies=copies)
 
 

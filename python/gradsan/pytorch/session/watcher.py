@@ -4,6 +4,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,13 +15,16 @@ from gradsan.base.shield import contained, undisturbed
 from gradsan.core.judge import Fate, Label, Ledger
 from gradsan.core.native import Entry
 from gradsan.core.pace import Due, Pace, Want, Work
+from gradsan.core.secrets import Syntax, masked_bytes
 from gradsan.pytorch.checks.facts import Fact
 from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.checks.table import CHECKS
 from gradsan.pytorch.export import dump
+from gradsan.pytorch.export.graph_program import CASE_FILE
+from gradsan.pytorch.export.own_files import replacing
 from gradsan.pytorch.internals.caches import caches_of_our_own
 from gradsan.pytorch.kernels.calls import KeptCall
-from gradsan.pytorch.kernels.export import write_case
+from gradsan.pytorch.kernels.export import TENSOR_FILE, write_case
 from gradsan.pytorch.kernels.follower import Follower
 from gradsan.pytorch.program.names import Names
 from gradsan.pytorch.replay.calls import Call, KeptArguments, Layer
@@ -208,7 +212,10 @@ class Watcher(Policy):
 
     def _write_kernel(self, call: KeptCall, finding: Entry) -> None:
         if self._dump_folder and (folder := self._dump_folder(finding)):
-            self._dump, self._dumped_verdict = write_case(folder, call, finding), finding["verdict"]
+            with replacing(Path(folder), [CASE_FILE, TENSOR_FILE]) as staging:
+                case = Path(write_case(str(staging), call, finding))
+                case.write_bytes(masked_bytes(case.read_bytes(), Syntax.PYTHON))
+            self._dump, self._dumped_verdict = str(Path(folder, CASE_FILE)), finding["verdict"]
 
     def _write(self, graph: Recording, call: Call, finding: Entry) -> None:
         if self._dump_folder and (folder := self._dump_folder(finding)):
