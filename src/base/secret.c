@@ -223,7 +223,8 @@ static bool is_placeholder(span value) {
 static span quoted_value(const char *at, char inside) {
     bool triple = at[1] == *at && at[2] == *at;
     const char *start = at + (triple ? 3 : 1), *end = start;
-    while (end - start < LONGEST_VALUE && *end && *end != *at && *end != inside && *end != '\n') {
+    while (end - start < LONGEST_VALUE && *end && *end != *at &&
+           (*end != inside || inside == '#') && *end != '\n') {
         end += *end == '\\' && end[1] ? 2 : 1;
     }
     return (span){start, end};
@@ -233,7 +234,7 @@ static span quoted_value(const char *at, char inside) {
 static span value_at(const char *at, char inside, bool is_code) {
     at += is_one_of(*at, "bru") && is_one_of(at[1], "\"'") && is_code;
     if (is_one_of(*at, "\"'")) {
-        return *at == inside ? NOTHING : quoted_value(at, inside == '#' ? '\0' : inside);
+        return *at == inside ? NOTHING : quoted_value(at, inside);
     }
     if (is_code) {
         span number = {at, at + strspn(at, "0123456789")};
@@ -273,7 +274,10 @@ static span named_value(const gs_secret_scan *scan, span name) {
     if (level == HARMLESS) {
         return NOTHING;
     }
-    char inside = is_quoted && *at == scan->inside && !scan->triple ? '\0' : scan->inside;
+    char inside = scan->inside;
+    if (is_quoted && *at == inside && !scan->triple) {
+        inside = '\0';
+    }
     at += is_quoted;
     at = past_blanks(at + (is_quoted && *at == ']'));
     at = is_quoted ? at : past_annotation(at);

@@ -76,11 +76,14 @@ static bool open_saved(const char *path, saved *file, gradsan_error *error) {
     if (may_be && !gs_file_read(path, largest_report, &file->bytes, error)) {
         return false;
     }
-    return (may_be && read_report(file)) ||
-           gs_fail(error, GRADSAN_IO_ERROR,
-                   "will not replace %s: it is not a report that gradsan wrote. Name another file, "
-                   "or remove this one",
-                   path);
+    if (may_be && read_report(file)) {
+        return true;
+    }
+    gs_fail(error, GRADSAN_IO_ERROR,
+            "will not replace %s: it is not a report that gradsan wrote. Name another file, or "
+            "remove this one",
+            path);
+    return false;
 }
 
 static void close_saved(saved *file) {

@@ -22,8 +22,9 @@ static const char *with_random(gs_json_doc *doc, const char *pattern) {
 }
 
 static void expect(const char *got, const char *expected) {
-    if (!CHECK(got && strcmp(got, expected) == 0)) {
-        (void)fprintf(stderr, "  got      %s\n  expected %s\n", got ? got : "nothing", expected);
+    if (!CHECK(got && expected && strcmp(got, expected) == 0)) {
+        (void)fprintf(stderr, "  got      %s\n  expected %s\n", got ? got : "",
+                      expected ? expected : "");
     }
 }
 
@@ -144,7 +145,7 @@ static void test_a_value_does_not_come_back_in_a_message(gs_json_doc *doc) {
     char *once = gs_json_dump(doc, stored, NULL);
     char *twice = gs_json_dump(doc, gs_report_redacted(doc, stored, true), NULL);
     CHECK_HAS(once, "\"dev\"");
-    CHECK(!strstr(once, "directory"));
+    CHECK(once && !strstr(once, "directory"));
     expect(twice, once);
     free(once);
     free(twice);
