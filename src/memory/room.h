@@ -36,11 +36,4 @@ bool gs_should_release(const gs_usage *usage, int64_t grown);
 int64_t gs_place_trace(int64_t inputs, int64_t saved, int64_t largest, int64_t limit, int64_t host,
                        bool *parks);
 
-/* What the host can still give this process, within its control group's limit. It is shared evenly
- * among the ranks of a job on this machine. */
-int64_t gs_host_available(void);
-
-/* The same, reading /proc and /sys below `root`, and for one process. */
-int64_t gs_host_available_below(const char *root);
-
 #endif

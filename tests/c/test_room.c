@@ -1,7 +1,3 @@
-#include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include "check.h"
 #include "memory/room.h"
 
@@ -37,39 +33,8 @@ static void test_trace_parks_only_if_it_must(void) {
     CHECK(gs_place_trace(GIB, 1000, 10, GIB, 64 * GIB, &parks) > 20 * GIB);
 }
 
-static void put(const char *path, const char *text) {
-    FILE *file = fopen(path, "w");
-    CHECK(file && fputs(text, file) >= 0 && fclose(file) == 0);
-}
-
-static void test_a_limit_on_any_control_group_counts(void) {
-    static const char *const FOLDERS[] = {"proc",
-                                          "proc/self",
-                                          "sys",
-                                          "sys/fs",
-                                          "sys/fs/cgroup",
-                                          "sys/fs/cgroup/job",
-                                          "sys/fs/cgroup/job/task"};
-    char root[] = "room-XXXXXX";
-    CHECK(mkdtemp(root) && chdir(root) == 0);
-    CHECK(gs_host_available_below(".") > 0);
-    for (size_t i = 0; i < sizeof FOLDERS / sizeof *FOLDERS; i++) {
-        CHECK(mkdir(FOLDERS[i], 0700) == 0);
-    }
-    put("proc/meminfo", "MemTotal: 9000 kB\nMemAvailable:    8000 kB\n");
-    put("proc/self/cgroup", "0::/job/task\n");
-    put("sys/fs/cgroup/job/task/memory.max", "max\n");
-    put("sys/fs/cgroup/job/task/memory.current", "100\n");
-    CHECK(gs_host_available_below(".") == 8000 * 1024);
-    put("sys/fs/cgroup/job/memory.max", "5000\n");
-    put("sys/fs/cgroup/job/memory.current", "4000\n");
-    put("sys/fs/cgroup/job/memory.stat", "anon 3000\ninactive_file 500\n");
-    CHECK(gs_host_available_below(".") == 1500);
-}
-
 int main(void) {
     test_a_budget_stays_near_the_jobs_peak_and_under_its_cap();
     test_trace_parks_only_if_it_must();
-    test_a_limit_on_any_control_group_counts();
     return check_result();
 }
