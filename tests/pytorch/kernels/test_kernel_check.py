@@ -170,3 +170,27 @@ def test_a_small_error_in_a_hidden_body(dtype, error):
         function, [kernels.normal(64, 32, dtype=dtype), kernels.normal(32, dtype=dtype)]
     )
     assert [one.tensors for one in report.findings] == [("input 0 of Kernel",)]
+
+
+def test_a_gradient_that_autograd_has_yet_to_sum_and_cast():
+    shift = kernels.function(lambda ctx, x, b: x + b, lambda ctx, x, b, g: (g, g.double()))
+    assert watched(shift, [kernels.normal(8, 4), kernels.normal(4)]).verdict == "pass"
+
+
+def test_grad_output_that_another_kernel_gave_twice_is_overwritten():
+    class Add(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, label, constant, a, b):
+            return a + b
+
+        @staticmethod
+        def backward(ctx, g):
+            return None, None, g, g
+
+    scratch = kernels.function(lambda ctx, x: 3 * x, lambda ctx, x, g: g.mul_(3))
+    report = watched(
+        lambda x: Add.apply("sum", torch.ones(()), x.sin(), scratch(x.cos())).tanh(),
+        [kernels.normal(8, 8)],
+        reruns=False,
+    )
+    assert [one.mechanism for one in report.findings] == ["overwritten-tensor"]

@@ -1,6 +1,5 @@
 """The `kernel` check beside torch.compile, and through the commands."""
 
-import json
 import subprocess
 import sys
 
@@ -8,7 +7,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 from conftest import ROOT, exhaustive
-from processes import torchrun
 
 import gradsan
 from gradsan.testing import assert_gradients
@@ -118,13 +116,3 @@ def test_repro_writes_the_kernel_alone(cli, tmp_path, words):
 def test_fix_does_not_blame_the_compiler(cli):
     result = cli("fix", SCRIPT)
     assert result.status == 1 and "mend that line" in " ".join(result.report["notes"])
-
-
-def test_a_kernel_that_communicates_is_not_run_again(tmp_path):
-    script = ROOT / "tests/scripts/kernels/collective.py"
-    done = torchrun(script, cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
-    trusted = json.loads((tmp_path / "kernels.json").read_text())
-    assert trusted == dict.fromkeys(["Sum", "tests::sum"], "it communicates with other ranks") | {
-        "Twice": None
-    }

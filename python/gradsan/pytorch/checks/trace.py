@@ -27,6 +27,7 @@ from gradsan.pytorch.graph.tags import is_attention, is_foreign
 from gradsan.pytorch.internals.dispatch import in_this_thread
 from gradsan.pytorch.internals.graphs import is_trampoline
 from gradsan.pytorch.internals.operators import HigherOrderOperator, OpOverloadPacket
+from gradsan.pytorch.internals.taps.groups import is_distributed
 from gradsan.pytorch.replay import flex
 from gradsan.pytorch.replay.attention import PlainAttention
 from gradsan.pytorch.replay.calls import Call
@@ -120,7 +121,7 @@ def check_trace(subject: Subject) -> Iterator[Fact]:
 
     The compiled code is not called.
     """
-    if subject.call.watched:
+    if subject.call.watched or is_distributed():
         _refuse_users_code(subject.graph.program)
     _refuse_the_untraceable(subject.graph.program, subject.joint, subject.call)
     with runnable(subject.graph.program) as program:

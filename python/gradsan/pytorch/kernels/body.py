@@ -11,7 +11,6 @@ from torch.overrides import TorchFunctionMode
 from gradsan.base.errors import OutOfTimeError
 from gradsan.pytorch.internals.taps.frames import without_compiling
 from gradsan.pytorch.internals.taps.origins import operator_arguments, takes_context
-from gradsan.pytorch.internals.taps.silence import CommunicationError
 from gradsan.pytorch.internals.tensors import tree_leaves
 from gradsan.pytorch.kernels.calls import KeptCall, Run, Tensors, gradients_of, listed
 
@@ -55,6 +54,10 @@ class _Context(FunctionCtx):
     def saved_tensors(self) -> tuple[Any, ...]:
         return self.to_save
 
+    @property
+    def input_grad_buffers(self) -> tuple[Any, ...]:
+        return (None,) * len(self.needs_input_grad)
+
 
 class Body(NamedTuple):
     run: Run
@@ -93,7 +96,7 @@ def differentiate(
             run = Run(
                 {k: outputs[k].detach() for k in tangents}, gradients_of(chosen, leaves, given)
             )
-    except (OutOfTimeError, CommunicationError):
+    except OutOfTimeError:
         raise
     except (Exception, _Opaque):
         return None

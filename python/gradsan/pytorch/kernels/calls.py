@@ -83,7 +83,7 @@ class KeptCall:
     def __init__(self, kernel: Kernel, function: type, args: Sequence[Any], compiler: Any) -> None:
         self.kernel, self.function, self.compiler = kernel, function, compiler
         tensors = {k: one for k, one in enumerate(args) if isinstance(one, Tensor)}
-        self._slots = list(tensors)
+        self._slots = [(k, one.shape, one.dtype) for k, one in tensors.items()]
         # Forward may read a weight through the module that it is handed, and so not see a copy.
         reached = named_tensors([("", [one for one in args if not isinstance(one, Tensor)])])
         self.shared = [k for k, one in tensors.items() if any(one is t for t in reached.values())]
@@ -127,10 +127,13 @@ class KeptCall:
         self._before_backward = Generators(self.device)
 
     def hear_of_gradients(self, gradients: Sequence[Any]) -> None:
-        """There is one for each tensor among the arguments."""
+        """There is one for each tensor among the arguments, as backward returned it."""
         self.draws |= self._before_backward.have_moved
-        given = zip(self._slots, gradients, strict=False)
-        self.gradients = {k: sketch(one) for k, one in given if k in self.varied and is_real(one)}
+        self.gradients = {
+            place: sketch(one.sum_to_size(shape).to(dtype))
+            for (place, shape, dtype), one in zip(self._slots, gradients, strict=False)
+            if place in self.varied and is_real(one)
+        }
 
     @property
     def precision(self) -> torch.dtype:

@@ -8,7 +8,6 @@ import torch
 
 from gradsan.base.errors import ObstacleError, OutOfTimeError
 from gradsan.core.judge import Trial
-from gradsan.pytorch.internals.taps.silence import CommunicationError
 from gradsan.pytorch.kernels.trials import REPEATS, Charge, Trials, agree, sketches
 
 _FACTOR = -2.0  # by which a tangent can be scaled without rounding
@@ -23,7 +22,7 @@ def _varied(trials: Trials, factor: float = 1.0, **how: bool) -> Trial | None:
     tangents = {place: factor * one for place, one in trials.tangents.items()}
     try:
         run = trials.call.run(trials.point, tangents, None, **how)
-    except (OutOfTimeError, CommunicationError, torch.OutOfMemoryError):
+    except (OutOfTimeError, torch.OutOfMemoryError):
         raise
     except Exception:
         return None

@@ -19,15 +19,18 @@ from gradsan.core.steps import can_afford
 from gradsan.pytorch.checks.facts import Fact, KernelFate
 from gradsan.pytorch.internals.autograd import is_recomputing, sequence_number_of
 from gradsan.pytorch.internals.taps import training
-from gradsan.pytorch.internals.taps.frames import unseen
+from gradsan.pytorch.internals.taps.collectives import COMMUNICATES, Listener
+from gradsan.pytorch.internals.taps.frames import Undo, unseen
 from gradsan.pytorch.internals.taps.functions import Before, class_of
-from gradsan.pytorch.internals.taps.silence import CommunicationError
+from gradsan.pytorch.internals.taps.groups import has_peers, is_distributed
+from gradsan.pytorch.internals.taps.nodes import Done, after_backward, around_backward
 from gradsan.pytorch.internals.tensors import is_fake
 from gradsan.pytorch.kernels.calls import KeptCall
+from gradsan.pytorch.kernels.communication import refuse_groups
 from gradsan.pytorch.kernels.kernel import Kernel, kernel_of
 from gradsan.pytorch.kernels.overwrites import Graph, Overwrites
 from gradsan.pytorch.kernels.probes import Probes
-from gradsan.pytorch.kernels.surroundings import has_peers, put_back, running_again
+from gradsan.pytorch.kernels.surroundings import put_back, running_again
 from gradsan.pytorch.tensors.modes import aside, is_capturing
 
 _NOT_ASKED = "checking it takes --kernels"
@@ -61,6 +64,7 @@ class _Call:
     overwrites: Overwrites
     kept: KeptCall | None = None
     is_refused: bool = True  # whether it cannot be made again
+    listener: Listener | None = None  # in a distributed job, if it may be made again
 
 
 class Follower:
@@ -82,6 +86,7 @@ class Follower:
         self.reruns, self._paces = reruns, paces
         self.has_rerun = False
         self.under_dynamo: set[str] = set()  # the kernels whose forward it compiles by itself
+        self.communicating: set[str] = set()  # the kernels of which any real call has
         self.wants: Callable[[Kernel, Any], bool] = lambda kernel, compiler: True
         self._calls: weakref.WeakKeyDictionary[Any, _Call] = weakref.WeakKeyDictionary()
         self._followed: collections.Counter[Any] = collections.Counter()  # by case
@@ -100,13 +105,17 @@ class Follower:
             self._told.add((name, reason))
             self._enter([KernelFate(name, standing, reason)], None)
 
-    def attempt(self, name: str, work: Callable[[], Any]) -> Any:
-        """If it fails, the kernel is trusted."""
+    def has_met(self, name: str) -> bool:
+        return any(name == one for one, _ in self._told)
+
+    def attempt(self, name: str, work: Callable[[], Any], also: Sequence[str] = ()) -> Any:
+        """If it fails, the kernel is trusted, and `also` those that wait for the same work."""
 
         def trust(error: Exception) -> None:
             reason = describe_failure(error)
             reason = reason if isinstance(error, ObstacleError) else f"its check failed: {reason}"
-            self.meet(name or "a compiled graph's operators", reason, KernelStanding.TRUSTED)
+            for one in (name, *also):
+                self.meet(one, reason, KernelStanding.TRUSTED)
 
         start = time.perf_counter()
         with undisturbed(self._seconds), training.our_own():
@@ -159,7 +168,26 @@ class Follower:
         call = contained(begin, lambda error: None)
         if call is None:
             return None
-        return lambda outputs: self.attempt(kernel.name, lambda: _after_forward(call, outputs))
+        if call.listener:
+            call.listener.start()
+        return functools.partial(self._after_forward, call)
+
+    def _after_forward(self, call: _Call, outputs: Any) -> None:
+        def look() -> None:
+            with aside():
+                call.overwrites.after_forward()
+                if (kept := call.kept) is not None:
+                    kept.hear_of_outputs(outputs)
+
+        self._stop_listening(call)
+        self.attempt(call.kernel.name, look)
+
+    def _stop_listening(self, call: _Call) -> None:
+        if call.listener:
+            call.listener.stop()
+            if call.listener.has_heard:
+                self.communicating.add(call.kernel.name)
+                self.meet(call.kernel.name, COMMUNICATES, KernelStanding.TRUSTED)
 
     def _follow(
         self,
@@ -182,9 +210,11 @@ class Follower:
         kernel, case = call.kernel, call.case
         if keywords:
             raise ObstacleError("it is called with keywords")
-        if has_peers() and (compiler or kernel.names_a_collective):
-            raise CommunicationError
+        refuse_groups(args)
+        if kernel.name in self.communicating or (has_peers() and kernel.names_a_collective):
+            raise ObstacleError(COMMUNICATES)
         call.kept, call.is_refused = KeptCall(kernel, class_of(node), args, compiler), False
+        call.listener = Listener() if is_distributed() else None
         # The last call's backward pass comes first, and is what an autotuner spoils. But the
         # last may have none.
         alive = [one for ref in self._keepers.get(case, ()) if (one := ref()) and one.kept]
@@ -204,25 +234,25 @@ class Follower:
                     self.meet(name[len(_CPP_NODE) : -1].rpartition("::")[2], "it is written in C++")
         if not self._calls and started.is_inner:
             return None
-        handles: list[Any] = []
+        undos: list[Undo] = []
         if self._calls and not training.compiles_passes():
             graph = Graph(nodes())
             for node in set(nodes()).intersection(self._calls):
                 call = self._calls.pop(node)
                 self.attempt(
-                    call.kernel.name, functools.partial(self._hook, graph, node, call, handles)
+                    call.kernel.name, functools.partial(self._hook, graph, node, call, undos)
                 )
-        return functools.partial(self._after_pass, started.is_inner, handles)
+        return functools.partial(self._after_pass, started.is_inner, undos)
 
-    def _hook(self, graph: Graph, node: Any, call: _Call, handles: list[Any]) -> None:
+    def _hook(self, graph: Graph, node: Any, call: _Call, undos: list[Undo]) -> None:
         with aside():
             self._enter(list(call.overwrites.before_pass(graph, node)), call.kept)
         for giver, slot, reader in graph.waiting_at(sequence_number_of(node)):
-            handles.append(
-                giver.register_hook(functools.partial(_hear_of_waiting, call, slot, reader))
-            )
-        handles.append(node.register_prehook(functools.partial(self._before_backward, call)))
-        handles.append(node.register_hook(functools.partial(self._after_backward, call)))
+            hear = functools.partial(_hear_of_waiting, call, slot, reader)
+            undos.append(after_backward(giver, hear))
+        # Only a hook sees which outputs have no gradient, before zeros take their place.
+        undos.append(node.register_prehook(functools.partial(self._before_backward, call)).remove)
+        undos.append(around_backward(node, functools.partial(self._start_backward, call)))
 
     @unseen
     def _before_backward(self, call: _Call, tangents: Sequence[Any]) -> None:
@@ -234,8 +264,16 @@ class Follower:
 
         self.attempt(call.kernel.name, look)
 
-    @unseen
-    def _after_backward(self, call: _Call, gradients: Sequence[Any], _: Any) -> None:
+    def _start_backward(self, call: _Call) -> Done:
+        if call.listener:
+            call.listener.start()
+        return functools.partial(self._after_backward, call)
+
+    def _after_backward(self, call: _Call, gradients: Sequence[Any] | None) -> None:
+        self._stop_listening(call)
+        if gradients is None:
+            return
+
         def look() -> None:
             with aside():
                 self._enter(list(call.overwrites.after_backward()), call.kept)
@@ -245,34 +283,33 @@ class Follower:
         self.attempt(call.kernel.name, look)
         self._finished.append(call)
 
-    def _after_pass(self, is_inner: bool, handles: list[Any], results: Any) -> None:
-        for handle in handles:
-            handle.remove()
+    def _after_pass(self, is_inner: bool, undos: list[Undo], results: Any) -> None:
+        for undo in undos:
+            undo()
         finished, self._finished = ([], self._finished) if is_inner else (self._finished, [])
         judged: set[Any] = set()
         for call in finished if results is not None else ():
             kept = call.kept
-            if not self.reruns or call.is_refused:
+            if not self.reruns or call.is_refused or call.kernel.name in self.communicating:
                 self.finish(call.case)
             elif kept and kept.tangents and kept.varied and call.case not in self._done - judged:
-                judge = functools.partial(self._judge, kept, is_second=call.case in judged)
+                judge = functools.partial(self._judge, call, kept, is_second=call.case in judged)
                 self.finish(call.case)
                 judged.add(call.case)
                 self.has_rerun = True
                 self._enter(self.attempt(call.kernel.name, judge) or [], kept)
 
-    def _judge(self, kept: KeptCall, *, is_second: bool) -> list[Fact]:
+    def _judge(self, call: _Call, kept: KeptCall, *, is_second: bool) -> list[Fact]:
+        if call.listener:
+            call.listener.require_silence()
+        if kept.compiler and has_peers():
+            # Nothing is compiled while other ranks could wait for this one.
+            if kept.draws:
+                raise ObstacleError("its forward draws numbers in code that Dynamo compiles")
+            kept.compiler = None
         with running_again(kept.device, draws=kept.draws), put_back(kept.others):
             return list(Probes(kept, self._step()).facts(is_second=is_second))
 
 
-def _after_forward(call: _Call, outputs: Any) -> None:
-    with aside():
-        call.overwrites.after_forward()
-        if (kept := call.kept) is not None:
-            kept.hear_of_outputs(outputs)
-
-
-@unseen
-def _hear_of_waiting(call: _Call, slot: int, reader: Any, gradients: Sequence[Any], _: Any) -> None:
-    call.overwrites.hear_of_waiting(reader, gradients[slot])
+def _hear_of_waiting(call: _Call, slot: int, reader: Any, gradients: Sequence[Any] | None) -> None:
+    call.overwrites.hear_of_waiting(reader, gradients and gradients[slot])

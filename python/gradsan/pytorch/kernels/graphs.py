@@ -1,19 +1,41 @@
-"""Reaches the kernels that are inside a compiled graph, by running Dynamo's graph eagerly."""
+"""Reaches the kernels that are inside a compiled graph, by running Dynamo's graph eagerly.
 
+In a distributed job, that waits until both passes of the compiled code have communicated nothing.
+"""
+
+import dataclasses
+import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 
+from gradsan.base.errors import ObstacleError
 from gradsan.pytorch.checks.sides import results_of, run_side
+from gradsan.pytorch.internals.hooks import Boxed
 from gradsan.pytorch.internals.taps import origins, training
+from gradsan.pytorch.internals.taps.collectives import COMMUNICATES, Listener
+from gradsan.pytorch.internals.taps.groups import is_distributed
+from gradsan.pytorch.kernels.communication import refuse_groups
 from gradsan.pytorch.kernels.follower import Follower, shape_of
 from gradsan.pytorch.kernels.kernel import Kernel
 from gradsan.pytorch.kernels.slopes import noise_like
 from gradsan.pytorch.kernels.surroundings import running_again
-from gradsan.pytorch.tensors.modes import ambient_modes, is_capturing
+from gradsan.pytorch.replay.calls import KeptArguments
+from gradsan.pytorch.tensors.modes import ambient_modes, aside, is_capturing
+
+
+@dataclasses.dataclass
+class _Waiting:
+    """A call of a graph that is run again after its backward pass."""
+
+    arguments: KeptArguments
+    modes: Callable[[], Any]
+    listener: Listener = dataclasses.field(default_factory=Listener)
+    had_forward: bool = False
+    had_backward: bool = False
 
 
 class GraphKernels:
@@ -24,31 +46,97 @@ class GraphKernels:
         self._names: weakref.WeakKeyDictionary[fx.GraphModule, list[str]] = (
             weakref.WeakKeyDictionary()
         )
+        self._waiting: weakref.WeakKeyDictionary[fx.GraphModule, _Waiting] = (
+            weakref.WeakKeyDictionary()
+        )
+        self._communicating: weakref.WeakSet[fx.GraphModule] = weakref.WeakSet()
 
     def _names_in(self, program: fx.GraphModule) -> list[str]:
-        """An operator is met when it is traced, so it needs no name here."""
+        """An operator that has a backward of its own was met when it was traced."""
         if program not in self._names:
             kernels = map(Kernel, origins.traced_into(program))
             names = [kernel.name for kernel in kernels if not kernel.is_pytorchs]
             for name in names:
                 self._follower.meet(name)
-            self._names[program] = names + [""] * origins.calls_foreign_operators(program)
+            operators = dict.fromkeys(map(origins.operator_name, origins.foreign_calls(program)))
+            names += filter(self._follower.has_met, operators)
+            self._names[program] = names or ["a compiled graph's operators"] * bool(operators)
         return self._names[program]
 
     def calling(self, program: fx.GraphModule, args: Sequence[Any]) -> None:
         """Hears of each call of a graph that trains."""
         follower, names = self._follower, self._names_in(program)
-        if not (names and follower.reruns) or is_capturing():
+        if not (names and follower.reruns) or is_capturing() or program in self._waiting:
             return
         case = (id(program), shape_of(args))
         if follower.is_new(names[0], case):
             follower.finish(case)
-            follower.attempt(names[0], lambda: self._run(program, args))
+            self._attempt(program, lambda: self._begin(program, args))
 
-    def _run(self, program: fx.GraphModule, args: Sequence[Any]) -> None:
+    def _attempt(self, program: fx.GraphModule, work: Callable[[], None]) -> None:
+        self._follower.attempt(self._names[program][0], work, also=self._names[program][1:])
+
+    def _begin(self, program: fx.GraphModule, args: Sequence[Any]) -> None:
+        constants = [(node.args, dict(node.kwargs)) for node in origins.foreign_calls(program)]
+        refuse_groups([*args, *constants])
+        if not is_distributed():
+            self._run(program, args, ambient_modes())
+            return
+        self._refuse_communication(program)
+        with aside():
+            arguments = KeptArguments([*map(_as_plain_leaf, args)])
+        self._waiting[program] = _Waiting(arguments, ambient_modes())
+
+    def _refuse_communication(self, program: fx.GraphModule) -> None:
+        if program in self._communicating:
+            raise ObstacleError("its compiled graph communicates with other ranks")
+        if self._follower.communicating.intersection(self._names[program]):
+            raise ObstacleError(COMMUNICATES)
+
+    def listening(self, program: fx.GraphModule, compiled: Boxed, *, backward: bool) -> Boxed:
+        """What to call in place of the compiled code of one pass."""
+        waiting = self._waiting.get(program)
+        if waiting is None or (waiting.had_forward and not backward):
+            return compiled
+
+        def listened_to(args: list[Any]) -> Sequence[Any]:
+            waiting.listener.start()
+            try:
+                results = compiled(args)
+            finally:
+                waiting.listener.stop()
+            waiting.had_forward = True
+            waiting.had_backward |= backward
+            return results
+
+        return listened_to
+
+    def backward(self, started: training.Pass, _: Any) -> training.After | None:
+        return self._after_pass if self._waiting and not started.is_inner else None
+
+    def _after_pass(self, results: Any) -> None:
+        has_ended = results is not None
+        due = [k for k, one in self._waiting.items() if has_ended and one.had_backward]
+        if training.compiles_passes():
+            due = list(self._waiting)
+        for program, waiting in [(one, self._waiting.pop(one)) for one in due]:
+            self._attempt(program, functools.partial(self._resume, program, waiting))
+
+    def _resume(self, program: fx.GraphModule, waiting: _Waiting) -> None:
+        if waiting.listener.has_heard:
+            self._communicating.add(program)
+        self._refuse_communication(program)
+        waiting.listener.require_silence()
+        if not waiting.had_backward:
+            raise ObstacleError("compiled autograd hides whether its backward communicates")
+        with aside():
+            args = waiting.arguments.restored()
+        self._run(program, args, waiting.modes)
+
+    def _run(self, program: fx.GraphModule, args: Sequence[Any], modes: Callable[[], Any]) -> None:
         devices = (one.device for one in args if isinstance(one, Tensor))
         device = max(devices, key=lambda one: one.type != "cpu", default=torch.device("cpu"))
-        modes, self._follower.has_rerun = ambient_modes(), True
+        self._follower.has_rerun = True
         with running_again(device, draws=True), training.our_own(self._hearer):
             with modes(), origins.as_functions_again():
                 side = run_side(program.forward, args, wide=False)
@@ -58,3 +146,9 @@ class GraphKernels:
                 if isinstance(one, Tensor) and one.requires_grad
             }
             results_of(side, {place: noise_like(one, place) for place, one in trained.items()})
+
+
+def _as_plain_leaf(arg: Any) -> Any:
+    """So that a parameter is copied too: FSDP frees its memory before the backward pass ends."""
+    is_parameter = type(arg) is torch.nn.Parameter
+    return arg.detach().requires_grad_(arg.requires_grad) if is_parameter else arg

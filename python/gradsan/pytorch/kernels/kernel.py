@@ -2,14 +2,16 @@
 
 import contextlib
 import inspect
-import re
 import weakref
 from typing import Any
+
+import torch
 
 from gradsan.core.judge import Label
 from gradsan.core.native import Entry
 from gradsan.pytorch.checks.blame import site_entry
 from gradsan.pytorch.graph.sites import is_library_file, site_at
+from gradsan.pytorch.internals.taps.collectives import COLLECTIVE_NAME
 from gradsan.pytorch.internals.taps.origins import Origin, origin_of
 
 # What follows "The backward of X", for each mechanism.
@@ -33,9 +35,6 @@ _MESSAGES = {
     "overwritten-tensor": "overwrites {input}, which {reader} has yet to read. Write to a "
     "new tensor.",
 }
-_COMMUNICATES = re.compile(
-    r"all_?(reduce|gather|to_?all)|reduce_?scatter|nccl|shmem", re.IGNORECASE
-)
 
 
 def code_of(function: Any) -> Any:
@@ -57,11 +56,11 @@ class Kernel:
 
     @property
     def names_a_collective(self) -> bool:
-        """One in an extension's own C++ cannot be stopped in time."""
+        """Other than one of PyTorch's. No listener hears a call through ctypes, for one."""
         forward = self.origin.body or getattr(self.origin.function, "forward", None)
         codes = [code_of(one) for one in (forward, self.origin.backward) if one]
         words = [self.name, *(name for code in codes if code for name in code.co_names)]
-        return any(map(_COMMUNICATES.search, words))
+        return any(map(COLLECTIVE_NAME.search, set(words) - set(vars(torch.distributed))))
 
     def input_name(self, place: int) -> str:
         formals = self.origin.formals

@@ -6,6 +6,7 @@ reuse their inputs on purpose, which does no harm while nobody else reads those.
 
 import collections
 import functools
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -84,6 +85,11 @@ def _overlap(a: Tensor, b: Tensor) -> bool:
     return a.dtype == b.dtype and (alike or within)
 
 
+def _memory_of(gradient: Tensor) -> int:
+    """Its address. Once a storage has had a Python object, autograd takes it for shared."""
+    return gradient.data_ptr() - int(gradient.storage_offset()) * gradient.itemsize
+
+
 def _name_of(node: Any) -> str:
     return "a leaf's accumulation" if is_accumulator(node) else str(node.name())
 
@@ -102,7 +108,7 @@ class Overwrites:
         self._names = {address_of(one): name for name, (one, _, _) in self._before.items()}
         self._written: list[_Written] = []
         self._at_risk: list[tuple[str, Any, Tensor]] = []  # with its name and its reader
-        self._waiting: list[tuple[Any, Tensor]] = []
+        self._waiting: list[tuple[Any, weakref.ref[Tensor]]] = []
         self._sketches: list[Tensor] = []
 
     def after_forward(self) -> None:
@@ -147,14 +153,14 @@ class Overwrites:
 
     def hear_of_waiting(self, reader: Any, gradient: Any) -> None:
         if comparable(gradient):
-            self._waiting.append((reader, gradient))
+            self._waiting.append((reader, weakref.ref(gradient)))
 
     def before_backward(self, tangents: Sequence[Any]) -> None:
-        addresses = {address_of(one) for one in tangents if comparable(one)}
+        addresses = {_memory_of(one) for one in tangents if comparable(one)}
         waiting, self._waiting = self._waiting, []
-        self._at_risk += [
-            ("grad_output", *one) for one in waiting if address_of(one[1]) in addresses
-        ]
+        for reader, reference in waiting:
+            if (gradient := reference()) is not None and _memory_of(gradient) in addresses:
+                self._at_risk.append(("grad_output", reader, gradient))
         self._sketches = [sketch(tensor.detach()) for _, _, tensor in self._at_risk]
 
     def after_backward(self) -> Iterator[Judged]:

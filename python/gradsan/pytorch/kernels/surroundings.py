@@ -9,18 +9,12 @@ from torch import Tensor
 
 from gradsan.base.errors import ObstacleError
 from gradsan.pytorch.checks.sides import saving
-from gradsan.pytorch.internals.taps.frames import without_compiling
 from gradsan.pytorch.internals.taps.silence import silenced
 from gradsan.pytorch.kernels.calls import Generators
 from gradsan.pytorch.program.state import State, named_tensors
 from gradsan.pytorch.tensors.modes import aside
 from gradsan.pytorch.tensors.room import borrowing
 from gradsan.pytorch.tensors.stats import comparable
-
-
-def has_peers() -> bool:
-    dist = torch.distributed
-    return dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
 
 
 @contextlib.contextmanager
@@ -52,7 +46,5 @@ def running_again(device: torch.device, *, draws: bool) -> Iterator[None]:
         stack.enter_context(borrowing(device))
         if draws:
             stack.callback(Generators(device).restore)
-        if has_peers():
-            stack.enter_context(without_compiling())
-            stack.enter_context(silenced())
+        stack.enter_context(silenced())
         yield

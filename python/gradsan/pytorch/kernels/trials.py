@@ -11,7 +11,6 @@ from gradsan.base.errors import OutOfTimeError
 from gradsan.core.judge import Trial
 from gradsan.core.slopes import cancellation_floor, kernel_floor
 from gradsan.core.stats import Stats, dtype_code
-from gradsan.pytorch.internals.taps.silence import CommunicationError
 from gradsan.pytorch.kernels.calls import KeptCall, Run, Tensors
 from gradsan.pytorch.kernels.slopes import noise_like, rounded_otherwise
 from gradsan.pytorch.tensors.sketch import sketch
@@ -83,7 +82,7 @@ class Trials:
             try:
                 point = self.call.point(dtype)
                 run = self.call.run(point, self.tangents, dtype)
-            except (OutOfTimeError, CommunicationError):
+            except OutOfTimeError:
                 raise
             except Exception:
                 continue

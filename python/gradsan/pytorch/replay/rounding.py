@@ -15,6 +15,7 @@ from gradsan.core.stats import dtype_code
 from gradsan.pytorch.graph.joint import Joint
 from gradsan.pytorch.graph.node import Node, Symbols
 from gradsan.pytorch.internals.dispatch import in_this_thread
+from gradsan.pytorch.internals.taps.groups import has_peers, is_distributed
 from gradsan.pytorch.replay import flex, operators
 from gradsan.pytorch.replay.draws import OwnDraws
 from gradsan.pytorch.replay.operators import Inputs
@@ -184,10 +185,10 @@ class Rounding:
             # Backward draws anew. Any other draw, the same on each track, shows what that does.
             with in_this_thread(OwnDraws()):
                 return self._native(node, inputs)
-        alone = not _has_other_ranks()  # Code that we cannot see into may hide a collective.
-        repeats = alone and tape is not None and tape.may_repeat
+        # Code that we cannot see into may hide a collective.
+        repeats = not is_distributed() and tape is not None and tape.may_repeat
         if obstacle := (
-            callees.obstacle or (not alone and callees.linked) or (not repeats and callees.opaque)
+            callees.obstacle or (has_peers() and callees.linked) or (not repeats and callees.opaque)
         ):
             raise ObstacleError(obstacle)
         if node.op in flex.OPS:
@@ -210,7 +211,7 @@ class Rounding:
         self._heard = []
         unfilled = self.joint.may_read_garbage(node)
         return self._tape.playing(
-            node, self._heard, unfilled=unfilled, on_host=self.on_host, alone=not _has_other_ranks()
+            node, self._heard, unfilled=unfilled, on_host=self.on_host, alone=not is_distributed()
         )
 
     def _native(self, node: Node, inputs: Inputs) -> Any:
@@ -237,11 +238,6 @@ class Rounding:
             scale = 1 - track.dither
             return (value * scale).to(node.dtype).to(value.dtype) / scale
         return operators.as_traced(node, value, self.symbols)
-
-
-def _has_other_ranks() -> bool:
-    group = torch.distributed
-    return group.is_available() and group.is_initialized() and group.get_world_size() > 1
 
 
 def _uniform(value: Tensor, box: Box | None) -> Tensor:

@@ -203,7 +203,7 @@ class Tape:
         """Answers the calls that running the node makes, and adds their inputs to `heard`.
 
         `unfilled` says that an input of zeros may stand for memory that nothing has written.
-        `alone` says that the job has no other ranks.
+        `alone` says that the job has no process group.
         """
         if self.failure is not None:
             raise self.failure

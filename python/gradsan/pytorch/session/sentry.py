@@ -7,6 +7,7 @@ from typing import Any
 from torch import fx
 
 from gradsan.base.shield import contained
+from gradsan.pytorch.internals.hooks import Boxed
 from gradsan.pytorch.internals.taps import training
 from gradsan.pytorch.kernels.follower import Follower
 from gradsan.pytorch.kernels.graphs import GraphKernels
@@ -32,9 +33,12 @@ class Sentry:
     def calling(self, program: fx.GraphModule, args: Sequence[Any]) -> None:
         contained(lambda: self._graphs.calling(program, args), self._missed)
 
+    def listening(self, program: fx.GraphModule, compiled: Boxed, *, backward: bool) -> Boxed:
+        return self._graphs.listening(program, compiled, backward=backward)
+
     def _backward(self, started: training.Pass) -> training.After | None:
         nodes = functools.cache(lambda: training.nodes_under(started.roots))
-        checks = (self.steps, self.kernels)
+        checks = (self.steps, self.kernels, self._graphs)
         afters = [after for check in checks if check and (after := check.backward(started, nodes))]
 
         def after_all(results: Any) -> None:

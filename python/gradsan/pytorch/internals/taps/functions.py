@@ -21,7 +21,8 @@ from gradsan.pytorch.internals.taps.frames import (
     unseen,
 )
 
-# Gets the arguments of `forward`, less the node. What it returns gets the outputs.
+# Gets the arguments of `forward`, less the node. What it returns gets the outputs, of which
+# there are none if `forward` raised.
 Before = Callable[[Sequence[Any], dict[str, Any]], Callable[[Any], None] | None]
 
 _APPLY = vars(torch._C._FunctionBase)["apply"]
@@ -51,10 +52,12 @@ def _stand_in_for(function: Any) -> None:
 
     @passed_over
     def forward(*args: Any, **kwargs: Any) -> Any:
-        after = _begin(function, args, kwargs)
-        outputs = original(*args, **kwargs)
-        if after:
-            _call(after, outputs)
+        after, outputs = _begin(function, args, kwargs), ()
+        try:
+            outputs = original(*args, **kwargs)
+        finally:
+            if after:
+                _call(after, outputs)
         return outputs
 
     _replaced[function] = replace(function, "forward", staticmethod(forward))

@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -73,6 +73,12 @@ def operator_arguments(args: list[Any]) -> tuple[list[Any], dict[str, Any]] | No
     return None if keywords is None else (args[:-1], keywords)
 
 
+def keywords_among(args: Iterable[Any]) -> list[dict[str, Any]]:
+    """The keywords of an operator, which its generated Function gets inside another object."""
+    private = (one for one in args if str(type(one).__module__).startswith("torch._library"))
+    return [getattr(one, "keyword_only_args", {}) for one in private]
+
+
 def _classes(base: Any = torch.autograd.Function) -> Iterator[Any]:
     for one in base.__subclasses__():
         yield one
@@ -109,10 +115,18 @@ def traced_into(program: fx.GraphModule) -> list[Origin]:
     return list(origins.values())
 
 
-def calls_foreign_operators(program: fx.GraphModule) -> bool:
+def foreign_calls(program: fx.GraphModule) -> list[fx.Node]:
+    """Of operators that are not ATen's."""
     kinds = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
-    names = (str(node.target) for _, node in _nodes_of(program) if isinstance(node.target, kinds))
-    return any(not name.startswith(("aten.", "prims.")) for name in names)
+    calls = (node for _, node in _nodes_of(program) if isinstance(node.target, kinds))
+    return [node for node in calls if not str(node.target).startswith(("aten.", "prims."))]
+
+
+def operator_name(call: fx.Node) -> str:
+    """As in its Origin."""
+    target: Any = call.target
+    is_overload = isinstance(target, torch._ops.OpOverload)
+    return str(target.name() if is_overload else target._qualified_op_name)
 
 
 def _apply_traced(forward: Any, backward: Any, *args: Any, **terms: Any) -> Any:

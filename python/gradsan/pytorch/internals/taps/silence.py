@@ -10,20 +10,17 @@ from unittest import mock
 
 import torch
 
-from gradsan.base.errors import ObstacleError
 from gradsan.pytorch.internals.kernels import reaches_out
+from gradsan.pytorch.internals.taps.collectives import Listener, Stopped, hear
+from gradsan.pytorch.internals.taps.frames import without_compiling
+from gradsan.pytorch.internals.taps.groups import has_peers, is_distributed
 
 # No tensor has this key. Unlike a mode, one that a thread includes also holds inside operators.
 _KEY = "TESTING_ONLY_GenericMode"
 
 
-class CommunicationError(ObstacleError):
-    def __init__(self) -> None:
-        super().__init__("it communicates with other ranks")
-
-
 def _refuse(*args: Any, **kwargs: Any) -> None:
-    raise CommunicationError
+    hear()
 
 
 @functools.cache
@@ -54,9 +51,30 @@ def _guarding_triton() -> contextlib.AbstractContextManager[Any]:
 
 
 @contextlib.contextmanager
-def silenced() -> Iterator[None]:
-    """A collective on this thread raises CommunicationError before it starts."""
+def _guarding_operators() -> Iterator[None]:
+    """For what C++ issues. Dynamo guards on the key, and would compile each frame anew."""
     _libraries()
     key: Any = torch._C._parse_dispatch_key(_KEY)
-    with torch._C._IncludeDispatchKeyGuard(key), _guarding_triton():
+    with without_compiling(), torch._C._IncludeDispatchKeyGuard(key):
         yield
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """If this thread is about to communicate, the block ends there with an ObstacleError.
+
+    c10d does not clean up after an exception, so the stop comes before its first line.
+    """
+    if not is_distributed():
+        yield
+        return
+    listener = Listener(forbids=True)
+    with contextlib.suppress(Stopped), contextlib.ExitStack() as stack:
+        if has_peers():
+            stack.enter_context(_guarding_operators())
+            stack.enter_context(_guarding_triton())
+        stack.callback(listener.stop)
+        listener.start()
+        listener.require_silence()
+        yield
+    listener.require_silence()
