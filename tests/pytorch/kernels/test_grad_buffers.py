@@ -41,12 +41,14 @@ class Same(torch.autograd.Function):
         return g
 
 
+shifted = torch.compile(lambda x: x + 1, backend="aot_eager")
 # What gives the gradient that is waiting when Sine's backward runs.
 GIVERS = {
     "an operator": torch.tanh,
     "a kernel": lambda x: Sine.apply(1, x),
     "a kernel that hands on its grad_output": lambda x: Same.apply(x).tanh(),
     "a compiled graph": torch.compile(lambda x: x.tanh(), backend="aot_eager"),
+    "a compiled graph that hands on its tangent": lambda x: shifted(x).tanh(),
 }
 
 

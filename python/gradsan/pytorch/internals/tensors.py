@@ -22,3 +22,9 @@ def is_batched(value: object) -> bool:
 def has_memory(tensor: Tensor) -> bool:
     """Autograd's lazy zeros have none, and nor have the wrappers of torch.func."""
     return torch._C._has_storage(tensor) and not tensor._is_zerotensor()
+
+
+def storage_address(tensor: Tensor) -> int:
+    """0 if it has no memory. Once `untyped_storage` has been called on a gradient, autograd takes
+    that for shared, and no longer offers it to a kernel to add to."""
+    return int(vars(torch._C)["_data_address"](tensor)) if has_memory(tensor) else 0

@@ -19,8 +19,9 @@ from gradsan.pytorch.checks.facts import Judged
 from gradsan.pytorch.internals.autograd import sequence_number_of
 from gradsan.pytorch.internals.taps.functions import saved_by, version_of
 from gradsan.pytorch.internals.taps.training import is_accumulator
+from gradsan.pytorch.internals.tensors import storage_address
 from gradsan.pytorch.kernels.kernel import Kernel
-from gradsan.pytorch.tensors.layouts import address_of, extent_of, is_dense
+from gradsan.pytorch.tensors.layouts import extent_of, is_dense
 from gradsan.pytorch.tensors.sketch import sketch
 from gradsan.pytorch.tensors.stats import comparable, stats_of
 
@@ -39,7 +40,7 @@ class Graph:
         saved = collections.defaultdict(list)
         for node in self._nodes:
             for tensor in filter(comparable, saved_by(node)):
-                saved[address_of(tensor)].append((node, tensor))
+                saved[storage_address(tensor)].append((node, tensor))
         return saved
 
     @functools.cached_property
@@ -85,11 +86,6 @@ def _overlap(a: Tensor, b: Tensor) -> bool:
     return a.dtype == b.dtype and (alike or within)
 
 
-def _memory_of(gradient: Tensor) -> int:
-    """Its address. Once a storage has had a Python object, autograd takes it for shared."""
-    return gradient.data_ptr() - int(gradient.storage_offset()) * gradient.itemsize
-
-
 def _name_of(node: Any) -> str:
     return "a leaf's accumulation" if is_accumulator(node) else str(node.name())
 
@@ -105,7 +101,7 @@ class Overwrites:
             for place, one in enumerate(args)
             if comparable(one) and one.requires_grad and not isinstance(one, torch.nn.Parameter)
         }
-        self._names = {address_of(one): name for name, (one, _, _) in self._before.items()}
+        self._names = {storage_address(one): name for name, (one, _, _) in self._before.items()}
         self._written: list[_Written] = []
         self._at_risk: list[tuple[str, Any, Tensor]] = []  # with its name and its reader
         self._waiting: list[tuple[Any, weakref.ref[Tensor]]] = []
@@ -118,7 +114,7 @@ class Overwrites:
                 room = torch.empty(extent_of(tensor)[1], dtype=tensor.dtype, device="meta")
                 like = room.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
                 source = (tensor.grad_fn or id(tensor), tensor.output_nr)
-                self._written.append(_Written(name, stats, like, address_of(tensor), *source))
+                self._written.append(_Written(name, stats, like, storage_address(tensor), *source))
         self._before = {}
 
     def _judged(self, part: str, name: str, reader: Any, like: Tensor, stats: Stats) -> Judged:
@@ -140,7 +136,7 @@ class Overwrites:
             readers = [
                 reader
                 for _, reader, saved in self._at_risk
-                if address_of(saved) == one.address and _overlap(saved, one.like)
+                if storage_address(saved) == one.address and _overlap(saved, one.like)
             ]
             for target, slot in node.next_functions:
                 source = id(target.variable) if is_accumulator(target) else target
@@ -156,10 +152,10 @@ class Overwrites:
             self._waiting.append((reader, weakref.ref(gradient)))
 
     def before_backward(self, tangents: Sequence[Any]) -> None:
-        addresses = {_memory_of(one) for one in tangents if comparable(one)}
+        addresses = {storage_address(one) for one in tangents if comparable(one)}
         waiting, self._waiting = self._waiting, []
         for reader, reference in waiting:
-            if (gradient := reference()) is not None and _memory_of(gradient) in addresses:
+            if (gradient := reference()) is not None and storage_address(gradient) in addresses:
                 self._at_risk.append(("grad_output", reader, gradient))
         self._sketches = [sketch(tensor.detach()) for _, _, tensor in self._at_risk]
 

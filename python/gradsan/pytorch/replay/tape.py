@@ -19,10 +19,9 @@ from gradsan.base.shield import contained
 from gradsan.pytorch.graph.joint import Joint
 from gradsan.pytorch.graph.node import Node
 from gradsan.pytorch.internals.operators import divert, formals, undivert
-from gradsan.pytorch.internals.tensors import tree_flatten, tree_unflatten
+from gradsan.pytorch.internals.tensors import storage_address, tree_flatten, tree_unflatten
 from gradsan.pytorch.replay.operators import substitute, widened
 from gradsan.pytorch.tensors.copies import overwrite
-from gradsan.pytorch.tensors.layouts import address_of
 from gradsan.pytorch.tensors.modes import aside, is_capturing
 from gradsan.pytorch.tensors.snapshots import Snapshot, snapshot_all
 from gradsan.pytorch.tensors.stats import comparable, compare
@@ -178,7 +177,7 @@ class Tape:
     def _after(self, record: _Record, op: Any, call: Any, result: Any) -> None:
         with aside():
             if _waits(op):
-                for awaiting, place, layout in self._awaited.pop(address_of(result), ()):
+                for awaiting, place, layout in self._awaited.pop(storage_address(result), ()):
                     awaiting.results[place] = snapshot_all({0: result.as_strided(*layout)})[0]
                 return
             leaves, record.structure = tree_flatten(result)
@@ -187,7 +186,9 @@ class Tape:
                 record.results = [UnrecordedError] * len(leaves)
                 for place, tensor in made.items():
                     layout = (tensor.shape, tensor.stride(), tensor.storage_offset())
-                    self._awaited.setdefault(address_of(tensor), []).append((record, place, layout))
+                    self._awaited.setdefault(storage_address(tensor), []).append(
+                        (record, place, layout)
+                    )
             else:
                 tensors, written, _ = _bound(op, *call)
                 kept = snapshot_all({**made, **{name: tensors[name] for name in written}})

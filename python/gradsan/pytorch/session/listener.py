@@ -18,12 +18,11 @@ from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.checks.table import AT_MOMENT
 from gradsan.pytorch.internals.codegen import Codegen
 from gradsan.pytorch.internals.hooks import Boxed
-from gradsan.pytorch.internals.tensors import is_batched
+from gradsan.pytorch.internals.tensors import is_batched, storage_address
 from gradsan.pytorch.replay.calls import Call, Pass
 from gradsan.pytorch.replay.tape import Tape
 from gradsan.pytorch.session.session import Session
 from gradsan.pytorch.tensors.copies import is_plain
-from gradsan.pytorch.tensors.layouts import address_of
 from gradsan.pytorch.tensors.snapshots import snapshot_all
 
 _HOST = torch.device("cpu")
@@ -35,7 +34,9 @@ def device_of(args: Iterable[Any]) -> torch.device:
 
 
 def parameter_addresses(args: Iterable[Any]) -> set[int]:
-    return {address_of(arg) for arg in args if type(arg) is torch.nn.Parameter and is_plain(arg)}
+    return {
+        storage_address(arg) for arg in args if type(arg) is torch.nn.Parameter and is_plain(arg)
+    }
 
 
 class Listener:
@@ -75,7 +76,7 @@ class Listener:
             for index, value in inputs.items()
             if isinstance(value, Tensor)
             and is_plain(value)
-            and address_of(value) not in call.durable
+            and storage_address(value) not in call.durable
         }
         tape = Tape(joint, Flag.IN_BACKWARD, may_repeat=not call.watched)
         call.current = Pass(inputs | snapshot_all(perishable), tape)
