@@ -19,7 +19,7 @@
 extern "C" {
 #endif
 
-#define GRADSAN_VERSION "0.2.0"
+#define GRADSAN_VERSION "0.3.0"
 
 /* The version of the library that is linked, as a static string. */
 const char *gradsan_version(void);

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from gradsan.base.errors import UsageError
 from gradsan.core.conclusions import conclude_survey
 from gradsan.core.native import Entry
+from gradsan.core.secrets import masked
 from gradsan.worker.environments import InstallError, foreign_variables, parse_versions, provide
 from gradsan.worker.job import Job
 from gradsan.worker.launches import Script
@@ -68,7 +69,7 @@ class _Survey:
             self.rows[place]["python"] = self.rows[place]["python"] or python
             watch = functools.partial(self._watch, place)
             ending = run_task(self._task(place, python), self._job.scratch, watch)
-        sys.stderr.write(ending.output)
+        sys.stderr.write(masked(ending.output))
         self._enter(place, ending)
         return ending
 

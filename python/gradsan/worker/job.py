@@ -27,6 +27,7 @@ from gradsan.base.errors import PrivateNameError, UsageError, naming_what_is_mis
 from gradsan.base.observer import Observer
 from gradsan.base.shield import CHECK_SECONDS, time_limit
 from gradsan.core.native import encode_json
+from gradsan.core.secrets import masked
 from gradsan.worker.case_file import refuse_script
 from gradsan.worker.guard import Guard
 
@@ -183,7 +184,7 @@ def _work_supervised(job: Job) -> None:
         # The executable asked for this and tells the user. Exit handlers still get to clean up.
         sys.exit(128 + signal.SIGINT)
     except Exception as error:
-        traceback.print_exc()
+        sys.stderr.write(masked(traceback.format_exc()))
         outcome, message = "bug", f"{type(error).__name__}: {error}"
     job._store_note("outcome", outcome, message)
 
@@ -200,5 +201,5 @@ def main(arguments: list[str]) -> None:
     try:
         _call(job)
     except (UsageError, PrivateNameError) as error:
-        print(f"gradsan: {error}", file=sys.stderr)
+        print(masked(f"gradsan: {error}"), file=sys.stderr)
         sys.exit(_EXIT_USAGE)

@@ -21,6 +21,7 @@ from typing import Any
 
 from gradsan.base.errors import UsageError
 from gradsan.core.native import EXECUTABLE, Entry, encode_json
+from gradsan.core.secrets import masked
 from gradsan.worker.guard import Guard, raise_refusal, without_trackers
 from gradsan.worker.job import Job
 
@@ -94,7 +95,7 @@ class Launch:
         """That of its exception, if there seems to be one."""
         lines = self.last_words().splitlines() or ["it printed nothing"]
         errors = [line for line in lines if re.search(r"\w(Error|Exception|Failed)\b.*: ", line)]
-        return (errors or lines)[-1].strip()[:_LONGEST_LINE]
+        return masked((errors or lines)[-1].strip())[:_LONGEST_LINE]
 
     def refusal(self, path: str) -> UsageError:
         """For one that has failed in eager mode."""

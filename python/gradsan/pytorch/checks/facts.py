@@ -59,6 +59,7 @@ class StepSeen(NamedTuple):
     """An optimizer step was checked, or else a rule could not tell: "whether ..."."""
 
     undecided: str | None = None
+    rules: Sequence[str] = ()  # that had something to look at in that step, by their mechanisms
 
 
 Fact = Judged | Fated | Coverage | Hazards | Note | KernelFate | StepSeen

@@ -51,6 +51,16 @@ class Observer:
         self._cut: tuple[Line | None] | None = None  # while a checkpoint that cuts is running
         self._ends_after_pass = False
 
+    @property
+    def optimizer_step(self) -> int:
+        """The step that is under way, from 0. With no optimizer, each backward pass is one."""
+        return self.steps
+
+    @property
+    def steps_seen(self) -> int:
+        """How many have had a backward pass."""
+        return self.steps + bool(self._passes)
+
     def _name_of(self, parameter: Tensor) -> str:
         self._names.learn([parameter])
         return self._names.get(parameter) or f"a tensor of shape {list(parameter.shape)}"
