@@ -55,13 +55,13 @@ static bool starts_script(const gs_cli *cli, const char *word) {
 
 static void read_words(const gs_cli *cli, const paths *found) {
     bool ours = true;
-    for (char **word = cli->words + 1; *word; word++) {
+    for (char **word = cli->words + 1; *word && ours; word++) {
         const char *sign = (*word)[0] == '-' ? strchr(*word, '=') : NULL;
-        if (ours && is_output_flag(*word) && (sign || word[1])) {
+        if (is_output_flag(*word) && (sign || word[1])) {
             add(cli, found->outputs, sign ? sign + 1 : *++word);
         } else {
             add(cli, found->inputs, sign ? sign + 1 : *word);
-            ours = ours && !starts_script(cli, *word);
+            ours = !starts_script(cli, *word);
         }
     }
 }

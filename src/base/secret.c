@@ -5,6 +5,7 @@
 
 enum {
     RANDOM_STRETCH = 10,
+    SHORTEST_RANDOM_VALUE = 16, /* Names such as ImageNet1K_V2 are shorter. */
     SHORTEST_BARE_TOKEN = 32,
     LONGEST_BARE_TOKEN = 128,
     LONGEST_VALUE = 4096,
@@ -107,9 +108,10 @@ static span last_word(const char *start, const char *end) {
 
 static suspicion suspicion_of(span name, bool is_flag) {
     span last = last_word(name.start, name.end), before = last_word(name.start, last.start);
-    if (is_among(last,
-                 "password passwd passphrase passcode pgpassword secret secrets apikey apitoken "
-                 "accesskey secretkey authtoken credential credentials authorization ")) {
+    if (is_among(
+            last,
+            "password passwd passphrase passcode pgpassword secret secrets apikey apitoken "
+            "accesskey secretkey authtoken credential credentials authorization netrc pgpass ")) {
         return ALWAYS;
     }
     if (!is_among(last, "token key auth pass pwd pw pin cookie sig signature login ")) {
@@ -122,7 +124,8 @@ static suspicion suspicion_of(span name, bool is_flag) {
     /* Whoever names a flag after a token or a key means a secret, unless it is a model's. */
     bool is_models =
         is_among(before, "audio blank bos by cache class cls column data end eos eot feature group "
-                         "image input label loss mask max metric min model next output pad per sep "
+                         "answer first image input label last loss mask max metric min model next "
+                         "output pad per prompt question response reward score sep "
                          "sort special split start state stop target text unk video ");
     bool is_secret_flag = length_of(before) ? is_among(last, "token key pwd pw ") && !is_models
                                             : !is_among(last, "sig signature login ");
@@ -139,14 +142,35 @@ static const struct {
     const char *prefix;
     size_t least;     /* characters after it */
     const char *also; /* besides letters and digits */
-} TOKENS[] = {
-    {"hf_", 20, ""},      {"api_org_", 20, ""}, {"sk-", 16, "-_"},        {"sk_live_", 16, ""},
-    {"sk_test_", 16, ""}, {"ghp_", 20, ""},     {"gho_", 20, ""},         {"ghs_", 20, ""},
-    {"ghu_", 20, ""},     {"ghr_", 20, ""},     {"github_pat_", 20, "_"}, {"glpat-", 16, "-_"},
-    {"xoxb-", 16, "-"},   {"xoxp-", 16, "-"},   {"xapp-", 16, "-"},       {"AKIA", 16, ""},
-    {"ASIA", 16, ""},     {"AIza", 30, "-_"},   {"ya29.", 20, "-_"},      {"eyJ", 30, "-_."},
-    {"pypi-", 40, "-_"},  {"npm_", 30, ""},     {"wandb_v1_", 20, "-_"},  {"nvapi-", 20, "-_"},
-    {"gsk_", 30, ""},     {"r8_", 30, ""},      {"dapi", 32, ""}};
+} TOKENS[] = {{"hf_", 20, ""},
+              {"api_org_", 20, ""},
+              {"sk-", 16, "-_"},
+              {"sk_live_", 16, ""},
+              {"sk_test_", 16, ""},
+              {"ghp_", 20, ""},
+              {"gho_", 20, ""},
+              {"ghs_", 20, ""},
+              {"ghu_", 20, ""},
+              {"ghr_", 20, ""},
+              {"github_pat_", 20, "_"},
+              {"glpat-", 16, "-_"},
+              {"xoxb-", 16, "-"},
+              {"xoxp-", 16, "-"},
+              {"xapp-", 16, "-"},
+              {"AKIA", 16, ""},
+              {"ASIA", 16, ""},
+              {"AIza", 30, "-_"},
+              {"ya29.", 20, "-_"},
+              {"eyJ", 30, "-_."},
+              {"pypi-", 40, "-_"},
+              {"npm_", 30, ""},
+              {"wandb_v1_", 20, "-_"},
+              {"nvapi-", 20, "-_"},
+              {"gsk_", 30, ""},
+              {"r8_", 30, ""},
+              {"dapi", 32, ""},
+              {"hooks.slack.com/services/", 30, "/"},
+              {"discord.com/api/webhooks/", 30, "/-_"}};
 
 static span known_token(const char *at) {
     for (size_t i = 0; i < GS_COUNT(TOKENS); i++) {
@@ -216,7 +240,9 @@ static span url_password(const char *at) {
 static bool is_placeholder(span value) {
     return is_one_of(*value.start, "{<") || starts_with(value.start, "${") ||
            starts_with(value.start, "$(") || is_among(value, "none null true false %s %r ") ||
-           (*value.start == '$' && kind_of(value.start[1]) == UPPER);
+           (*value.start == '$' && kind_of(value.start[1]) == UPPER &&
+            up_to(value.start, "abcdefghijklmnopqrstuvwxyz/") >=
+                up_to(value.start, "/ \t\r\n\"',;&)"));
 }
 
 /* `at` is an opening quote. A message may have been cut before the closing one. */
@@ -257,6 +283,19 @@ static const char *past_annotation(const char *at) {
     return is_type && *end == '=' && end[-1] == ' ' ? end : at;
 }
 
+/* Past `default=` among the remaining arguments of a call, or NULL. */
+static const char *default_in_call(const char *at) {
+    int depth = 0;
+    for (const char *start = at; *at && depth >= 0 && at - start < LONGEST_VALUE; at++) {
+        if (depth == 0 && starts_with(at, "default") &&
+            *past_blanks(at + strlen("default")) == '=') {
+            return past_blanks(strchr(at, '=') + 1);
+        }
+        depth += is_one_of(*at, "([{") - is_one_of(*at, ")]}");
+    }
+    return NULL;
+}
+
 /* The value in `NAME = VALUE`, `"NAME": VALUE`, `--NAME VALUE`, `get("NAME", VALUE)` and so on. */
 static span named_value(const gs_secret_scan *scan, span name) {
     const char *at = name.end;
@@ -282,14 +321,18 @@ static span named_value(const gs_secret_scan *scan, span name) {
     at = past_blanks(at + (is_quoted && *at == ']'));
     at = is_quoted ? at : past_annotation(at);
     bool is_argument = *at == '(' || (*at == ',' && is_quoted);
+    bool is_setting = starts_with(at, ": ");
     if (is_argument || starts_with(at, "==")) {
         at = past_blanks(at + 1 + (*at == '='));
-        bool is_default = starts_with(at, "default=");
-        at += is_default ? strlen("default=") : 0;
+        const char *preset = is_flag || starts_with(at, "default=") ? default_in_call(at) : NULL;
+        bool is_default = preset != NULL;
+        at = is_default ? preset : at;
         level = is_flag && (is_default || at[1] != '-') ? level : IF_RANDOM;
     } else if (is_one_of(*at, "=:")) {
         /* In `TOKEN= python train.py`, the value is empty. */
         at = at == name.end && *at == '=' ? at + 1 : past_blanks(at + 1);
+        bool is_wrapped = *at == '(' && scan->syntax == GS_SYNTAX_PYTHON && !inside;
+        at += is_wrapped ? 1 + strspn(at + 1, " \t\r\n") : 0;
     } else if (!is_flag || is_quoted || *at == '-') {
         return NOTHING;
     }
@@ -303,9 +346,12 @@ static span named_value(const gs_secret_scan *scan, span name) {
         return NOTHING;
     }
     bool is_number = strspn(value.start, "0123456789") >= length_of(value);
-    return level == ALWAYS || (!is_number && gs_looks_random(value.start, length_of(value)))
-               ? value
-               : NOTHING;
+    bool is_random = !is_number && length_of(value) >= SHORTEST_RANDOM_VALUE &&
+                     gs_looks_random(value.start, length_of(value));
+    if (level == ALWAYS && is_setting && !is_code && value.start == at) {
+        value.end = up_to(value.end, " \t\r\n\"'`\\"); /* It may hold any punctuation. */
+    }
+    return level == ALWAYS || is_random ? value : NOTHING;
 }
 
 /* ---- Scanning ---- */

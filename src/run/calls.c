@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <linux/audit.h>
 #include <linux/filter.h>
+#include <signal.h>
 #include <stddef.h>
 #include <sys/prctl.h>
 #include <sys/statfs.h>
@@ -15,6 +16,19 @@
 
 #define LINK AT_SYMLINK_NOFOLLOW
 #define TIMES (2 * sizeof(struct timespec))
+
+/* A signal interrupts a call that the guard has yet to receive, and no program expects that of
+ * `stat`. SIGCHLD is the one that comes all the time, to a handler that a DataLoader installs. With
+ * SA_RESTART the call goes on. Other signals are left alone, as they are sent to end a wait. */
+static int64_t on_child_handler(gs_request *request) {
+    uint64_t action = gs_request_argument(request, 'i'), flags = 0;
+    uint64_t address = action + sizeof(void (*)(int));
+    if (action && gs_read_memory(gs_request_thread(request), address, &flags, sizeof flags) == 0) {
+        flags |= SA_RESTART;
+        (void)gs_write_memory(gs_request_thread(request), address, &flags, sizeof flags);
+    }
+    return GS_LET_THROUGH;
+}
 
 /* The calls that are made most often come first. */
 static const gs_call calls[] = {
@@ -32,9 +46,10 @@ static const gs_call calls[] = {
     {SYS_listxattr, "pon", gs_on_query, 0, 0},
     {SYS_llistxattr, "pon", gs_on_query, LINK, 0},
     {SYS_chdir, "p", gs_on_use, 0, 0},
-    {SYS_execve, "p--", gs_on_use, 0, 0},
-    {SYS_execveat, "dp--f", gs_on_use, 0, 0},
+    {SYS_execve, "p--", gs_on_execute, 0, 0},
+    {SYS_execveat, "dp--f", gs_on_execute, 0, 0},
     {SYS_inotify_add_watch, "-p-", gs_on_use, 0, 0},
+    {SYS_rt_sigaction, "-i", on_child_handler, 0, 0},
     {SYS_bind, "-in", gs_on_bind, 0, 0},
     {SYS_connect, "-in", gs_on_connect, 0, 0},
     {SYS_mkdirat, "dpm", gs_on_mkdir, 0, 0},
@@ -135,12 +150,13 @@ static void refuse_each(filter *rules, const uint32_t *values, size_t count, int
     }
 }
 
-/* The C library's fstat is such a call, and it is made for each file that is opened. */
-static void allow_stat_of_descriptor(filter *rules, int number, int flags_position) {
+/* Where an argument passes the test, the call gets `action`, and otherwise `other`. */
+static void decide_by_argument(filter *rules, int number, int position, int test, uint32_t value,
+                               uint32_t action, uint32_t other) {
     add(rules, BPF_JMP | BPF_JEQ, (uint32_t)number, 0, 4);
-    load_argument(rules, flags_position);
-    decide(rules, BPF_JSET, AT_EMPTY_PATH, SECCOMP_RET_ALLOW);
-    add(rules, BPF_RET, GS_RETURN_NOTIFY, 0, 0);
+    load_argument(rules, position);
+    decide(rules, test, value, action);
+    add(rules, BPF_RET, other, 0, 0);
 }
 
 static void build(filter *rules) {
@@ -155,10 +171,13 @@ static void build(filter *rules) {
     refuse_each(rules, forbidden_controls, GS_COUNT(forbidden_controls), EOPNOTSUPP);
     add(rules, BPF_RET, SECCOMP_RET_ALLOW, 0, 0);
 
-    allow_stat_of_descriptor(rules, SYS_newfstatat, 3);
-    allow_stat_of_descriptor(rules, SYS_statx, 2);
+    const uint32_t allow = SECCOMP_RET_ALLOW, notify = GS_RETURN_NOTIFY;
+    /* The C library's fstat is such a call, and it is made for each file that is opened. */
+    decide_by_argument(rules, SYS_newfstatat, 3, BPF_JSET, AT_EMPTY_PATH, allow, notify);
+    decide_by_argument(rules, SYS_statx, 2, BPF_JSET, AT_EMPTY_PATH, allow, notify);
+    decide_by_argument(rules, SYS_rt_sigaction, 0, BPF_JEQ, SIGCHLD, notify, allow);
     for (size_t i = 0; i < GS_COUNT(calls); i++) {
-        decide(rules, BPF_JEQ, (uint32_t)calls[i].number, GS_RETURN_NOTIFY);
+        decide(rules, BPF_JEQ, (uint32_t)calls[i].number, notify);
     }
     refuse_each(rules, absent, GS_COUNT(absent), ENOSYS);
     refuse_each(rules, forbidden, GS_COUNT(forbidden), EPERM);

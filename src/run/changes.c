@@ -127,8 +127,20 @@ static int prepare_entry(gs_overlay *overlay, const gs_place *place) {
     return code ? code : parent.is_writable ? EBUSY : gs_prepare_folder(overlay, &parent);
 }
 
+/* The run may have made the folders above a writable place, and so they are its own. */
+static void make_real_parents(const gs_place *place) {
+    char path[PATH_MAX];
+    for (const char *slash = place->file; (slash = strchr(slash + 1, '/'));) {
+        (void)snprintf(path, sizeof path, "%.*s", (int)(slash - place->file), place->file);
+        (void)mkdir(path, ACCESSPERMS);
+    }
+}
+
 int gs_prepare_new(gs_overlay *overlay, gs_place *place) {
     if (place->is_writable) {
+        if (place->differs) {
+            make_real_parents(place);
+        }
         return 0;
     }
     gs_origin_forget(overlay, place->path);

@@ -134,6 +134,10 @@ static bool start(supervisor *state, const gs_guard *guard, const sigset_t *mask
         _exit(be_child(guard, ends[1], parent, mask));
     }
     code = state->child < 0 ? errno : code;
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) { /* A killed worker's socket keeps one open. */
+        (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    }
     (void)close(ends[1]);
     (void)exchange(ends[0], &code, &state->request.caller.listener, false);
     (void)close(ends[0]);

@@ -70,19 +70,6 @@ bool gs_overlay_passes(const gs_overlay *overlay, const char *path) {
     return gs_table_find(&overlay->writable, path) || gs_table_find(&overlay->shared, path);
 }
 
-static bool has_key_below(const gs_table *table, const char *folder) {
-    for (size_t i = 0; i < table->count; i++) {
-        if (gs_path_below(table->rows[i].key, folder)) {
-            return true;
-        }
-    }
-    return false;
-}
-
-bool gs_overlay_leads_to_writable(const gs_overlay *overlay, const char *path) {
-    return has_key_below(&overlay->writable, path) || has_key_below(&overlay->writable_stems, path);
-}
-
 int gs_overlay_path_of(const gs_overlay *overlay, const char *file, char path[PATH_MAX]) {
     const char *rest = gs_path_below(file, overlay->store), *folder = "/";
     bool may_have_moved = !rest && overlay->has_moved_files;

@@ -49,9 +49,6 @@ void gs_overlay_free(gs_overlay *overlay);
 /* Whether writes are real from this very path on. */
 bool gs_overlay_passes(const gs_overlay *overlay, const char *path);
 
-/* Whether the path of some writable folder leads through this one. */
-bool gs_overlay_leads_to_writable(const gs_overlay *overlay, const char *path);
-
 /* The path at which the run sees a file whose true path is `file`. `path` may be `file`. */
 int gs_overlay_path_of(const gs_overlay *overlay, const char *file, char path[PATH_MAX]);
 

@@ -1,5 +1,6 @@
 #include "run/reads.h"
 
+#include "run/changes.h"
 #include "run/listing.h"
 
 #include <errno.h>
@@ -27,6 +28,24 @@ int64_t gs_on_use(gs_request *request) {
         return place.differs ? -code : GS_LET_THROUGH;
     }
     return gs_request_redirect(request, &place, 'p', place.file, strlen(place.file) + 1);
+}
+
+static bool is_script(const char *file) {
+    char start[2] = "";
+    int opened = open(file, O_RDONLY | O_CLOEXEC);
+    bool found = read(opened, start, sizeof start) == sizeof start && memcmp(start, "#!", 2) == 0;
+    (void)close(opened);
+    return found;
+}
+
+/* An interpreter opens its script by the true path, which leads nowhere once that was renamed. */
+int64_t gs_on_execute(gs_request *request) {
+    gs_place place;
+    if (find(request, &place) == 0 && place.differs && S_ISREG(place.status.st_mode) &&
+        strcmp(place.file, place.path) != 0 && is_script(place.file)) {
+        (void)gs_prepare_attributes(request->overlay, &place);
+    }
+    return gs_on_use(request);
 }
 
 int64_t gs_on_access(gs_request *request) {

@@ -24,6 +24,17 @@ static bool read_path(const gs_request *request, char path[PATH_MAX], int *code)
     return !*code && address.sun_family == AF_UNIX && path[0];
 }
 
+static void let_go_of_removed(gs_table *folders) {
+    struct stat status;
+    for (size_t i = folders->count; i-- > 0;) {
+        int folder = (int)(intptr_t)folders->rows[i].value;
+        if (fstat(folder, &status) != 0 || status.st_nlink == 0) {
+            (void)close(folder);
+            (void)gs_table_remove(folders, folders->rows[i].key);
+        }
+    }
+}
+
 /* Returns a descriptor that stays open, or -1. */
 static int hold_folder(gs_table *folders, const char *path) {
     char key[64];
@@ -34,7 +45,11 @@ static int hold_folder(gs_table *folders, const char *path) {
     (void)snprintf(key, sizeof key, "%llx-%llx", (unsigned long long)status.st_dev,
                    (unsigned long long)status.st_ino);
     const gs_row *known = gs_table_find(folders, key);
-    int folder = known ? (int)(intptr_t)known->value : open(path, O_PATH | O_CLOEXEC);
+    if (known) {
+        return (int)(intptr_t)known->value;
+    }
+    let_go_of_removed(folders);
+    int folder = open(path, O_PATH | O_CLOEXEC);
     if (folder >= 0 && !gs_table_set(folders, key, (void *)(intptr_t)folder)) {
         (void)close(folder);
         return -1;

@@ -1,37 +1,56 @@
+#include "run/linux.h"
+
 #include "run/writable.h"
 
+#include "io/file.h"
+
+#include <dirent.h>
+#include <fnmatch.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { MOST_CHOICES = 5 };
 
-/* A cache lies at the first of its `places` whose variable is set. Of a model hub's folder, which
- * users also keep their own models in, only the `entries` that the hub makes are writable. A `*`
- * stands for any ending. */
+#define HASH "????????????????????????????????*"
+
+/* A cache lies at the first of its `places` whose variable is set, and the `entries` of that folder
+ * are writable. In those, a `*` stands for any ending. `contents` are patterns for all that the
+ * tool puts there, where that is known. */
 static const struct cache {
-    const char *places[MOST_CHOICES], *entries[3];
+    const char *places[MOST_CHOICES], *entries[3], *contents;
 } caches[] = {
-    {{"TORCHINDUCTOR_CACHE_DIR"}, {""}},
-    {{"TMPDIR", "/tmp"}, {"torchinductor_*"}},
-    {{"TRITON_CACHE_DIR", "TRITON_HOME/.triton", "HOME/.triton"}, {""}},
-    {{"CUDA_CACHE_PATH", "HOME/.nv/ComputeCache"}, {""}},
+    {{"TORCHINDUCTOR_CACHE_DIR"},
+     {""},
+     "?? fxgraph* aotautograd* locks triton cache precompiled_headers " HASH},
+    {{"TMPDIR", "/tmp"}, {"torchinductor_*"}, NULL},
+    {{"TRITON_CACHE_DIR", "TRITON_HOME/.triton", "HOME/.triton"}, {""}, HASH},
+    {{"CUDA_CACHE_PATH", "HOME/.nv/ComputeCache"}, {""}, "? index"},
     {{"TORCH_EXTENSIONS_DIR", "XDG_CACHE_HOME/torch_extensions", "HOME/.cache/torch_extensions"},
-     {""}},
+     {""},
+     NULL},
     {{"PYTORCH_KERNEL_CACHE_PATH", "XDG_CACHE_HOME/torch/kernels", "HOME/.cache/torch/kernels"},
-     {""}},
-    {{"CCACHE_DIR", "XDG_CACHE_HOME/ccache", "HOME/.cache/ccache"}, {""}},
-    {{"PYTHONPYCACHEPREFIX"}, {""}},
-    {{"XDG_CACHE_HOME", "HOME/.cache"}, {"gradsan"}},
-    {{"TORCH_HOME", "XDG_CACHE_HOME/torch", "HOME/.cache/torch"}, {"hub"}},
+     {""},
+     NULL},
+    {{"CCACHE_DIR", "XDG_CACHE_HOME/ccache", "HOME/.cache/ccache"}, {""}, NULL},
+    {{"PYTHONPYCACHEPREFIX"}, {""}, NULL},
+    {{"XDG_CACHE_HOME", "HOME/.cache"}, {"gradsan"}, NULL},
+    {{"TORCH_HOME/hub", "XDG_CACHE_HOME/torch/hub", "HOME/.cache/torch/hub"},
+     {""},
+     "checkpoints trusted_list *_*_*"},
     {{"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HOME/hub", "XDG_CACHE_HOME/huggingface/hub",
       "HOME/.cache/huggingface/hub"},
-     {"models--*", "datasets--*", ".locks"}},
+     {"models--*", "datasets--*", ".locks"},
+     NULL},
     {{"HF_XET_CACHE", "HF_HOME/xet", "XDG_CACHE_HOME/huggingface/xet",
       "HOME/.cache/huggingface/xet"},
-     {""}},
+     {""},
+     "http* logs"},
     {{"HF_DATASETS_CACHE", "HF_HOME/datasets", "XDG_CACHE_HOME/huggingface/datasets",
       "HOME/.cache/huggingface/datasets"},
-     {""}},
+     {""},
+     "*___* *.lock downloads json csv text parquet arrow generator *folder"},
+    {{"/dev/shm"}, {"cuda.shm.*"}, NULL}, /* shared with NVIDIA's multi-process service */
 };
 
 static bool locate(const char *place, char folder[PATH_MAX]) {
@@ -52,6 +71,39 @@ static bool holds_users_files(const gs_overlay *overlay, const char *folder) {
            gs_path_below(overlay->temporary, folder);
 }
 
+static bool matches_any(const char *patterns, const char *name, int flags) {
+    char pattern[PATH_MAX];
+    for (const char *at = patterns; at && *at; at += strspn(at, " ")) {
+        int length = (int)strcspn(at, " ");
+        (void)snprintf(pattern, sizeof pattern, "%.*s", length, at);
+        if (fnmatch(pattern, name, flags) == 0) {
+            return true;
+        }
+        at += length;
+    }
+    return false;
+}
+
+/* A variable may as well name a whole scratch disk. So a folder counts as a cache only if its path
+ * says so, or if it holds nothing but what the tool makes. */
+static bool is_only_a_cache(const struct cache *cache, const char *folder) {
+    if (matches_any("*cache* *inductor* *triton* *extensions*", gs_base_name(folder),
+                    FNM_CASEFOLD) ||
+        matches_any("*/.cache/* */huggingface/*", folder, 0)) {
+        return true;
+    }
+    DIR *listing = opendir(folder);
+    bool is_pure = true;
+    for (const struct dirent *entry; is_pure && listing && (entry = readdir(listing));) {
+        is_pure =
+            matches_any(". ..", entry->d_name, 0) || matches_any(cache->contents, entry->d_name, 0);
+    }
+    if (listing) {
+        (void)closedir(listing);
+    }
+    return is_pure;
+}
+
 static bool add_entry(gs_overlay *overlay, const char *folder, const char *entry) {
     char joined[PATH_MAX], path[PATH_MAX];
     if (gs_path_join(joined, folder, entry) || gs_path_resolve(path, joined) ||
@@ -69,6 +121,7 @@ static bool add_cache(gs_overlay *overlay, const struct cache *cache) {
     for (size_t i = 0; i < MOST_CHOICES && cache->places[i] && !is_found; i++) {
         is_found = locate(cache->places[i], folder);
     }
+    is_found = is_found && (*cache->entries[0] || is_only_a_cache(cache, folder));
     for (size_t i = 0; is_found && i < GS_COUNT(cache->entries) && cache->entries[i]; i++) {
         added = added && add_entry(overlay, folder, cache->entries[i]);
     }

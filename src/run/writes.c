@@ -20,20 +20,11 @@ static bool writes(int flags) {
     return (flags & O_ACCMODE) != O_RDONLY || flags & O_TRUNC;
 }
 
-/* Opening for both reading and writing is how shared memory is mapped. Saving a file is not. */
-static void share_memory(gs_overlay *overlay, gs_place *place, int flags) {
-    const char *name = gs_path_below(place->path, overlay->shared_memory);
-    if ((flags & (O_ACCMODE | O_TRUNC)) != O_RDWR || !name || !*name || strchr(name, '/')) {
-        return;
-    }
-    place->is_writable |= place->exists && strcmp(place->file, place->path) == 0;
-    if (flags & O_CREAT) {
+static int prepare_open(gs_overlay *overlay, gs_place *place, int flags) {
+    /* That is how shared memory is made, and not how a file is saved. */
+    if ((flags & (O_ACCMODE | O_CREAT | O_TRUNC)) == (O_RDWR | O_CREAT)) {
         gs_share_if_in(overlay, place, overlay->shared_memory);
     }
-}
-
-static int prepare_open(gs_overlay *overlay, gs_place *place, int flags) {
-    share_memory(overlay, place, flags);
     if (!place->exists) {
         return flags & O_CREAT ? gs_prepare_new(overlay, place) : ENOENT;
     }
@@ -134,9 +125,6 @@ static int64_t make(gs_request *request, bool is_folder) {
     if (code || place.exists || (place.has_slash && !is_folder)) {
         return code ? -code : place.exists ? -EEXIST : -ENOENT;
     }
-    /* A cache that does not exist yet needs real folders above it. */
-    place.is_writable |=
-        is_folder && !place.differs && gs_overlay_leads_to_writable(overlay, place.path);
     code = gs_prepare_new(overlay, &place);
     return code ? -code : carry_out(request, &place);
 }

@@ -43,6 +43,8 @@ def forbidding(*names):
 def project(tmp_path):
     (tmp_path / "project/data").mkdir(parents=True)
     (tmp_path / "project/data/old").write_text("old\n")
+    (tmp_path / "project/data/run").write_text("#!/bin/sh\necho ran\n")
+    (tmp_path / "project/data/run").chmod(0o755)
     with sqlite3.connect(tmp_path / "project/runs.db") as runs:
         runs.executescript("create table runs(n); insert into runs values (1)")
     return tmp_path / "project"
@@ -106,6 +108,17 @@ PROGRAMS = {
         open("made.py", "w").write("VALUE = 3")
         import made
         assert made.VALUE == 3"""),
+    "renamed script": (
+        "sh",
+        "-ec",
+        'mv data moved; test "$(moved/run)" = ran',
+    ),
+    "signals from children": python("""
+        import os, signal, subprocess
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        for _ in range(150):
+            with subprocess.Popen(["true"]):
+                assert all(os.path.exists("data/old") for _ in range(40))"""),
     "multiprocessing": python("""
         import multiprocessing
         from multiprocessing.shared_memory import SharedMemory
@@ -129,7 +142,10 @@ def test_shared_memory_is_real_and_ends_with_the_run_and_a_saved_file_there_is_g
     saved, mapped = (Path(f"/dev/shm/gradsan-test-{os.getpid()}-{kind}") for kind in "ab")
     saved.write_text("old")
     try:
-        source = f"import os; open('{saved}', 'w'); os.open('{mapped}', os.O_RDWR | os.O_CREAT)"
+        source = f"""
+            import os
+            open("{saved}", "r+").write("new"), open("{saved}", "w")
+            os.open("{mapped}", os.O_RDWR | os.O_CREAT)"""
         assert guarded(project, *python(source)).returncode == 0
         assert saved.read_text() == "old" and not mapped.exists()
     finally:
@@ -142,6 +158,21 @@ def test_caches_are_real_but_not_what_lies_beside_them(project, tmp_path):
     script = f"mkdir -p {hub}/models--a {hub}/mine; touch {hub}/models--a/weights here"
     assert guarded(project, "sh", "-ec", script, env=variables).returncode == 0
     assert [path.name for path in hub.rglob("*")] == ["models--a", "weights"]
+
+
+@pytest.mark.parametrize("variable", ["TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "HF_HOME"])
+def test_a_cache_that_is_a_whole_scratch_disk_is_guarded(project, tmp_path, variable):
+    (tmp_path / "disk/datasets").mkdir(parents=True)
+    (tmp_path / "disk/datasets/train.csv").write_text("1")
+    variables = os.environ | {variable: str(tmp_path / "disk")}
+    with untouched(tmp_path / "disk"):
+        done = guarded(project, "rm", "-r", tmp_path / "disk/datasets", env=variables)
+    assert done.returncode == 0
+
+
+def test_the_folder_above_a_cache_is_made_only_with_the_cache(project):
+    variables = os.environ | {"TRITON_CACHE_DIR": "out/triton"}
+    assert guarded(project, "mkdir", "out", env=variables).returncode == 0
 
 
 def test_without_ptrace_it_stops_only_where_it_needs_that(project):

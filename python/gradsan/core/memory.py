@@ -1,4 +1,4 @@
-"""The binding to src/memory/room.h and store.h, which describe each call."""
+"""The binding to src/memory/room.h, host.h and store.h, which describe each call."""
 
 import ctypes
 import functools

@@ -9,7 +9,8 @@ from gradsan.core.graph import SPLIT_ROUNDING, Site
 from gradsan.core.native import Entry
 from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.graph.joint import Joint
-from gradsan.pytorch.tensors.layouts import address_of, sharing_memory
+from gradsan.pytorch.internals.tensors import storage_address
+from gradsan.pytorch.tensors.layouts import sharing_memory
 from gradsan.reports.causes import DIFFERS_FROM_EAGER
 
 _HAZARD_ONLY_KEYS = ("notable", "error", "magnitude", "magnitude_at_5_percent")
@@ -47,7 +48,9 @@ def unlocated_cause(check: str) -> Entry:
 def overlap_among(joint: Joint, inputs: Mapping[int, Any]) -> Entry | None:
     """A cause, if the graph writes to an input that overlaps another. Had the compiler known, it
     would have made one input of both."""
-    tensors = {k: one for k, one in inputs.items() if isinstance(one, Tensor) and address_of(one)}
+    tensors = {
+        k: one for k, one in inputs.items() if isinstance(one, Tensor) and storage_address(one)
+    }
     shared = {k for group in sharing_memory(tensors) if len(group) > 1 for k in group}
     for node in (node for node in joint.mutations if node.inputs[0] in shared):
         sites = (joint.nodes[index].site for index in (node.index, *node.inputs[1:]))

@@ -16,9 +16,11 @@ def seed_everything(seed: int) -> None:
 
 
 def generator_states() -> list[bytes]:
-    """A value that changes whenever PyTorch draws from a default generator."""
+    """A value that changes whenever PyTorch draws from a default generator. A GPU's counts only
+    once it has been drawn from, since compiling for the CPU wakes a GPU that eager mode leaves."""
     states = [torch.get_rng_state()]
-    if torch.cuda.is_initialized():
+    gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+    if gpus and gpus[torch.cuda.current_device()].get_offset():
         states.append(torch.cuda.get_rng_state())
     return [bytes(state.tolist()) for state in states]
 

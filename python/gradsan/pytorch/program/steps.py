@@ -8,12 +8,12 @@ from torch import Tensor
 
 from gradsan.core.judge import Label
 from gradsan.pytorch.internals.dispatch import without_autocast
+from gradsan.pytorch.internals.tensors import storage_address
 from gradsan.pytorch.program.arguments import Arguments
 from gradsan.pytorch.program.generators import seed_everything
 from gradsan.pytorch.program.leaves import Leaves
 from gradsan.pytorch.program.state import State, named_tensors
 from gradsan.pytorch.tensors.copies import random_tangent
-from gradsan.pytorch.tensors.layouts import address_of
 from gradsan.pytorch.tensors.snapshots import Snapshot, contents, snapshot_all
 from gradsan.pytorch.tensors.stats import comparable
 
@@ -106,7 +106,7 @@ def dense(tensor: Tensor) -> Tensor:
 
 
 def _storage_of(tensor: Tensor) -> int:
-    return address_of(tensor) if comparable(tensor) and tensor.numel() else 0
+    return storage_address(tensor) if comparable(tensor) and tensor.numel() else 0
 
 
 def _changes(before: Mapping[str, Snapshot], after: Mapping[str, Tensor]) -> Results:

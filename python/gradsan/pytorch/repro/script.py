@@ -82,6 +82,16 @@ _DEMAND = """
 if missing := [name for name in {names} if not (FOLDER / name).exists()]:
     print("First supply", *missing, "in", FOLDER, file=sys.stderr)
     raise SystemExit(2)"""
+_EXPLAIN_MASKS = """
+
+
+def explain(*error):
+    sys.__excepthook__(*error)
+    print("If that needs a secret, put it in place of *** in", *{names}, file=sys.stderr)
+    sys.exit(2)
+
+
+sys.excepthook = explain"""
 
 
 @dataclass(frozen=True)
@@ -189,6 +199,7 @@ def original_source(name: str, copies: Copies, seed: int) -> Source:
         "from pathlib import Path",
     )
     demand = _DEMAND.format(names=literal(list(copies.left_out))) if copies.left_out else ""
+    demand += _EXPLAIN_MASKS.format(names=literal(list(copies.masked))) if copies.masked else ""
     code = _ORIGINAL.format(folder=CASE_FOLDER, name=literal(name), seed=seed, demand=demand)
     return Source(modules, code, copies=copies)
 

@@ -15,11 +15,11 @@ from gradsan.pytorch.graph.splice import Captured, splice, symbols_of
 from gradsan.pytorch.internals.dispatch import without_function_modes
 from gradsan.pytorch.internals.graphs import accumulated_into, pasted_from
 from gradsan.pytorch.internals.hooks import Boxed
+from gradsan.pytorch.internals.tensors import storage_address
 from gradsan.pytorch.replay.calls import Call
 from gradsan.pytorch.session.handover import Handover, handed_to
 from gradsan.pytorch.session.listener import Listener, device_of, parameter_addresses
 from gradsan.pytorch.session.session import Session
-from gradsan.pytorch.tensors.layouts import address_of
 from gradsan.pytorch.tensors.modes import is_capturing
 
 
@@ -101,7 +101,7 @@ class CapturedRecorder(Listener):
         graph.backward_checks += 1
         call.layer.checks += 1
         written = [given[node.inputs[0]] for node in own.mutations]
-        call.durable -= set(map(address_of, written))
+        call.durable -= set(map(storage_address, written))
         self._keep_for_backward(call, args)
         assert call.current is not None
         call.current.written = written

@@ -6,14 +6,7 @@ from typing import TypeVar
 
 from torch import Tensor
 
-from gradsan.pytorch.internals.tensors import has_memory
-
 Key = TypeVar("Key")
-
-
-def address_of(tensor: Tensor) -> int:
-    """Of the memory that the tensor views; 0 if there is none."""
-    return int(tensor.untyped_storage().data_ptr()) if has_memory(tensor) else 0
 
 
 def packed_strides(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
