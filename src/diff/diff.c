@@ -51,7 +51,8 @@ static cause cause_of(const gs_match *match, gradsan_verdict verdict) {
 
 static void add_finding(gs_json_doc *doc, gs_json *report, const gs_json *entries,
                         const char *message) {
-    static const char *const UNKNOWN[] = {"stage", "mechanism", "file", "line", "step", "rank"};
+    static const char *const UNKNOWN[] = {"stage", "mechanism",      "file", "line",
+                                          "step",  "optimizer_step", "rank"};
     const gs_json *worst = gs_json_at(entries, 0);
     gs_json *finding = gs_json_push(doc, gs_list(report, "findings"), gs_json_object(doc));
     gs_json_set(doc, finding, "verdict", gs_json_get(worst, "verdict"));

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "ledger/steps.h"
 #include "report/query.h"
 
 /* The ledger keeps its entries where the finished report has their summary. */
@@ -112,6 +113,12 @@ void gs_account_for_trial(gs_ledger *ledger, const gs_trial *trial, const gs_jso
             account(ledger, (int32_t)gs_json_get_number(context, "graph", -1), label,
                     (gs_fate)gs_json_get_number(fates, name_of(label), GS_FATE_MEMORY));
         }
+    }
+    bool can_vouch = gs_is(context, "check", "backward") || gs_is(context, "check", "eager");
+    int64_t step = 0;
+    if (can_vouch && lists(fates, GS_FATE_JUDGED) &&
+        gs_json_as_integer(gs_optimizer_step(context), &step)) {
+        gs_ledger_step_checked(ledger, step);
     }
     if (gs_json_count(gs_list(context, "vouches_for")) && gs_json_count(fates)) {
         vouch(ledger, gs_list(context, "vouches_for"), fates);

@@ -14,7 +14,8 @@ enum { GS_OF_A_KERNEL = -2 };
 bool gs_ledger_account(gs_ledger *ledger, int32_t graph, const char *labels_json, gs_fate fate,
                        gradsan_error *error);
 
-/* Takes the fates of gradients from a judged trial, whose context is as for gs_ledger_enter. */
+/* Takes the fates of gradients from a judged trial, whose context is as for gs_ledger_enter. Its
+ * step counts as checked if it could vouch for one of them. */
 void gs_account_for_trial(gs_ledger *ledger, const gs_trial *trial, const gs_json *context);
 
 /* The report's `coverage`. A gradient between two graphs counts only if it is left out, or if no

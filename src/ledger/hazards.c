@@ -36,7 +36,8 @@ static void update_figures(gs_json_doc *doc, gs_json *known, const gs_json *haza
 }
 
 /* Returns false if the history is too long to take a point this soon. */
-static bool extend_history(gs_json_doc *doc, gs_json *known, const gs_json *hazard, int64_t step) {
+static bool extend_history(gs_json_doc *doc, gs_json *known, const gs_json *hazard, int64_t step,
+                           int64_t optimizer_step) {
     gs_json *history = gs_report_list(doc, known, "history");
     size_t length = gs_json_count(history);
     if (!gs_series_takes(length, gs_json_get_number(gs_json_at(history, length - 1), "step", 0),
@@ -45,12 +46,13 @@ static bool extend_history(gs_json_doc *doc, gs_json *known, const gs_json *haza
     }
     gs_json *point = gs_json_push(doc, history, gs_json_object(doc));
     gs_json_set_integer(doc, point, "step", step);
+    gs_json_set_integer(doc, point, "optimizer_step", optimizer_step);
     gs_json_set_number(doc, point, "error", gs_json_get_number(hazard, "error", NAN));
     gs_json_set_number(doc, point, "magnitude", gs_json_get_number(hazard, "magnitude", NAN));
     return true;
 }
 
-static bool begins_to_grow(gs_json_doc *doc, gs_json *known, int64_t step) {
+static bool begins_to_grow(gs_json_doc *doc, gs_json *known, int64_t step, int64_t optimizer_step) {
     double first = gs_json_get_number(gs_json_at(gs_json_get(known, "history"), 0), "error", NAN);
     double error = gs_json_get_number(known, "error", 0);
     if (gs_json_get(known, "growing_since") ||
@@ -58,11 +60,12 @@ static bool begins_to_grow(gs_json_doc *doc, gs_json *known, int64_t step) {
         return false;
     }
     gs_json_set_integer(doc, known, "growing_since", step);
+    gs_json_set_integer(doc, known, "growing_since_optimizer_step", optimizer_step);
     return true;
 }
 
-char *gs_ledger_hazards(gs_ledger *ledger, int32_t graph, int64_t step, const char *hazards_json,
-                        gradsan_error *error) {
+char *gs_ledger_hazards(gs_ledger *ledger, int32_t graph, int64_t step, int64_t optimizer_step,
+                        const char *hazards_json, gradsan_error *error) {
     gs_json_doc *scratch = gs_json_doc_new();
     const gs_json *hazards = gs_json_parse(scratch, hazards_json, strlen(hazards_json), error);
     gs_json *growing = gs_json_array(scratch);
@@ -75,11 +78,11 @@ char *gs_ledger_hazards(gs_ledger *ledger, int32_t graph, int64_t step, const ch
             break;
         }
         if (!gs_json_get(hazard, "error") ||
-            (step >= 0 && !extend_history(ledger->doc, known, hazard, step))) {
+            (step >= 0 && !extend_history(ledger->doc, known, hazard, step, optimizer_step))) {
             continue;
         }
         update_figures(ledger->doc, known, hazard);
-        if (begins_to_grow(ledger->doc, known, step)) {
+        if (begins_to_grow(ledger->doc, known, step, optimizer_step)) {
             gs_json_push(scratch, growing, gs_json_copy(scratch, known));
         }
     }

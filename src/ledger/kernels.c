@@ -8,8 +8,7 @@
 void gs_ledger_kernel(gs_ledger *ledger, const char *name, gs_kernel_standing standing,
                       const char *reason) {
     gs_json_doc *doc = ledger->doc;
-    gs_json *kernels = gs_json_get(ledger->places, KERNELS);
-    kernels = kernels ? kernels : gs_json_set(doc, ledger->places, KERNELS, gs_json_object(doc));
+    gs_json *kernels = gs_ledger_table(ledger, KERNELS);
     if (standing > gs_json_get_number(gs_json_get(kernels, name), "standing", -1)) {
         gs_json *entry = gs_json_set(doc, kernels, name, gs_json_object(doc));
         gs_json_set_integer(doc, entry, "standing", standing);
@@ -23,5 +22,12 @@ void gs_cover_kernels(gs_json_doc *doc, gs_json *coverage, const gs_ledger *ledg
     for (size_t i = 0; i < gs_json_count(kernels); i++) {
         gs_json_set_string(doc, told, gs_json_key_at(kernels, i),
                            gs_words(gs_json_at(kernels, i), "reason"));
+    }
+    const gs_json *unfinished = gs_list(coverage, "unfinished");
+    for (size_t i = 0; i < gs_json_count(unfinished); i++) {
+        const char *name = gs_words(gs_json_at(unfinished, i), "kernel");
+        if (name) {
+            gs_json_set_string(doc, told, name, "its check did not finish");
+        }
     }
 }

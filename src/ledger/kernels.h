@@ -15,7 +15,8 @@ typedef enum gs_kernel_standing {
 void gs_ledger_kernel(gs_ledger *ledger, const char *name, gs_kernel_standing standing,
                       const char *reason);
 
-/* Gives `coverage` its `kernels`, if there are any: each one's name, and its reason or null. */
+/* Gives `coverage` its `kernels`, if there are any: each one's name, and its reason or null. One
+ * that is among the `unfinished` of `coverage` was not judged. */
 void gs_cover_kernels(gs_json_doc *doc, gs_json *coverage, const gs_ledger *ledger);
 
 #endif

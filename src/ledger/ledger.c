@@ -7,7 +7,6 @@
 #include "report/query.h"
 
 #define ATTEMPTS_BETWEEN_COMPACTIONS 4096
-#define UNDECIDED "undecided"
 
 gs_ledger *gs_ledger_new(const char *command, const char *subject, gradsan_error *error) {
     gs_ledger *ledger = calloc(1, sizeof *ledger);
@@ -33,7 +32,7 @@ void gs_ledger_free(gs_ledger *ledger) {
 
 /* A document never frees a value that was replaced, so the live ones move to a new one. */
 static void compact(gs_ledger *ledger) {
-    gs_ledger moved = {.doc = gs_json_doc_new()};
+    gs_ledger moved = {.doc = gs_json_doc_new(), .steps = ledger->steps};
     moved.report = gs_json_copy(moved.doc, ledger->report);
     moved.places = gs_json_copy(moved.doc, ledger->places);
     if (ledger->doubt) {
@@ -96,16 +95,12 @@ void gs_ledger_check(gs_ledger *ledger, const char *name, int32_t graph, bool ra
     }
 }
 
-void gs_ledger_step(gs_ledger *ledger, const char *reason) {
-    gs_json *rules = gs_json_get(ledger->places, UNDECIDED);
-    rules = rules
-                ? rules
-                : gs_json_set(ledger->doc, ledger->places, UNDECIDED, gs_json_object(ledger->doc));
-    if (!reason) {
+void gs_ledger_step(gs_ledger *ledger) {
+    if (!ledger->steps.has_failed) {
         gs_ledger_check(ledger, "step", -1, true, NULL);
-    } else if (!gs_json_get(rules, reason)) {
-        gs_json_set_bool(ledger->doc, rules, reason, true);
+        gs_ledger_finished(ledger, "step", -1, NULL, NULL);
     }
+    ledger->steps.has_failed = false;
 }
 
 static const gs_json *check_that_ran(const gs_json *report, const char *name) {
@@ -119,21 +114,9 @@ static const gs_json *check_that_ran(const gs_json *report, const char *name) {
     return NULL;
 }
 
-static void cover_steps(gs_json_doc *doc, gs_json *coverage, const gs_ledger *ledger) {
-    const gs_json *check = check_that_ran(ledger->report, "step");
-    const gs_json *rules = gs_json_get(ledger->places, UNDECIDED);
-    if (check) {
-        gs_json_set_number(doc, coverage, "steps", gs_figure(check, "runs"));
-        gs_json *undecided = gs_report_list(doc, coverage, UNDECIDED);
-        for (size_t i = 0; i < gs_json_count(rules); i++) {
-            gs_json_push(doc, undecided, gs_json_string(doc, gs_json_key_at(rules, i)));
-        }
-    }
-}
-
 /* Writes why the checks that ran are too few for a verdict. A watched script has no `eager` check,
  * and `step` can raise an alarm but vouches for nothing. */
-static void tell_lack_of_checks(const gs_json *report, bool is_undecided, gs_text *why) {
+static void tell_lack_of_checks(const gs_json *report, gs_text *why) {
     static const char *const vouching[] = {"backward", "kernel", "trace", "eager", "same-as"};
     const gs_json *checks = gs_list(report, "checks");
     bool watched = gs_is(report, "command", "run");
@@ -150,13 +133,12 @@ static void tell_lack_of_checks(const gs_json *report, bool is_undecided, gs_tex
                            "everything eagerly, or the backend does not go through AOTAutograd.");
     if (check_that_ran(report, "step") &&
         !gs_count_equal(gs_list(report, "findings"), "check", "step")) {
-        gs_text_add(why, " The optimizer steps that were checked were sound");
-        gs_text_add(why, is_undecided ? ", as far as could be told." : ".");
+        gs_tell_silent_rules(gs_json_get(report, "coverage"), why);
     }
 }
 
 /* Writes why no check can vouch for the result, if that is so. */
-static void find_doubt(const gs_ledger *ledger, gs_text *doubt) {
+static void find_doubt(const gs_ledger *ledger, const gs_json *report, gs_text *doubt) {
     if (ledger->doubt) {
         gs_text_add(doubt, ledger->doubt);
         return;
@@ -172,12 +154,14 @@ static void find_doubt(const gs_ledger *ledger, gs_text *doubt) {
         }
     }
     gs_tell_shortfall(ledger, doubt);
+    if (!doubt->length) {
+        gs_tell_unfinished(gs_json_get(report, "coverage"), doubt);
+    }
     /* A warning of the script's own code needs no compiled graph to stand. */
     const gs_json *findings = gs_list(ledger->report, "findings");
     bool only_warns = gs_count_own(findings) && !gs_count_equal(findings, "verdict", "fault");
     if (!doubt->length && !only_warns) {
-        tell_lack_of_checks(ledger->report,
-                            gs_json_count(gs_json_get(ledger->places, UNDECIDED)) > 0, doubt);
+        tell_lack_of_checks(report, doubt);
     }
 }
 
@@ -194,14 +178,15 @@ char *gs_ledger_report(const gs_ledger *ledger, gradsan_error *error) {
     gs_json_sort(doc, findings, is_more_pressing);
     gs_rank_hazards(doc, gs_json_get(report, "hazards"));
     gs_json *coverage = gs_json_set(doc, report, "coverage", gs_ledger_coverage(doc, ledger));
+    gs_cover_unfinished(doc, coverage, ledger);
     gs_cover_kernels(doc, coverage, ledger);
-    cover_steps(doc, coverage, ledger);
+    gs_cover_steps(doc, coverage, ledger, gs_figure(check_that_ran(report, "step"), "runs"));
 
     gradsan_verdict verdict =
         gs_json_count(findings) ? gs_report_verdict(gs_json_at(findings, 0)) : GRADSAN_PASS;
     gs_report_set_verdict(doc, report, verdict, NULL);
     gs_text doubt = {0};
-    find_doubt(ledger, &doubt);
+    find_doubt(ledger, report, &doubt);
     if (doubt.length) {
         gs_report_cast_doubt(doc, report, doubt.data);
     }

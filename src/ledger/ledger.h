@@ -9,6 +9,8 @@
 #include "ledger/gradients.h"
 #include "ledger/hazards.h"
 #include "ledger/kernels.h"
+#include "ledger/steps.h"
+#include "ledger/unfinished.h"
 
 gs_ledger *gs_ledger_new(const char *command, const char *subject, gradsan_error *error);
 void gs_ledger_free(gs_ledger *ledger);
@@ -24,12 +26,13 @@ void gs_ledger_doubt(gs_ledger *ledger, const char *reason);
 void gs_ledger_check(gs_ledger *ledger, const char *name, int32_t graph, bool ran,
                      const char *reason);
 
-/* Counts an optimizer step that the `step` check has seen, or else a rule of it that could not
- * tell, for this `reason`. */
-void gs_ledger_step(gs_ledger *ledger, const char *reason);
+/* Hears of the end of an optimizer step that the `step` check has followed. If the check did not
+ * fail in it, that counts as a run, and makes up for earlier failures. */
+void gs_ledger_step(gs_ledger *ledger);
 
 /* Enters a judged trial. `context_json` is an object with
  *   check, against, graph, step   as in the report
+ *   optimizer_step   as in the report, if it is not `step`
  *   tensors   for each of the trial's: {name, kind, shape, internal}; an internal one is entered
  *             only if it is wrong
  *   cause     the keys that a finding would have, such as its line

@@ -4,6 +4,12 @@
 
 #include "report/amend.h"
 
+typedef struct gs_step_counts {
+    int64_t seen, checked, last_checked;
+    uint64_t recent; /* bit n: whether the step that lies n before `last_checked` was checked */
+    bool has_failed; /* whether the `step` check has, in the step that is under way */
+} gs_step_counts;
+
 typedef struct gs_ledger {
     gs_json_doc *doc;
     gs_json *report;
@@ -11,7 +17,11 @@ typedef struct gs_ledger {
  what the report gets only as a summary */
     const char *doubt;
     uint32_t attempts;
+    gs_step_counts steps;
 } gs_ledger;
+
+/* An object in `places`, made if it is missing. */
+gs_json *gs_ledger_table(gs_ledger *ledger, const char *name);
 
 /* The entry that was added to a list of the report under `name`, or NULL. */
 gs_json *gs_ledger_find(const gs_ledger *ledger, const char *list, const char *name);

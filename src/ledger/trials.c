@@ -29,6 +29,18 @@ static const char *name_of(const record *entry, int32_t index) {
     return gs_json_get_string(gs_json_at(entry->labels, (size_t)index), "name", "");
 }
 
+/* A weight and its gradient have one name, and are two tensors. */
+static void write_key(gs_text *key, const char *kind, const char *name) {
+    gs_text_format(key, "%s %s", kind, name);
+}
+
+static void set_place(const record *entry, gs_json *to) {
+    gs_json_doc *doc = entry->ledger->doc;
+    gs_copy_member(doc, to, entry->context, "graph");
+    gs_copy_member(doc, to, entry->context, "step");
+    gs_json_set(doc, to, "optimizer_step", gs_json_copy(doc, gs_optimizer_step(entry->context)));
+}
+
 /* Between equal verdicts, the check that says most about a gradient is shown. */
 static size_t preference(const char *check) {
     static const char *const ORDER[] = {"backward", "eager", "trace", "forward"};
@@ -57,19 +69,21 @@ static void set_figures(const record *entry, int32_t index, gs_json *tensor) {
     gs_json_set_string(doc, tensor, "verdict", gradsan_verdict_name(verdict_of(entry, index)));
     gs_copy_member(doc, tensor, entry->context, "check");
     gs_copy_member(doc, tensor, entry->context, "against");
-    gs_json_set_number(doc, tensor, "error", defendant->judgement.error);
-    gs_json_set_number(doc, tensor, "floor", defendant->judgement.floor);
+    /* A gradient that is missing is off by all its size. A rule that is broken has no size. */
+    bool has_size = !defendant->declared || strcmp(entry->check, "step") != 0 ||
+                    (defendant->declared == GRADSAN_WARN && defendant->evidence.stats.count);
+    gs_json_set_number(doc, tensor, "error", has_size ? defendant->judgement.error : NAN);
+    gs_json_set_number(doc, tensor, "floor", has_size ? defendant->judgement.floor : NAN);
     gs_set_counts(doc, tensor, &defendant->evidence.stats);
     gs_json_set_string(doc, tensor, "note", defendant->judgement.note);
-    gs_copy_member(doc, tensor, entry->context, "graph");
-    gs_copy_member(doc, tensor, entry->context, "step");
+    set_place(entry, tensor);
 }
 
-static gs_json *new_tensor(const record *entry, int32_t index) {
+static gs_json *new_tensor(const record *entry, int32_t index, const char *key) {
     gs_ledger *ledger = entry->ledger;
     gs_json_doc *doc = ledger->doc;
     const gs_json *label = gs_json_at(entry->labels, (size_t)index);
-    gs_json *tensor = gs_ledger_add(ledger, "tensors", name_of(entry, index), gs_json_object(doc));
+    gs_json *tensor = gs_ledger_add(ledger, "tensors", key, gs_json_object(doc));
     gs_copy_member(doc, tensor, label, "name");
     gs_copy_member(doc, tensor, label, "kind");
     gs_copy_member(doc, tensor, label, "shape");
@@ -89,8 +103,13 @@ static void enter_tensor(const record *entry, int32_t index) {
     if (!defendant->compared || unjudged || (internal && !is_wrong(entry, index))) {
         return;
     }
-    gs_json *known = gs_ledger_find(entry->ledger, "tensors", name_of(entry, index));
-    gs_json *tensor = known ? known : new_tensor(entry, index);
+    gs_text text = {0};
+    write_key(&text, gs_json_get_string(gs_json_at(entry->labels, (size_t)index), "kind", ""),
+              name_of(entry, index));
+    const char *key = text.failed ? name_of(entry, index) : text.data;
+    gs_json *known = gs_ledger_find(entry->ledger, "tensors", key);
+    gs_json *tensor = known ? known : new_tensor(entry, index, key);
+    gs_text_free(&text);
     bool rough = gs_json_get_bool(entry->context, "rough", false);
     bool worst = !known || (!rough && outranks(entry, index, known));
     if (worst) {
@@ -183,8 +202,7 @@ static gs_json *new_finding(const record *entry, int32_t worst) {
     }
     gs_json_set_string(doc, finding, "verdict", gradsan_verdict_name(verdict_of(entry, worst)));
     gs_copy_member(doc, finding, entry->context, "check");
-    gs_copy_member(doc, finding, entry->context, "graph");
-    gs_copy_member(doc, finding, entry->context, "step");
+    set_place(entry, finding);
     gs_json_set_string(doc, finding, "tensor", name_of(entry, worst));
     gs_json_set(doc, finding, "tensors", gs_json_array(doc));
     gs_json_set_bool(doc, finding, "confirmed", false);
@@ -197,12 +215,13 @@ static gs_json *enter_finding(const record *entry, int32_t worst) {
     gs_json *known = same_finding(entry, verdict_of(entry, worst));
     gs_json *finding = known ? known : new_finding(entry, worst);
     list_wrong_tensors(entry, finding);
-    const gs_json *named =
-        gs_ledger_find(entry->ledger, "tensors", gs_json_get_string(finding, "tensor", ""));
-    if (entry->trial->tensors[worst].is_gradient &&
-        strcmp(gs_json_get_string(named, "kind", ""), "gradient") != 0) {
+    gs_text key = {0};
+    write_key(&key, "gradient", gs_json_get_string(finding, "tensor", ""));
+    if (entry->trial->tensors[worst].is_gradient && !key.failed &&
+        !gs_ledger_find(entry->ledger, "tensors", key.data)) {
         gs_json_set_string(entry->ledger->doc, finding, "tensor", name_of(entry, worst));
     }
+    gs_text_free(&key);
     return known ? NULL : finding;
 }
 
@@ -224,8 +243,7 @@ static void extend_history(const record *entry, int32_t worst) {
                         last_step(history, gs_json_get_number(entry->context, "graph", -1)),
                         gs_json_get_number(entry->context, "step", 0))) {
         gs_json *point = gs_json_push(doc, history, gs_json_object(doc));
-        gs_copy_member(doc, point, entry->context, "graph");
-        gs_copy_member(doc, point, entry->context, "step");
+        set_place(entry, point);
         gs_json_set_number(doc, point, "error", entry->trial->tensors[worst].judgement.error);
         gs_json_set_number(doc, point, "floor", entry->trial->tensors[worst].judgement.floor);
     }

@@ -1,5 +1,7 @@
 #include "render/wording.h"
 
+#include "report/coverage.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -51,6 +53,10 @@ const char *gs_memory_size(gs_page *page, double bytes) {
 
 const char *gs_counted(gs_page *page, double count, const char *noun) {
     return isfinite(count) ? gs_say(page, "%.15g %s%s", count, noun, count == 1 ? "" : "s") : "";
+}
+
+double gs_step_of(const gs_json *entry) {
+    return gs_json_as_number(gs_optimizer_step(entry), NAN);
 }
 
 const char *gs_numbered(gs_page *page, const gs_json *entry, const char *key) {

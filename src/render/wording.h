@@ -14,7 +14,9 @@ const char *gs_memory_size(gs_page *page, double bytes); /* 1.2 GB */
 
 /* "1 gradient", "14 gradients". */
 const char *gs_counted(gs_page *page, double count, const char *noun);
-/* "step 12" from the key "step". */
+/* The optimizer's step of an entry, which is what a user calls a step; NaN if it has none. */
+double gs_step_of(const gs_json *entry);
+/* "rank 12" from the key "rank". */
 const char *gs_numbered(gs_page *page, const gs_json *entry, const char *key);
 /* The value between two texts, or nothing if the value is NULL or empty. */
 const char *gs_framed(gs_page *page, const char *before, const char *value, const char *after);

@@ -13,8 +13,9 @@ static const struct {
     [GS_FATE_JUDGED] = {"judged", ""},
     [GS_FATE_UNCHECKED] = {"unchecked", "No check fell on a call that gave a gradient. Train for "
                                         "more steps, or check each one with --every 1."},
-    [GS_FATE_OVERFLOW] = {"overflow", "Each check met NaN or infinity on both sides. Train until "
-                                      "the loss scale has settled, or lower it."},
+    [GS_FATE_OVERFLOW] = {"overflow",
+                          "Each check met NaN or infinity on both sides. If a loss scale is the "
+                          "cause, train until it has settled, or lower it."},
     [GS_FATE_NOISE] = {"noise", "Rounding alone could hide an error of 50 %. Check with other "
                                 "inputs, a loss that depends on them more, or a wider dtype."},
     [GS_FATE_UNREPEATABLE] = {"unrepeatable",
@@ -33,6 +34,10 @@ static const struct {
 
 bool gs_fate_blocks(gs_fate fate) {
     return fate > GS_FATE_JUDGED;
+}
+
+const char *gs_fate_word(gs_fate fate) {
+    return FATES[(size_t)fate < GS_COUNT(FATES) ? fate : GS_FATE_FAILED].word;
 }
 
 const char *gs_fate_advice(gs_fate fate) {
@@ -84,12 +89,35 @@ gs_json *gs_coverage_new(gs_json_doc *doc, const gs_json *fates, size_t graphs,
     gs_json_set_integer(doc, coverage, "processes_judged", whole);
     gs_json_set(doc, coverage, "gaps", gaps);
     gs_json_set(doc, coverage, "left_out", left_out);
+    gs_coverage_set_steps(doc, coverage, 0, 0, 0);
     return coverage;
+}
+
+void gs_coverage_set_steps(gs_json_doc *doc, gs_json *coverage, double seen, double checked,
+                           double last) {
+    gs_json *counts = gs_json_set(doc, coverage, "step_counts", gs_json_object(doc));
+    gs_json_set_number(doc, counts, "seen", seen);
+    gs_json_set_number(doc, counts, "checked", checked);
+    gs_json_set_number(doc, counts, "last_checked", checked > 0 ? last : NAN);
+}
+
+const gs_json *gs_optimizer_step(const gs_json *entry) {
+    return gs_json_get(entry, gs_has(entry, "optimizer_step") ? "optimizer_step" : "step");
+}
+
+void gs_coverage_set_unfinished(gs_json_doc *doc, gs_json *coverage, const gs_json *entries) {
+    static const char *const keys[] = {"check", "graph", "kernel", "cause", "blocks", NULL};
+    const gs_json *kinds = gs_group(doc, entries, keys);
+    for (size_t i = 0; i < gs_json_count(kinds); i++) {
+        gs_json_push(doc, gs_report_list(doc, coverage, "unfinished"),
+                     gs_json_copy(doc, gs_json_at(gs_json_at(kinds, i), 0)));
+    }
 }
 
 bool gs_report_has_a_say(const gs_json *report) {
     const gs_json *coverage = gs_json_get(report, "coverage"), *gaps = gs_list(coverage, "gaps");
     return gs_json_count(gs_list(report, "findings")) || gs_figure(coverage, "judged") > 0 ||
+           gs_count_true(gs_list(coverage, "unfinished"), "blocks") ||
            gs_json_count(gaps) > gs_count_equal(gaps, "reason", FATES[GS_FATE_TRUSTED].word);
 }
 
@@ -149,11 +177,49 @@ static void add_own(gs_json_doc *doc, gs_json *merged, const gs_json *coverage) 
     if (gs_figure(coverage, "steps") > gs_json_get_number(merged, "steps", 0)) {
         gs_copy_member(doc, merged, coverage, "steps");
     }
-    const gs_json *undecided = gs_list(coverage, "undecided");
-    for (size_t i = 0; i < gs_json_count(undecided); i++) {
-        gs_add_once(doc, gs_report_list(doc, merged, "undecided"),
-                    gs_json_as_string(gs_json_at(undecided, i), ""));
+    static const char *const lists[] = {"rules", "undecided"};
+    for (size_t key = 0; key < GS_COUNT(lists); key++) {
+        const gs_json *from = gs_list(coverage, lists[key]);
+        gs_json *to = from ? gs_report_list(doc, merged, lists[key]) : NULL;
+        for (size_t i = 0; i < gs_json_count(from); i++) {
+            gs_add_once(doc, to, gs_json_as_string(gs_json_at(from, i), ""));
+        }
     }
+}
+
+static void merge_unfinished(gs_json_doc *doc, gs_json *merged, gs_json *const *reports,
+                             size_t count) {
+    gs_json *all = gs_json_array(doc);
+    for (size_t i = 0; i < count; i++) {
+        const gs_json *own = gs_list(gs_json_get(reports[i], "coverage"), "unfinished");
+        for (size_t k = 0; k < gs_json_count(own); k++) {
+            gs_json_push(doc, all, gs_json_at(own, k));
+        }
+    }
+    gs_coverage_set_unfinished(doc, merged, all);
+}
+
+/* Ranks take the same steps side by side, so the counts are those that hold for each rank that
+ * checked any. The steps of other processes add up. */
+static void merge_steps(gs_json_doc *doc, gs_json *merged, gs_json *const *reports, size_t count,
+                        bool one_subject) {
+    bool are_ranks = one_subject;
+    for (size_t i = 0; i < count; i++) {
+        const gs_json *counts = gs_json_get(gs_json_get(reports[i], "coverage"), "step_counts");
+        bool is_rank = gs_has(reports[i], "rank") || gs_has(reports[i], "world_size");
+        are_ranks = are_ranks && (is_rank || !(gs_figure(counts, "seen") > 0));
+    }
+    double seen = 0, checked = 0, last = NAN;
+    for (size_t i = 0; i < count; i++) {
+        const gs_json *counts = gs_json_get(gs_json_get(reports[i], "coverage"), "step_counts");
+        double own_seen = gs_json_get_number(counts, "seen", 0), own = gs_figure(counts, "checked");
+        seen = are_ranks ? fmax(seen, own_seen) : seen + own_seen;
+        if (own > 0) {
+            checked = are_ranks && checked > 0 ? fmin(checked, own) : checked + own;
+            last = (are_ranks ? fmin : fmax)(last, gs_figure(counts, "last_checked"));
+        }
+    }
+    gs_coverage_set_steps(doc, merged, seen, checked, last);
 }
 
 gs_json *gs_coverage_merge(gs_json_doc *doc, gs_json *const *reports, size_t count) {
@@ -184,5 +250,7 @@ gs_json *gs_coverage_merge(gs_json_doc *doc, gs_json *const *reports, size_t cou
     for (size_t i = 0; i < count; i++) {
         add_own(doc, merged, gs_json_get(reports[i], "coverage"));
     }
+    merge_unfinished(doc, merged, reports, count);
+    merge_steps(doc, merged, reports, count, one_subject);
     return merged;
 }

@@ -226,7 +226,7 @@ static size_t enter_hazard(gs_ledger *ledger, int graph, int step, int line, dou
                    "[{\"mechanism\": \"split-rounding\", \"node\": \"n%d\", \"file\": \"a.py\", "
                    "\"line\": %d, \"notable\": true, \"error\": %g}]",
                    line, line, error);
-    return gs_json_count(parse(gs_ledger_hazards(ledger, graph, step, json, NULL)));
+    return gs_json_count(parse(gs_ledger_hazards(ledger, graph, step, step / 2, json, NULL)));
 }
 
 static void test_a_long_run_stays_small(void) {
@@ -293,10 +293,47 @@ static void test_bad_input_changes_nothing(void) {
     CHECK(!gs_ledger_enter(ledger, trial, "{\"tensors\": []}", &error) &&
           strstr(error.message, "label"));
     CHECK(!gs_ledger_enter(ledger, trial, "{", &error) && error.status == GRADSAN_BAD_FORMAT);
-    CHECK(!gs_ledger_hazards(ledger, 0, 0, "[{}", NULL));
+    CHECK(!gs_ledger_hazards(ledger, 0, 0, 0, "[{}", NULL));
     gs_trial_free(trial);
     gs_json *report = finish(ledger);
     CHECK(says(report, "verdict", "pass") && count_of(report, "hazards") == 0);
+}
+
+static bool passes(const gs_ledger *ledger) {
+    return says(parse(gs_ledger_report(ledger, NULL)), "verdict", "pass");
+}
+
+static void test_only_the_same_check_makes_up_for_an_unfinished_one(void) {
+    gs_ledger *ledger = checked_ledger("run");
+    gs_ledger_unfinished(ledger, "trace", 0, NULL, NULL, GS_FATE_MEMORY, "no room");
+    CHECK(passes(ledger));
+    gs_ledger_unfinished(ledger, "forward", 0, NULL, "first", GS_FATE_TIME, "too slow");
+    gs_ledger_finished(ledger, "forward", 0, NULL, "second");
+    gs_ledger_finished(ledger, "forward", 1, NULL, "first");
+    gs_ledger_finished(ledger, "backward", 0, NULL, "first");
+    CHECK(!passes(ledger));
+    gs_ledger_finished(ledger, "forward", 0, NULL, "first");
+    CHECK(passes(ledger));
+    gs_ledger_unfinished(ledger, "step", -1, NULL, NULL, GS_FATE_FAILED, "a crash");
+    gs_ledger_step(ledger);
+    CHECK(!passes(ledger));
+    gs_ledger_step(ledger);
+    CHECK(says(finish(ledger), "verdict", "pass"));
+}
+
+static void test_a_step_is_counted_once_in_any_order(void) {
+    static const int64_t steps[] = {1, 0, 1, 2, 0, 500, 499, 500, 2, -1};
+    gs_ledger *ledger = checked_ledger("run");
+    gs_ledger_steps_seen(ledger, 600);
+    for (size_t i = 0; i < GS_COUNT(steps); i++) {
+        gs_ledger_step_checked(ledger, steps[i]);
+    }
+    for (int i = 0; i < 5000; i++) {
+        gs_ledger_step(ledger); /* so often that the ledger is compacted */
+    }
+    const gs_json *counts = gs_json_get(gs_json_get(finish(ledger), "coverage"), "step_counts");
+    CHECK(has(counts, "seen", 600) && has(counts, "checked", 5) &&
+          has(counts, "last_checked", 500));
 }
 
 int main(void) {
@@ -313,6 +350,8 @@ int main(void) {
     test_growth_is_announced_once();
     test_three_hazards_of_different_lines_are_notable();
     test_bad_input_changes_nothing();
+    test_only_the_same_check_makes_up_for_an_unfinished_one();
+    test_a_step_is_counted_once_in_any_order();
     gs_json_doc_free(doc);
     return check_result();
 }

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from gradsan.base.errors import describe_failure
 from gradsan.base.shield import WATCH_SECONDS, contained, for_the_job, time_limit, undisturbed
 from gradsan.core.conclusions import accept
-from gradsan.core.judge import Ledger
+from gradsan.core.judge import Fate, Ledger
 from gradsan.core.memory import trim_store
 from gradsan.core.native import Entry, NativeError
 from gradsan.core.render import can_dump
@@ -160,7 +160,8 @@ class Watch:
 
     def _deaf(self, error: Exception) -> None:
         self._is_deaf = True
-        self._ledger.note(f"Kernels and steps could not be watched: {describe_failure(error)}")
+        reason = f"kernels and steps could not be watched: {describe_failure(error)}"
+        self._ledger.unfinished("step", None, Fate.FAILED, reason, part="hooks")
 
     def _graphs(self) -> list[Any]:
         """The recordings of those that still live."""
@@ -215,6 +216,8 @@ class Watch:
             report = self._report_of_nothing()
         else:
             with self._engine[0].session.lock:
+                if (sentry := self._engine[0].session.sentry) and sentry.steps:
+                    self._ledger.steps_seen(sentry.steps.steps_seen)
                 report = self._ledger.report() | self._engine[1].summary()
                 if notes := self._engine[0].session.accounts.notes():
                     report["notes"] = [*report.get("notes", ()), *notes]

@@ -3,7 +3,7 @@
 import ctypes
 import enum
 from collections.abc import Iterable, Sequence
-from ctypes import POINTER, c_bool, c_double, c_int, c_int32, c_size_t, c_void_p
+from ctypes import POINTER, c_bool, c_double, c_int, c_int32, c_int64, c_size_t, c_void_p
 from typing import Any, NamedTuple
 
 from gradsan.core.native import ERROR, JSON, TEXT, Entry, array, fields, function, owned
@@ -69,9 +69,16 @@ _doubt = function("gs_ledger_doubt", None, c_void_p, TEXT)
 _check = function("gs_ledger_check", None, c_void_p, TEXT, c_int32, c_bool, TEXT)
 _account = function("gs_ledger_account", c_bool, c_void_p, c_int32, JSON, c_int, ERROR)
 _kernel = function("gs_ledger_kernel", None, c_void_p, TEXT, c_int, TEXT)
-_step = function("gs_ledger_step", None, c_void_p, TEXT)
+_CHECKED = (c_void_p, TEXT, c_int32, TEXT, TEXT)
+_unfinished = function("gs_ledger_unfinished", None, *_CHECKED, c_int, TEXT)
+_finished = function("gs_ledger_finished", None, *_CHECKED)
+_step = function("gs_ledger_step", None, c_void_p)
+_step_rule = function("gs_ledger_step_rule", None, c_void_p, TEXT)
+_step_undecided = function("gs_ledger_step_undecided", None, c_void_p, TEXT)
+_step_checked = function("gs_ledger_step_checked", None, c_void_p, c_int64)
+_steps_seen = function("gs_ledger_steps_seen", None, c_void_p, c_int64)
 _enter = function("gs_ledger_enter", JSON, c_void_p, c_void_p, JSON, ERROR)
-_hazards = function("gs_ledger_hazards", JSON, c_void_p, c_int32, ctypes.c_int64, JSON, ERROR)
+_hazards = function("gs_ledger_hazards", JSON, c_void_p, c_int32, c_int64, c_int64, JSON, ERROR)
 _report = function("gs_ledger_report", JSON, c_void_p, ERROR)
 
 _EXPOSURE = POINTER(Exposure)
@@ -97,6 +104,7 @@ class Trial:
         self.handle = owned(self, _new_trial(precision, floor), _free_trial)
         self.labels: list[Entry] = []
         self.verdicts: list[Verdict] = []
+        self.with_nan: set[int] = set()  # the tensors that hold one
 
     def add(self, label: Label, dtype: object, shape: Sequence[int]) -> int:
         index = int(_add(self.handle, dtype_code(dtype), label.kind == "gradient"))
@@ -108,6 +116,8 @@ class Trial:
     def offer(self, tensor: int, stats: Stats) -> None:
         """The tensor against one more reference. The closest counts."""
         _offer(self.handle, tensor, stats)
+        if stats.nan:
+            self.with_nan.add(tensor)
 
     def widen(self, tensor: int, stats: Stats) -> None:
         """One more sample of the floor. The widest counts."""
@@ -171,8 +181,39 @@ class Ledger:
     def kernel(self, name: str, standing: KernelStanding, reason: str | None) -> None:
         _kernel(self._handle, name, standing, reason)
 
-    def step(self, undecided: str | None) -> None:
-        _step(self._handle, undecided)
+    def unfinished(
+        self,
+        check: str,
+        graph: int | None,
+        cause: Fate,
+        reason: str,
+        *,
+        kernel: str | None = None,
+        part: str | None = None,
+    ) -> None:
+        self.skip(check, graph, reason)
+        _unfinished(
+            self._handle, check, -1 if graph is None else graph, kernel, part, cause, reason
+        )
+
+    def finished(
+        self, check: str, graph: int | None, *, kernel: str | None = None, part: str | None = None
+    ) -> None:
+        _finished(self._handle, check, -1 if graph is None else graph, kernel, part)
+
+    def step(self, undecided: str | None, rules: Iterable[str] = ()) -> None:
+        for rule in rules:
+            _step_rule(self._handle, rule)
+        if undecided is None:
+            _step(self._handle)
+        else:
+            _step_undecided(self._handle, undecided)
+
+    def step_checked(self, step: int) -> None:
+        _step_checked(self._handle, step)
+
+    def steps_seen(self, count: int) -> None:
+        _steps_seen(self._handle, count)
 
     def enter(self, trial: Trial, check: str, against: str, **context: Any) -> list[Entry]:
         """Judges and enters a trial, and returns the findings that are new."""
@@ -182,9 +223,11 @@ class Ledger:
         context |= {"check": check, "against": against, "tensors": labels}
         return _enter(self._handle, trial.handle, context)
 
-    def hazards(self, graph: int, step: int | None, hazards: Sequence[Entry]) -> list[Entry]:
+    def hazards(
+        self, graph: int, step: int | None, optimizer_step: int, hazards: Sequence[Entry]
+    ) -> list[Entry]:
         """Enters hazards, and returns those that have just begun to grow towards a fault."""
-        return _hazards(self._handle, graph, -1 if step is None else step, hazards)
+        return _hazards(self._handle, graph, -1 if step is None else step, optimizer_step, hazards)
 
     def report(self) -> Entry:
         return _report(self._handle)

@@ -26,9 +26,12 @@ def _style() -> tuple[int, bool]:
 
 def announce(entry: Finding | Hazard) -> None:
     if isinstance(entry, Finding):
-        what = f"{'fault' if entry.verdict == 'fault' else 'warning'} at step {entry.step}"
+        what = (
+            f"{'fault' if entry.verdict == 'fault' else 'warning'} at step {entry.optimizer_step}"
+        )
     else:
-        what = f"warning at step {entry.growing_since}: a hazard is growing towards a fault"
+        step = entry.growing_since_optimizer_step
+        what = f"warning at step {step}: a hazard is growing towards a fault"
     where = "" if entry.rank is None else f" (rank {entry.rank})"
     brief = {key: value for key, value in entry.to_dict().items() if key not in _DETAILS}
     say(f"\ngradsan{where}: {what}\n{render_cause(brief, *_style())}")

@@ -97,6 +97,7 @@ class TensorResult(_Entry):
     shape: tuple[int, ...] | None = None
     graph: int | None = None
     step: int | None = None
+    optimizer_step: int | None = None
     rank: int | None = None
 
 
@@ -131,6 +132,7 @@ class Finding(_Cause):
     confirmed: bool = False
     accepted: bool = False
     step: int | None = None
+    optimizer_step: int | None = None
     intervention: str | None = None
     error_before: float | None = None
     error_after: float | None = None
@@ -147,6 +149,7 @@ class Hazard(_Cause):
 
     notable: bool = False
     growing_since: int | None = None
+    growing_since_optimizer_step: int | None = None
     error: float | None = None
     magnitude: float | None = None
     magnitude_at_5_percent: float | None = None

@@ -10,12 +10,24 @@ static const char *const stages[][2] = {{"dynamo", "Dynamo"},
                                         {"inductor-pass", "an Inductor pass"},
                                         {"inductor-codegen", "Inductor's code generation"}};
 
+/* The mechanisms whose names do not make their titles. */
+static const char *const titles[][2] = {
+    {"non-finite-weights", "Non-finite weights"},
+    {"cleared-gradients", "Gradients cleared before the update"},
+    {"uncleared-gradients", "Gradients never cleared"},
+    {"frozen-weights-move", "Frozen weights that move"}};
+
 static bool is_finding(const gs_json *cause) {
     return gs_has(cause, "verdict");
 }
 
 /* "Split rounding" from "split-rounding". */
 static const char *mechanism_title(gs_page *page, const char *mechanism) {
+    for (size_t i = 0; i < GS_COUNT(titles); i++) {
+        if (strcmp(titles[i][0], mechanism) == 0) {
+            return titles[i][1];
+        }
+    }
     gs_text title = {0};
     for (const char *next = mechanism; *next; next++) {
         bool capital = next == mechanism && *next >= 'a' && *next <= 'z';
@@ -95,12 +107,11 @@ static void add_fact(gs_page *page, gs_table *table, const char *name, const cha
 
 /* `alike` are the same finding on each rank that has it, or NULL. */
 static const char *sighting(gs_page *page, const gs_json *cause, const gs_json *alike) {
-    static const char *const keys[] = {"graph", "step"};
     const char *seen = gs_framed(page, "by the ", gs_words(cause, "check"), " check");
     seen = gs_pair(page, seen, " ", gs_framed(page, "in ", gs_words(cause, "subject"), ""));
-    for (size_t i = is_finding(cause) ? 0 : 1; i < GS_COUNT(keys); i++) {
-        seen = gs_pair(page, seen, ", ", gs_numbered(page, cause, keys[i]));
-    }
+    seen = gs_pair(page, seen, ", ", is_finding(cause) ? gs_numbered(page, cause, "graph") : NULL);
+    seen = gs_pair(page, seen, ", ",
+                   gs_framed(page, "first at step ", gs_quantity(page, gs_step_of(cause)), ""));
     const char *ranks = gs_json_count(alike) > 1
                             ? gs_framed(page, "ranks ", gs_ranks_of(page, alike), "")
                             : gs_numbered(page, cause, "rank");
@@ -116,9 +127,9 @@ static void tell_facts(gs_page *page, const gs_json *cause, const gs_json *alike
     add_fact(page, &table, "stage", is_finding(cause) ? stage_of(cause) : NULL);
     add_fact(page, &table, "kernels", gs_listed(page, gs_list(cause, "kernels"), NAMES_TOLD));
     add_fact(page, &table, "seen", sighting(page, cause, alike));
-    add_fact(
-        page, &table, "growing",
-        gs_framed(page, "since step ", gs_quantity(page, gs_figure(cause, "growing_since")), ""));
+    double since = gs_json_get_number(cause, "growing_since_optimizer_step",
+                                      gs_figure(cause, "growing_since"));
+    add_fact(page, &table, "growing", gs_framed(page, "since step ", gs_quantity(page, since), ""));
     const gs_json *known = gs_list(cause, "known");
     for (size_t i = 0; i < gs_json_count(known) && (i < LINKS_TOLD || page->medium->roomy); i++) {
         /* The entry's name would suggest that the program is that entry's. */
@@ -190,8 +201,7 @@ static void tell_finding(gs_page *page, const gs_json *kinds, size_t index) {
     const gs_json *finding = gs_json_at(gs_json_at(kinds, index), 0);
     for (size_t i = 0; i < index; i++) {
         if (grew_into(finding, gs_json_at(gs_json_at(kinds, i), 0))) {
-            gs_page_heading(page,
-                            gs_say(page, "Warned of at step %.0f", gs_figure(finding, "step")));
+            gs_page_heading(page, gs_say(page, "Warned of at step %.0f", gs_step_of(finding)));
             gs_page_prose(page, GS_MUTED, title_of(page, finding));
             return;
         }

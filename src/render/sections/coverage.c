@@ -11,12 +11,19 @@ static const char *share_of(gs_page *page, const gs_json *coverage, const char *
                   count == 1 ? noun : whole);
 }
 
-static void tell_kernels(gs_page *page, const gs_json *kernels) {
+static bool is_unfinished(const gs_json *coverage, const char *kernel) {
+    return kernel && gs_count_equal(gs_list(coverage, "unfinished"), "kernel", kernel);
+}
+
+static void tell_kernels(gs_page *page, const gs_json *coverage) {
+    const gs_json *kernels = gs_json_get(coverage, "kernels");
     const char *trusted = "";
-    size_t count = 0;
+    size_t count = 0, judged = 0;
     for (size_t i = 0; i < gs_json_count(kernels); i++) {
         const char *reason = gs_json_as_string(gs_json_at(kernels, i), NULL);
-        if (reason && (count++ < GAPS_TOLD || page->medium->roomy)) {
+        judged += !reason;
+        if (reason && !is_unfinished(coverage, gs_json_key_at(kernels, i)) &&
+            (count++ < GAPS_TOLD || page->medium->roomy)) {
             const char *name = gs_json_key_at(kernels, i);
             trusted =
                 gs_pair(page, trusted, "; ", gs_say(page, "%s (%s)", name ? name : "", reason));
@@ -27,20 +34,54 @@ static void tell_kernels(gs_page *page, const gs_json *kernels) {
     }
     if (gs_json_count(kernels)) {
         gs_page_prose(page, GS_PLAIN,
-                      gs_say(page, "Judged %zu of %s with a hand-written backward.%s",
-                             gs_json_count(kernels) - count,
+                      gs_say(page, "Judged %zu of %s with a hand-written backward.%s", judged,
                              gs_counted(page, (double)gs_json_count(kernels), "kernel"),
                              gs_framed(page, " Trusted: ", trusted, ".")));
     }
 }
 
-static void tell_steps(gs_page *page, const gs_json *coverage) {
+static void tell_step_counts(gs_page *page, const gs_json *counts) {
+    const char *seen = gs_counted(page, gs_figure(counts, "seen"), "step");
+    const char *last = gs_quantity(page, gs_figure(counts, "last_checked"));
+    if (gs_figure(counts, "checked") > 0) {
+        gs_page_prose(page, GS_PLAIN,
+                      gs_say(page, "gradsan checked %.15g of %s%s.", gs_figure(counts, "checked"),
+                             seen, gs_framed(page, ", the last at step ", last, "")));
+    } else if (gs_figure(counts, "seen") > 0) {
+        gs_page_prose(page, GS_PLAIN, gs_say(page, "No gradient was judged in %s.", seen));
+    }
+}
+
+static void tell_step_rules(gs_page *page, const gs_json *coverage) {
+    const char *rules = gs_listed(page, gs_list(coverage, "rules"), SIZE_MAX);
     const char *undecided = gs_listed(page, gs_list(coverage, "undecided"), GAPS_TOLD);
     if (gs_has(coverage, "steps")) {
         gs_page_prose(page, GS_PLAIN,
-                      gs_say(page, "Checked %s%s.",
-                             gs_counted(page, gs_figure(coverage, "steps"), "optimizer step"),
-                             gs_framed(page, ", but could not tell ", undecided, "")));
+                      gs_say(page, "The step check followed %s%s.%s",
+                             gs_counted(page, gs_figure(coverage, "steps"), "step"),
+                             gs_framed(page, ", with these rules: ", rules, ""),
+                             gs_framed(page, " It could not tell ", undecided, ".")));
+    }
+}
+
+/* The unfinished checks that leave a pass possible. The others are the verdict's reason. */
+static void tell_unfitting(gs_page *page, const gs_json *unfinished) {
+    const gs_json *first = NULL;
+    double count = 0;
+    for (size_t i = 0; i < gs_json_count(unfinished); i++) {
+        if (!gs_json_get_bool(gs_json_at(unfinished, i), "blocks", true)) {
+            first = first ? first : gs_json_at(unfinished, i);
+            count++;
+        }
+    }
+    if (first) {
+        gs_page_prose(
+            page, GS_WARN,
+            gs_say(
+                page,
+                "The %s check did not fit in memory for %s, so what only it sees could be missed.",
+                gs_json_get_string(first, "check", ""),
+                count > 1 ? gs_counted(page, count, "graph") : gs_numbered(page, first, "graph")));
     }
 }
 
@@ -56,9 +97,10 @@ void gs_tell_coverage(gs_page *page, const gs_json *report) {
         if (gs_is(gap, "reason", "trusted")) {
             trusted = gs_say(page, "%s trusted to eager mode", count);
         } else {
-            left_out = gs_pair(
-                page, left_out, ", ",
-                gs_pair(page, count, " ", gs_framed(page, "(", gs_words(gap, "reason"), ")")));
+            const char *why =
+                gs_is(gap, "reason", "overflow") ? "NaN or infinite" : gs_words(gap, "reason");
+            left_out = gs_pair(page, left_out, ", ",
+                               gs_pair(page, count, " ", gs_framed(page, "(", why, ")")));
         }
     }
     bool is_all_eager = !gs_figure(coverage, "gradients") && gs_has(coverage, "steps");
@@ -70,8 +112,10 @@ void gs_tell_coverage(gs_page *page, const gs_json *report) {
                                share_of(page, coverage, "graphs_judged", "graphs", "graph"),
                                share_of(page, coverage, "processes_judged", "processes", "process"),
                                trusted, gs_framed(page, "; left out ", left_out, "")));
-    tell_kernels(page, gs_json_get(coverage, "kernels"));
-    tell_steps(page, coverage);
+    tell_step_counts(page, gs_json_get(coverage, "step_counts"));
+    tell_kernels(page, coverage);
+    tell_step_rules(page, coverage);
+    tell_unfitting(page, gs_list(coverage, "unfinished"));
     if (gs_is(report, "command", "run") && gs_is(report, "verdict", "pass") &&
         gs_figure(coverage, "graphs") != 0) {
         gs_page_prose(page, GS_MUTED,

@@ -7,6 +7,9 @@
 
 enum { FEW_IN_TERMINAL = 8, FEW_ON_PAGE = 20 };
 
+/* What tells tensors apart. A weight and its gradient have one name. */
+static const char *const identity[] = {"name", "kind", "subject", NULL};
+
 /* Columns that would only repeat one value are left out of the short table. */
 typedef struct extras {
     bool verdict, check, detail;
@@ -16,9 +19,16 @@ static bool is_flagged(const gs_json *tensor) {
     return gs_report_verdict(tensor) != GRADSAN_PASS;
 }
 
+static bool is_weight(const gs_json *tensor) {
+    return gs_is(tensor, "kind", "state") && gs_is(tensor, "check", "step");
+}
+
 static const char *noun_for(const gs_json *tensor) {
     static const char *const nouns[][2] = {
         {"gradient", "gradient"}, {"output", "output"}, {"saved", "saved tensor"}};
+    if (is_weight(tensor)) {
+        return "weight";
+    }
     for (size_t i = 0; i < GS_COUNT(nouns); i++) {
         if (gs_is(tensor, "kind", nouns[i][0])) {
             return nouns[i][1];
@@ -34,7 +44,7 @@ static const gs_json *typical(const gs_json *tensors, gradsan_verdict verdict) {
         const gs_json *tensor = gs_json_at(tensors, i);
         if (gs_report_verdict(tensor) == verdict) {
             first = first ? first : tensor;
-            if (!gs_agree(first, tensor, "kind")) {
+            if (strcmp(noun_for(first), noun_for(tensor)) != 0) {
                 return NULL;
             }
         }
@@ -44,10 +54,11 @@ static const gs_json *typical(const gs_json *tensors, gradsan_verdict verdict) {
 
 static int by_identity(const void *left, const void *right) {
     const gs_json *a = ((const gs_ranked *)left)->tensor, *b = ((const gs_ranked *)right)->tensor;
-    int order = strcmp(gs_json_get_string(a, "name", ""), gs_json_get_string(b, "name", ""));
-    return order
-               ? order
-               : strcmp(gs_json_get_string(a, "subject", ""), gs_json_get_string(b, "subject", ""));
+    int order = 0;
+    for (const char *const *key = identity; *key && !order; key++) {
+        order = strcmp(gs_json_get_string(a, *key, ""), gs_json_get_string(b, *key, ""));
+    }
+    return order;
 }
 
 /* How many tensors have this value, or any if it is NULL. One that several ranks have counts once.
@@ -78,7 +89,10 @@ const char *gs_tensors_headline(gs_page *page, const gs_json *report) {
         return NULL;
     }
     const gs_json *example = typical(tensors, verdict);
-    size_t total = count_distinct(page, tensors, "kind", gs_words(example, "kind"));
+    /* Weights are listed only if they are wrong, so their total is not known. */
+    bool has_total = !is_weight(example);
+    size_t total =
+        has_total ? count_distinct(page, tensors, "kind", gs_words(example, "kind")) : count;
     if (verdict == GRADSAN_PASS) {
         return gs_say(page, "rounding explains every difference in %s",
                       gs_counted(page, (double)count, noun_for(example)));
@@ -90,7 +104,7 @@ const char *gs_tensors_headline(gs_page *page, const gs_json *report) {
     if (verdict == GRADSAN_FAULT && gs_is(report, "command", "diff")) {
         state = "off by more than rounding";
     }
-    return gs_say(page, "%s%s %s %s", total > 1 ? gs_say(page, "%zu of ", count) : "",
+    return gs_say(page, "%s%s %s %s", has_total && total > 1 ? gs_say(page, "%zu of ", count) : "",
                   gs_counted(page, (double)total, noun_for(example)), count == 1 ? "is" : "are",
                   state);
 }
@@ -135,7 +149,7 @@ static gs_table new_table(const char *noun) {
                                  {"cosine", GS_NUMBERS},
                                  {"norm ratio", GS_NUMBERS},
                                  {"check", GS_LABELS},
-                                 {"step", GS_NUMBERS},
+                                 {"worst at step", GS_NUMBERS},
                                  {"rank", GS_NUMBERS},
                                  {"largest difference", GS_NUMBERS},
                                  {"at", GS_NUMBERS},
@@ -155,7 +169,7 @@ static void add_row(gs_page *page, gs_table *table, const gs_json *tensor, extra
                            gs_plain(gs_ratio(page, gs_figure(tensor, "cosine"))),
                            gs_plain(gs_ratio(page, gs_figure(tensor, "norm_ratio"))),
                            gs_plain(shown.check ? gs_words(tensor, "check") : NULL),
-                           gs_plain(gs_quantity(page, gs_figure(tensor, "step"))),
+                           gs_plain(gs_quantity(page, gs_step_of(tensor))),
                            gs_plain(gs_quantity(page, gs_figure(tensor, "rank"))),
                            gs_plain(gs_quantity(page, gs_figure(detail, "max_error"))),
                            gs_plain(index >= 0 ? gs_say(page, "%.15g", index) : NULL),
@@ -189,7 +203,7 @@ static void tell_flagged(gs_page *page, const gs_ranked *order, size_t flagged) 
     for (size_t i = 1; i < count; i++) {
         shown.verdict = shown.verdict || !gs_agree(worst, order[i].tensor, "verdict");
         shown.check = shown.check || !gs_agree(worst, order[i].tensor, "check");
-        noun = gs_agree(worst, order[i].tensor, "kind") ? noun : "tensor";
+        noun = strcmp(noun, noun_for(order[i].tensor)) == 0 ? noun : "tensor";
     }
     gs_table table = new_table(noun);
     for (size_t i = 0; i < count; i++) {
@@ -206,12 +220,11 @@ static void tell_flagged(gs_page *page, const gs_ranked *order, size_t flagged) 
 
 /* Of a tensor that several ranks have, only the first stays among the first `count`. */
 static size_t worst_of_each(gs_page *page, gs_ranked *order, size_t count) {
-    static const char *const keys[] = {"name", "subject", NULL};
     gs_json *flagged = gs_json_array(page->scratch);
     for (size_t i = 0; i < count; i++) {
         gs_json_push(page->scratch, flagged, order[i].tensor);
     }
-    const gs_json *kinds = gs_page_group(page, flagged, keys);
+    const gs_json *kinds = gs_page_group(page, flagged, identity);
     for (size_t i = 0; i < gs_json_count(kinds); i++) {
         order[i].tensor = gs_json_at(gs_json_at(kinds, i), 0);
     }

@@ -6,6 +6,9 @@
 
 enum { HAZARD_CURVES = 3 };
 
+/* A long history leaves checks out, so its peak may be somewhat below the worst error. */
+#define PEAK_SLACK 2.0
+
 static int by_step(const void *left, const void *right) {
     const gs_point *a = left;
     const gs_point *b = right;
@@ -22,8 +25,7 @@ static void add_curve(gs_page *page, gs_chart *chart, const char *name, gs_mark 
     }
     for (size_t i = 0; i < count; i++) {
         const gs_json *entry = gs_json_at(history, i);
-        gs_series_add(series,
-                      (gs_point){.x = gs_figure(entry, "step"), .y = gs_figure(entry, key)});
+        gs_series_add(series, (gs_point){.x = gs_step_of(entry), .y = gs_figure(entry, key)});
     }
     gs_point *points = series->points;
     qsort(points, series->count, sizeof *points, by_step);
@@ -36,6 +38,24 @@ static void add_curve(gs_page *page, gs_chart *chart, const char *name, gs_mark 
         }
     }
     series->count = kept;
+}
+
+/* The history is the `backward` check's, and holds only finite errors. Beside a fault that it does
+ * not show, its curve would say that all is well. */
+static bool history_shows_the_findings(const gs_json *report) {
+    const gs_json *history = gs_list(report, "history"), *tensors = gs_list(report, "tensors");
+    double peak = 0;
+    for (size_t i = 0; i < gs_json_count(history); i++) {
+        peak = fmax(peak, gs_figure(gs_json_at(history, i), "error"));
+    }
+    for (size_t i = 0; i < gs_json_count(tensors); i++) {
+        const gs_json *tensor = gs_json_at(tensors, i);
+        bool is_wrong = gs_is(tensor, "verdict", "fault") || gs_is(tensor, "verdict", "warn");
+        if (is_wrong && !(gs_figure(tensor, "error") <= PEAK_SLACK * peak)) {
+            return false;
+        }
+    }
+    return true;
 }
 
 static void draw_history(gs_page *page, const gs_json *report) {
@@ -87,5 +107,7 @@ void gs_tell_training(gs_page *page, const gs_json *report) {
     gs_page_prose(
         page, GS_PLAIN,
         gs_framed(page, "The fault is saved as a case: ", gs_words(training, "dump"), ""));
-    draw_history(page, report);
+    if (history_shows_the_findings(report)) {
+        draw_history(page, report);
+    }
 }

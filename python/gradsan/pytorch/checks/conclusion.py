@@ -49,7 +49,9 @@ def _coverage(evidence: Evidence, passed_over: list[Verdict]) -> Iterator[Covera
     unjudged = sum(one in passed_over for one in own)
     why = "they are not plain dense tensors"
     if Verdict.INCONCLUSIVE in passed_over and Verdict.INCONCLUSIVE in own:
-        why = "they overflowed"
+        verdicts, with_nan = evidence.trial.verdicts, evidence.trial.with_nan
+        has_nan = any(verdicts[place] == Verdict.INCONCLUSIVE for place in with_nan)
+        why = "they hold NaN" if has_nan else "they overflowed"
     elif evidence.obstacles:
         why = f"they follow from a random draw or a side effect ({', '.join(evidence.obstacles)})"
     reason = f"{unjudged} of {len(own)} tensors were left out: {why}" if unjudged else None

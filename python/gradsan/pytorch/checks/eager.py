@@ -10,8 +10,10 @@ from torch.nn.functional import scaled_dot_product_attention
 from gradsan.base.errors import ObstacleError, describe_failure
 from gradsan.base.observer import Observer
 from gradsan.core.graph import Kind
+from gradsan.core.judge import Fate
 from gradsan.pytorch.checks.eager_verdict import EagerVerdict, judge_against_eager, narrowest_dtype
-from gradsan.pytorch.checks.facts import Coverage, Fact, Judged, Note
+from gradsan.pytorch.checks.facts import Fact, Judged, Note
+from gradsan.pytorch.checks.failures import UnfinishedError, does_not_apply, fate_after
 from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.internals.caches import (
     cache_hits,
@@ -45,10 +47,12 @@ class CompiledSteps:
     as_shipped: bool
     first: Results | None  # a copy of the latest compile's first step, unless this is None
     recorded: list[Difference] = dataclasses.field(default_factory=list)
+    step: int = 0  # that `take` is at
 
     def take(self, variant: Variant) -> list[Difference]:
         """Compiles anew, and compares each step. Raises ObstacleError if the program raises."""
         program, differences = self.reference.program, []
+        self.step = 0
         try:
             with variant.settings():
                 self._latest = (variant, program.compiler.compile(variant))
@@ -56,9 +60,12 @@ class CompiledSteps:
                     differences.append(Difference(step, now, self.reference.results(step)))
                     if step == 0 and self.first is not None:
                         self.first = {k: v if v is None else v.clone() for k, v in now.items()}
+                    self.step = step + 1
         except Exception as error:
             refuse_missing_compiler(error)
-            raise ObstacleError(describe_failure(error)) from None
+            if does_not_apply(error):
+                raise
+            raise UnfinishedError(describe_failure(error), fate_after(error)) from None
         return differences
 
     def judge(self, differences: list[Difference]) -> EagerVerdict:
@@ -80,12 +87,9 @@ def only_compiled_raised(error: ObstacleError) -> str:
 
 
 def check_eager(steps: CompiledSteps) -> Iterator[Fact]:
-    try:
-        if not steps.recorded:
-            raise ObstacleError("the compiled program did not finish")
-        yield from _check_aligned(steps) if steps.reference.is_random else _check_plain(steps)
-    except ObstacleError as obstacle:
-        yield Coverage(False, str(obstacle))
+    if not steps.recorded:
+        raise ObstacleError("the compiled program did not finish")
+    return _check_aligned(steps) if steps.reference.is_random else _check_plain(steps)
 
 
 def _check_plain(steps: CompiledSteps) -> Iterator[Fact]:
@@ -165,7 +169,8 @@ def _judge_aligned(steps: CompiledSteps, caches: Any) -> EagerVerdict:
     with caches, unobserved(), steps.reference.aligning() as draws:
         aligned = steps.take(dataclasses.replace(steps.variant, options=options))
     if not steps.reference.draws <= draws.log:
-        raise ObstacleError(
-            "the compiled program's random numbers could not be aligned with eager's"
+        raise UnfinishedError(
+            "the compiled program's random numbers could not be aligned with eager's",
+            Fate.UNREPEATABLE,
         )
     return steps.judge(aligned)

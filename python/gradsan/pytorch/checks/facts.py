@@ -34,6 +34,23 @@ class Coverage(NamedTuple):
     reason: str | None = None
 
 
+class Unfinished(NamedTuple):
+    """The check crashed, ran out of time or memory, or could not compare. That rules out a pass
+    until it has finished on the same `kernel` and `part`, such as a layer or a shape."""
+
+    cause: Fate
+    reason: str
+    kernel: str | None = None
+    part: str | None = None
+
+
+class Finished(NamedTuple):
+    """Makes up for an `Unfinished` of the `kernel` check. For others, having run does."""
+
+    kernel: str
+    part: str
+
+
 class Hazards(NamedTuple):
     entries: Sequence[Entry]
     step: int | None  # if they are followed over time
@@ -62,4 +79,4 @@ class StepSeen(NamedTuple):
     rules: Sequence[str] = ()  # that had something to look at in that step, by their mechanisms
 
 
-Fact = Judged | Fated | Coverage | Hazards | Note | KernelFate | StepSeen
+Fact = Judged | Fated | Coverage | Unfinished | Finished | Hazards | Note | KernelFate | StepSeen

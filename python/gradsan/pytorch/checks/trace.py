@@ -15,11 +15,12 @@ from torch import Tensor, fx
 
 from gradsan.base.errors import ObstacleError
 from gradsan.core.graph import Flag, Kind
-from gradsan.core.judge import Floor, Label, Trial
+from gradsan.core.judge import Fate, Floor, Label, Trial
 from gradsan.core.memory import Room, place_trace
 from gradsan.pytorch.checks.conclusion import conclude
 from gradsan.pytorch.checks.evidence import Evidence
 from gradsan.pytorch.checks.facts import Fact
+from gradsan.pytorch.checks.failures import UnfinishedError
 from gradsan.pytorch.checks.recording import Recording, Subject
 from gradsan.pytorch.checks.sides import results_of, run_side, saving
 from gradsan.pytorch.graph.joint import Joint
@@ -44,6 +45,7 @@ _OURS_TO_RUN = {"torch", "_operator", "operator", "builtins", "math", "einops"}
 _ALIGNED_ERROR = 1e-7
 # A result that moves by the second when the inputs move by the first is float64's own noise.
 _MOVE, _UNSTABLE = 1e-13, 1e-3
+_UNALIGNED = "its random numbers could not be aligned with eager's"
 
 
 def _calls_users_code(module: fx.GraphModule, node: fx.Node) -> bool:
@@ -106,7 +108,7 @@ def _must_park(joint: Joint, device: torch.device, room: Room) -> bool:
     )
     if needed:
         gib = f"{needed / 2**30:.1f} GiB, and the job leaves {room.limit / 2**30:.1f}"
-        raise ObstacleError(f"float64 would need about {gib}")
+        raise UnfinishedError(f"float64 would need about {gib}", Fate.MEMORY)
     return parks
 
 
@@ -155,9 +157,8 @@ def _compare_sides(program: Any, graph: Recording, joint: Joint, call: Call) -> 
             actual = results_of(run_side(compiled, args, wide=False), tangents)
     drifted = own.used and _outputs_differ(joint, stand_in, expected)
     del stand_in
-    unaligned = ObstacleError("its random numbers could not be aligned with eager's")
     if own.draws.log != replayed.draws.log or _draws_otherwise(joint):
-        raise unaligned
+        raise ObstacleError(_UNALIGNED)
 
     trial = Trial(joint.precision, floor=Floor.OF_FLOAT64)
     keys = [
@@ -177,7 +178,8 @@ def _compare_sides(program: Any, graph: Recording, joint: Joint, call: Call) -> 
     if not trial.judge().is_wrong:
         return evidence
     if drifted:
-        raise unaligned
+        # A wrong forward graph would look just the same.
+        raise UnfinishedError(f"its results differ, and {_UNALIGNED}", Fate.UNREPEATABLE)
 
     def beside(mode: Any, **how: Any) -> dict[Any, tuple[Tensor, Tensor, Tensor]]:
         with in_this_thread(mode) if mode else contextlib.nullcontext():

@@ -105,6 +105,7 @@ class Call:
     due: Collection[str]  # the moments at which it is checked
     watched: bool  # whether it is part of a job that must not notice
     device: torch.device
+    optimizer_step: int = 0  # in which it was made; `step` counts the graph's calls
     modes: Callable[[], contextlib.AbstractContextManager[None]] = field(
         default_factory=ambient_modes
     )

@@ -3,9 +3,6 @@
 import weakref
 from collections.abc import Iterable
 
-import torch
-
-from gradsan.base.errors import ObstacleError, OutOfTimeError
 from gradsan.core.judge import Fate, Label, Ledger
 from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.internals.autograd import backward_passes_captured
@@ -15,16 +12,6 @@ from gradsan.pytorch.session.roster import Roster
 _WHY_UNCHECKED = ("no gradient flowed through it", "its backward pass could not be recorded")
 _ONLY_ZEROS = "A wrong factor would not have shown in gradients that were 0 in every check: "
 _NAMES_TOLD = 3
-
-
-def fate_after(error: Exception) -> Fate:
-    """Of the gradients of a backward check that has failed."""
-    # PyTorch's CPU allocator raises a plain RuntimeError.
-    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
-        return Fate.MEMORY
-    if isinstance(error, ObstacleError):
-        return Fate.UNREPEATABLE
-    return Fate.TIME if isinstance(error, OutOfTimeError) else Fate.FAILED
 
 
 class Accounts:

@@ -61,7 +61,14 @@ class CapturedRecorder(Listener):
         session.accounts.hear_captured_pass()
         layer = roster.layer_of(graph, args)
         due, _ = session.policy.due(graph, layer) if graph.joint is not None else ((), False)
-        call = Call(graph.calls, layer, due, session.policy.watches, device_of(args))
+        call = Call(
+            graph.calls,
+            layer,
+            due,
+            session.policy.watches,
+            device_of(args),
+            session.optimizer_step(),
+        )
         graph.calls, graph.backward_calls, layer.calls = (call.step + 1,) * 2 + (layer.calls + 1,)
         if "backward" not in due or is_capturing():
             return None

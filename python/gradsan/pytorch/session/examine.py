@@ -107,14 +107,18 @@ class Examination:
         note_if_untested(self.ledger, self.program.device)
         captured = graphs_captured()
         onlooker = OwnKernels(reruns=False)
+        session.optimizer_step = lambda: steps.step
+        self.ledger.steps_seen(reference.count)
         try:
             with listening(session), caches_off(), onlooker.hearing():
                 steps.recorded = steps.take(self.variant)
         except ObstacleError as error:
             self.ledger.doubt(only_compiled_raised(error))
         policy.moments = set()  # Later calls of the graphs go unchecked.
+        session.optimizer_step = lambda: 0  # A case's kernels count as those of its first step.
         if "kernel" in checks:
             session.enter("kernel", self.examiner.kernels.facts)
+            session.enter("kernel", onlooker.failures)
             self.faulty_kernels = dict(self.examiner.kernels.faulty)
             if steps.recorded and (
                 names := onlooker.follower.under_dynamo - {*self.faulty_kernels}

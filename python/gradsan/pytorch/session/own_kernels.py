@@ -3,10 +3,9 @@
 import contextlib
 from collections.abc import Iterator
 
-from gradsan.base.errors import describe_failure
 from gradsan.base.shield import CHECK_SECONDS, time_limit
-from gradsan.core.judge import KernelStanding
-from gradsan.pytorch.checks.facts import Fact, Judged, KernelFate
+from gradsan.pytorch.checks.facts import Fact, Judged, KernelFate, Unfinished
+from gradsan.pytorch.checks.failures import unheard
 from gradsan.pytorch.internals.taps.hearing import hearing
 from gradsan.pytorch.kernels.calls import KeptCall
 from gradsan.pytorch.kernels.follower import Follower
@@ -32,10 +31,14 @@ class OwnKernels:
     def has_judged(self) -> bool:
         return any(isinstance(one, KernelFate) and one.gradients for one in self.facts)
 
+    @property
+    def failures(self) -> list[Fact]:
+        return [one for one in self.facts if isinstance(one, Unfinished)]
+
     @contextlib.contextmanager
     def hearing(self) -> Iterator[None]:
         def missed(error: Exception) -> None:
-            self.follower.meet("some kernel", describe_failure(error), KernelStanding.TRUSTED)
+            self.facts.append(unheard(error))
 
         sentry = Sentry(self.follower, missed)
         with hearing(lambda: sentry, missed):

@@ -85,7 +85,8 @@ class Recorder(Listener):
         if graph.trains and layer.labels is not None:
             cause = self._late_hooks.find(layer, args, session.policy.owner_of)
             if cause is not None:
-                session.hear_of_misuse(graph, Call(step, layer, (), True, device_of(args)), cause)
+                misused = Call(step, layer, (), True, device_of(args), session.optimizer_step())
+                session.hear_of_misuse(graph, misused, cause)
         # A check must never be what makes the backward graph compile.
         now = session.policy.watches and (graph.backward_calls > 0 or not graph.trains)
         traces = (
@@ -96,7 +97,9 @@ class Recorder(Listener):
         )
         if not (due or traces or follows) or graph.joint is None or is_capturing():
             return None
-        call = Call(step, layer, due, session.policy.watches, device_of(args))
+        call = Call(
+            step, layer, due, session.policy.watches, device_of(args), session.optimizer_step()
+        )
         call.spare_after = layer.checks if spare else None
         graph.run_with = functools.partial(_run_with, self._local, compiled)
         first = "backward" if graph.trains else "forward"

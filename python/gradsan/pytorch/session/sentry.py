@@ -23,6 +23,14 @@ class Sentry:
     ) -> None:
         self.kernels, self.steps, self._missed = kernels, steps, missed
         self._graphs = GraphKernels(kernels, Sentry(kernels, missed) if steps else self)
+        self._step_of_pass: int | None = None  # while the checks conclude a pass
+
+    @property
+    def optimizer_step(self) -> int:
+        """A backward pass may end its step before the kernels in it are judged."""
+        if self._step_of_pass is not None:
+            return self._step_of_pass
+        return self.steps.optimizer_step if self.steps else 0
 
     def hear(self, event: str, *args: Any) -> Any:
         if event == "backward":
@@ -41,8 +49,14 @@ class Sentry:
         checks = (self.steps, self.kernels, self._graphs)
         afters = [after for check in checks if check and (after := check.backward(started, nodes))]
 
+        step = self.optimizer_step
+
         def after_all(results: Any) -> None:
-            for after in afters:
-                contained(functools.partial(after, results), self._missed)
+            self._step_of_pass = step
+            try:
+                for after in afters:
+                    contained(functools.partial(after, results), self._missed)
+            finally:
+                self._step_of_pass = None
 
         return after_all if afters else None

@@ -9,7 +9,13 @@ from typing import Any, TypeVar
 
 import torch
 
-from gradsan.base.errors import ObstacleError, describe_failure
+from gradsan.base.errors import (
+    ObstacleError,
+    PrivateNameError,
+    ProgramError,
+    UsageError,
+    describe_failure,
+)
 from gradsan.base.shield import contained, undisturbed
 from gradsan.core.judge import OF_A_KERNEL, Fate, Label, Ledger, Trial, Verdict
 from gradsan.core.native import Entry
@@ -19,17 +25,20 @@ from gradsan.pytorch.checks.facts import (
     Coverage,
     Fact,
     Fated,
+    Finished,
     Hazards,
     Judged,
     KernelFate,
     Note,
     StepSeen,
+    Unfinished,
 )
+from gradsan.pytorch.checks.failures import UnfinishedError, does_not_apply, fate_after, unfinished
 from gradsan.pytorch.checks.recording import Recording, Subject
 from gradsan.pytorch.checks.table import AGAINST, AT_MOMENT, CHECKS
 from gradsan.pytorch.internals.taps.training import our_own
 from gradsan.pytorch.replay.calls import Call, Layer
-from gradsan.pytorch.session.accounts import Accounts, fate_after
+from gradsan.pytorch.session.accounts import Accounts
 from gradsan.pytorch.session.policy import Policy
 from gradsan.pytorch.session.roster import Roster
 from gradsan.pytorch.session.sentry import Sentry
@@ -39,6 +48,17 @@ from gradsan.pytorch.tensors.room import borrowing, wait_for
 Result = TypeVar("Result")
 
 _LONGEST_WAIT = threading.TIMEOUT_MAX / 2
+
+
+def _part_of(check: str, call: Call | None) -> str | None:
+    """A check of one layer does not make up for that of another which shares its graph."""
+    return str(id(call.layer)) if call and CHECKS[check].moment != "once" else None
+
+
+def _outcome_of(error: Exception, part: str | None = None) -> Fact:
+    if does_not_apply(error):
+        return Coverage(False, describe_failure(error))
+    return unfinished(error, part=part)
 
 
 class Session:
@@ -51,6 +71,7 @@ class Session:
         self.waiting: list[tuple[Recording, Call]] = []  # for "once", unless the policy watches
         self.accounts = Accounts(first_number)
         self.sentry: Sentry | None = None  # where it follows eager code too
+        self.optimizer_step: Callable[[], int] = lambda: 0  # gives the one that is under way
 
     def adopt(self, graph: Recording) -> Roster:
         """Gives the graph its number in this session."""
@@ -101,7 +122,7 @@ class Session:
     @contextlib.contextmanager
     def _alone(self) -> Any:
         if not self.lock.acquire(timeout=min(self.policy.seconds, _LONGEST_WAIT)):
-            raise ObstacleError("another thread's check did not end")
+            raise UnfinishedError("another thread's check did not end", Fate.TIME)
         try:
             yield
         finally:
@@ -116,11 +137,19 @@ class Session:
     def check_steps(self, steps: CompiledSteps) -> None:
         """These checks run the user's program, so its failures are not ours to contain."""
         for name in filter(self.policy.checks.__contains__, AT_MOMENT["steps"]):
-            self._enter(name, None, CHECKS[name].run(steps))
+            failures: list[Exception] = []
+            contained(functools.partial(self._run_on_steps, name, steps), failures.append)
+            for error in failures:
+                if isinstance(error, ProgramError | UsageError | PrivateNameError):
+                    raise error
+                self._enter(name, None, [_outcome_of(error)])
+
+    def _run_on_steps(self, name: str, steps: CompiledSteps) -> None:
+        self._enter(name, None, CHECKS[name].run(steps))
 
     def _run(self, name: str, graph: Recording, call: Call) -> list[Entry]:
         assert graph.joint is not None
-        return self._enter(name, graph, CHECKS[name].run(Subject(graph, graph.joint, call)))
+        return self._enter(name, graph, CHECKS[name].run(Subject(graph, graph.joint, call)), call)
 
     def _tell(self, graph: Recording, call: Call, news: Sequence[Entry]) -> None:
         def tell() -> None:
@@ -146,7 +175,8 @@ class Session:
     ) -> None:
         with self.lock:
             for check in checks:
-                self.ledger.skip(check, graph.number, describe_failure(error))
+                if check in self.policy.checks:
+                    self._enter(check, graph, [_outcome_of(error, _part_of(check, call))])
                 if check == "backward" and call is not None and call.layer.entered:
                     gradients = graph.gradients(call.labels)
                     self.ledger.account(graph.number, gradients, fate_after(error))
@@ -161,7 +191,7 @@ class Session:
             label = Label(f"the result of {cause['module'] or 'a module'}", "output")
             trial.declare(trial.add(label, torch.float32, ()), "its hook is not run", Verdict.WARN)
             with self.lock:
-                news = self._enter("forward", graph, [Judged(trial, call.step, cause)])
+                news = self._enter("forward", graph, [Judged(trial, call.step, cause)], call)
             self._tell(graph, call, news)
 
     def enter_gradients(self, graph: Recording, layer: Layer, fate: Fate) -> None:
@@ -179,29 +209,39 @@ class Session:
         with self.lock:
             return self._enter(check, None, facts)
 
-    def _enter(self, check: str, graph: Recording | None, facts: Iterable[Fact]) -> list[Entry]:
+    def _enter(
+        self, check: str, graph: Recording | None, facts: Iterable[Fact], call: Call | None = None
+    ) -> list[Entry]:
         """Returns the findings that are new, and the hazards that have begun to grow."""
         ledger, number, news = self.ledger, graph.number if graph else None, []
         for fact in facts:
             match fact:
                 case Judged():
                     terms: Entry = fact._asdict() | {"against": fact.against or AGAINST[check]}
+                    # A check that has no graph counts in the optimizer's steps already.
+                    terms["optimizer_step"] = call.optimizer_step if call else fact.step
                     news += ledger.enter(check=check, graph=number, **terms)
                 case Fated(gradients, fate) if gradients:
                     ledger.account(number, gradients, fate)
-                case Hazards(entries, step) if number is not None:
-                    news += ledger.hazards(number, step, entries)
+                case Hazards(entries, step) if number is not None and call:
+                    news += ledger.hazards(number, step, call.optimizer_step, entries)
                 case Coverage(True, left_out):
                     ledger.ran(check, number, left_out)
+                    ledger.finished(check, number, part=_part_of(check, call))
                 case Coverage(False, reason):
                     ledger.skip(check, number, reason or "")
+                case Unfinished(cause, reason, kernel, part):
+                    ledger.unfinished(check, number, cause, reason, kernel=kernel, part=part)
+                case Finished(kernel, part):
+                    ledger.finished(check, number, kernel=kernel, part=part)
                 case KernelFate(name, standing, reason, gradients):
                     ledger.kernel(name, standing, reason)
                     if gradients:
                         ledger.account(OF_A_KERNEL, gradients, Fate.JUDGED)
                         ledger.ran(check, None)
-                case StepSeen(undecided):
-                    ledger.step(undecided)
+                        ledger.step_checked(self.optimizer_step())
+                case StepSeen(undecided, rules):
+                    ledger.step(undecided, rules)
                 case Note(text, doubts):
                     (ledger.doubt if doubts else ledger.note)(text)
         return news

@@ -17,6 +17,7 @@ from gradsan.core.native import Entry
 from gradsan.core.pace import Due, Pace, Want, Work
 from gradsan.core.secrets import Syntax, masked_bytes
 from gradsan.pytorch.checks.facts import Fact
+from gradsan.pytorch.checks.failures import unheard
 from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.checks.table import CHECKS
 from gradsan.pytorch.export import dump
@@ -180,7 +181,7 @@ class Watcher(Policy):
 
     def sentry_for(self, session: Session, every: int | None, *, reruns: bool) -> Sentry:
         def missed(error: Exception) -> None:
-            self._ledger.note(f"A kernel or a step went unseen: {describe_failure(error)}")
+            enter("step", [unheard(error)])
 
         def lost(error: Exception) -> None:
             self._ledger.doubt(f"What a check found was lost: {describe_failure(error)}")
@@ -193,12 +194,14 @@ class Watcher(Policy):
         steps = Observer(partial(enter, "step"), every)
         kernels = Follower(
             partial(enter, "kernel"),
-            lambda: steps.steps,
+            lambda: sentry.optimizer_step,
             self.seconds,
             reruns=reruns,
             paces=not every,
         )
-        return Sentry(kernels, missed, steps)
+        sentry: Sentry = Sentry(kernels, missed, steps)
+        session.optimizer_step = lambda: sentry.optimizer_step
+        return sentry
 
     def _hear_of_own(self, news: Sequence[Entry], call: KeptCall | None) -> None:
         """As `hear`, for the checks `kernel` and `step`. `call` is a kernel's, if it was kept."""

@@ -1,0 +1,42 @@
+"""Tells a check that did not finish, which rules out a pass, from one that does not apply."""
+
+import torch
+
+from gradsan.base.errors import ObstacleError, OutOfTimeError, describe_failure
+from gradsan.core.judge import Fate
+from gradsan.pytorch.checks.facts import Unfinished
+
+
+class UnfinishedError(ObstacleError):
+    """A check applies, and has foreseen that it cannot finish. That is no bug of ours."""
+
+    def __init__(self, reason: str, cause: Fate) -> None:
+        super().__init__(reason)
+        self.cause = cause
+
+
+def does_not_apply(error: Exception) -> bool:
+    return isinstance(error, ObstacleError) and not isinstance(error, UnfinishedError)
+
+
+def fate_after(error: Exception) -> Fate:
+    """Of a check that has raised this, and of the gradients that it would have judged."""
+    if isinstance(error, UnfinishedError):
+        return error.cause
+    # PyTorch's CPU allocator raises a plain RuntimeError.
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
+        return Fate.MEMORY
+    if isinstance(error, ObstacleError):
+        return Fate.UNREPEATABLE
+    return Fate.TIME if isinstance(error, OutOfTimeError) else Fate.FAILED
+
+
+def unfinished(error: Exception, kernel: str | None = None, part: str | None = None) -> Unfinished:
+    return Unfinished(fate_after(error), describe_failure(error), kernel, part)
+
+
+def unheard(error: Exception) -> Unfinished:
+    """For a failure of the hooks. What they missed is not known, so nothing makes up for it."""
+    return Unfinished(
+        fate_after(error), f"its hooks failed: {describe_failure(error)}", part="hooks"
+    )
