@@ -6,6 +6,9 @@ enum { FIRST_STEPS = 3, LONGEST_PERIOD = 1024, TYPED_DIGITS = 3 };
 
 #define FREE_SECONDS 5.0
 #define SHARE_OF_TIME 0.002
+#define SCANS_FREE_SECONDS 0.1
+#define SCANS_SHARE 0.001
+#define DEVICE_BYTES_A_SECOND 1e12
 
 /* Limits on unscaled gradients that are usual, and that are rare but meant. */
 #define USUAL_LIMIT (1.0 / 16)
@@ -24,6 +27,11 @@ bool gs_step_is_due(int64_t step, int64_t every) {
 
 bool gs_checks_can_afford(double spent, double elapsed) {
     return spent <= FREE_SECONDS + SHARE_OF_TIME * elapsed;
+}
+
+bool gs_scans_can_afford(double spent, double device_bytes, double elapsed) {
+    return spent + device_bytes / DEVICE_BYTES_A_SECOND <=
+           SCANS_FREE_SECONDS + SCANS_SHARE * elapsed;
 }
 
 /* Whether a person could have typed it: it has few decimal digits. */

@@ -14,6 +14,10 @@ bool gs_step_is_due(int64_t step, int64_t every);
 /* Whether checks that have taken `spent` of `elapsed` seconds may go on. */
 bool gs_checks_can_afford(double spent, double elapsed);
 
+/* The same for the scans of the weights at other steps, which have also given a device so many
+ * bytes to read, without waiting for it. */
+bool gs_scans_can_afford(double spent, double device_bytes, double elapsed);
+
 /* Gradients of this `size`, a norm or a largest element, were clipped to `limit` while they carried
  * `scale`. Returns the share of the meant gradient that was left, or 1 if there is no fault:
  * nothing was cut, the step overflowed, or the limit may follow the scale. */

@@ -18,6 +18,7 @@ class Starvation(ctypes.Structure):
 
 step_is_due = function("gs_step_is_due", c_bool, c_int64, c_int64)
 can_afford = function("gs_checks_can_afford", c_bool, c_double, c_double)
+can_afford_scans = function("gs_scans_can_afford", c_bool, *[c_double] * 3)
 share_left_by_clipping = function("gs_share_left_by_clipping", c_double, *[c_double] * 3)
 judge_starvation = function("gs_judge_starvation", c_int, POINTER(Starvation))
 compare_replicas = function("gs_replicas_compare_json", JSON, JSON, JSON, ERROR)

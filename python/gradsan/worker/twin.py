@@ -80,7 +80,7 @@ class Twin:
         torch.optim.Optimizer.__init__ = note
 
     def _with_dynamo(self, _: ModuleType) -> None:
-        from gradsan.pytorch.internals.taps import scaling, training, transforms
+        from gradsan.pytorch.internals.taps import optimizers, scaling, training, transforms
         from gradsan.pytorch.twin.conditions import Conditions
         from gradsan.pytorch.twin.record import Record
 
@@ -89,7 +89,7 @@ class Twin:
         compiles.on_graphs(record.graphs.hear)
         compiles.around_frames(self._compiling)
         training.on_backward(record.backward)
-        training.on_steps(record.given, record.done, insists=True)
+        optimizers.on_steps(record.given, record.done, insists=True)
         transforms.on_gradients(record.transformed)
         scaling.on_scaling(record.scaled)
 

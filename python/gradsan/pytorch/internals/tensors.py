@@ -28,3 +28,13 @@ def storage_address(tensor: Tensor) -> int:
     """0 if it has no memory. Once `untyped_storage` has been called on a gradient, autograd takes
     that for shared, and no longer offers it to a kernel to add to."""
     return int(vars(torch._C)["_data_address"](tensor)) if has_memory(tensor) else 0
+
+
+def largest_magnitudes(tensors: list[Tensor]) -> Tensor:
+    """Of tensors of one dtype and device, in few launches. It is NaN for one that holds a NaN."""
+    return torch.stack(torch._foreach_norm(tensors, torch.inf))
+
+
+def shard_of(tensor: Tensor) -> Tensor:
+    """The very tensor that a DTensor holds on this rank, or else the tensor itself."""
+    return getattr(tensor, "_local_tensor", tensor)

@@ -72,6 +72,11 @@ class Names:
         name = self._names.get(id(tensor))
         return name if name and self._places[name].parameter() is tensor else None
 
+    def holder_of(self, identity: int) -> Tensor | None:
+        """What a module has now in the place where it had the parameter with this id."""
+        name = self._names.get(identity)
+        return self._places[name].parameter() if name else None
+
     def owner_of(self, tensor: Tensor) -> Module | None:
         name = self.get(tensor)
         return self._places[name].owner() if name else None

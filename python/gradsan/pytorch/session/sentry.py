@@ -39,6 +39,7 @@ class Sentry:
         return check and contained(lambda: getattr(check, event)(*args), self._missed)
 
     def calling(self, program: fx.GraphModule, args: Sequence[Any]) -> None:
+        self.hear("calling", program, args)
         contained(lambda: self._graphs.calling(program, args), self._missed)
 
     def listening(self, program: fx.GraphModule, compiled: Boxed, *, backward: bool) -> Boxed:

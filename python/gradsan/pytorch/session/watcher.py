@@ -191,7 +191,7 @@ class Watcher(Policy):
                 with undisturbed():
                     contained(lambda: self._hear_of_own(session.enter(check, facts), call), lost)
 
-        steps = Observer(partial(enter, "step"), every)
+        steps = Observer(partial(enter, "step"), every, self.hear_of_device)
         kernels = Follower(
             partial(enter, "kernel"),
             lambda: sentry.optimizer_step,

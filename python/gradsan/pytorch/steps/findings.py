@@ -1,6 +1,6 @@
 """How a report speaks of what the `step` check finds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -15,6 +15,7 @@ from gradsan.pytorch.graph.sites import is_library_file, is_users_file, site_at
 from gradsan.pytorch.internals.taps.frames import running_frames
 
 Line = tuple[str, int]
+_NAMES_TOLD = 3
 
 
 def users_line(frames: Iterable[Any] = ()) -> Line | None:
@@ -31,9 +32,14 @@ def cause_at(line: Line | None, mechanism: str, message: str) -> Entry:
     return {"mechanism": mechanism, "message": message} | site_entry(site)
 
 
-def label_of(name: str) -> Label:
+def label_of(name: str, kind: str = "gradient") -> Label:
     """It is listed only if it is wrong."""
-    return Label(name, "gradient", internal=True)
+    return Label(name, kind, internal=True)
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMES_TOLD} more" * (len(names) > _NAMES_TOLD)
+    return ", ".join(names[:_NAMES_TOLD]) + more
 
 
 def likeness(tensor: Tensor) -> tuple[Any, tuple[int, ...]]:
@@ -41,9 +47,16 @@ def likeness(tensor: Tensor) -> tuple[Any, tuple[int, ...]]:
     return tensor.dtype, tuple(tensor.shape)
 
 
-def warning(named: dict[str, Any], note: str, step: int, cause: Entry) -> Judged:
-    """`named` gives each parameter's likeness."""
+def declared(
+    named: dict[str, Any],
+    note: str,
+    step: int,
+    cause: Entry,
+    verdict: Verdict = Verdict.WARN,
+    kind: str = "gradient",
+) -> Judged:
+    """A finding that needs no figures. `named` gives each parameter's likeness."""
     trial = Trial(dtype_code("float32"))
     for name, like in named.items():
-        trial.declare(trial.add(label_of(name), *like), note, Verdict.WARN)
+        trial.declare(trial.add(label_of(name, kind), *like), note, verdict)
     return Judged(trial, step, cause)

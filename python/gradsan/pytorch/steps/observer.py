@@ -9,63 +9,84 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from torch import Tensor
-from torch.nn import Module
+import torch
+from torch import Tensor, fx
+from torch.nn import Module, Parameter
 from torch.optim import Optimizer
 
-from gradsan.base.errors import describe_failure
 from gradsan.base.shield import contained, deferring_signals
 from gradsan.core.steps import PATIENCE_STEPS, can_afford, step_is_due
-from gradsan.pytorch.checks.facts import Fact, StepSeen
+from gradsan.pytorch.checks.facts import Fact, Note, StepSeen
+from gradsan.pytorch.checks.failures import unfinished
 from gradsan.pytorch.internals.taps import checkpoints, training
 from gradsan.pytorch.internals.taps.frames import passed_over, unseen
+from gradsan.pytorch.internals.taps.optimizers import parameters_of
 from gradsan.pytorch.internals.taps.scaling import Clip
 from gradsan.pytorch.internals.tensors import tree_leaves
 from gradsan.pytorch.program.names import Names
-from gradsan.pytorch.steps.calls import ModuleCalls, modules_behind
+from gradsan.pytorch.steps.calls import EagerCalls, modules_behind, uses_in_graph
+from gradsan.pytorch.steps.clearing import CLEARED, UNCLEARED, Cleared, Uncleared
 from gradsan.pytorch.steps.clipping import Clipping
+from gradsan.pytorch.steps.counting import StepCounter
 from gradsan.pytorch.steps.findings import Line, users_line
-from gradsan.pytorch.steps.reach import Reach, parameters_of
+from gradsan.pytorch.steps.frozen import FROZEN_MOVES
+from gradsan.pytorch.steps.nonfinite import NON_FINITE
+from gradsan.pytorch.steps.reach import NO_GRADIENT, STALE, Reach
 from gradsan.pytorch.steps.recomputes import Recomputes
 from gradsan.pytorch.steps.replicas import Replicas
-from gradsan.pytorch.steps.sums import Sums, can_round_away
+from gradsan.pytorch.steps.sums import NARROW, Sums, can_round_away
+from gradsan.pytorch.steps.updates import Updates
 from gradsan.pytorch.tensors.modes import aside, is_capturing
 
-# Of one step. A job that has no optimizer, or a compiled one, never ends its first.
+# Of one step. A job that has no optimizer never ends its first.
 _MOST_PASSES = 4096
+_UNHEARD_PASSES = (
+    "An optimizer was given gradients from no backward pass that gradsan heard of, so its kernels "
+    "and its steps were not checked. That happens when a script calls autograd's engine itself, or "
+    "uses torch.func. Check once with loss.backward()."
+)
 
 
 class Observer:
     """`enter` gets what is found. With `every`, steps are checked whatever that costs."""
 
-    def __init__(self, enter: Callable[[list[Fact]], None], every: int | None) -> None:
-        self._enter, self._every = enter, every
-        self._names = Names()
-        self._sums, self._clipping = Sums(self._name_of), Clipping(self._name_of)
+    def __init__(
+        self,
+        enter: Callable[[list[Fact]], None],
+        every: int | None,
+        hear_of_device: Callable[[torch.device], None],
+    ) -> None:
+        self._enter, self._every, self._hear_of_device = enter, every, hear_of_device
+        self._names, self._count = Names(), StepCounter()
+        self._sums = Sums(self._name_of, self._names.holder_of)
+        self._clipping, self._updates = Clipping(self._name_of), Updates(self._name_of)
+        self._cleared, self._uncleared = Cleared(self._name_of), Uncleared(self._name_of)
         self._reach, self._replicas = Reach(self._names), Replicas(self._names)
-        self._recomputes, self._calls = Recomputes(), ModuleCalls(self._hear_of_call)
-        self.steps = self._passes = 0
+        self._recomputes = Recomputes()
+        self._calls = EagerCalls(self._hear_of_call, self._hear_of_detach)
         self._is_due, self._was_due = True, False  # this step, and the one before
         self._spent, self._start = 0.0, time.perf_counter()
         self._line: Line | None = None  # of the latest backward pass
         self._cut: tuple[Line | None] | None = None  # while a checkpoint that cuts is running
-        self._ends_after_pass = False
+        self._ends_after_pass = self._is_scanning = False
+        self._rules: set[str] = set()  # that have had something to look at
+        self._trained: list[int] = []  # the ids of the latest pass's leaves
 
     @property
     def optimizer_step(self) -> int:
         """The step that is under way, from 0. With no optimizer, each backward pass is one."""
-        return self.steps
+        return self._count.current
 
     @property
     def steps_seen(self) -> int:
         """How many have had a backward pass."""
-        return self.steps + bool(self._passes)
+        return self._count.seen
 
     def _name_of(self, parameter: Tensor) -> str:
         self._names.learn([parameter])
         return self._names.get(parameter) or f"a tensor of shape {list(parameter.shape)}"
 
-    def _look(self, work: Callable[[], Iterable[Fact] | None]) -> None:
+    def _look(self, work: Callable[[], Iterable[Fact] | None], *, is_scan: bool = False) -> None:
         def look() -> None:
             with aside():
                 facts = list(work() or ())
@@ -73,12 +94,15 @@ class Observer:
                 self._enter(facts)
 
         def fail(error: Exception) -> None:
-            self._enter([StepSeen(f"all, as it failed ({describe_failure(error)})")])
+            self._enter([unfinished(error)])
 
         start = time.perf_counter()
         with deferring_signals():
             contained(look, fail)
-        self._spent += time.perf_counter() - start
+        if is_scan:
+            self._updates.spend(time.perf_counter() - start)
+        else:
+            self._spent += time.perf_counter() - start
 
     def _can_afford(self) -> bool:
         return bool(self._every or can_afford(self._spent, time.perf_counter() - self._start))
@@ -94,6 +118,7 @@ class Observer:
 
     def _sampled(self, tensor: Any, *, is_output: bool) -> checkpoints.Again | None:
         found: list[Any] = []
+        self._rules.add("recompute-differs")
         self._look(lambda: found.append(self._recomputes.hear(tensor, is_output=is_output)))
         again = found[0] if found else None
         return again and (lambda second: self._look(lambda: again(second)))
@@ -140,18 +165,47 @@ class Observer:
             self._reach.hear_of_cut(module, self._cut[0])
         self._reach.hear_of_call(module)
 
+    def _hear_of_detach(self, leaves: list[Tensor]) -> None:
+        self._reach.hear_of_detach(leaves, users_line())
+
+    def calling(self, program: fx.GraphModule, args: Sequence[Any]) -> None:
+        """Hears of each call of a compiled graph that trains."""
+        self._notice_unheard_update()
+        if self._is_looking:
+            self._look(lambda: self._hear_of_graph(program, args))
+
+    def _hear_of_graph(self, program: fx.GraphModule, args: Sequence[Any]) -> None:
+        self._reach.hear_of_graph(args)
+        if self._reach.wants_calls and any(map(self._reach.is_starved, args)):
+            for parameter, line in uses_in_graph(program, args, self._reach.is_starved):
+                self._reach.hear_of_use(parameter)
+                self._reach.hear_of_detach([parameter], line)
+
     # ---- Backward ----
+
+    def _notice_unheard_update(self) -> None:
+        if self._count.passes and not training.is_in_a_pass() and self._count.has_moved_unheard():
+            self._enter([StepSeen("what a compiled optimizer is given")] * self._is_due)
+            self._end_step()
+            if self._updates.can_afford:
+                self._look(self._scan_known_weights, is_scan=True)
 
     def backward(
         self, started: training.Pass, nodes: Callable[[], list[Any]]
     ) -> training.After | None:
-        if not self._passes and self._was_due:
-            self._replicas.forget_passes()
-        self._passes += not started.is_inner
-        if self._is_due and (self._passes > _MOST_PASSES or not self._can_afford()):
+        if not started.is_inner:
+            self._notice_unheard_update()
+            if not self._count.passes and self._was_due:
+                self._replicas.forget_passes()
+                self._cleared.forget()
+            self._count.begin_pass()
+        if self._is_due and (self._count.passes > _MOST_PASSES or not self._can_afford()):
             self._stop_looking()
         if not self._is_looking:
-            return None
+            self._uncleared.forget()
+            return None if started.is_inner else lambda results: self._count.end_pass()
+        if started.accumulates and not started.is_inner:
+            self._calls.stop()
         handles: list[Any] = []
         leaves: list[Tensor] = []
 
@@ -159,6 +213,8 @@ class Observer:
             if not started.is_inner:
                 self._line = users_line()
                 self._clipping.forget()
+                self._sums.before_pass()
+                self._uncleared.before_pass()
             for node in filter(training.is_accumulator, nodes()) if started.accumulates else ():
                 leaves.append(leaf := node.variable)
                 if can_round_away(leaf) and not training.compiles_passes():
@@ -177,12 +233,36 @@ class Observer:
         for handle in handles:
             handle.remove()
         if results is not None:
-            self._look(lambda: self._reach.hear_of_leaves(leaves))
+            self._look(lambda: self._hear_of_leaves(leaves))
         if results is not None and not is_inner:
-            self._look(lambda: self._replicas.after_pass(leaves, self._line))
-            self._look(lambda: self._recomputes.judge(self.steps))
+            self._look(lambda: self._judge_pass(leaves))
+        if not is_inner:
+            self._count.end_pass()
         if self._ends_after_pass and not is_inner:
             self._end_step()
+
+    def _hear_of_leaves(self, leaves: list[Tensor]) -> None:
+        self._reach.hear_of_leaves(leaves)
+        self._count.hear_of_optimizers(self._reach.optimizers, set(map(id, leaves)))
+        self._cleared.after_pass(leaves)
+        for device in {one.device for one in leaves if not one.is_meta}:
+            self._hear_of_device(device)
+
+    def _judge_pass(self, leaves: list[Tensor]) -> Iterator[Fact]:
+        step = self.optimizer_step
+        self._sums.after_pass()
+        self._uncleared.after_pass()
+        self._replicas.after_pass(leaves, self._line)
+        yield from self._recomputes.judge(step)
+        is_first = self._count.passes == 1 or not self._count.has_optimizer
+        is_due = step_is_due(step, self._every or 0) or self._updates.can_afford
+        if not self._count.has_heard_optimizer and is_first and is_due:
+            weights = [one for one in leaves if isinstance(one, Parameter)]
+            self._trained = list(map(id, weights)) or self._trained
+            self._rules.update([NON_FINITE] * bool(weights))
+            start = time.perf_counter()
+            yield from self._updates.between(weights, step, self._line)
+            self._updates.spend((time.perf_counter() - start) * bool(step))
 
     # ---- The update ----
 
@@ -192,33 +272,81 @@ class Observer:
 
     def unscaling(self, optimizer: Optimizer, scale: Tensor) -> None:
         if self._is_looking:
-            self._look(lambda: self._clipping.judge(parameters_of(optimizer), scale, self.steps))
+            self._rules.add("clipped-while-scaled")
+            held, step = parameters_of(optimizer), self._count.steps
+            self._look(lambda: self._clipping.judge(held, scale, step))
+
+    def _update_under_way(self) -> tuple[int, bool]:
+        """Its step, and whether that is checked. A second optimizer comes after the step's end."""
+        if self._count.passes or not self._count.steps:
+            return self._count.steps, self._is_looking
+        return self._count.steps - 1, self._was_due and not is_capturing()
+
+    def starting(self, optimizer: Optimizer, has_closure: bool) -> None:
+        if is_capturing():
+            self._is_scanning = False
+            return
+        step, is_due = self._update_under_way()
+        if has_closure:
+            step, is_due = self._count.steps, self._is_looking
+        self._is_scanning = is_due or self._updates.can_afford
+
+        def before() -> None:
+            self._updates.before(optimizer, step, is_due=is_due)
+            if is_due and not training.is_in_a_pass():
+                self._cleared.before_update(optimizer)
+                self._reach.before_update(parameters_of(optimizer) if not has_closure else ())
+
+        if self._is_scanning:
+            self._look(before, is_scan=not is_due)
 
     def given(self, optimizer: Optimizer) -> None:
         if is_capturing():
             return
+        had_missed = self._count.has_missed_passes
+        if self._count.is_without_pass(optimizer):
+            self._count.begin_unheard_pass()
+        if self._count.has_missed_passes and not had_missed:
+            self._enter([Note(_UNHEARD_PASSES, doubts=True)])
         if self._replicas.has_suspects:
             self._look(lambda: self._replicas.before_step(optimizer))
-        if training.is_in_a_pass():
-            self._reach.glance(optimizer)
-        elif self._is_looking if self._passes else self._was_due:
-            self._look(lambda: self._judge(optimizer, self.steps - (not self._passes)))
-        else:
-            self._reach.glance(optimizer)
+        step, is_due = self._update_under_way()
+        if is_due and not training.is_in_a_pass():
+            self._look(lambda: self._judge(optimizer, step))
+            return
+        self._reach.glance(optimizer)
+        if self._cleared.has_suspects and not training.is_in_a_pass():
+            self._look(lambda: self._cleared.given(optimizer, step))
 
     def _judge(self, optimizer: Optimizer, step: int) -> Iterator[Fact]:
+        self._rules |= {NO_GRADIENT, STALE, CLEARED, *[NARROW] * self._sums.has_sums}
+        self._rules.update([UNCLEARED] * bool(step))
         self._reach.look(optimizer)
+        self._cleared.given(optimizer, step)
+        yield from self._uncleared.given(optimizer, step)
         yield from self._sums.judge(step, self._line)
         yield from self._replicas.compare(optimizer, step)
 
     def done(self, optimizer: Optimizer) -> None:
+        step, is_due = self._update_under_way()
+
+        def after() -> Iterator[Fact]:
+            self._rules |= {NON_FINITE, FROZEN_MOVES}
+            yield from self._updates.after(optimizer, step, self._line, is_due=is_due)
+            self._reach.after_update()
+            self._cleared.after_update(optimizer)
+            if is_due and not training.is_in_a_pass():
+                self._uncleared.after_update(optimizer)
+
+        if self._is_scanning:
+            self._look(after, is_scan=not is_due)
         if self._replicas.has_suspects and not is_capturing():
             self._look(lambda: self._replicas.after_step(optimizer))
-        if self._passes and self._is_due and training.is_in_a_pass():
+        if self._count.passes and self._is_due and training.is_in_a_pass():
             self._ends_after_pass = True
-        elif self._passes:
+        elif self._count.passes:
             self._end_step()
-        if self._is_due and self._reach.wants_calls:
+        if self._is_due and self._reach.wants_calls and not training.is_in_a_pass():
             self._calls.start()
 
     def _stop_looking(self) -> None:
@@ -229,21 +357,31 @@ class Observer:
     def _end_step(self) -> None:
         self._was_due = self._is_due
         self._stop_looking()
-        self.steps, self._passes, self._ends_after_pass = self.steps + 1, 0, False
-        self._is_due = step_is_due(self.steps, self._every or 0) and self._can_afford()
-        self._recomputes.count, self._cut = 0, None
         if self._was_due:
-            self._enter([StepSeen()])
+            self._enter([StepSeen(rules=sorted(self._rules))])
+        self._count.end_step()
+        steps, self._ends_after_pass = self._count.steps, False
+        self._is_due = step_is_due(steps, self._every or 0) and self._can_afford()
+        self._recomputes.count, self._cut = 0, None
         if self._replicas.has_suspects:
-            self._look(lambda: self._replicas.conclude(self.steps))
-        if self.steps == PATIENCE_STEPS:
-            self._look(lambda: self._reach.conclude(self.steps))
+            self._look(lambda: self._replicas.conclude(steps))
+        if steps == PATIENCE_STEPS:
+            self._look(lambda: [*self._reach.conclude(steps), *self._cleared.conclude()])
 
     def conclude(self, *, was_stopped: bool) -> None:
         """At the job's end, what has not happened counts as never happening."""
+        self._notice_unheard_update()
         self._stop_looking()
-        if self.steps:
-            self._look(lambda: self._reach.conclude(self.steps, has_ended=True))
+        self._look(self._scan_known_weights)
+        self._look(lambda: [*self._cleared.conclude(), *self._uncleared.conclude()])
+        if steps := self._count.steps:
+            self._look(lambda: self._reach.conclude(steps, has_ended=True))
             self._look(
-                lambda: self._replicas.conclude(self.steps, has_ended=True, was_stopped=was_stopped)
+                lambda: self._replicas.conclude(steps, has_ended=True, was_stopped=was_stopped)
             )
+
+    def _scan_known_weights(self) -> Iterator[Fact]:
+        weights = [one for one in map(self._names.holder_of, self._trained) if one is not None]
+        weights += [one for each in self._reach.optimizers for one in parameters_of(each)]
+        known = {id(one): one for one in weights if self._updates.knows(one)}
+        return self._updates.between([*known.values()], self.steps_seen, self._line)

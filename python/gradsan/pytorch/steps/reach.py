@@ -6,6 +6,7 @@ It holds no parameter, only ids, so that a model which the job lets go of is fre
 import dataclasses
 import functools
 import gc
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -19,10 +20,12 @@ from gradsan.core.steps import Starvation, judge_starvation
 from gradsan.pytorch.checks.facts import Fact, Note, StepSeen
 from gradsan.pytorch.internals.modules import CHILDREN, PARAMETERS, table_of
 from gradsan.pytorch.internals.taps.functions import version_of
+from gradsan.pytorch.internals.taps.optimizers import parameters_of
 from gradsan.pytorch.program.names import Names
-from gradsan.pytorch.steps.findings import Line, cause_at, likeness, users_line, warning
+from gradsan.pytorch.steps.findings import Line, cause_at, declared, likeness, listed, users_line
+from gradsan.pytorch.steps.values import glimpse
 
-_NAMES_TOLD = 3
+NO_GRADIENT, STALE = "no-gradient", "stale-optimizer"
 _CUT_OFF = (
     "The forward pass uses {names}, but in {steps} steps no gradient came back. {advice} If that "
     "is meant, set requires_grad to False."
@@ -36,15 +39,6 @@ _STALE = (
 _ORPHANS = "No optimizer holds {}. If that is meant, set requires_grad to False to save the work."
 
 
-def parameters_of(optimizer: Optimizer) -> list[Tensor]:
-    return [one for group in vars(optimizer).get("param_groups", ()) for one in group["params"]]
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMES_TOLD} more" * (len(names) > _NAMES_TOLD)
-    return ", ".join(names[:_NAMES_TOLD]) + more
-
-
 @dataclasses.dataclass
 class _Starved:
     """A parameter that an optimizer holds, and that has had no gradient yet."""
@@ -55,6 +49,7 @@ class _Starved:
     is_stray: bool
     is_all_idle: bool  # whether all that its optimizer holds is starved
     advice: str | None = None  # once the forward pass is known to use it
+    is_located: bool = False  # whether `line` is the one that cuts it off
 
 
 class Reach:
@@ -68,20 +63,33 @@ class Reach:
         self._orphans: dict[int, tuple[str, Any, int]] = {}  # with their versions
         self._among_trained: set[str] = set()  # the orphans in a model that an optimizer trains
         self._has_copies = False
+        self._in_graphs: set[int] = set()  # those that a compiled graph takes
+        self._unfed: list[tuple[Tensor, Tensor | None]] = []  # during a step, with their values
+        self.optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()  # that have been found
 
     @property
     def wants_calls(self) -> bool:
         """Whether it would learn from the modules that the forward pass calls."""
         return any(one.advice is None and not one.is_stray for one in self._starved.values())
 
+    def is_starved(self, tensor: object) -> bool:
+        return id(tensor) in self._starved
+
+    def hear_of_graph(self, args: Iterable[object]) -> None:
+        """Autograd links a compiled graph to each parameter that it takes, gradient or none."""
+        self._in_graphs.update(map(id, args))
+
     def hear_of_leaves(self, leaves: Iterable[Tensor]) -> None:
         """Those of a backward pass that has ended."""
+        leaves = [one for one in leaves if one.grad is not None or id(one) not in self._in_graphs]
         fed = [one for one in leaves if isinstance(one, Parameter)]
         new = [one for one in fed if id(one) not in self._leaves]
+        is_first = bool(leaves) and not self._leaves
         self._leaves.update(map(id, leaves))
         self._fed.update(map(id, leaves))
-        if any(id(one) not in self._held for one in new):
-            found = (one for one in gc.get_objects() if issubclass(type(one), Optimizer))
+        if is_first or any(id(one) not in self._held for one in new):
+            found = [one for one in gc.get_objects() if issubclass(type(one), Optimizer)]
+            self.optimizers.update(found)
             self._held.update(id(one) for each in found for one in parameters_of(each))
         for one in fed:
             # The script may update it by itself.
@@ -104,8 +112,17 @@ class Reach:
         """A module with children may have a parameter that it uses only at times."""
         if torch.is_grad_enabled() and not table_of(module, CHILDREN):
             for parameter in table_of(module, PARAMETERS).values():
-                if (starved := self._starved.get(id(parameter))) and starved.advice is None:
-                    starved.advice = _DETACHED
+                self.hear_of_use(parameter)
+
+    def hear_of_use(self, parameter: Tensor) -> None:
+        if (starved := self._starved.get(id(parameter))) and starved.advice is None:
+            starved.advice = _DETACHED
+
+    def hear_of_detach(self, parameters: Iterable[Tensor], line: Line | None) -> None:
+        """A value that depends on them leaves autograd's sight there."""
+        for starved in filter(None, map(self._starved.get, map(id, parameters))):
+            if line and not starved.is_located:
+                starved.line, starved.is_located = line, True
 
     def hear_of_cut(self, module: Module, line: Line | None) -> None:
         """It is running in a reentrant checkpoint that no gradient can enter."""
@@ -119,6 +136,19 @@ class Reach:
                 self._held.add(id(one))
                 if one.grad is not None:
                     self._starved.pop(id(one), None)
+
+    def before_update(self, held: Sequence[Tensor]) -> None:
+        unfed = (one for one in held if one.grad is None and id(one) not in self._fed)
+        self._unfed = [(one, glimpse(one)) for one in unfed if one.requires_grad]
+
+    def after_update(self) -> None:
+        """A weight that moves has had a gradient, by whatever way."""
+        unfed, self._unfed = self._unfed, []
+        for one, before in unfed:
+            if before is not None and before.isfinite().all() and not before.equal(glimpse(one)):
+                self._has_copies = True
+                self._fed.add(id(one))
+                self._starved.pop(id(one), None)
 
     def look(self, optimizer: Optimizer) -> None:
         held = parameters_of(optimizer)
@@ -174,17 +204,17 @@ class Reach:
                 groups.setdefault((ruling, line, advice or ""), {})[one.name] = one.like
         for (ruling, line, advice), named in groups.items():
             if ruling == Ruling.STALE:
-                cause = cause_at(line, "stale-optimizer", _STALE.format(names=_listed([*orphans])))
-                yield warning(orphans, "no optimizer holds it", steps - 1, cause)
+                cause = cause_at(line, STALE, _STALE.format(names=listed([*orphans])))
+                yield declared(orphans, "no optimizer holds it", steps - 1, cause)
             elif ruling == Ruling.CUT_OFF and (has_ended or advice == _REENTRANT):
-                message = _CUT_OFF.format(names=_listed([*named]), steps=steps, advice=advice)
-                yield warning(
+                message = _CUT_OFF.format(names=listed([*named]), steps=steps, advice=advice)
+                yield declared(
                     named,
                     "it never gets a gradient",
                     steps - 1,
-                    cause_at(line, "no-gradient", message),
+                    cause_at(line, NO_GRADIENT, message),
                 )
             elif ruling == Ruling.IDLE and has_ended:
                 yield StepSeen("whether the parameters that got no gradient are idle on purpose")
         if has_ended and orphans and not any(ruling == Ruling.STALE for ruling, _, _ in groups):
-            yield Note(_ORPHANS.format(_listed([*orphans])))
+            yield Note(_ORPHANS.format(listed([*orphans])))

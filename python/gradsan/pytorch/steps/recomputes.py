@@ -1,7 +1,7 @@
 """Whether a checkpoint computes the same values the second time."""
 
 import collections
-import functools
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,7 +12,8 @@ from gradsan.core.judge import Label, Trial
 from gradsan.core.stats import dtype_code
 from gradsan.pytorch.checks.facts import Judged
 from gradsan.pytorch.internals.taps.checkpoints import callers_of_checkpoint
-from gradsan.pytorch.internals.tensors import base_of, has_memory, is_fake
+from gradsan.pytorch.internals.taps.functions import version_of
+from gradsan.pytorch.internals.tensors import base_of, has_memory, is_fake, storage_address
 from gradsan.pytorch.steps.findings import Line, cause_at, users_line
 from gradsan.pytorch.tensors.sketch import sample
 from gradsan.pytorch.tensors.stats import comparable, compare
@@ -49,16 +50,26 @@ class Recomputes:
         """Of a value in the forward pass. What it returns gets the recomputed one."""
         if self.count >= _MOST_VALUES or not _is_readable(tensor):
             return None
-        base = tensor if base_of(tensor) is None else base_of(tensor)
-        if base is not None and base.is_leaf and base.requires_grad:
+        base = tensor if (viewed := base_of(tensor)) is None else viewed
+        if base.is_leaf and base.requires_grad:
             return None  # A weight is not computed, and may be sharded or updated by then.
         self.count += 1
         line, first = users_line(callers_of_checkpoint()), sample(tensor, _ELEMENTS)
-        return functools.partial(self._again, line, is_output or tensor.requires_grad, first)
+        is_activation, version = is_output or tensor.requires_grad, version_of(tensor)
+        original = weakref.ref(base)
 
-    def _again(self, line: Line | None, is_activation: bool, first: Tensor, tensor: Any) -> None:
-        if _is_readable(tensor) and (second := sample(tensor, _ELEMENTS)).shape == first.shape:
-            self._pairs.append((line, is_activation, first, second))
+        def again(second: Any) -> None:
+            if not _is_readable(second):
+                return
+            # This comes after the whole recomputation, which may have gone on to write to the
+            # value. Only state that outlives both passes must be as it was.
+            kept = original()
+            is_state = kept is not None and storage_address(kept) == storage_address(second)
+            is_as_saved = is_output or is_state or version_of(second) == version
+            if is_as_saved and (values := sample(second, _ELEMENTS)).shape == first.shape:
+                self._pairs.append((line, is_activation, first, values))
+
+        return again
 
     def judge(self, step: int) -> Iterator[Judged]:
         pairs, self._pairs = self._pairs, []

@@ -26,10 +26,10 @@ from gradsan.core.stats import Stats, dtype_code
 from gradsan.core.steps import PATIENCE_STEPS, compare_replicas
 from gradsan.pytorch.checks.facts import Fact, Judged, StepSeen
 from gradsan.pytorch.internals.taps import replicas
+from gradsan.pytorch.internals.taps.optimizers import parameters_of
 from gradsan.pytorch.program.names import Names
 from gradsan.pytorch.program.steps import dense
 from gradsan.pytorch.steps.findings import Line, cause_at, label_of, likeness
-from gradsan.pytorch.steps.reach import parameters_of
 from gradsan.pytorch.tensors.sketch import sample
 from gradsan.pytorch.tensors.stats import comparable
 

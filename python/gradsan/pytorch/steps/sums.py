@@ -2,6 +2,10 @@
 
 A few elements of each gradient are summed twice: as autograd does, and in float32. Both sums start
 anew wherever `.grad` is no longer what autograd left, so a script's own edits are no fault.
+
+FSDP2 gives autograd a parameter of its own, and adds each pass's gradient to the shard itself.
+There this rank's terms are summed in the shard's dtype. They are noisier than the mean of all
+ranks, so they round away less.
 """
 
 import dataclasses
@@ -14,11 +18,14 @@ from torch import Tensor
 from gradsan.core.judge import Trial
 from gradsan.core.stats import dtype_code
 from gradsan.pytorch.checks.facts import Judged
+from gradsan.pytorch.internals.taps.functions import version_of
+from gradsan.pytorch.internals.tensors import shard_of
 from gradsan.pytorch.steps.findings import Line, cause_at, label_of, likeness
 from gradsan.pytorch.tensors.copies import LOW_PRECISION
 from gradsan.pytorch.tensors.sketch import sample
 from gradsan.pytorch.tensors.stats import comparable, compare
 
+NARROW = "narrow-accumulation"
 _ELEMENTS = 2048
 _MESSAGE = (
     "{} backward passes are summed in a {} .grad, where the later ones round away. Keep the "
@@ -37,13 +44,35 @@ class _Sum:
 
 
 def can_round_away(parameter: Tensor) -> bool:
-    return parameter.dtype in LOW_PRECISION and comparable(parameter)
+    dtype = getattr(parameter, "grad_dtype", None) or parameter.dtype
+    return dtype in LOW_PRECISION and comparable(parameter)
+
+
+def _added(known: _Sum, held: Tensor, term: Tensor, goes_on: Tensor) -> _Sum:
+    """`held` is the sum so far, which starts anew unless it `goes_on`."""
+    return dataclasses.replace(
+        known,
+        rounded=held + term.to(held.dtype),
+        exact=torch.where(goes_on, known.exact, held.float()) + term,
+        squares=torch.where(goes_on, known.squares, 0) + term.float().square(),
+        terms=known.terms + 1,
+    )
 
 
 class Sums:
-    def __init__(self, name_of: Callable[[Tensor], str]) -> None:
-        self._name_of = name_of
+    """`holder_of` gives the parameter that a module has now, in the place of one that it had."""
+
+    def __init__(
+        self, name_of: Callable[[Tensor], str], holder_of: Callable[[int], Tensor | None]
+    ) -> None:
+        self._name_of, self._holder_of = name_of, holder_of
         self._sums: dict[int, _Sum] = {}
+        self._firsts: dict[int, _Sum] = {}  # of this pass, for leaves that had no gradient
+        self._shards: dict[int, tuple[_Sum, int, int]] = {}  # with their `.grad`'s id and version
+
+    @property
+    def has_sums(self) -> bool:
+        return any(one.terms > 1 for one in self._sums.values())
 
     def add(self, parameter: Tensor, gradients: Sequence[Any]) -> None:
         """Hears of a gradient that is about to be added to `.grad`."""
@@ -52,22 +81,45 @@ class Sums:
             return
         term = sample(gradients[0], _ELEMENTS)
         held = torch.zeros_like(term) if old is None else sample(old, _ELEMENTS)
-        exact, squares = held.float(), term.float().square()
         if known is None or old is None or known.rounded.shape != held.shape:
-            known = _Sum(self._name_of(parameter), likeness(parameter), held, exact, squares, 0)
-        else:
-            goes_on = (held == known.rounded).all()
-            exact = torch.where(goes_on, known.exact, exact)
-            squares += torch.where(goes_on, known.squares, 0)
-        self._sums[id(parameter)] = dataclasses.replace(
-            known, rounded=held + term, exact=exact + term, squares=squares, terms=known.terms + 1
-        )
+            name, zeros = self._name_of(parameter), torch.zeros_like(held, dtype=torch.float32)
+            known = _Sum(name, likeness(parameter), held, held.float(), zeros, 0)
+        self._sums[id(parameter)] = _added(known, held, term, (held == known.rounded).all())
+        if old is None:
+            self._firsts[id(parameter)] = self._sums[id(parameter)]
+
+    def after_pass(self) -> None:
+        firsts, self._firsts = self._firsts, {}
+        for key, total in firsts.items():
+            holder = self._holder_of(key)
+            gradient = None if holder is None or id(holder) == key else holder.grad
+            if gradient is None or gradient.dtype not in LOW_PRECISION:
+                self._shards.pop(key, None)
+                continue
+            known, identity, version = self._shards.get(key, (total, 0, 0))
+            now = version_of(shard_of(gradient))
+            # Its version is shared with other shards, so it only tells that something was added.
+            if identity == id(gradient) and now > version:
+                term = total.rounded
+                total = _added(known, known.rounded, term, term.new_ones((), dtype=torch.bool))
+            self._shards[key], self._sums[key] = (total, id(gradient), now), total
+
+    def before_pass(self) -> None:
+        """A shard that the script has edited starts anew."""
+        for key, (_, identity, version) in list(self._shards.items()):
+            gradient = None if (holder := self._holder_of(key)) is None else holder.grad
+            if gradient is None or (id(gradient), version_of(shard_of(gradient))) != (
+                identity,
+                version,
+            ):
+                del self._shards[key]
 
     def forget(self) -> None:
-        self._sums = {}
+        self._sums, self._firsts, self._shards = {}, {}, {}
 
     def judge(self, step: int, line: Line | None) -> Iterator[Judged]:
-        sums, self._sums = [one for one in self._sums.values() if one.terms > 1], {}
+        sums = [one for one in self._sums.values() if one.terms > 1]
+        self.forget()
         if not sums:
             return
         dtype = max((one.rounded.dtype for one in sums), key=lambda one: torch.finfo(one).eps)
@@ -78,5 +130,5 @@ class Sums:
             trial.offer(place, comparison.stats)
             trial.widen(place, comparison.other_stats)
         words = (max(one.terms for one in sums), str(dtype).removeprefix("torch."))
-        cause = cause_at(line, "narrow-accumulation", _MESSAGE.format(*words))
+        cause = cause_at(line, NARROW, _MESSAGE.format(*words))
         yield Judged(trial, step, cause, lenient=True, against="a float32 sum of the same passes")

@@ -1,14 +1,12 @@
 """Hears whether some code communicates with other ranks.
 
 Python's profile function sees each call as it begins, however the function was imported or wrapped.
-It belongs to one thread, and nothing that Dynamo guards on changes, as it would with a dispatch
-mode or a dispatch key. What C++ or another thread issues shows in the groups' own counts.
+What C++ or another thread issues shows in the groups' own counts.
 """
 
 import functools
 import os
 import re
-import sys
 import threading
 from pathlib import Path
 from types import FrameType
@@ -18,6 +16,7 @@ import torch
 
 from gradsan.base.errors import ObstacleError
 from gradsan.base.shield import for_the_job
+from gradsan.pytorch.internals.taps import profiling
 from gradsan.pytorch.internals.taps.frames import unseen
 from gradsan.pytorch.internals.taps.groups import collectives_issued
 
@@ -69,10 +68,10 @@ class Listener:
 
     @unseen
     def start(self) -> None:
-        if sys.getprofile() in (None, _profile):
-            self._issued = collectives_issued()
+        issued = collectives_issued()
+        if profiling.start(self._hear_of_call):
+            self._issued = issued
             _thread.listeners.append(self)
-            sys.setprofile(_profile)
         else:
             self._has_missed = True
 
@@ -81,11 +80,12 @@ class Listener:
         if self not in _thread.listeners:
             return
         _thread.listeners.remove(self)
-        # Python takes away a profile function that raises.
-        if (current := sys.getprofile()) in (None, _profile):
-            sys.setprofile(_profile if _thread.listeners else None)
-        self._has_missed |= current is not _profile
+        self._has_missed |= not profiling.stop(self._hear_of_call)
         self.has_heard |= not self.forbids and collectives_issued() != self._issued
+
+    def _hear_of_call(self, frame: FrameType, callee: Any) -> None:
+        if _thread.listeners[-1:] == [self]:
+            _look_at(frame, callee)
 
     def require_silence(self) -> None:
         """Raises ObstacleError unless it is sure that nothing was communicated."""
@@ -102,14 +102,11 @@ def hear() -> None:
             raise Stopped
 
 
-@unseen
-def _profile(frame: FrameType, event: str, callee: Any) -> None:
-    if event == "call":
+def _look_at(frame: FrameType, callee: Any) -> None:
+    if callee is None:
         communicates = _python_communicates(frame.f_code.co_filename, frame.f_code.co_name)
-    elif event == "c_call":
-        communicates = _native_communicates(callee.__module__, callee.__name__)
     else:
-        return
+        communicates = _native_communicates(callee.__module__, callee.__name__)
     if communicates and not _is_incidental(frame):
         hear()
 

@@ -91,24 +91,6 @@ def on_entries(hear: Callable[[], None]) -> None:
     _wrap("torch._dynamo.eval_frame", "_callback_from_stance", callback_from_stance)
 
 
-def before_compiled_code(hear: Callable[[], None]) -> Callable[[], None]:
-    """The same, and also of a compiled module before its own hooks. It returns what ends that."""
-    from gradsan.pytorch.internals.taps.frames import precede
-
-    if (frames := sys.modules.get("torch._dynamo.eval_frame")) is None:
-        return when_imported("torch._dynamo", lambda _: hear())
-    undos = [
-        precede(frames, "_callback_from_stance", lambda callback: hear() if callback else None),
-        precede(frames.OptimizedModule, "__call__", lambda *args, **kwargs: hear()),
-    ]
-
-    def undo() -> None:
-        for one in undos:
-            one()
-
-    return undo
-
-
 def when_dynamo_is_imported(act: Callable[[ModuleType], None]) -> None:
     when_imported("torch._dynamo", act)
 

@@ -38,7 +38,14 @@ def hearing(hearer: Callable[[], Any], missed: Callable[[Exception], None]) -> I
 
 
 def _tap(stack: contextlib.ExitStack, missed: Callable[[Exception], None]) -> None:
-    from gradsan.pytorch.internals.taps import checkpoints, functions, origins, scaling, training
+    from gradsan.pytorch.internals.taps import (
+        checkpoints,
+        functions,
+        optimizers,
+        origins,
+        scaling,
+        training,
+    )
     from gradsan.pytorch.internals.taps.frames import unseen
 
     def tell(event: str) -> Callable[..., Any]:
@@ -78,6 +85,6 @@ def _tap(stack: contextlib.ExitStack, missed: Callable[[Exception], None]) -> No
 
     stack.callback(functions.on_applying(made))
     stack.callback(training.on_backward(tell("backward"), missed))
-    stack.callback(training.on_steps(tell("given"), tell("done")))
+    stack.callback(optimizers.on_steps(tell("given"), tell("done"), tell("starting")))
     stack.callback(scaling.on_scaling(scaled))
     stack.callback(when_imported(checkpoints.MODULE, tap_checkpoints))

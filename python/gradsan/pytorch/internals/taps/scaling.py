@@ -28,18 +28,47 @@ class Clip(NamedTuple):
     norm: Tensor | None
 
 
+def _for_each_scaler(name: str, tap: Callable[[type], Undo]) -> Undo:
+    """Taps that method in each class that has its own, also in one that is defined later."""
+    undos: list[Undo] = []
+    classes: list[type] = [GradScaler]
+    for kind in classes:
+        classes += kind.__subclasses__()
+    earlier = vars(GradScaler).get("__init_subclass__")
+
+    def defined(kind: type, /, **keywords: Any) -> None:
+        if earlier:
+            earlier.__func__(kind, **keywords)
+        if undos and name in vars(kind):
+            undos.append(tap(kind))
+
+    undos += [tap(kind) for kind in dict.fromkeys(classes) if name in vars(kind)]
+    undos.append(replace(GradScaler, "__init_subclass__", classmethod(defined)))
+
+    def undo() -> None:
+        while undos:
+            undos.pop()()
+
+    return undo
+
+
 def on_scaling(hear: Callable[[Any, Any], None]) -> Undo:
     """Hears of what a GradScaler has scaled, and of the result."""
-    original, hear = GradScaler.scale, unseen(hear)
+    hear = unseen(hear)
 
-    @passed_over
-    def scale(scaler: Any, outputs: Any) -> Any:
-        scaled = original(scaler, outputs)
-        if not is_dynamo_compiling():
-            hear(outputs, scaled)
-        return scaled
+    def tap(kind: Any) -> Undo:
+        original = kind.scale
 
-    return replace(GradScaler, "scale", functools.wraps(original)(scale))
+        @passed_over
+        def scale(scaler: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
+            scaled = original(scaler, outputs, *args, **kwargs)
+            if not is_dynamo_compiling():
+                hear(outputs, scaled)
+            return scaled
+
+        return replace(kind, "scale", functools.wraps(original)(scale))
+
+    return _for_each_scaler("scale", tap)
 
 
 def on_unscaling(hear: Callable[[Optimizer, Tensor], None]) -> list[Undo]:
@@ -51,7 +80,10 @@ def on_unscaling(hear: Callable[[Optimizer, Tensor], None]) -> list[Undo]:
             if state is None or state["stage"] is OptState.READY:
                 hear(optimizer, scaler._scale)
 
-    return [precede(GradScaler, name, before) for name in ("unscale_", "step")]
+    return [
+        _for_each_scaler(name, functools.partial(precede, name=name, hear=before))
+        for name in ("unscale_", "step")
+    ]
 
 
 def on_clipping(hear: Callable[[Clip], None]) -> Undo:

@@ -1,4 +1,4 @@
-"""Hears of a program's backward passes and optimizer steps."""
+"""Hears of a program's backward passes."""
 
 import contextlib
 import sys
@@ -8,15 +8,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
-from torch.optim.optimizer import (
-    Optimizer,
-    register_optimizer_step_post_hook,
-    register_optimizer_step_pre_hook,
-)
 
 from gradsan.base.shield import contained
-from gradsan.pytorch.internals.taps.frames import Undo, passed_over, replace, running_frames, unseen
+from gradsan.pytorch.internals.taps.frames import Undo, passed_over, replace, unseen
 from gradsan.pytorch.internals.tensors import is_fake
 
 # Gets what `torch.autograd.grad` returns, nothing after `backward`, or None if the pass raised.
@@ -126,48 +120,3 @@ def is_accumulator(node: Any) -> bool:
 
 def leaves_among(nodes: Sequence[Any]) -> list[Tensor]:
     return [node.variable for node in nodes if is_accumulator(node)]
-
-
-def on_steps(
-    given: Callable[[Optimizer], None], done: Callable[[Optimizer], None], *, insists: bool = False
-) -> Undo:
-    """`given` hears when the gradients are there. One optimizer inside another goes unheard. So
-    does a compiled step, unless this `insists` on breaking its graph."""
-    open_steps: list[tuple[bool, int]] = []  # whether each has a closure, and its frame
-
-    @unseen
-    def before(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
-        frames = [id(frame) for frame in running_frames() if frame.f_code.co_name == "wrapper"]
-        # A step that raised has never ended.
-        open_steps[:] = [one for one in open_steps if one[1] in frames[1:]]
-        has_closure = any(map(callable, [*args[1:], *kwargs.values()]))
-        open_steps.append((has_closure, frames[0] if frames else 0))
-        if len(open_steps) == 1 and not has_closure:
-            given(optimizer)
-
-    @unseen
-    def after(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
-        has_closure = open_steps.pop()[0] if open_steps else True
-        if not open_steps:
-            if has_closure:
-                given(optimizer)
-            done(optimizer)
-
-    def hook_for(hear: Any) -> Any:
-        @passed_over
-        def hook(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
-            if not is_dynamo_compiling():
-                hear(optimizer, args, kwargs)
-
-        return torch.compiler.disable(hear) if insists else hook
-
-    handles = [
-        register_optimizer_step_pre_hook(hook_for(before)),
-        register_optimizer_step_post_hook(hook_for(after)),
-    ]
-
-    def undo() -> None:
-        for handle in handles:
-            handle.remove()
-
-    return undo

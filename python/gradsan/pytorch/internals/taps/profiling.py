@@ -1,0 +1,48 @@
+"""Shares a thread's profile function, which sees each call as it begins.
+
+Nothing that Dynamo guards on changes with it, as it would with a module's hook or a mode.
+"""
+
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from gradsan.pytorch.internals.taps.frames import unseen
+
+# Gets the frame that begins, and None; or the frame that calls a function written in C, and that.
+Hearer = Callable[[FrameType, Any], None]
+
+
+class _Thread(threading.local):
+    hearers: tuple[Hearer, ...] = ()
+
+
+_thread = _Thread()
+
+
+@unseen
+def _profile(frame: FrameType, event: str, callee: Any) -> None:
+    if event == "call" or event == "c_call":
+        for hear in _thread.hearers:
+            hear(frame, callee)
+
+
+@unseen
+def start(hear: Hearer) -> bool:
+    """False if the job is running a profiler of its own."""
+    if sys.getprofile() not in (None, _profile):
+        return False
+    _thread.hearers = (*(one for one in _thread.hearers if one != hear), hear)
+    sys.setprofile(_profile)
+    return True
+
+
+@unseen
+def stop(hear: Hearer) -> bool:
+    """Whether it was still listening. Python takes away a profile function that raises."""
+    _thread.hearers = tuple(one for one in _thread.hearers if one != hear)
+    if (current := sys.getprofile()) in (None, _profile):
+        sys.setprofile(_profile if _thread.hearers else None)
+    return current is _profile
