@@ -31,6 +31,7 @@ class Recording:
         self.backward_calls = 0
         self.backward_checks = 0
         self.traced = False
+        self.trace_is_unfinished = False  # so that the next session to have it tries again
         self.floors: dict[str, float] = {}  # of the gradients, while all pass clearly
         self.meter = HazardMeter()
         self.hazards: dict[int, Entry] = {}

@@ -14,6 +14,7 @@ from gradsan.base.shield import contained
 from gradsan.core.graph import Flag
 from gradsan.core.judge import Fate
 from gradsan.pytorch.checks.blame import overlap_among
+from gradsan.pytorch.checks.table import AT_MOMENT
 from gradsan.pytorch.graph.copying import copy_graphs
 from gradsan.pytorch.internals import autograd
 from gradsan.pytorch.internals.dispatch import without_function_modes
@@ -224,8 +225,9 @@ class Recorder(Listener):
         if session is not None and (waiting := self._waiting_call()):
             trace = functools.partial(self._trace, session, _for_trace(waiting))
             self._to_trace = None
+            fail = functools.partial(session.fail, self.graph, AT_MOMENT["once"])
             # By then its activations are freed.
-            autograd.after_this_backward_pass(lambda: contained(trace, self.fail))
+            autograd.after_this_backward_pass(lambda: contained(trace, fail))
         node = autograd.running_node()
         checked = None if node is None else node.metadata.get(__name__)
         if checked is None:

@@ -78,6 +78,8 @@ class Session:
         if (roster := self.accounts.rosters.get(graph)) is None:
             with self.lock:
                 roster = self.accounts.open(graph)
+                if graph.trace_is_unfinished:
+                    graph.traced = graph.trace_is_unfinished = False
         graph.number, graph.meter.most = roster.number, self.policy.measured_hazards
         return roster
 
@@ -177,6 +179,7 @@ class Session:
             for check in checks:
                 if check in self.policy.checks:
                     self._enter(check, graph, [_outcome_of(error, _part_of(check, call))])
+                graph.trace_is_unfinished |= check == "trace" and not does_not_apply(error)
                 if check == "backward" and call is not None and call.layer.entered:
                     gradients = graph.gradients(call.labels)
                     self.ledger.account(graph.number, gradients, fate_after(error))
