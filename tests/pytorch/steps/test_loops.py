@@ -1,10 +1,13 @@
 """Slips in a training loop, each beside a healthy loop that looks like it."""
 
 import itertools
+import json
 import linecache
 
 import pytest
 import torch
+from conftest import ROOT
+from processes import torchrun
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -394,3 +397,15 @@ def test_a_checkpoint_that_logs_a_value_and_then_writes_to_it():
     assert not found(job, None)
     masks = itertools.cycle(torch.rand(2, 16, 8).round())
     assert found(job, masks) == [("fault", "recompute-differs", "checkpoint")]
+
+
+@pytest.mark.slow
+def test_closures_shards_and_a_sharded_scaler_on_two_ranks(tmp_path):
+    done = torchrun(ROOT / "tests/scripts/steps_on_two_ranks.py", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    found = json.loads(done.stdout.splitlines()[-1])
+    assert {name: mechanisms for name, mechanisms in found.items() if mechanisms} == {
+        "closure, bypassed": ["unsynced-replicas"],
+        "shards, many passes": ["narrow-accumulation"],
+        "sharded scaler, clipped too early": ["clipped-while-scaled"],
+    }

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from torch.optim import Optimizer
 
 from gradsan.pytorch.internals.taps.functions import version_of
-from gradsan.pytorch.internals.taps.optimizers import parameters_of
+from gradsan.pytorch.internals.taps.optimizers import has_gradients, parameters_of
 
 _REPEATS = 2  # A script may take one more step with no pass, say to make an optimizer's state.
 
@@ -33,6 +33,10 @@ class StepCounter:
     @property
     def seen(self) -> int:
         return self.steps + bool(self.passes) if self.has_optimizer else self._all_passes
+
+    @property
+    def has_only_unheard_passes(self) -> bool:
+        return self.steps > 0 and not self._all_passes
 
     def begin_pass(self) -> None:
         self.passes += 1
@@ -72,9 +76,7 @@ class StepCounter:
         groups = vars(optimizer).get("param_groups") or [{}]
         key = (id(optimizer), id(next(iter(groups[0].get("params", ())), None)))
         passes, repeats = self._last.get(key, (0, 0))
-        is_repeat = passes == self._all_passes and any(
-            one.grad is not None for one in parameters_of(optimizer)
-        )
+        is_repeat = passes == self._all_passes and has_gradients(optimizer)
         self._last[key] = (self._all_passes, (repeats + 1) * is_repeat)
         self.has_missed_passes |= is_repeat and repeats + 1 >= _REPEATS
         return is_repeat and (repeats > 0 or not self._all_passes) and not self.passes

@@ -372,6 +372,8 @@ class Observer:
         """At the job's end, what has not happened counts as never happening."""
         self._notice_unheard_update()
         self._stop_looking()
+        if self._count.has_only_unheard_passes:
+            self._enter([Note(_UNHEARD_PASSES, doubts=True)])
         self._look(self._scan_known_weights)
         self._look(lambda: [*self._cleared.conclude(), *self._uncleared.conclude()])
         if steps := self._count.steps:

@@ -9,8 +9,9 @@ ranks, so they round away less.
 """
 
 import dataclasses
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -43,6 +44,16 @@ class _Sum:
     terms: int = 1
 
 
+class _Shard(NamedTuple):
+    total: _Sum
+    gradient: "weakref.ref[Tensor]"
+    writes: int
+
+
+def _writes_to(gradient: Tensor) -> int:
+    return version_of(gradient) + version_of(shard_of(gradient))
+
+
 def can_round_away(parameter: Tensor) -> bool:
     dtype = getattr(parameter, "grad_dtype", None) or parameter.dtype
     return dtype in LOW_PRECISION and comparable(parameter)
@@ -68,7 +79,7 @@ class Sums:
         self._name_of, self._holder_of = name_of, holder_of
         self._sums: dict[int, _Sum] = {}
         self._firsts: dict[int, _Sum] = {}  # of this pass, for leaves that had no gradient
-        self._shards: dict[int, tuple[_Sum, int, int]] = {}  # with their `.grad`'s id and version
+        self._shards: dict[int, _Shard] = {}
 
     @property
     def has_sums(self) -> bool:
@@ -96,23 +107,20 @@ class Sums:
             if gradient is None or gradient.dtype not in LOW_PRECISION:
                 self._shards.pop(key, None)
                 continue
-            known, identity, version = self._shards.get(key, (total, 0, 0))
-            now = version_of(shard_of(gradient))
-            # Its version is shared with other shards, so it only tells that something was added.
-            if identity == id(gradient) and now > version:
-                term = total.rounded
-                total = _added(known, known.rounded, term, term.new_ones((), dtype=torch.bool))
-            self._shards[key], self._sums[key] = (total, id(gradient), now), total
+            known = self._shards.get(key)
+            if known and known.gradient() is gradient and _writes_to(gradient) > known.writes:
+                goes_on = total.rounded.new_ones((), dtype=torch.bool)
+                total = _added(known.total, known.total.rounded, total.rounded, goes_on)
+            self._sums[key] = total
+            self._shards[key] = _Shard(total, weakref.ref(gradient), _writes_to(gradient))
 
     def before_pass(self) -> None:
         """A shard that the script has edited starts anew."""
-        for key, (_, identity, version) in list(self._shards.items()):
-            gradient = None if (holder := self._holder_of(key)) is None else holder.grad
-            if gradient is None or (id(gradient), version_of(shard_of(gradient))) != (
-                identity,
-                version,
-            ):
-                del self._shards[key]
+        self._shards = {
+            key: one
+            for key, one in self._shards.items()
+            if (gradient := one.gradient()) is not None and _writes_to(gradient) == one.writes
+        }
 
     def forget(self) -> None:
         self._sums, self._firsts, self._shards = {}, {}, {}

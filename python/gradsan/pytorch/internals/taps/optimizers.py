@@ -23,6 +23,14 @@ def parameters_of(optimizer: Optimizer) -> list[Tensor]:
     return [one for group in vars(optimizer).get("param_groups", ()) for one in group["params"]]
 
 
+def has_gradients(optimizer: Optimizer) -> bool:
+    # No generator: closing an unfinished one swallows what a signal handler raises meanwhile.
+    for one in parameters_of(optimizer):  # noqa: SIM110
+        if one.grad is not None:
+            return True
+    return False
+
+
 def is_pytorchs(optimizer: Optimizer) -> bool:
     """Whether its step is one of torch.optim's, with nothing added."""
     has_hooks = vars(optimizer).get("_optimizer_step_post_hooks")
@@ -104,9 +112,7 @@ def on_steps(
 
     @unseen
     def give(optimizer: Optimizer, step: _Step, *, at_last: bool = False) -> None:
-        if not step.is_given and (
-            at_last or any(one.grad is not None for one in parameters_of(optimizer))
-        ):
+        if not step.is_given and (at_last or has_gradients(optimizer)):
             step.is_given = True
             given(optimizer)
 
