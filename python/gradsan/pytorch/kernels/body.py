@@ -10,7 +10,11 @@ from torch.overrides import TorchFunctionMode
 
 from gradsan.base.errors import OutOfTimeError
 from gradsan.pytorch.internals.taps.frames import without_compiling
-from gradsan.pytorch.internals.taps.origins import operator_arguments, takes_context
+from gradsan.pytorch.internals.taps.origins import (
+    backward_arguments,
+    operator_arguments,
+    takes_context,
+)
 from gradsan.pytorch.internals.tensors import tree_leaves
 from gradsan.pytorch.kernels.calls import KeptCall, Run, Tensors, gradients_of, listed
 
@@ -106,7 +110,8 @@ def differentiate(
     def claims() -> Tensors:
         zeros = [torch.zeros_like(one) if isinstance(one, Tensor) else None for one in outputs]
         all_given = dict(enumerate(zeros)) | dict(zip(tangents, given, strict=True))
-        found = listed(call.kernel.origin.backward(context, *all_given.values()))
+        arguments = backward_arguments(call.function, all_given.values())
+        found = listed(call.kernel.origin.backward(context, *arguments))
         return {
             k: torch.zeros_like(leaf) if found[k] is None else found[k].sum_to_size(leaf.shape)
             for k, leaf in leaves.items()

@@ -23,7 +23,13 @@ from gradsan.pytorch.internals.taps.collectives import COMMUNICATES, Listener
 from gradsan.pytorch.internals.taps.frames import Undo, unseen
 from gradsan.pytorch.internals.taps.functions import Before, class_of
 from gradsan.pytorch.internals.taps.groups import has_peers, is_distributed
-from gradsan.pytorch.internals.taps.nodes import Done, after_backward, around_backward
+from gradsan.pytorch.internals.taps.nodes import (
+    Done,
+    after_backward,
+    around_backward,
+    number_of_wrapper,
+    wrappers_among,
+)
 from gradsan.pytorch.internals.tensors import is_fake
 from gradsan.pytorch.kernels.calls import KeptCall
 from gradsan.pytorch.kernels.communication import refuse_groups
@@ -65,6 +71,7 @@ class _Call:
     kept: KeptCall | None = None
     is_refused: bool = True  # whether it cannot be made again
     listener: Listener | None = None  # in a distributed job, if it may be made again
+    wrapper: int = -1  # the sequence number of what wraps its node, if anything does
 
 
 class Follower:
@@ -181,6 +188,7 @@ class Follower:
 
         self._stop_listening(call)
         self.attempt(call.kernel.name, look)
+        call.wrapper = number_of_wrapper()
 
     def _stop_listening(self, call: _Call) -> None:
         if call.listener:
@@ -236,23 +244,29 @@ class Follower:
             return None
         undos: list[Undo] = []
         if self._calls and not training.compiles_passes():
-            graph = Graph(nodes())
-            for node in set(nodes()).intersection(self._calls):
-                call = self._calls.pop(node)
-                self.attempt(
-                    call.kernel.name, functools.partial(self._hook, graph, node, call, undos)
-                )
+            graph, present, wrappers = Graph(nodes()), set(nodes()), wrappers_among(nodes())
+            for node, call in list(self._calls.items()):
+                outer = node if node in present else wrappers.get(call.wrapper)
+                if outer is not None:
+                    del self._calls[node]
+                    hook = functools.partial(self._hook, graph, outer, node, call, undos)
+                    self.attempt(call.kernel.name, hook)
         return functools.partial(self._after_pass, started.is_inner, undos)
 
-    def _hook(self, graph: Graph, node: Any, call: _Call, undos: list[Undo]) -> None:
+    def _hook(self, graph: Graph, outer: Any, node: Any, call: _Call, undos: list[Undo]) -> None:
+        """`outer` is what the graph holds: the node, or its wrapper."""
         with aside():
-            self._enter(list(call.overwrites.before_pass(graph, node)), call.kept)
-        for giver, slot, reader in graph.waiting_at(sequence_number_of(node)):
+            self._enter(list(call.overwrites.before_pass(graph, outer)), call.kept)
+        for giver, slot, reader in graph.waiting_at(sequence_number_of(outer)):
             hear = functools.partial(_hear_of_waiting, call, slot, reader)
             undos.append(after_backward(giver, hear))
-        # Only a hook sees which outputs have no gradient, before zeros take their place.
-        undos.append(node.register_prehook(functools.partial(self._before_backward, call)).remove)
-        undos.append(around_backward(node, functools.partial(self._start_backward, call)))
+        # Only a hook sees which outputs have no gradient, before zeros take their place. A wrapped
+        # node runs no hook, but it has just one output.
+        if outer is node:
+            hook = functools.partial(self._before_backward, call)
+            undos.append(node.register_prehook(hook).remove)
+        start = functools.partial(self._start_backward, call, is_wrapped=outer is not node)
+        undos.append(around_backward(node, start))
 
     @unseen
     def _before_backward(self, call: _Call, tangents: Sequence[Any]) -> None:
@@ -264,7 +278,9 @@ class Follower:
 
         self.attempt(call.kernel.name, look)
 
-    def _start_backward(self, call: _Call) -> Done:
+    def _start_backward(self, call: _Call, tangents: Sequence[Any], *, is_wrapped: bool) -> Done:
+        if is_wrapped:
+            self._before_backward(call, tangents)
         if call.listener:
             call.listener.start()
         return functools.partial(self._after_backward, call)

@@ -47,6 +47,12 @@ def takes_context(function: Any) -> bool:
     return bool(function.setup_context is torch.autograd.Function.setup_context)
 
 
+def backward_arguments(function: Any, tangents: Iterable[Any]) -> list[Any]:
+    """What follows the context. A release that has no boxed calls ignores the class's wish."""
+    can_box = hasattr(torch.autograd.function.BackwardCFunction, "apply_boxed")
+    return [list(tangents)] if can_box and function.boxed_grads_call else list(tangents)
+
+
 def may_be_a_kernel(function: Any) -> bool:
     """PyTorch's own Functions are none, but for those that it generates for operators."""
     home = function.__module__.partition(".")[0]
