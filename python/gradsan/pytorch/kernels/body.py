@@ -91,7 +91,7 @@ def differentiate(
     """None unless all of the body is PyTorch's operators, in autograd's sight."""
     try:
         with call.conditions(dtype), without_compiling():
-            args, leaves = call.copies(point)
+            args, leaves = call.copies(point, dtype)
             context = _Context(args)
             with call.autocasting(dtype), _Watch() as watch:
                 outputs = listed(_forward(call, context, args))
@@ -111,10 +111,12 @@ def differentiate(
         zeros = [torch.zeros_like(one) if isinstance(one, Tensor) else None for one in outputs]
         all_given = dict(enumerate(zeros)) | dict(zip(tangents, given, strict=True))
         arguments = backward_arguments(call.function, all_given.values())
+        call.attributes.put_on(args, dtype, backward=True)
         found = listed(call.kernel.origin.backward(context, *arguments))
-        return {
+        returned = {
             k: torch.zeros_like(leaf) if found[k] is None else found[k].sum_to_size(leaf.shape)
             for k, leaf in leaves.items()
         }
+        return call.attributes.gradients(args, returned)
 
     return Body(run, watch.has_stairs, claims)

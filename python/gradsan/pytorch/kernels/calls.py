@@ -18,11 +18,12 @@ from gradsan.pytorch.internals.dispatch import (
 )
 from gradsan.pytorch.internals.taps.frames import compiled_by, without_compiling
 from gradsan.pytorch.internals.taps.functions import apply_of
+from gradsan.pytorch.kernels.attributes import Attributes, is_real, widened
 from gradsan.pytorch.kernels.kernel import Kernel
 from gradsan.pytorch.program.state import named_tensors
 from gradsan.pytorch.replay.float64 import Float64
 from gradsan.pytorch.tensors.copies import duplicate, writable_alias
-from gradsan.pytorch.tensors.modes import ambient_modes
+from gradsan.pytorch.tensors.modes import ambient_modes, aside
 from gradsan.pytorch.tensors.sketch import sketch
 from gradsan.pytorch.tensors.snapshots import Snapshot, snapshot_all
 from gradsan.pytorch.tensors.stats import comparable
@@ -67,14 +68,10 @@ def listed(outputs: Any) -> list[Any]:
     return list(outputs) if isinstance(outputs, tuple) else [outputs]
 
 
-def is_real(value: Any) -> bool:
-    """A plain floating tensor that can be moved a little."""
-    return comparable(value) and value.is_floating_point() and value.itemsize > 1
-
-
 class Run(NamedTuple):
     outputs: Tensors
     gradients: Tensors
+    args: Sequence[Any] = ()  # as the kernel left them, if they have attributes
 
 
 class KeptCall:
@@ -89,6 +86,7 @@ class KeptCall:
         self.shared = [k for k, one in tensors.items() if any(one is t for t in reached.values())]
         tensors = {place: one for place, one in tensors.items() if place not in self.shared}
         self.varied = [k for k, one in tensors.items() if one.requires_grad and one.numel()]
+        self._trained = tuple(self.varied)
         self.weights = [k for k in self.varied if isinstance(tensors[k], torch.nn.Parameter)]
         if not all(is_real(tensors[place]) for place in self.varied):
             raise ObstacleError("an input is complex, sparse, float8 or of a tensor subclass")
@@ -102,6 +100,8 @@ class KeptCall:
         self.args: list[Any] = list(args)
         for place, snapshot in snapshot_all(plain).items():
             self.args[place] = snapshot
+        with aside():
+            self.attributes = Attributes({place: tensors[place] for place in plain})
         # Filled in as the real passes go: sketches of their results, and what backward got.
         self.draws = False
         self.outputs: Tensors = {}
@@ -112,6 +112,7 @@ class KeptCall:
 
     def hear_of_outputs(self, outputs: Any) -> None:
         self.draws = self.generators.have_moved
+        self.attributes.after_forward()
         real = {place: one for place, one in enumerate(listed(outputs)) if is_real(one)}
         self.outputs = {place: sketch(one.detach()) for place, one in real.items()}
         self.dtypes |= {one.dtype for one in real.values()}
@@ -125,6 +126,7 @@ class KeptCall:
         self.outputs = {place: self.outputs[place] for place in used}
         self.had_dense_tangents = all(one.is_contiguous() for one in used.values())
         self._before_backward = Generators(self.device)
+        self.attributes.before_backward()
 
     def hear_of_gradients(self, gradients: Sequence[Any]) -> None:
         """There is one for each tensor among the arguments, as backward returned it."""
@@ -134,6 +136,21 @@ class KeptCall:
             for (place, shape, dtype), one in zip(self._slots, gradients, strict=False)
             if place in self.varied and is_real(one)
         }
+        self.attributes.after_backward()
+
+    def send_gradient(self, place: int, name: str, dtype: torch.dtype) -> None:
+        """From now on, the gradient of this input is what backward adds to that attribute."""
+        self.attributes.accumulators[place] = name
+        self.dtypes.add(dtype)
+        self.gradients.pop(place, None)
+        if (place, name) in self.attributes.received:
+            self.gradients[place] = self.attributes.received[place, name]
+
+    def leave_out(self, place: int) -> None:
+        """This input still requires a gradient, but that is not judged."""
+        self.varied.remove(place)
+        self.gradients.pop(place, None)
+        self.attributes.accumulators.pop(place, None)
 
     @property
     def precision(self) -> torch.dtype:
@@ -147,21 +164,21 @@ class KeptCall:
 
     def point(self, dtype: torch.dtype | None = None) -> Tensors:
         """The plain tensors among the arguments, of which those that are narrower get `dtype`."""
-        point = {k: one.exact() for k, one in enumerate(self.args) if isinstance(one, Snapshot)}
-        for place, tensor in point.items():
-            if dtype and is_real(tensor) and torch.finfo(tensor.dtype).eps > torch.finfo(dtype).eps:
-                point[place] = duplicate(tensor, dtype)
-        return point
+        kept = {k: one for k, one in enumerate(self.args) if isinstance(one, Snapshot)}
+        return {place: widened(one.exact(), dtype) for place, one in kept.items()}
 
-    def copies(self, point: Tensors) -> tuple[list[Any], Tensors]:
+    def copies(
+        self, point: Tensors, dtype: torch.dtype | None, blank: int | None = None
+    ) -> tuple[list[Any], Tensors]:
         """Arguments for one call, and their leaves. A kernel may write to what it gets."""
         args, leaves = list(self.args), {}
         for place, tensor in point.items():
             args[place] = duplicate(tensor)
-        for place in self.varied:
+        for place in self._trained:
             leaves[place] = args[place].requires_grad_()
             args[place] = writable_alias(leaves[place])
-        return args, leaves
+        self.attributes.put_on(args, dtype, blank=blank)
+        return args, {place: leaves[place] for place in self.varied}
 
     def conditions(
         self, dtype: torch.dtype | None, *, poisons: bool = False
@@ -197,11 +214,13 @@ class KeptCall:
         poisons: bool = False,
         redraws: bool = False,
         spreads: bool = False,
+        blank: int | None = None,
     ) -> Run:
         """Forward and, with `tangents`, backward. That `poisons` unwritten memory with NaN, finds
-        the generators elsewhere if it `redraws`, and gets other strides if it `spreads`."""
+        the generators elsewhere if it `redraws`, and gets other strides if it `spreads`. The
+        tensors that hang on the argument at `blank` hold zeros."""
         with self.conditions(dtype, poisons=poisons):
-            args, leaves = self.copies(point)
+            args, leaves = self.copies(point, dtype, blank)
             with self.autocasting(dtype):
                 compiler = None if dtype else self.compiler
                 outputs = listed(compiled_by(compiler, apply_of(self.function), *args))
@@ -212,7 +231,10 @@ class KeptCall:
             if redraws and self.draws:
                 _draw_once(self.device)
             given = [_laid(one, outputs[k].dtype, spreads) for k, one in tangents.items()]
-            return Run(values, gradients_of([outputs[k] for k in tangents], leaves, given))
+            self.attributes.put_on(args, dtype, backward=True)
+            returned = gradients_of([outputs[k] for k in tangents], leaves, given)
+            kept = args if self.attributes.exist else ()
+            return Run(values, self.attributes.gradients(args, returned), kept)
 
 
 def gradients_of(outputs: list[Tensor], leaves: Tensors, tangents: list[Tensor]) -> Tensors:

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from gradsan.base.errors import ObstacleError
 from gradsan.core.judge import Trial, Verdict
+from gradsan.pytorch.kernels.attributes import is_real
 from gradsan.pytorch.kernels.body import Body, differentiate
-from gradsan.pytorch.kernels.calls import Run, Tensors, is_real
+from gradsan.pytorch.kernels.calls import Run, Tensors
 from gradsan.pytorch.kernels.slopes import Slopes, nearby
 from gradsan.pytorch.kernels.trials import GPU_ROUNDING, SAME_FUNCTION, Charge, Trials, agree
 from gradsan.pytorch.tensors.stats import stats_of

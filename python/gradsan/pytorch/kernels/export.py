@@ -126,6 +126,8 @@ def _imports_from(text: str, folders: list[str]) -> bool:
 
 def script_for(call: KeptCall, finding: Entry) -> tuple[str, dict[str, torch.Tensor]]:
     """And the inputs that it loads. Raises ObstacleError if the call cannot be written."""
+    if call.attributes.exist:
+        raise ObstacleError("it uses attributes of its tensors")
     origin, source = call.kernel.origin, _Source()
     args, keywords = call.args, dict[str, Any]()
     if origin.operator is not None and (own := operator_arguments(call.args)):

@@ -31,6 +31,7 @@ from gradsan.pytorch.internals.taps.nodes import (
     wrappers_among,
 )
 from gradsan.pytorch.internals.tensors import is_fake
+from gradsan.pytorch.kernels.attribute_use import settle_attributes
 from gradsan.pytorch.kernels.calls import KeptCall
 from gradsan.pytorch.kernels.communication import refuse_groups
 from gradsan.pytorch.kernels.kernel import Kernel, kernel_of
@@ -324,7 +325,10 @@ class Follower:
                 raise ObstacleError("its forward draws numbers in code that Dynamo compiles")
             kept.compiler = None
         with running_again(kept.device, draws=kept.draws), put_back(kept.others):
-            return list(Probes(kept, self._step()).facts(is_second=is_second))
+            for reason in settle_attributes(kept):
+                self.meet(call.kernel.name, reason, KernelStanding.TRUSTED)
+            probes = Probes(kept, self._step())
+            return list(probes.facts(is_second=is_second)) if kept.varied else []
 
 
 def _hear_of_waiting(call: _Call, slot: int, reader: Any, gradients: Sequence[Any] | None) -> None:

@@ -85,7 +85,7 @@ def number_of_wrapper() -> int:
 
 def wrappers_among(nodes: Sequence[Any]) -> dict[int, Any]:
     """By their sequence numbers."""
-    kind = torch._C._functions.CopySlices
+    kind = vars(torch._C._functions)["CopySlices"]
     return {sequence_number_of(node): node for node in nodes if isinstance(node, kind)}
 
 
