@@ -47,12 +47,38 @@ static void test_replicas(void) {
     CHECK(differing("{'given':{'w':[1]},'weights':[5]}", "{'given':{'w':[2]},'weights':[6]}") == 1);
 }
 
+static bool sharded(const char *our_shard, const char *their_shard) {
+    char ours[128], theirs[128];
+    snprintf(ours, sizeof ours, "{'given':{'w':[1]},'weights':[5],'shard':%s}", our_shard);
+    snprintf(theirs, sizeof theirs, "{'given':{'w':[2]},'weights':[5],'shard':%s}", their_shard);
+    const gs_json *a = report_with("run", "pass", ours), *b = report_with("run", "pass", theirs);
+    return gs_json_as_bool(gs_json_get(gs_replicas_compare(doc, a, b), "sharded"), false);
+}
+
+static void test_shards(void) {
+    CHECK(sharded("{'w':true}", "{}") && !sharded("{}", "{'w':true}"));
+    CHECK(!sharded("{'w':true}", "{'w':true}") && !sharded("{'w':true}", "null"));
+}
+
+static void test_drift(void) {
+    CHECK(gs_judge_drift(&(gs_drift){.was_stopped = true}) == GS_DRIFT_FAULT);
+    CHECK(gs_judge_drift(&(gs_drift){.may_be_local = true}) == GS_DRIFT_FAULT);
+    CHECK(gs_judge_drift(&(gs_drift){.met_again = true, .is_sharded = true}) == GS_DRIFT_FAULT);
+    CHECK(gs_judge_drift(&(gs_drift){.met_again = true, .was_edited = true}) == GS_DRIFT_AVERAGED);
+    CHECK(gs_judge_drift(&(gs_drift){.step_communicates = true}) == GS_DRIFT_MAY_BE_AVERAGED);
+    gs_drift local = {.may_be_local = true, .was_stopped = true};
+    CHECK(gs_judge_drift(&local) == GS_DRIFT_CUT_SHORT);
+    CHECK(gs_drift_patience(&local) > gs_drift_patience(&(gs_drift){0}));
+}
+
 int main(void) {
     doc = gs_json_doc_new();
     test_the_schedule();
     test_clipping();
     test_starvation();
     test_replicas();
+    test_shards();
+    test_drift();
     gs_json_doc_free(doc);
     return check_result();
 }

@@ -5,15 +5,15 @@ two ranks, the later one always finds the other's. So nobody waits, and there is
 """
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import gc
 import hashlib
-import json
 import re
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -21,25 +21,33 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from gradsan.core.judge import Trial
-from gradsan.core.native import Entry, encode_json
+from gradsan.core.native import Entry
 from gradsan.core.stats import Stats, dtype_code
-from gradsan.core.steps import PATIENCE_STEPS, compare_replicas
+from gradsan.core.steps import DriftOutcome, compare_replicas, drift_patience, judge_drift
 from gradsan.pytorch.checks.facts import Fact, Judged, StepSeen
 from gradsan.pytorch.internals.taps import replicas
 from gradsan.pytorch.internals.taps.optimizers import parameters_of
 from gradsan.pytorch.program.names import Names
 from gradsan.pytorch.program.steps import dense
+from gradsan.pytorch.steps import exchange
+from gradsan.pytorch.steps.drift import Drift, shard_of
 from gradsan.pytorch.steps.findings import Line, cause_at, label_of, likeness
 from gradsan.pytorch.tensors.sketch import sample
 from gradsan.pytorch.tensors.stats import comparable
 
 _ELEMENTS, _DIGEST_LENGTH = 1024, 8
 _MOST_RANKS = 64  # of a group, which bounds what the store holds
-_BYPASS_PATIENCE_STEPS = 64
 _LOCAL_SGD = re.compile("LocalSGD|ModelAverager|DiLoCo", re.IGNORECASE)
-_MESSAGE = (
-    "Ranks {} and {} give their optimizers different gradients, so the replicas drift apart. "
+_MESSAGE = "Ranks {} and {} give their optimizers different gradients, so {}. "
+_DRIFT, _SHARDS = (
+    "the replicas drift apart",
+    "each shard of the weights learns from one rank's data",
 )
+_HOOK = " If it is the communication hook that leaves them different, average the weights."
+_UNDECIDED = {
+    DriftOutcome.MAY_BE_AVERAGED: "whether replicas whose gradients differ are being averaged",
+    DriftOutcome.CUT_SHORT: "whether replicas whose gradients differ would have been averaged",
+}
 _NO_SYNC = "The last backward pass of each step must run outside no_sync, and its forward pass too."
 _BYPASS = (
     "Call the DistributedDataParallel itself and not its .module, leave no_sync before the last "
@@ -87,24 +95,15 @@ def _digests(samples: Sequence[Tensor | None]) -> list[list[float]]:
     return list((rows @ _signs()).tolist())
 
 
-@dataclasses.dataclass
-class _Suspicion:
-    """It is dropped if the script changes the weights between two steps, as averaging them does.
-    Under no_sync it begins before it is `judged`, as a rank that is ahead sees no other."""
+class _Comparison(NamedTuple):
+    """Of this rank's digests at one step with a neighbour's."""
 
+    key: str
     step: int
-    is_no_sync: bool
-    optimizer: "weakref.ref[Optimizer]"
-    weight: Tensor
-    judged: Judged | None = None
-    after_step: Tensor | None = None
-    was_changed: Tensor | bool = False
-
-    def before_step(self) -> None:
-        if self.after_step is not None:
-            now = sample(dense(self.weight), _ELEMENTS).to(self.after_step.device)
-            self.was_changed = (now != self.after_step).any() | self.was_changed
-            self.after_step = None
+    peer: int
+    ours: Entry
+    named: dict[str, Tensor]
+    has_moved: bool  # whether this rank's weights have changed since its previous digests
 
 
 @dataclasses.dataclass
@@ -112,8 +111,16 @@ class _Model:
     key: str
     passed: dict[int, Tensor | None] | None = None  # samples, by the id of each parameter
     is_no_sync: bool = False
+    has_hook: bool = False
+    # The latest digest of each optimizer's weights, by the name of the first.
+    weights: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     line: Line | None = None
-    suspicion: _Suspicion | None = None
+    # The drift is watched from when it may begin: a rank that is ahead sees no other.
+    drift: Drift | None = None
+    judged: Judged | None = None
+    has_averager: bool = False
+    is_sharded: bool = False  # of the gradients in `judged`, this rank alone uses some
+    waiting: list[_Comparison] = dataclasses.field(default_factory=list)
     is_settled: bool = False
 
 
@@ -123,6 +130,7 @@ class Replicas:
         self._seen: set[int] = set()
         self._models: weakref.WeakKeyDictionary[Any, _Model] = weakref.WeakKeyDictionary()
         self._suspects: list[_Model] = []  # which outlive their models
+        exchange.join_early()
 
     @property
     def has_suspects(self) -> bool:
@@ -137,8 +145,9 @@ class Replicas:
                     self._models[item] = _Model(_key_of(item))
 
     def after_pass(self, leaves: Sequence[Tensor], line: Line | None) -> None:
-        if not (dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1):
+        if not exchange.has_peers():
             return
+        exchange.join_early()
         leaves = [one for one in leaves if isinstance(one, torch.nn.Parameter)]
         self._find_models(leaves)
         reached = set(map(id, leaves))
@@ -146,6 +155,7 @@ class Replicas:
             own = replicas.reduced_parameters(ddp)
             if not model.is_settled and not reached.isdisjoint(map(id, own)):
                 model.is_no_sync, model.line = replicas.is_under_no_sync(ddp), line
+                model.has_hook = replicas.has_communication_hook(ddp)
                 samples = [] if model.is_no_sync else _samples([one.grad for one in own])
                 model.passed = dict(zip(map(id, own), samples, strict=False))
 
@@ -153,17 +163,28 @@ class Replicas:
         for model in self._models.values():
             model.passed = None
 
+    def _drifts(self, optimizer: Optimizer) -> list[Drift]:
+        drifts = (model.drift for model in self._suspects)
+        return [one for one in drifts if one and one.optimizer() is optimizer]
+
     def before_step(self, optimizer: Optimizer) -> None:
-        for model in self._suspects:
-            if model.suspicion and model.suspicion.optimizer() is optimizer:
-                model.suspicion.before_step()
+        for drift in self._drifts(optimizer):
+            drift.before_step()
+            drift.listen()
 
     def after_step(self, optimizer: Optimizer) -> None:
-        for model in self._suspects:
-            if model.suspicion and model.suspicion.optimizer() is optimizer:
-                model.suspicion.after_step = sample(dense(model.suspicion.weight), _ELEMENTS)
+        for drift in self._drifts(optimizer):
+            drift.after_step()
 
     def compare(self, optimizer: Optimizer, step: int) -> Iterator[Fact]:
+        """Before the update, and after `before_step`."""
+        for drift in self._drifts(optimizer):
+            drift.stop_listening()  # It would hear the store.
+        yield from self._compare(optimizer, step)
+        for drift in self._drifts(optimizer):
+            drift.listen()
+
+    def _compare(self, optimizer: Optimizer, step: int) -> Iterator[Fact]:
         held = set(map(id, parameters_of(optimizer)))
         wrapped = {id(one) for ddp in self._models for one in ddp.parameters()}
         if wrapped and held & self._seen - wrapped:
@@ -183,104 +204,119 @@ class Replicas:
                 continue
             self._names.learn(own)
             named = {name: one for one in own if (name := self._names.get(one))}
-            trained = [one for one in named.values() if one.grad is not None]
-            if model.is_no_sync and trained:
-                self._suspect(model, optimizer, trained, step)
-            for peer, result in self._exchange(ddp, model, named, step) if named else ():
-                yield from self._weigh(ddp, model, optimizer, named, step, peer, result)
-
-    def _suspect(
-        self, model: _Model, optimizer: Optimizer, weights: Sequence[Tensor], step: int
-    ) -> _Suspicion:
-        if model.suspicion is None:
-            weight = min(weights, key=Tensor.numel)
-            model.suspicion = _Suspicion(step, model.is_no_sync, weakref.ref(optimizer), weight)
-            self._suspects.append(model)
-        return model.suspicion
+            if named:
+                yield from self._exchange(ddp, model, optimizer, named, step)
 
     def _exchange(
-        self, ddp: Any, model: _Model, named: dict[str, Tensor], step: int
-    ) -> Iterator[tuple[int, Entry]]:
-        ranks = dist.get_process_group_ranks(ddp.process_group)[:_MOST_RANKS]
-        if (rank := dist.get_rank()) not in ranks or model.passed is None:
-            return
-        passed = _digests([model.passed.get(id(one)) for one in named.values()])
-        weights = _digests(_samples(list(named.values())))
-        ours = {
-            "passed": None if model.is_no_sync else dict(zip(named, passed, strict=True)),
-            "given": dict(
-                zip(named, _digests(_samples([one.grad for one in named.values()])), strict=True)
-            ),
-            "weights": [sum(column) for column in zip(*weights, strict=True)],
-        }
-        store, key = replicas.shared_store(), f"{model.key}/{step}/{next(iter(named))}"
-        store.set(f"{key}/{rank}", encode_json(ours))
-        place = ranks.index(rank)
-        for peer in {ranks[place - 1], ranks[(place + 1) % len(ranks)]} - {rank}:
-            if store.check([f"{key}/{peer}"]):
-                yield peer, compare_replicas(ours, json.loads(store.get(f"{key}/{peer}")))
-
-    def _weigh(
-        self,
-        ddp: Any,
-        model: _Model,
-        optimizer: Optimizer,
-        named: dict[str, Tensor],
-        step: int,
-        peer: int,
-        result: Entry,
+        self, ddp: Any, model: _Model, optimizer: Optimizer, named: dict[str, Tensor], step: int
     ) -> Iterator[Fact]:
+        ranks = dist.get_process_group_ranks(ddp.process_group)[:_MOST_RANKS]
+        if (rank := dist.get_rank()) not in ranks:
+            return
+        first = next(iter(named))
+        key, ours = f"{model.key}/{step}/{first}", _record(model, optimizer, named)
+        exchange.publish(key, ours)
+        place = ranks.index(rank)
+        peers = {ranks[place - 1], ranks[(place + 1) % len(ranks)]} - {rank}
+        has_moved = ours["weights"] != model.weights.get(first)
+        model.weights[first] = ours["weights"]
+        model.waiting += [_Comparison(key, step, peer, ours, named, has_moved) for peer in peers]
+        yield from self._read(model)
+        trained = [one for one in named.values() if one.grad is not None]
+        may_drift = model.judged or model.waiting or (model.is_no_sync and trained)
+        if may_drift and model.drift is None:
+            model.drift = Drift(optimizer, trained or list(named.values()), step)
+            model.drift.signs.may_be_local |= model.is_no_sync or model.has_hook
+            self._suspects.append(model)
+
+    def _read(self, model: _Model) -> Iterator[Fact]:
+        """A comparison goes on waiting only for digests that may be an earlier attempt's."""
+        waiting, model.waiting = model.waiting, []
+        for one in waiting:
+            theirs, is_current = exchange.read(one.key, one.peer)
+            if theirs is not None and is_current:
+                yield from self._weigh(model, one, compare_replicas(one.ours, theirs))
+            elif theirs is not None:
+                model.waiting.append(one)
+
+    def _weigh(self, model: _Model, compared: _Comparison, result: Entry) -> Iterator[Fact]:
         if not result["aligned"]:
             yield StepSeen("whether ranks that may be at different steps agree")
-        if model.suspicion and model.suspicion.judged:
-            if result["same_weights"] and step > model.suspicion.judged.step:
-                model.suspicion.was_changed = True
+        # Under a learning rate of 0, equal weights prove neither the same step nor an averaging.
+        if not compared.has_moved:
             return
-        if not result["differing"]:
-            return
-        # Another optimizer may exchange its updates by itself.
-        is_plain = type(optimizer).step.__module__.startswith("torch.optim.")
-        kinds = {type(item).__name__ for item in gc.get_objects()}
-        if (
-            replicas.has_communication_hook(ddp)
-            or not is_plain
-            or any(map(_LOCAL_SGD.search, kinds))
-        ):
-            model.is_settled = True
-            yield StepSeen("whether the replicas' gradients are meant to differ")
-            return
-        trial = Trial(dtype_code(torch.float32))
-        for name, (norm, distance) in result["differing"].items():
-            stats = Stats(count=1, norm=norm, reference_norm=norm, distance=distance)
-            trial.offer(trial.add(label_of(name), *likeness(named[name])), stats)
-        ranks = sorted((peer, dist.get_rank()))
-        message = _MESSAGE.format(*ranks) + (_NO_SYNC if model.is_no_sync else _BYPASS)
-        cause = cause_at(model.line, "unsynced-replicas", message) | {"ranks": ranks}
-        judged = Judged(trial, step, cause, against="the mean of both ranks' gradients")
-        weights = [named[name] for name in result["differing"]]
-        self._suspect(model, optimizer, weights, step).judged = judged
+        if model.judged is None:
+            if result["differing"]:
+                model.judged = _finding(model, compared, result)
+                model.is_sharded, model.has_averager = result["sharded"], _has_averager()
+        elif model.drift and compared.step > model.judged.step:
+            is_same_pair = compared.peer in (model.judged.cause or {})["ranks"]
+            model.drift.signs.met_again |= is_same_pair and result["same_weights"]
 
     def conclude(
         self, steps: int, *, has_ended: bool = False, was_stopped: bool = False
     ) -> Iterator[Fact]:
-        """Gives the suspicions that have stood for long enough, or until the job's end."""
+        """Judges each drift that has been watched for long enough, or until the job's end."""
+        if has_ended and self._seen and exchange.has_peers():
+            with contextlib.suppress(RuntimeError):  # The rank that serves the store may be gone.
+                exchange.show_life()
         for model in list(self._suspects):
-            assert model.suspicion is not None
-            suspicion = model.suspicion
-            patience = PATIENCE_STEPS if suspicion.is_no_sync else _BYPASS_PATIENCE_STEPS
-            if not has_ended and steps - suspicion.step < patience:
-                continue
-            suspicion.before_step()
-            self._suspects.remove(model)
-            model.suspicion = None
-            if suspicion.judged is None:
-                continue
-            model.is_settled = True
-            if bool(suspicion.was_changed):
-                yield StepSeen("whether weights that change between steps are being averaged")
-            elif was_stopped and suspicion.is_no_sync:
-                yield StepSeen(
-                    "whether replicas that stayed under no_sync would have been averaged"
-                )
-            else:
-                yield suspicion.judged
+            assert model.drift is not None
+            drift, signs = model.drift, model.drift.signs
+            drift.stop_listening()
+            if model.waiting and exchange.has_peers():
+                with contextlib.suppress(RuntimeError):
+                    yield from self._read(model)
+            signs.is_sharded, signs.was_stopped = model.is_sharded, was_stopped
+            signs.has_averager = model.has_averager
+            is_cleared = not (model.judged or model.waiting or model.is_no_sync)
+            if has_ended or is_cleared or steps - drift.step >= drift_patience(signs):
+                yield from self._close(model, drift)
+
+    def _close(self, model: _Model, drift: Drift) -> Iterator[Fact]:
+        judged, was_waiting = model.judged, bool(model.waiting)
+        self._suspects.remove(model)
+        model.drift, model.judged, model.waiting = None, None, []
+        if judged is None:
+            if was_waiting:
+                yield StepSeen("whether a neighbour's digests are of this attempt of the job")
+            return
+        model.is_settled = True
+        outcome = DriftOutcome(judge_drift(drift.finish()))
+        if outcome == DriftOutcome.FAULT:
+            yield judged
+        elif outcome in _UNDECIDED:
+            yield StepSeen(_UNDECIDED[outcome])
+
+
+def _has_averager() -> bool:
+    """A job can end before its first averaging, so that only a name tells of it."""
+    return any(map(_LOCAL_SGD.search, {type(item).__name__ for item in gc.get_objects()}))
+
+
+def _record(model: _Model, optimizer: Optimizer, named: dict[str, Tensor]) -> Entry:
+    """As src/judge/replicas.h describes it."""
+    assert model.passed is not None
+    passed = _digests([model.passed.get(id(one)) for one in named.values()])
+    given = _digests(_samples([one.grad for one in named.values()]))
+    weights = _digests(_samples(list(named.values())))
+    record: Entry = {
+        "passed": None if model.is_no_sync else dict(zip(named, passed, strict=True)),
+        "given": dict(zip(named, given, strict=True)),
+        "weights": [sum(column) for column in zip(*weights, strict=True)],
+    }
+    if (shard := shard_of(optimizer)) is not None:
+        record["shard"] = {name: True for name, one in named.items() if id(one) in shard}
+    return record
+
+
+def _finding(model: _Model, compared: _Comparison, result: Entry) -> Judged:
+    trial = Trial(dtype_code(torch.float32))
+    for name, (norm, distance) in result["differing"].items():
+        stats = Stats(count=1, norm=norm, reference_norm=norm, distance=distance)
+        trial.offer(trial.add(label_of(name), *likeness(compared.named[name])), stats)
+    ranks = sorted((compared.peer, dist.get_rank()))
+    message = _MESSAGE.format(*ranks, _SHARDS if result["sharded"] else _DRIFT)
+    message += _NO_SYNC if model.is_no_sync else _BYPASS + _HOOK * model.has_hook
+    cause = cause_at(model.line, "unsynced-replicas", message) | {"ranks": ranks}
+    return Judged(trial, compared.step, cause, against="the mean of both ranks' gradients")
