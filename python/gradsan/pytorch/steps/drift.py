@@ -14,9 +14,9 @@ from torch.optim import Optimizer
 from gradsan.base.errors import ObstacleError
 from gradsan.core.steps import DriftSigns
 from gradsan.pytorch.internals.taps.collectives import Listener
+from gradsan.pytorch.internals.taps.optimizers import parameters_of
 from gradsan.pytorch.internals.taps.replicas import has_custom_step
 from gradsan.pytorch.program.steps import dense
-from gradsan.pytorch.steps.reach import parameters_of
 from gradsan.pytorch.tensors.sketch import sample
 
 _ELEMENTS, _WEIGHTS = 1024, 4

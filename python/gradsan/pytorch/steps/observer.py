@@ -321,6 +321,7 @@ class Observer:
     def _judge(self, optimizer: Optimizer, step: int) -> Iterator[Fact]:
         self._rules |= {NO_GRADIENT, STALE, CLEARED, *[NARROW] * self._sums.has_sums}
         self._rules.update([UNCLEARED] * bool(step))
+        self._rules.update(["unsynced-replicas"] * self._replicas.has_models)
         self._reach.look(optimizer)
         self._cleared.given(optimizer, step)
         yield from self._uncleared.given(optimizer, step)

@@ -136,6 +136,10 @@ class Replicas:
     def has_suspects(self) -> bool:
         return bool(self._suspects)
 
+    @property
+    def has_models(self) -> bool:
+        return bool(self._models)
+
     def _find_models(self, leaves: Sequence[Tensor]) -> None:
         if not self._seen.issuperset(map(id, leaves)):
             self._seen.update(map(id, leaves))
