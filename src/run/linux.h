@@ -17,12 +17,12 @@ typedef struct gs_notification {
     struct seccomp_data data;
 } gs_notification;
 
-typedef struct gs_response {
+typedef struct gs_reply {
     uint64_t id;
     int64_t value;
     int32_t error;
     uint32_t flags;
-} gs_response;
+} gs_reply;
 
 typedef struct gs_new_descriptor {
     uint64_t id;
@@ -34,7 +34,7 @@ typedef struct gs_open_how {
 } gs_open_how;
 
 #define GS_NOTIFY_RECEIVE _IOWR('!', 0, gs_notification)
-#define GS_NOTIFY_SEND _IOWR('!', 1, gs_response)
+#define GS_NOTIFY_SEND _IOWR('!', 1, gs_reply)
 #define GS_NOTIFY_ADD_DESCRIPTOR _IOW('!', 3, gs_new_descriptor) /* Linux 5.9 */
 #define GS_NOTIFY_SET_FLAGS _IOW('!', 4, uint64_t)               /* 6.6 */
 
