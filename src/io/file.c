@@ -55,7 +55,10 @@ bool gs_file_read(const char *path, size_t limit, gs_text *out, gradsan_error *e
     if (descriptor < 0) {
         return fail_with(errno, "read", path, error);
     }
-    int code = read_all(descriptor, limit, out);
+    struct stat file;
+    bool too_large =
+        fstat(descriptor, &file) == 0 && S_ISREG(file.st_mode) && (uintmax_t)file.st_size > limit;
+    int code = too_large ? EFBIG : read_all(descriptor, limit, out);
     (void)close(descriptor);
     if (code == EFBIG) {
         return gs_fail(error, GRADSAN_BAD_FORMAT, "cannot read %s: it is larger than %zu bytes",

@@ -5,7 +5,7 @@
 #include "base/text.h"
 
 /* Appends the file, which may be a pipe, to `out`; on success `out->data` is not NULL. A file of
- * more than `limit` bytes is refused. Every error names the path. */
+ * more than `limit` bytes is refused, unread if its size is known. Every error names the path. */
 bool gs_file_read(const char *path, size_t limit, gs_text *out, gradsan_error *error);
 
 /* Reads the file's first `size - 1` bytes, or all if it has fewer, and ends them with NUL. */
