@@ -3,16 +3,22 @@
 #include "base/secret.h"
 #include "io/file.h"
 #include "report/amend.h"
+#include "report/known.h"
 #include "report/query.h"
 
+#include <math.h>
 #include <string.h>
 
-/* Whether two texts are equal up to one of the `ends`, but for the characters in `ignored`. */
-static bool alike(const char *a, const char *b, const char *ignored, const char *ends) {
+/* A fault's error changes with the batch and the weights, and the more so where it is small. It is
+ * new once it is this many times the baseline's, which counts as no less than LEAST_ERROR. */
+static const double MOST_GROWTH = 5, LEAST_ERROR = 0.01;
+
+/* Whether two lines are equal but for their spaces and comments. */
+static bool alike(const char *a, const char *b) {
     for (;; a++, b++) {
-        a += strspn(a, ignored);
-        b += strspn(b, ignored);
-        bool a_ended = strchr(ends, *a) != NULL, b_ended = strchr(ends, *b) != NULL;
+        a += strspn(a, " \t\r\n");
+        b += strspn(b, " \t\r\n");
+        bool a_ended = !*a || *a == '#', b_ended = !*b || *b == '#';
         if (a_ended || b_ended || *a != *b) {
             return a_ended && b_ended;
         }
@@ -25,13 +31,13 @@ static const char *text_of(const gs_json *finding, const char *key) {
 
 /* A baseline's lines have their secrets masked, unless an earlier release wrote it. */
 static bool same_source(const char *a, const char *b) {
-    if (alike(a, b, " \t\r\n", "#")) {
+    if (alike(a, b)) {
         return true;
     }
     gs_text first = {0}, second = {0};
     gs_add_masked(&first, a, GS_SYNTAX_PYTHON);
     gs_add_masked(&second, b, GS_SYNTAX_PYTHON);
-    bool same = !first.failed && !second.failed && alike(first.data, second.data, " \t\r\n", "#");
+    bool same = !first.failed && !second.failed && alike(first.data, second.data);
     gs_text_free(&first);
     gs_text_free(&second);
     return same;
@@ -54,33 +60,41 @@ static size_t places_of(const gs_json *cause, const gs_json *findings) {
     return count;
 }
 
-static bool lists(const gs_json *finding, const char *name, const char *ignored) {
-    const gs_json *names = gs_list(finding, "tensors");
-    for (size_t i = 0; i < gs_json_count(names); i++) {
-        if (alike(gs_json_as_string(gs_json_at(names, i), ""), name, ignored, "")) {
-            return true;
-        }
+typedef enum change { UNCHANGED, SPREAD, GROWN, NOT_FINITE, CHANGES } change;
+
+static const char *const CHANGE_NOTES[CHANGES] = {
+    [SPREAD] = "A finding that the baseline has now affects other gradients too, so it counts as "
+               "new.",
+    [GROWN] = "A finding that the baseline has now has a much larger error, so it counts as new.",
+    [NOT_FINITE] = "A finding that the baseline has now gives NaN or infinity, so it counts as "
+                   "new."};
+
+/* `entries` are the baseline's findings with the cause that this tensor is a fault of. */
+static change change_of_tensor(const gs_json *tensor, const gs_json *entries) {
+    double before = -1, now = gs_error_of(tensor);
+    for (size_t i = 0; i < gs_json_count(entries); i++) {
+        before = fmax(before, gs_known_error(gs_json_at(entries, i), text_of(tensor, "name")));
     }
-    return alike(text_of(finding, "tensor"), name, ignored, "");
+    if (before < 0) {
+        return gs_is(tensor, "kind", "gradient") ? SPREAD : UNCHANGED;
+    }
+    if (now <= MOST_GROWTH * fmax(before, LEAST_ERROR)) {
+        return UNCHANGED;
+    }
+    return isinf(now) ? NOT_FINITE : GROWN;
 }
 
-/* A graph's faults make one finding, so a second one may show only as more wrong gradients. Those
- * that are slightly off come and go, and so do layers. */
-static bool spreads(const gs_json *finding, const gs_json *tensors, const gs_json *known) {
-    for (size_t i = 0; i < gs_json_count(tensors); i++) {
-        const gs_json *tensor = gs_json_at(tensors, i);
-        const char *name = text_of(tensor, "name");
-        bool is_new = gs_is(tensor, "verdict", "fault") && gs_is(tensor, "kind", "gradient") &&
-                      gs_agree(tensor, finding, "subject") && lists(finding, name, "");
-        for (size_t j = 0; is_new && j < gs_json_count(known); j++) {
-            const gs_json *entry = gs_json_at(known, j);
-            is_new = !(same_cause(finding, entry) && lists(entry, name, "0123456789"));
-        }
-        if (is_new) {
-            return true;
-        }
+/* A graph's faults make one finding, so a second one may show only in the tensors. Those that are
+ * slightly off come and go. */
+static change change_of(const gs_json *finding, const gs_json *tensors, const gs_json *entries) {
+    change worst = UNCHANGED;
+    for (size_t i = 0; gs_is(finding, "verdict", "fault") && gs_affected_at(finding, i); i++) {
+        const gs_json *tensor = gs_worst_tensor(tensors, finding, gs_affected_at(finding, i));
+        change own =
+            gs_is(tensor, "verdict", "fault") ? change_of_tensor(tensor, entries) : UNCHANGED;
+        worst = own > worst ? own : worst;
     }
-    return false;
+    return worst;
 }
 
 /* Grows with the end that their paths share, and then with an equal line. */
@@ -106,12 +120,21 @@ static bool is_nearest(const gs_json *finding, const gs_json *findings, const gs
     return true;
 }
 
-static bool is_known(const gs_json *finding, const gs_json *report, const gs_json *known) {
-    const gs_json *findings = gs_list(report, "findings");
-    bool copied = places_of(finding, findings) > places_of(finding, known);
+static gs_json *with_same_cause(gs_json_doc *doc, const gs_json *finding, const gs_json *known) {
+    gs_json *entries = gs_json_array(doc);
     for (size_t i = 0; i < gs_json_count(known); i++) {
-        const gs_json *entry = gs_json_at(known, i);
-        if (same_cause(finding, entry) && !gs_is_more_severe(finding, entry) &&
+        if (same_cause(finding, gs_json_at(known, i))) {
+            gs_json_push(doc, entries, gs_json_at(known, i));
+        }
+    }
+    return entries;
+}
+
+static bool is_known(const gs_json *finding, const gs_json *findings, const gs_json *entries) {
+    bool copied = places_of(finding, findings) > places_of(finding, entries);
+    for (size_t i = 0; i < gs_json_count(entries); i++) {
+        const gs_json *entry = gs_json_at(entries, i);
+        if (!gs_is_more_severe(finding, entry) &&
             (!copied || is_nearest(finding, findings, entry))) {
             return true;
         }
@@ -128,15 +151,12 @@ static bool more_pressing(const gs_json *a, const gs_json *b) {
 }
 
 static void list_gone(gs_json_doc *doc, gs_json *report, const gs_json *known) {
-    static const char *const keys[] = {"verdict", "mechanism", "file", "line", "source", "tensor"};
+    const gs_json *distinct = gs_distinct_findings(doc, gs_list(report, "findings"));
     gs_json *gone = gs_json_set(doc, report, "gone", gs_json_array(doc));
     for (size_t i = 0; i < gs_json_count(known); i++) {
         const gs_json *entry = gs_json_at(known, i);
-        if (!places_of(entry, gs_list(report, "findings")) && !places_of(entry, gone)) {
-            gs_json *brief = gs_json_push(doc, gone, gs_json_object(doc));
-            for (size_t key = 0; key < GS_COUNT(keys); key++) {
-                gs_copy_member(doc, brief, entry, keys[key]);
-            }
+        if (!places_of(entry, distinct) && !places_of(entry, gone)) {
+            gs_json_push(doc, gone, gs_brief_finding(doc, entry));
         }
     }
 }
@@ -146,23 +166,24 @@ void gs_accept(gs_json_doc *doc, gs_json *report, const gs_json *known) {
         return;
     }
     gs_json *findings = gs_list(report, "findings");
-    /* Thousands of ranks may have the same finding. */
-    static const char *const keys[] = {"verdict", "mechanism", "file",    "line",
-                                       "source",  "subject",   "tensors", NULL};
-    const gs_json *kinds = gs_group(doc, findings, keys);
+    /* Thousands of ranks may have the same finding, so its cause is looked up once. */
+    const gs_json *kinds = gs_group_findings(doc, findings);
+    const gs_json *distinct = gs_distinct_findings(doc, findings);
+    const gs_json *tensors = gs_index_tensors(doc, report);
+    bool seen[CHANGES] = {false};
     for (size_t i = 0; i < gs_json_count(kinds); i++) {
-        const gs_json *alike_ones = gs_json_at(kinds, i), *finding = gs_json_at(alike_ones, 0);
-        bool matches = is_known(finding, report, known);
-        bool spread = matches && gs_is(finding, "verdict", "fault") &&
-                      spreads(finding, gs_list(report, "tensors"), known);
-        for (size_t k = 0; k < gs_json_count(alike_ones); k++) {
-            gs_json_set_bool(doc, gs_json_at(alike_ones, k), "accepted", matches && !spread);
+        const gs_json *kind = gs_json_at(kinds, i);
+        const gs_json *entries = with_same_cause(doc, gs_json_at(kind, 0), known);
+        bool matches = is_known(gs_json_at(kind, 0), distinct, entries);
+        for (size_t k = 0; k < gs_json_count(kind); k++) {
+            gs_json *finding = gs_json_at(kind, k);
+            change how = matches ? change_of(finding, tensors, entries) : UNCHANGED;
+            gs_json_set_bool(doc, finding, "accepted", matches && how == UNCHANGED);
+            seen[how] = true;
         }
-        if (spread) {
-            gs_report_add_note(doc, report,
-                               "A finding that the baseline has now affects other gradients too, "
-                               "so it counts as new.");
-        }
+    }
+    for (size_t how = 0; how < CHANGES; how++) {
+        gs_report_add_note(doc, report, seen[how] ? CHANGE_NOTES[how] : NULL);
     }
     gs_json_sort(doc, findings, more_pressing);
     list_gone(doc, report, known);
@@ -170,7 +191,7 @@ void gs_accept(gs_json_doc *doc, gs_json *report, const gs_json *known) {
 
 void gs_accept_settle_gone(gs_json_doc *doc, gs_json *report) {
     if (gs_list(report, "gone")) {
-        list_gone(doc, report, gs_list(report, "gone"));
+        list_gone(doc, report, gs_distinct_findings(doc, gs_list(report, "gone")));
         gs_json_sort(doc, gs_list(report, "findings"), more_pressing);
     }
 }
@@ -207,7 +228,7 @@ gs_json *gs_accept_load(gs_json_doc *doc, const char *path, gradsan_error *error
                 path, text_of(report, "command"));
         return NULL;
     }
-    return gs_list(report, "findings");
+    return report ? gs_known_findings(doc, report) : NULL;
 }
 
 static void accept_text(gs_json_doc *doc, gs_json *report, const char *known) {

@@ -3,6 +3,7 @@
 #include "check.h"
 #include "report/accept.h"
 #include "report/command_line.h"
+#include "report/known.h"
 #include "report/redact.h"
 
 #include <stdlib.h>
@@ -160,7 +161,7 @@ static void test_a_value_does_not_come_back_in_a_message(gs_json_doc *doc) {
 static void test_a_stored_baseline_matches(gs_json_doc *doc) {
     gs_json *report = parse(doc, "{\"findings\": [{\"verdict\": \"fault\", \"file\": \"t.py\","
                                  "\"source\": \"y = f(x, 'hf_^')\"}]}");
-    const gs_json *known = gs_json_get(gs_report_redacted(doc, report, true), "findings");
+    const gs_json *known = gs_known_findings(doc, gs_report_redacted(doc, report, true));
     expect(gs_json_get_string(gs_json_at(known, 0), "source", ""), "y = f(x, '***')");
     gs_accept(doc, report, known);
     CHECK(gs_json_get_bool(gs_json_at(gs_json_get(report, "findings"), 0), "accepted", false));

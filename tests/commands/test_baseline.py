@@ -74,6 +74,42 @@ def test_a_known_fault_that_spreads_halts_the_job(cli, tmp_path):
     assert "(accepted)" in result.stderr and (tmp_path / "fault/case.py").exists()
 
 
+GROWING = """
+import sys, torch
+from torch._dynamo.backends.common import aot_autograd
+
+def spoiled(graph, _):
+    return lambda *args: [float(factor) * one for one in graph(*args)]
+
+backend = aot_autograd(fw_compiler=lambda graph, _: graph, bw_compiler=spoiled)
+step = torch.compile(lambda weight: weight.tanh().sum(), backend=backend)
+for factor in sys.argv[1:]:
+    step(torch.ones(4, requires_grad=True)).backward()
+    print(factor)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("worse", "note"),
+    [("nan", "NaN"), pytest.param("-1", "much larger", marks=pytest.mark.exhaustive)],
+)
+def test_a_known_fault_that_gets_much_worse_halts_the_job(cli, tmp_path, known_error, worse, note):
+    (tmp_path / "train.py").write_text(GROWING)
+    flags = ["--baseline", known_error, "--halt", "--every=1"]
+    result = cli("run", *flags, "train.py", 1.03, 1.06, worse, cwd=tmp_path)
+    assert (result.status, result.stdout.split()) == (1, ["1.03", "1.06"]), result.stderr
+    assert any(note in one for one in result.report["notes"])
+
+
+@pytest.fixture(scope="module")
+def known_error(cli, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("known")
+    (folder / "train.py").write_text(GROWING)
+    assert cli("run", "--json=old.json", "train.py", 1.02, cwd=folder).status == 1
+    return folder / "old.json"
+
+
 @pytest.mark.slow
 @pytest.mark.exhaustive
 def test_check_accepts_its_own_report(cli, tmp_path):
