@@ -1,6 +1,7 @@
 /* `gradsan report`: merges saved reports. */
 #include "report/report.h"
 #include "cli.h"
+#include "report/failure.h"
 #include "report/ranks.h"
 
 gs_json *gs_cli_report(gs_cli *cli, gradsan_error *error) {
@@ -12,6 +13,9 @@ gs_json *gs_cli_report(gs_cli *cli, gradsan_error *error) {
         if (!report) {
             return NULL;
         }
+        /* Earlier releases stored a job that failed as a pass. */
+        gs_ranks_excuse(cli->doc, report);
+        gs_report_note_exit(cli->doc, report);
         gs_json_push(cli->doc, reports, report);
     }
     gs_json *merged = gs_report_merge_list(cli->doc, reports);

@@ -2,6 +2,7 @@
 
 #include "commands.h"
 #include "job/folder.h"
+#include "job/id.h"
 #include "job/place.h"
 #include "job/processes.h"
 #include "judge/remedies.h"
@@ -165,6 +166,9 @@ gs_json *gs_run_settings(gs_cli *cli, bool is_script, gradsan_error *error) {
         gs_json *words = gs_cli_values(cli, "script", gs_json_array(doc));
         gs_json_set(doc, invocation, "script", gs_cli_values(cli, "arguments", words));
     }
+    char id[GS_ID_SIZE];
+    gs_new_id(id);
+    gs_json_set_string(doc, settings, "job", id);
     gs_json_set_integer(doc, settings, "top", getpid());
     gs_json_set_string(doc, settings, "subject", subject_of(cli, is_script));
     gs_json_set(doc, settings, "baseline", gs_json_copy(doc, cli->baseline));

@@ -2,7 +2,7 @@
  *
  *     settings        JSON: what the command line asked for. Once it is gone, the job is over
  *     top             the report so far of the script that gradsan became
- *     NAME.record     the report so far of another process
+ *     TIME-PID.record the report so far of another process, which began at that nanosecond
  *     PID.watched     that process has imported PyTorch, and is watched
  *     PID.unwatched   it has imported PyTorch, and is not, unless there is a PID.watched. Says why
  *     leader          the script, or the command's own process, is watched

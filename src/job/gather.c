@@ -2,12 +2,14 @@
 
 #include "io/file.h"
 #include "job/folder.h"
+#include "job/id.h"
 #include "job/place.h"
 #include "job/processes.h"
 #include "render/saved.h"
 #include "report/accept.h"
 #include "report/amend.h"
 #include "report/coverage.h"
+#include "report/failure.h"
 #include "report/query.h"
 #include "report/ranks.h"
 
@@ -109,7 +111,7 @@ static void add_eager_ranks(gs_json_doc *doc, gs_json *parts, const gs_json *sil
 }
 
 /* The reports to merge. If no process has a say, it is the one that tells best why. */
-static gs_json *parts_of(gs_json_doc *doc, const char *folder, gs_json *top) {
+static gs_json *parts_of(gs_json_doc *doc, const char *folder, gs_json *top, const char *id) {
     gs_json *parts = gs_json_array(doc), *silent = gs_json_array(doc), *fallback = top;
     gs_json_push(doc, gs_report_has_a_say(top) ? parts : silent, top);
     const gs_json *names = gs_folder_names(doc, folder, ".record");
@@ -125,6 +127,7 @@ static gs_json *parts_of(gs_json_doc *doc, const char *folder, gs_json *top) {
         }
     }
     add_eager_ranks(doc, parts, silent);
+    gs_assign_jobs(doc, folder, parts, id);
     gs_json_sort(doc, parts, lower_rank);
     add_unwatched(doc, parts, folder);
     if (!gs_json_count(parts)) {
@@ -144,13 +147,16 @@ static bool is_lone_rank(gs_json_doc *doc, const char *folder, const gs_json *se
 
 static gs_json *gather(gs_json_doc *doc, const char *folder, const gs_json *settings,
                        gs_json *top) {
-    const gs_json *parts = parts_of(doc, folder, top);
+    const gs_json *parts = parts_of(doc, folder, top, gs_json_get_string(settings, "job", ""));
     for (size_t i = 0; i < gs_json_count(parts); i++) {
         gs_copy_member(doc, gs_json_at(parts, i), settings, "subject");
     }
     gs_json *report = gs_report_merge_list(doc, parts);
     if (!report) {
         return NULL;
+    }
+    if (!gs_has(report, "job") && !gs_has(report, "world_size")) {
+        gs_copy_member(doc, report, settings, "job");
     }
     gs_copy_member(doc, report, settings, "invocation");
     gs_copy_member(doc, report, settings, "strict");
@@ -171,6 +177,7 @@ static gs_json *gather(gs_json_doc *doc, const char *folder, const gs_json *sett
                              "gradsan's temporary folder was removed, and with it the reports of "
                              "other processes.");
     }
+    gs_report_note_exit(doc, report);
     if (!gs_has(settings, "rank") && !is_lone_rank(doc, folder, settings, report)) {
         gs_ranks_demand(doc, report);
     }

@@ -1,9 +1,9 @@
 /* One report for all the processes of a `gradsan run`.
  *
  * Its `settings` are an object: `subject`, `invocation` and `strict` for the report;
- * `baseline`, the findings to accept; the paths `json`, `html` and `junit`; `top`, the id of the
- * top process; and `rank`, if a launcher started gradsan itself as one. `top` is the report of the
- * top process, which says how it ended. */
+ * `baseline`, the findings to accept; the paths `json`, `html` and `junit`; `job`, the run's own
+ * id; `top`, the id of the top process; and `rank`, if a launcher started gradsan itself as one.
+ * `top` is the report of the top process, which says how it ended. */
 #ifndef GS_JOB_GATHER_H
 #define GS_JOB_GATHER_H
 

@@ -13,10 +13,17 @@ enum { MOST_DIGITS = 9 };
 static const struct {
     gs_launcher launcher;
     const char *rank, *world;
-} VARIABLES[] = {{GS_LAUNCHER_TORCH, "RANK", "WORLD_SIZE"},
-                 {GS_LAUNCHER_MPI, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-                 {GS_LAUNCHER_MPI, "PMI_RANK", "PMI_SIZE"},
-                 {GS_LAUNCHER_SLURM, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}};
+    const char *job[4]; /* the same for each rank, and not for the next job */
+} VARIABLES[] = {{GS_LAUNCHER_TORCH, "RANK", "WORLD_SIZE", {"TORCHELASTIC_RUN_ID"}},
+                 {GS_LAUNCHER_MPI,
+                  "OMPI_COMM_WORLD_RANK",
+                  "OMPI_COMM_WORLD_SIZE",
+                  {"PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"}},
+                 {GS_LAUNCHER_MPI, "PMI_RANK", "PMI_SIZE", {NULL}},
+                 {GS_LAUNCHER_SLURM,
+                  "SLURM_PROCID",
+                  "SLURM_STEP_NUM_TASKS",
+                  {"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"}}};
 
 /* -1 unless the variable holds a whole number. */
 static int64_t number_in(const char *name) {
@@ -38,6 +45,19 @@ gs_launcher gs_find_place(int64_t *rank, int64_t *world) {
         }
     }
     return GS_LAUNCHER_NONE;
+}
+
+/* An outer launcher speaks for the job if it started as many ranks, as when a script copies
+ * SLURM_PROCID to RANK. Otherwise each machine may have been started by another. */
+bool gs_find_job(char id[GS_ID_SIZE]) {
+    int64_t rank = -1, world = 0;
+    bool is_rank = gs_find_place(&rank, &world) != GS_LAUNCHER_NONE;
+    for (size_t i = 0; is_rank && i < GS_COUNT(VARIABLES); i++) {
+        if (number_in(VARIABLES[i].world) == world && gs_id_from_variables(VARIABLES[i].job, id)) {
+            return true;
+        }
+    }
+    return false;
 }
 
 void gs_add_ranked_path(gs_text *out, const char *path, int64_t rank) {

@@ -52,6 +52,17 @@ static void join_list(const merger *merge, const gs_json *report, const char *ke
     }
 }
 
+/* Keys for which one report's value would be wrong of the whole. */
+static bool is_its_own(const char *key) {
+    static const char *const keys[] = {"rank", "process", "coverage", "job"};
+    for (size_t i = 0; i < GS_COUNT(keys); i++) {
+        if (strcmp(key, keys[i]) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static void absorb(const merger *merge, const gs_json *report) {
     gs_json *part = gs_json_object(merge->doc);
     for (size_t i = 0; i < gs_json_count(report); i++) {
@@ -61,9 +72,7 @@ static void absorb(const merger *merge, const gs_json *report) {
             continue;
         }
         gs_copy_member(merge->doc, part, report, key);
-        bool is_its_own =
-            strcmp(key, "rank") == 0 || strcmp(key, "process") == 0 || strcmp(key, "coverage") == 0;
-        if (!gs_json_get(merge->merged, key) && !is_its_own) {
+        if (!gs_json_get(merge->merged, key) && !is_its_own(key)) {
             gs_copy_member(merge->doc, merge->merged, report, key);
         }
     }
@@ -151,6 +160,9 @@ gs_json *gs_report_merge(gs_json_doc *doc, gs_json *const *reports, size_t count
         }
         if (merge.one_subject) {
             gs_copy_member(doc, merge.merged, reports[0], "subject");
+        }
+        if (gs_has(reports[0], "job") && all_agree(&merge, "job")) {
+            gs_copy_member(doc, merge.merged, reports[0], "job");
         }
         settle_outcome(&merge);
         gs_json *coverage = gs_coverage_merge(doc, reports, count);

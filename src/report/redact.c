@@ -8,7 +8,7 @@
 
 static const char *const COMMAND_LINES[] = {"before", "after", "script", NULL};
 /* Baselines and other commands look these up. */
-static const char *const NAMES[] = {"name", "tensor", "tensors", "file", NULL};
+static const char *const NAMES[] = {"name", "tensor", "tensors", "file", "job", NULL};
 static const char *const SOURCES[] = {"source", "code", NULL};
 static const char *const MESSAGES[] = {"reason", "doubt", "notes", "note", "message", NULL};
 

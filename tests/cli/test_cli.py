@@ -112,11 +112,38 @@ def test_bad_usage_is_refused_with_its_cause(cli, tmp_path, words, message):
 )
 def test_report_exits_by_the_merged_verdict(cli, tmp_path, verdicts, flags, merged, status):
     files = [
-        save_report(tmp_path / f"résumé {number}.json", verdict, command="run", script_exit=7)
+        save_report(tmp_path / f"résumé {number}.json", verdict, command="run", script_exit=0)
         for number, verdict in enumerate(verdicts)
     ]
     result = cli("report", *files, *flags, env=NO_PYTHON)
     assert (result.status, result.report["verdict"], result.stderr) == (status, merged, "")
+
+
+@pytest.mark.parametrize("script_exit", [7, -9])
+@pytest.mark.parametrize(
+    ("stored", "verdict", "status"),
+    [("pass", "inconclusive", 3), ("warn", "inconclusive", 3), ("fault", "fault", 1)],
+)
+def test_a_failed_job_of_an_earlier_release(cli, tmp_path, script_exit, stored, verdict, status):
+    path = save_report(tmp_path / "r.json", stored, command="run", script_exit=script_exit)
+    result = cli("report", path, env=NO_PYTHON)
+    assert (result.status, result.report["verdict"]) == (status, verdict)
+
+
+def test_the_missing_ranks_do_not_bring_back_the_pass_of_a_failed_job(cli, tmp_path):
+    place = {"command": "run", "world_size": 2}
+    half = {"missing_ranks": [1], "present": {"verdict": "pass"}, "script_exit": 1}
+    first = save_report(tmp_path / "0.json", "inconclusive", rank=0, **place, **half)
+    result = cli("report", first, save_report(tmp_path / "1.json", "pass", rank=1, **place))
+    assert (result.status, result.report["reason"]) == (3, "The job failed with status 1.")
+
+
+def test_a_report_past_the_limit_is_refused_unread(tmp_path):
+    with open(tmp_path / "huge.json", "wb") as file:
+        file.truncate(2**30 + 1)
+    line = 'ulimit -v 200000; exec "$0" report huge.json'
+    done = subprocess.run(["sh", "-c", line, EXECUTABLE], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 2 and b"huge.json: it is larger than" in done.stderr
 
 
 def test_a_bad_report_is_named_and_leaves_the_output_alone(cli, tmp_path):

@@ -68,6 +68,7 @@ def test_a_fault_on_rank_1(cli, tmp_path, launcher):
     assert {finding["rank"] for finding in result.report["findings"]} == {1}
     parts = [(part["rank"], part["verdict"]) for part in result.report["parts"]]
     assert parts == [(0, "pass"), (1, "fault")] and not result.report.get("doubt")
+    assert {part["job"] for part in result.report["parts"]} == {result.report["job"]} != {None}
     assert result.stderr.count("\nFAULT  2 of 2 gradients are wrong") == 1
     pasted = shlex.split(result.stderr.split("Next: ")[1].splitlines()[-1], comments=True)
     assert [word for word in pasted if word != "--"] == [
@@ -100,6 +101,7 @@ def test_ranks_that_are_started_by_hand_write_a_file_each(cli, tmp_path, start):
     paths = [tmp_path / "run.json", tmp_path / "run.rank1.json"]
     assert [read_report(path)["rank"] for path in paths] == [0, 1]
     assert (cli("report", *paths).status, cli("report", paths[0]).status) == (0, 3)
+    assert read_report(paths[0])["job"] == read_report(paths[1])["job"] is not None
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """`gradsan run` on a script, whose process is the top one of the job."""
 
+import concurrent.futures.thread  # noqa: F401  PyTorch needs it, and cannot import it at the end.
 import contextlib
 import functools
 import importlib.util

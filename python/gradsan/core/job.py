@@ -1,18 +1,26 @@
 """The binding to src/job: a process's rank, and the report of a whole job."""
 
-from ctypes import POINTER, c_bool, c_int, c_int64
+from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, create_string_buffer
 
 from gradsan.core.native import ERROR, JSON, PATH, function
 
 JOB_PATIENCE_SECONDS = 60
+_ID_SIZE = 17
 
 publish = function("gs_job_publish_json", JSON, PATH, JSON, JSON, c_bool, ERROR)
 is_busy = function("gs_job_is_busy", c_bool, PATH)
 mark_as_watched = function("gs_process_mark", None, PATH)
 _find_place = function("gs_find_place", c_int, POINTER(c_int64), POINTER(c_int64))
+_find_job = function("gs_find_job", c_bool, c_char_p)
 
 
 def launchers_place() -> tuple[int, int] | None:
     """The rank and the number of ranks, if a launcher's variables give them."""
     rank, world = c_int64(), c_int64()
     return (rank.value, world.value) if _find_place(rank, world) else None
+
+
+def launchers_job() -> str | None:
+    """The job's id, if a launcher's variables give one."""
+    job = create_string_buffer(_ID_SIZE)
+    return job.value.decode() if _find_job(job) else None

@@ -17,7 +17,7 @@ from typing import Any
 
 from gradsan.api.watch import Watch
 from gradsan.base.shield import contained
-from gradsan.core.conclusions import cut_short, has_a_say, merge
+from gradsan.core.conclusions import cut_short, has_a_say, merge, note_failure
 from gradsan.core.job import launchers_place, mark_as_watched
 from gradsan.core.native import Entry, NativeError
 from gradsan.core.render import Format, save_report
@@ -25,6 +25,7 @@ from gradsan.pytorch.backend import everywhere
 from gradsan.pytorch.internals.interception import is_inductors_helper
 from gradsan.reports import console
 from gradsan.reports.report import Finding, Hazard
+from gradsan.worker.membership import follow_groups, jobs_of
 
 # With nothing new to tell, saving takes at most this share of the time.
 _SAVING_SHARE = 0.2
@@ -79,6 +80,7 @@ class Member:
     def enrol(self) -> None:
         """Lets the job know that this process is watched. A fork need not."""
         mark_as_watched(self.folder)
+        follow_groups()
         (self.folder / f"{self.process}.watched").touch()
         if self.settings["top"] in (self.process, os.getppid()):
             (self.folder / "leader").touch()
@@ -123,7 +125,7 @@ class Member:
     def report(self, *, finished: bool) -> Entry:
         # The process's own watches know no launcher.
         report: Entry = self.watch._place() | self._of_all_watches()
-        report |= {"process": self.process, "complete": True}
+        report |= {"process": self.process, "complete": True} | jobs_of(report, trains=self._began)
         if self.halted_at is not None:
             note = f"--halt stopped the script at step {self.halted_at}."
             return report | {"notes": [*report.get("notes", ()), note]}
@@ -167,10 +169,25 @@ class Member:
         if self._ended:
             return
         self._ended = True
+        # A `--script` command interrupts its processes on purpose, and sees to their failures.
+        error = None if "twin" in self.settings else _uncaught_error()
+        self.watch._was_stopped |= error is not None
         self.watch.__exit__()
         report = self.report(finished=True)
+        if error is not None:
+            report = note_failure(report, f"{self._name(report)} was ended by {error}.")
         if self._began or report["coverage"]["gradients"] or report["findings"]:
             self._save(report)
+
+
+def _uncaught_error() -> str | None:
+    """The type of the exception that is ending Python. A shell may hide that, as with `| tee`."""
+    traceback = getattr(sys, "last_traceback", None)
+    # pytest and notebooks leave exceptions there too, which they caught further in.
+    if traceback is None or traceback.tb_frame.f_back is not None or hasattr(sys, "ps1"):
+        return None
+    is_main = traceback.tb_frame.f_code.co_name in ("<module>", "_run_module_as_main")
+    return type(sys.last_value).__name__ if is_main else None
 
 
 def read_settings(folder: Path) -> Entry:
