@@ -21,7 +21,9 @@ def pytest_addoption(parser: "pytest.Parser") -> None:
         help="also run each hand-written forward and backward again, on copies, to check it",
     )
     group.addoption(
-        "--gradsan-strict", action="store_true", help="also fail a run in which nothing was checked"
+        "--gradsan-strict",
+        action="store_true",
+        help="also fail a run in which no gradient was checked",
     )
     group.addoption(
         "--gradsan-baseline", metavar="OLD.json", help="accept the findings of this report"

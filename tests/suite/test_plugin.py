@@ -133,6 +133,87 @@ def test_sine():
 """
 
 
+SUBTESTS = """
+import unittest
+
+def test_whole(subtests):
+    with subtests.test("wrong"):
+        wrong()
+    with subtests.test("innocent"):
+        pass
+
+class Case(unittest.TestCase):
+    def test_unit(self):
+        with self.subTest("wrong"):
+            wrong()
+        with self.subTest("innocent"):
+            pass
+
+def test_frozen_and_then_trained(subtests):
+    layers = torch.nn.ModuleList(torch.nn.Linear(4, 4) for _ in range(2))
+    optimizer = torch.optim.SGD(layers.parameters(), 0.1)
+    for trained in (1, 2):
+        with subtests.test(trained=trained):
+            for _ in range(3):
+                sum([layer(torch.ones(4)).sum() for layer in layers][:trained]).backward()
+                optimizer.step()
+                optimizer.zero_grad()
+"""
+ONLY_WARNS = """
+import torch
+
+def test_detached():
+    layers = torch.nn.ModuleList(torch.nn.Linear(4, 4) for _ in range(2))
+    optimizer = torch.optim.SGD(layers.parameters(), 0.1)
+    for _ in range(3):
+        layers[1](layers[0](torch.ones(4)).detach()).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(pytest, "Subtests"), reason="subtests came with pytest 9")
+def test_a_fault_fails_its_test_and_no_subtest(tmp_path):
+    suite = KERNEL.replace("test_sine", "wrong") + SUBTESTS
+    done = run_pytest(tmp_path, suite, "--gradsan-kernels", "--gradsan-json=r.json")
+    assert done.returncode == 1 and "2 failed, 1 passed, 6 subtests passed" in done.stdout
+    assert "of 3 tests (2 fault, " in done.stdout and "warn" not in done.stdout, done.stdout
+    assert "failed" not in (read_report(tmp_path / "r.json").get("doubt") or "")
+
+
+@pytest.mark.slow
+def test_a_warning_is_no_checked_gradient(tmp_path):
+    done = run_pytest(tmp_path, ONLY_WARNS, "--gradsan-strict")
+    assert done.returncode == 1 and "NO GRADIENT WAS CHECKED" in done.stdout, done.stdout
+    assert "1 passed" in done.stdout and "warn: no-gradient" in done.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("ending", "flags", "status", "reason"),
+    [
+        ("pass", [], 0, None),
+        ("raise KeyboardInterrupt", [], 2, "stopped before"),
+        *(
+            pytest.param(*row, marks=pytest.mark.exhaustive)
+            for row in [
+                ("raise MemoryError", [], 1, "1 test failed"),
+                ("pytest.exit('enough', 0)", [], 0, "stopped before"),
+                ("os._exit(9)", ["-n1"], 1, "stopped before"),
+            ]
+        ),
+    ],
+)
+def test_only_a_run_that_ends_well_is_stored_as_a_pass(tmp_path, ending, flags, status, reason):
+    suite = f"import os, pytest, tiny\ndef test_a(): tiny.train()\ndef test_b(): {ending}"
+    done = run_pytest(tmp_path, suite, "--gradsan-strict", "--gradsan-json=r.json", *flags)
+    report = read_report(tmp_path / "r.json")
+    assert (done.returncode, report["coverage"]["judged"]) == (status, 1), done.stdout
+    assert report["verdict"] == ("inconclusive" if reason else "pass")
+    assert not reason or reason in report["reason"]
+
+
 @pytest.mark.slow
 def test_kernels_run_again_only_when_asked(tmp_path):
     assert run_pytest(tmp_path, KERNEL, "--gradsan").returncode == 0

@@ -28,6 +28,7 @@ class Sanitizer:
     def __init__(self, every: int | None, baseline: list[Entry] | None, *, kernels: bool) -> None:
         self._every, self._baseline, self._kernels = every, baseline, kernels
         self._watches: dict[pytest.Item, Watch] = {}
+        self._running: set[pytest.Item] = set()
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, None, None]:
@@ -46,11 +47,18 @@ class Sanitizer:
         del self._watches[item]
 
     @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        """A report that is made meanwhile is a subtest's, and the test is judged as a whole."""
+        self._running.add(item)
+        yield
+        self._running.discard(item)
+
+    @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, Any, None]:
         watch = self._watches.get(item)
-        if watch is not None and call.when == "call":
+        if watch is not None and call.when == "call" and item not in self._running:
             watch._conclude()
             _judge(item, call, Report._from_dict(_report_of(watch)))
         if call.when != "teardown":

@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from gradsan.core.conclusions import accept, merge
+from gradsan.core.conclusions import accept, merge, note_failure
 from gradsan.core.judge import Ledger
 from gradsan.core.native import Entry, NativeError
 from gradsan.core.render import Format, save_report
@@ -17,11 +17,14 @@ from gradsan.core.secrets import masked
 from gradsan.suite.sanitizer import EXEMPT, UNCHECKED
 
 _MOST_LISTED = 10
-_NOTHING = (
-    "NOTHING WAS CHECKED: no test ran the backward pass of a compiled graph in a way that gradsan "
-    "could judge. Backends that bypass AOTAutograd, and other processes, are not watched. "
-    "Hand-written backward passes take --gradsan-kernels."
+_WHY_NOTHING = (
+    "no test ran the backward pass of a compiled graph in a way that gradsan could judge. Backends "
+    "that bypass AOTAutograd, and other processes, are not watched. Hand-written backward passes "
+    "take --gradsan-kernels."
 )
+_NOTHING = f"NOTHING WAS CHECKED: {_WHY_NOTHING}"
+_NO_GRADIENT = f"NO GRADIENT WAS CHECKED: {_WHY_NOTHING}"
+_CUT_SHORT = (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR)
 
 
 class Summary:
@@ -29,13 +32,25 @@ class Summary:
         self._baseline, self._path, self._strict = baseline, path, strict
         self._states: collections.Counter[str] = collections.Counter()
         self._reports: list[Entry] = []
+        self._failed: set[str] = set()  # the tests that failed without a fault
         self._lines: list[tuple[str, dict[str, bool]]] = []
 
     def pytest_runtest_logreport(self, report: Any) -> None:
+        if report.failed:
+            self._failed.add(report.nodeid)
         if hasattr(report, "gradsan"):
             state, text = report.gradsan
             self._states[state] += 1
             self._reports += filter(None, [json.loads(text)])
+            if state == "fault":
+                self._failed.discard(report.nodeid)
+
+    def _failure(self, session: pytest.Session) -> str | None:
+        """Why the run cannot pass, whatever the gradients that it got to."""
+        if session.exitstatus in _CUT_SHORT or self._states.total() < session.testscollected:
+            return "pytest was stopped before all its tests had run."
+        count = len(self._failed)
+        return f"{count} test{'s' * (count > 1)} failed." if count else None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -43,13 +58,16 @@ class Summary:
             return
         reports = sorted(self._reports, key=lambda one: one["subject"])
         whole = merge(reports or [Ledger("run", "pytest").report() | {"reason": _NOTHING}])
+        if failure := self._failure(session):
+            whole = note_failure(whole, failure)
         whole = whole if self._baseline is None else accept(whole, self._baseline)
         headline = self._headline(whole)
         self._lines = [(headline, {}), *((line, {"yellow": True}) for line in _details(whole))]
         self._lines += [(line, {"yellow": True}) for line in _doubts(reports)]
-        if not (whole["coverage"]["judged"] or whole["findings"]):
-            headline = f"{headline} {_NOTHING}"
-            self._complain(session, _NOTHING, fails=self._strict)
+        if not whole["coverage"]["judged"]:
+            nothing = _NO_GRADIENT if whole["findings"] else _NOTHING
+            headline = f"{headline} {nothing}"
+            self._complain(session, nothing, fails=self._strict)
         is_new = any(f["verdict"] == "fault" and not f.get("accepted") for f in whole["findings"])
         if is_new and self._baseline is not None:
             self._complain(session, "The baseline lacks a fault.", fails=True)
