@@ -1,5 +1,6 @@
 """`gradsan.watch`."""
 
+import contextlib
 import runpy
 
 import pytest
@@ -250,3 +251,21 @@ def test_an_overflow_that_the_scaler_catches_is_no_fault():
 def test_bad_options_are_refused(keywords):
     with pytest.raises((TypeError, ValueError), match=next(iter(keywords))):
         gradsan.watch(**keywords)
+
+
+@pytest.mark.parametrize(
+    ("error", "first_wrong_call", "verdict"),
+    [
+        (MemoryError(), 9, "inconclusive"),
+        (KeyboardInterrupt(), 9, "inconclusive"),
+        (SystemExit(1), 9, "inconclusive"),
+        (MemoryError(), 0, "fault"),
+        (SystemExit(0), 9, "pass"),
+        (GeneratorExit(), 9, "pass"),
+    ],
+)
+def test_a_block_that_fails_is_no_pass(error, first_wrong_call, verdict):
+    with contextlib.suppress(type(error)), gradsan.watch() as watch:
+        train(model(saboteur(first_wrong_call)), 1)
+        raise error
+    assert watch.report.verdict == verdict

@@ -17,6 +17,7 @@ from gradsan.core.render import can_dump
 from gradsan.pytorch.internals.census import Census
 from gradsan.pytorch.internals.interception import Interceptor, innermost_watch, intercepting
 from gradsan.pytorch.internals.taps.hearing import hearing
+from gradsan.pytorch.internals.taps.job_ids import membership
 from gradsan.pytorch.session.imports import importing_before_any_group
 from gradsan.reports import console
 from gradsan.reports.catalogue import link_known_faults
@@ -40,6 +41,12 @@ def _innermost_session() -> "Session | None":
 
 def _identity(finding: Entry) -> tuple[Any, ...]:
     return tuple(finding[key] for key in ("verdict", "graph", "step", "file", "line"))
+
+
+def _is_failure(error: object) -> bool:
+    if isinstance(error, SystemExit):
+        return error.code not in (None, 0)
+    return error is not None and not isinstance(error, GeneratorExit)
 
 
 class Watch:
@@ -80,7 +87,7 @@ class Watch:
         self._baseline = baseline
         self._accepted: set[tuple[Any, ...]] = set()  # the findings that were told as such
         self._launchers_place = place
-        self._groups_place: tuple[int, int] | None = None
+        self._groups_place: Entry = {}
         self._seconds = time_limit(WATCH_SECONDS)
         self._engine: tuple[Host, Watcher] | None = None
         self._stack: contextlib.ExitStack | None = None
@@ -100,7 +107,10 @@ class Watch:
 
     def __exit__(self, *exception: object) -> None:
         was_open, self._is_open = self._is_open, False
-        self._was_stopped |= bool(exception and exception[0])
+        error = exception[1] if exception else None
+        self._was_stopped |= error is not None
+        if was_open and _is_failure(error):
+            self._ledger.doubt(f"The watched block was ended by {type(error).__name__}.")
         if self._stack is not None:
             self._stack.close()
         if was_open:
@@ -143,6 +153,7 @@ class Watch:
             session = Session(self._ledger, watcher)
             session.sentry = watcher.sentry_for(session, self._every, reruns=self._kernels)
             self._engine = (Host(session, _innermost_session), watcher)
+            self._place()  # Rank 0 may not stay until the first check, nor then its store.
         return self._engine[0]
 
     def _host(self) -> "Host":
@@ -175,11 +186,9 @@ class Watch:
     def _place(self) -> Entry:
         """The process group may be made after the first compile, and is gone before the end."""
         if self._engine is not None:
-            from gradsan.pytorch.session.watcher import place_in_group
-
-            self._groups_place = place_in_group() or self._groups_place
-        place = self._groups_place or self._launchers_place()
-        return {"rank": place[0], "world_size": place[1]} if place else {}
+            self._groups_place = membership() or self._groups_place
+        place = self._launchers_place()
+        return self._groups_place or ({"rank": place[0], "world_size": place[1]} if place else {})
 
     def _is_accepted(self, finding: Entry) -> bool:
         return self._baseline is not None and any(
