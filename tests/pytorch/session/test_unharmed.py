@@ -41,7 +41,7 @@ pytestmark = pytest.mark.usefixtures("fresh_compiler")
     [
         ("custom_operator.py", {}, 0, "pass"),
         pytest.param("prefetch_thread.py", {}, 0, "pass", marks=pytest.mark.exhaustive),
-        ("preemption.py", {}, 1, "pass"),
+        ("preemption.py", {}, 1, "inconclusive"),
         pytest.param("compiled_autograd.py", {}, 0, "pass", marks=pytest.mark.exhaustive),
         ("ahead_of_time.py", {}, 0, "inconclusive"),
         pytest.param(
@@ -69,7 +69,7 @@ def test_a_script_ends_as_it_would(cli, tmp_path, script, variables, status, ver
     assert plain.stdout and plain.returncode == status, plain.stderr
     assert (watched.stdout, watched.report["script_exit"]) == (plain.stdout, status), watched.stderr
     assert watched.report["verdict"] == verdict, watched.stderr
-    assert verdict == "pass" or "could not be" in watched.stderr
+    assert verdict == "pass" or ("failed with" if status else "could not be") in watched.stderr
 
 
 @pytest.mark.slow
