@@ -102,7 +102,7 @@ def memory():
 
 def failed():
     loss = compiled(lambda w: w.cos().sum())(weight(4))
-    with mock.patch.object(torch.Tensor, "untyped_storage", side_effect=RuntimeError("changed")):
+    with mock.patch.object(Hearing, "_hear", side_effect=RuntimeError("changed")):
         loss.backward()
 
 
