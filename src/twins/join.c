@@ -14,7 +14,8 @@ static void take_members(gs_json_doc *doc, gs_json *to, const gs_json *from) {
 static void join_tensor(gs_json_doc *doc, gs_json *tensors, gs_json *tensor) {
     for (size_t i = 0; i < gs_json_count(tensors); i++) {
         gs_json *known = gs_json_at(tensors, i);
-        if (gs_agree(known, tensor, "name") && gs_agree(known, tensor, "rank")) {
+        if (gs_agree(known, tensor, "name") && gs_agree(known, tensor, "kind") &&
+            gs_agree(known, tensor, "rank")) {
             take_members(doc, known, gs_is_more_severe(tensor, known) ? tensor : NULL);
             return;
         }
@@ -30,7 +31,8 @@ static bool may_explain(const gs_json *known, const gs_json *finding) {
 }
 
 static void join_finding(gs_json_doc *doc, gs_json *findings, gs_json *finding) {
-    static const char *const evidence[] = {"verdict", "check", "tensor", "tensors", "step"};
+    static const char *const evidence[] = {"verdict", "check", "tensor",
+                                           "tensors", "step",  "optimizer_step"};
     for (size_t i = 0; i < gs_json_count(findings); i++) {
         gs_json *known = gs_json_at(findings, i);
         if (may_explain(known, finding)) {

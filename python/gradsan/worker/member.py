@@ -107,7 +107,7 @@ class Member:
                 console.announce(entry)
             is_new = isinstance(entry, Finding) and entry.verdict == "fault" and not entry.accepted
             if is_new and self.settings["halt"]:
-                self.halted_at = entry.to_dict()["step"]
+                self.halted_at = entry.to_dict()["optimizer_step"]
         if self.halted_at is not None:
             raise _Halt(1)
 
@@ -176,7 +176,7 @@ class Member:
         report = self.report(finished=True)
         if error is not None:
             report = note_failure(report, f"{self._name(report)} was ended by {error}.")
-        if self._began or report["coverage"]["gradients"] or report["findings"]:
+        if self._began or report["coverage"]["gradients"] or has_a_say(report):
             self._save(report)
 
 

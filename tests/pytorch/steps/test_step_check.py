@@ -50,9 +50,7 @@ def found(job, *args, **keywords):
 
 def test_sound_steps_vouch_for_nothing():
     report = watched(lambda: train(model := network(), model.parameters()))
-    assert (
-        report.verdict == "inconclusive" and "steps that were checked were sound" in report.reason
-    )
+    assert report.verdict == "inconclusive" and "step check cannot vouch" in report.reason
 
 
 def accumulate(passes, dtype, after_pass=lambda model: None):

@@ -16,7 +16,8 @@ from gradsan.base.errors import ObstacleError, describe_failure
 from gradsan.base.shield import contained, undisturbed
 from gradsan.core.judge import KernelStanding
 from gradsan.core.steps import can_afford
-from gradsan.pytorch.checks.facts import Fact, KernelFate
+from gradsan.pytorch.checks.facts import Fact, Finished, KernelFate
+from gradsan.pytorch.checks.failures import does_not_apply, unfinished
 from gradsan.pytorch.internals.autograd import is_recomputing, sequence_number_of
 from gradsan.pytorch.internals.taps import training
 from gradsan.pytorch.internals.taps.collectives import COMMUNICATES, Listener
@@ -100,6 +101,7 @@ class Follower:
         self._followed: collections.Counter[Any] = collections.Counter()  # by case
         self._shapes: collections.Counter[str] = collections.Counter()
         self._done: set[Any] = set()
+        self._retried: set[Any] = set()  # A case whose check fails gets one more.
         self._keepers: dict[Any, list[weakref.ref[_Call]]] = {}
         self._finished: list[_Call] = []
         self._told: set[tuple[str, str]] = set()
@@ -116,20 +118,29 @@ class Follower:
     def has_met(self, name: str) -> bool:
         return any(name == one for one, _ in self._told)
 
-    def attempt(self, name: str, work: Callable[[], Any], also: Sequence[str] = ()) -> Any:
-        """If it fails, the kernel is trusted, and `also` those that wait for the same work."""
+    def attempt(
+        self, name: str, work: Callable[[], Any], also: Sequence[str] = (), case: Any = None
+    ) -> Any:
+        """A failure counts for the kernel, and `also` for those that wait for the same work."""
 
-        def trust(error: Exception) -> None:
-            reason = describe_failure(error)
-            reason = reason if isinstance(error, ObstacleError) else f"its check failed: {reason}"
+        def fail(error: Exception) -> None:
             for one in (name, *also):
-                self.meet(one, reason, KernelStanding.TRUSTED)
+                self._fail(one, case, error)
 
         start = time.perf_counter()
         with undisturbed(self._seconds), training.our_own():
-            result = contained(work, trust)
+            result = contained(work, fail)
         self._spent += time.perf_counter() - start
         return result
+
+    def _fail(self, name: str, case: Any, error: Exception) -> None:
+        if does_not_apply(error):
+            self.meet(name, describe_failure(error), KernelStanding.TRUSTED)
+            return
+        self._enter([unfinished(error, name, repr(case))], None)
+        if case in self._done and case not in self._retried:
+            self._retried.add(case)
+            self._done.remove(case)
 
     def is_new(self, name: str, case: Any) -> bool:
         """Whether to follow a call of this case."""
@@ -173,7 +184,7 @@ class Follower:
                 kernel.name, lambda: self._follow(kernel, case, node(), compiler, args, keywords)
             )
 
-        call = contained(begin, lambda error: None)
+        call = contained(begin, functools.partial(self._fail, kernel.name, None))
         if call is None:
             return None
         if call.listener:
@@ -314,7 +325,7 @@ class Follower:
                 self.finish(call.case)
                 judged.add(call.case)
                 self.has_rerun = True
-                self._enter(self.attempt(call.kernel.name, judge) or [], kept)
+                self._enter(self.attempt(call.kernel.name, judge, case=call.case) or [], kept)
 
     def _judge(self, call: _Call, kept: KeptCall, *, is_second: bool) -> list[Fact]:
         if call.listener:
@@ -328,7 +339,8 @@ class Follower:
             for reason in settle_attributes(kept):
                 self.meet(call.kernel.name, reason, KernelStanding.TRUSTED)
             probes = Probes(kept, self._step())
-            return list(probes.facts(is_second=is_second)) if kept.varied else []
+            facts = list(probes.facts(is_second=is_second)) if kept.varied else []
+        return facts if is_second else [*facts, Finished(call.kernel.name, repr(call.case))]
 
 
 def _hear_of_waiting(call: _Call, slot: int, reader: Any, gradients: Sequence[Any] | None) -> None:
