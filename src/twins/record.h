@@ -3,9 +3,11 @@
  *     plan          JSON: how to run; python/gradsan/worker/launches.py has the keys
  *     stopped       every process has taken its steps, and may end
  *     PID.who       JSON `{key, rank, ...}`. `key` names the process in every launch
- *     PID.events    one line of JSON for each optimizer step and each loss:
- *                   `{name, step, draws, tensors}`, where `name` is the same in every launch and
- *                   `draws` changes whenever PyTorch's generators do
+ *     PID.events    one line of JSON for each call of an optimizer and each loss:
+ *                   `{name, source, step, optimizer_step, draws, tensors}`. `name` is the same in
+ *                   every launch. `source` is the optimizer, or what stands in for one, and `step`
+ *                   counts its calls. `optimizer_step` counts the script's steps, from 0. `draws`
+ *                   changes whenever PyTorch's generators do
  *     PID.values    the tensors' sketches, as doubles
  *     PID.steps     grows by a byte with each step
  *     refusal       why the file guard could not go on

@@ -9,7 +9,6 @@ import functools
 import hashlib
 import json
 import os
-import random
 import sys
 import time
 from collections.abc import Callable
@@ -22,6 +21,7 @@ from gradsan.core.job import launchers_place
 from gradsan.core.native import Entry, encode_json
 from gradsan.pytorch.backend import everywhere
 from gradsan.pytorch.internals.taps import compiles
+from gradsan.worker.seeds import Seeds, process_name
 
 _PAUSE_SECONDS = 0.02
 # For a process that others wait for: they are interrupted first, so that they do not go on.
@@ -42,27 +42,24 @@ class Twin:
         self._folder, self._top, self._end_watch = folder, top, end_watch
         self.plan: Entry = json.loads((folder / "plan").read_bytes())
         self._optimizers: list[int] = []
+        self._groups = 0  # of parameters, in those optimizers as they were made
         self._record: Any = None
         self._is_known = self._has_ended = self._has_stopped = False
         if (folder / "stopped").exists():
             os._exit(0)
         if self.plan["change"]:
             everywhere.apply(self.plan["change"], is_trial=True)
-        seed = self.plan["seed"] + (launchers_place() or (0, 1))[0]
-        random.seed(seed)
-        when_imported("numpy.random", lambda module: module.seed(seed % 2**32))
-        when_imported("torch", functools.partial(self._with_torch, seed))
+        Seeds(self.plan["seed"], is_script=os.getppid() == top)
+        when_imported("torch", self._with_torch)
         compiles.when_dynamo_is_imported(self._with_dynamo)
-        os.register_at_fork(after_in_child=functools.partial(self._after_fork, seed))
+        os.register_at_fork(after_in_child=self._after_fork)
         atexit.register(self.end)
 
-    def _after_fork(self, seed: int) -> None:
-        random.seed(seed)
+    def _after_fork(self) -> None:
         self._is_known = False
 
-    def _with_torch(self, seed: int, torch: ModuleType) -> None:
+    def _with_torch(self, torch: ModuleType) -> None:
         seed_torch, initialise = torch.manual_seed, torch.optim.Optimizer.__init__
-        seed_torch(seed)
         if shift := self.plan["shift"]:
 
             @functools.wraps(seed_torch)
@@ -75,6 +72,7 @@ class Twin:
         def note(optimizer: Any, *args: Any, **kwargs: Any) -> None:
             initialise(optimizer, *args, **kwargs)
             self._optimizers.append(id(optimizer))
+            self._groups += len(optimizer.param_groups)
             self._announce()
 
         torch.optim.Optimizer.__init__ = note
@@ -84,7 +82,9 @@ class Twin:
         from gradsan.pytorch.twin.conditions import Conditions
         from gradsan.pytorch.twin.record import Record
 
-        record = self._record = Record(self.plan, self._stem, self._optimizers, self._stepped)
+        record = self._record = Record(
+            self.plan, self._stem, self._optimizers, lambda: self._groups, self._stepped
+        )
         self._conditions = Conditions(self.plan, self._optimizers.__len__)
         compiles.on_graphs(record.graphs.hear)
         compiles.around_frames(self._compiling)
@@ -121,10 +121,8 @@ class Twin:
 
         rank, ranks = place_in_group() or launchers_place() or (None, 1)
         self._rank = rank
-        children = sys.modules.get("multiprocessing.process")
-        name = children.current_process().name if children else "MainProcess"
         # A rank's arguments may hold a port, or a temporary folder.
-        words = repr((name, sys.argv[:1] if os.getppid() == self._top else sys.argv))
+        words = repr((process_name(), sys.argv[:1] if os.getppid() == self._top else sys.argv))
         kind = hashlib.sha256(words.encode()).hexdigest()[:16] if rank is None else f"rank{rank}"
         for turn in range(sys.maxsize):
             with contextlib.suppress(FileExistsError):
@@ -134,12 +132,12 @@ class Twin:
         who = {"key": f"{kind}-{turn}", "rank": rank, "ranks": ranks, "parent": os.getppid()}
         return who | {"store": file_of_store(), "is_script": os.getppid() == self._top}
 
-    def _stepped(self, steps: int) -> None:
+    def _stepped(self, steps: int, may_stop: bool) -> None:
         with open(self._folder / f"{os.getpid()}.steps", "ab") as tally:
             tally.write(b".")
         if steps >= (self.plan["eager_from"] or sys.maxsize):
             self._conditions.turn_eager()
-        if steps < self.plan["steps"]:
+        if steps < self.plan["steps"] or not may_stop:
             return
         self._stem()
         self.end(was_stopped=True)

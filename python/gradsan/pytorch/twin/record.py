@@ -26,22 +26,30 @@ from gradsan.pytorch.tensors.copies import is_plain
 from gradsan.pytorch.tensors.modes import aside, is_capturing
 from gradsan.pytorch.tensors.sketch import sketch
 from gradsan.pytorch.twin.graphs import Graphs
+from gradsan.pytorch.twin.steps import OptimizerSteps
 
 # A key that is the same in each launch, a name, the tensor that it is about, and the value.
 Item = tuple[str, str | None, Tensor, Tensor | None]
 
 
 class Record:
-    """`stem` gives the path of this process's files, less their extension. `stepped` hears how many
-    steps the busiest optimizer has taken. The plan's `records` says what is written."""
+    """`stem` gives the path of this process's files, less their extension. `groups` is as for
+    OptimizerSteps. `stepped` hears how many steps have been taken, and whether the script may be
+    stopped at this point. The plan's `records` says what is written."""
 
     def __init__(
-        self, plan: Entry, stem: Callable[[], Path], optimizers: list[int], stepped: Any
+        self,
+        plan: Entry,
+        stem: Callable[[], Path],
+        optimizers: list[int],
+        groups: Callable[[], int],
+        stepped: Callable[[int, bool], None],
     ) -> None:
         self._records, self._stem, self._stepped = plan["records"], stem, stepped
         self._optimizers = optimizers  # their ids, in the order in which they were made
         self.graphs, self._names = Graphs(), Names()
         self._counts: collections.Counter[str] = collections.Counter()
+        self._optimizer_steps = OptimizerSteps(groups)
         self.steps = 0
         self._unscaled: tuple[int, Tensor] | None = None  # a scaled loss's id, and the loss
         self._last_step = (time.perf_counter(), 0)  # when it ended, and the graphs until then
@@ -49,6 +57,7 @@ class Record:
     def backward(self, started: Pass) -> After | None:
         if is_capturing() or started.is_inner or thread.is_ours:
             return None
+        self._hear_pass()
         roots = started.roots
         if self._records != "times" and len(roots) == 1 and isinstance(roots[0], Tensor):
             self._write_loss(roots[0])
@@ -59,9 +68,17 @@ class Record:
 
     def transformed(self) -> None:
         """`torch.func` has taken a gradient. That is a step, in a script that shows no other."""
-        if not (self._optimizers or self._counts["backward"] or thread.is_ours or is_capturing()):
+        if thread.is_ours or is_capturing():
+            return
+        self._hear_pass()
+        if not (self._optimizers or self._counts["backward"]):
             self._write("func", [])
-            self._end_step("func")
+            self._end_step(self._counts["func"])
+
+    def _hear_pass(self) -> None:
+        if self._optimizer_steps.hear_pass():
+            # To stop here would leave the checks with a forward pass that has no backward.
+            self._end_step(self.steps, may_stop=False)
 
     def scaled(self, loss: Any, scaled: Any) -> None:
         self._unscaled = (id(scaled), loss.detach()) if isinstance(loss, Tensor) else None
@@ -91,8 +108,8 @@ class Record:
             names = [self._names.get(leaf) or variables.get(id(leaf)) for leaf in leaves]
             pairs = zip(names, leaves, strict=True)
             items = [(name, self._names.get(one), one, one.grad) for name, one in pairs if name]
-        self._write("backward", items)
-        self._end_step("backward")
+        self._write("backward", items, optimizer_step=self._counts["backward"])
+        self._end_step(self._counts["backward"])
 
     def _source(self, optimizer: Optimizer) -> str:
         if id(optimizer) not in self._optimizers:
@@ -107,21 +124,20 @@ class Record:
             for place, leaf in enumerate(held):
                 name = self._names.get(leaf)
                 items.append((name or f"parameter {place} of {source}", name, leaf, leaf.grad))
-        self._write(source, items)
+        self._write(source, items, optimizer_step=self._optimizer_steps.number_of(optimizer))
 
     def done(self, optimizer: Optimizer) -> None:
-        self._end_step(self._source(optimizer))
+        """What a script has differentiated before it made its optimizer no longer counts."""
+        is_whole = self._optimizer_steps.hear_call(optimizer)
+        self.steps = self._optimizer_steps.count
+        if is_whole:
+            self._end_step(self.steps)
 
-    def _end_step(self, source: str) -> None:
-        # A script may differentiate a few times before it makes its optimizer.
-        for weaker in {"func": (), "backward": ("func",)}.get(source, ("func", "backward")):
-            if self._counts.pop(weaker, 0):
-                self.steps = 0
-        if self._counts[source] > self.steps:
-            self.steps = self._counts[source]
-            if self._records == "times":
-                self._write_time()
-            self._stepped(self.steps)
+    def _end_step(self, steps: int, *, may_stop: bool = True) -> None:
+        self.steps = steps
+        if self._records == "times":
+            self._write_time()
+        self._stepped(steps, may_stop)
 
     def _write_time(self) -> None:
         on_gpu = torch.cuda.is_initialized() and not is_capturing()
@@ -135,7 +151,14 @@ class Record:
         self._write("time", [], seconds=seconds, compiled=self.graphs.count > graphs, peak=peak)
         self._last_step = (time.perf_counter(), self.graphs.count)
 
-    def _write(self, source: str, items: list[Item], kind: str = "gradient", **more: Any) -> None:
+    def _write(
+        self,
+        source: str,
+        items: list[Item],
+        kind: str = "gradient",
+        optimizer_step: int | None = None,
+        **more: Any,
+    ) -> None:
         count = self._counts[source]
         self._counts[source] += 1
         if not (items or more):
@@ -149,7 +172,11 @@ class Record:
                     tensors[key] = label | found[0] | {"offset": values.tell()}
                     values.write(found[1])
         step = self.steps if source == "loss" else count
-        event = {"name": f"{source}: {count}", "step": step, "tensors": tensors} | more
+        event = {"name": f"{source}: {count}", "source": source, "tensors": tensors} | more
+        event |= {
+            "step": step,
+            "optimizer_step": step if optimizer_step is None else optimizer_step,
+        }
         with open(f"{stem}.events", "ab") as events:
             events.write(encode_json(event | {"draws": self._draws()}) + b"\n")
 
