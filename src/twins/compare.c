@@ -18,18 +18,41 @@ enum { VALUE, REFERENCE };
 /* In the order of what tells most. */
 typedef enum gap { UNREPEATABLE, MISALIGNED, MISSING, POWERLESS, GAP_COUNT } gap;
 
+/* For each reason, the first step that it concerns, or infinity. */
+typedef struct first_steps {
+    double of[GAP_COUNT];
+} first_steps;
+
 typedef struct hearing {
     gs_json_doc *doc;
     const gs_json *request;
     const gs_json *pairs, *repeats, *floors; /* with the launches in place of their folders */
     gradsan_dtype precision;
     const char *process;
-    gs_ledger *ledger;      /* of that process */
-    double limits[2];       /* the steps from which it is UNREPEATABLE, and MISALIGNED */
-    double gaps[GAP_COUNT]; /* the first step that was left out for each reason */
-    int64_t compared;
+    gs_ledger *ledger;  /* of that process */
+    double limits[2];   /* the steps from which it is UNREPEATABLE, and MISALIGNED */
+    gs_json *sources;   /* its own: true once compared, and until then a POWERLESS step */
+    first_steps gaps;   /* all that was left out */
+    first_steps doubts; /* those gaps that rule out a pass */
+    bool compared;      /* some gradient, with the power to find it wrong */
     gs_json *result;
 } hearing;
+
+static void mark(first_steps *steps, gap why, double step) {
+    steps->of[why] = fmin(steps->of[why], step);
+}
+
+static double step_of(const gs_json *event) {
+    return gs_json_get_number(event, "optimizer_step", 0);
+}
+
+static const char *source_of(const gs_json *event) {
+    return gs_json_get_string(event, "source", "");
+}
+
+static bool has_gradients(const gs_json *event) {
+    return gs_is(gs_json_at(gs_json_get(event, "tensors"), 0), "kind", "gradient");
+}
 
 static gs_json *load_pairs(gs_json_doc *doc, gs_json *loaded, const gs_json *folders) {
     gs_json *pairs = gs_json_array(doc);
@@ -114,7 +137,7 @@ static double first_step_unless(const hearing *h, const gs_json *pairs,
     for (size_t i = 0; i < gs_json_count(pairs); i++) {
         const gs_json *pair = gs_json_at(pairs, i), *events = events_of(h, pair, REFERENCE);
         for (size_t j = 0; j < gs_json_count(events); j++) {
-            double step = gs_figure(gs_json_at(events, j), "step");
+            double step = step_of(gs_json_at(events, j));
             first = step < first && !holds(h, pair, gs_json_key_at(events, j)) ? step : first;
         }
     }
@@ -184,11 +207,26 @@ static gs_json *cause_of(const hearing *h, const gs_trial *trial, const gs_json 
     return cause;
 }
 
-static void enter(hearing *h, const gs_trial *trial, gs_json *labels, double step) {
+static void leave_out(hearing *h, const gs_json *event, gap why) {
+    bool is_known = gs_json_get_bool(h->sources, source_of(event), false);
+    mark(&h->gaps, why, step_of(event));
+    if (why == POWERLESS) {
+        /* Ties among fresh weights can widen the floor of the first steps alone. */
+        if (!gs_has(h->sources, source_of(event))) {
+            gs_json_set_number(h->doc, h->sources, source_of(event), step_of(event));
+        }
+    } else if (has_gradients(event) && (!is_known || why == MISSING)) {
+        mark(&h->doubts, why, step_of(event));
+    }
+}
+
+/* The ledger gets the event's place as its step, which `collect` turns into the event's numbers. */
+static void enter(hearing *h, const gs_trial *trial, gs_json *labels, const gs_json *event,
+                  size_t place) {
     gs_json *context = gs_json_object(h->doc);
     gs_json_set_string(h->doc, context, "check", "eager");
     gs_copy_member(h->doc, context, h->request, "against");
-    gs_json_set_number(h->doc, context, "step", step);
+    gs_json_set_number(h->doc, context, "step", (double)place);
     gs_json_set_bool(h->doc, context, "lenient", true);
     gs_copy_member(h->doc, context, h->request, "warn_only");
     gs_json_set(h->doc, context, "cause", cause_of(h, trial, labels));
@@ -198,12 +236,16 @@ static void enter(hearing *h, const gs_trial *trial, gs_json *labels, double ste
     int32_t powerless = 0, gradients = 0;
     for (int32_t i = 0; news && i < trial->count; i++) {
         const gs_defendant *one = &trial->tensors[i];
-        h->compared += one->compared;
         gradients += one->compared && one->is_gradient;
         powerless += one->compared && one->is_gradient && one->judgement.floor >= POWERLESS_FLOOR;
     }
-    if (2 * powerless > gradients) {
-        h->gaps[POWERLESS] = fmin(h->gaps[POWERLESS], step);
+    if (!news) {
+        leave_out(h, event, MISSING);
+    } else if (2 * powerless > gradients) {
+        leave_out(h, event, POWERLESS);
+    } else if (gradients) {
+        h->compared = true;
+        gs_json_set_bool(h->doc, h->sources, source_of(event), true);
     }
     free(text);
     free(news);
@@ -218,20 +260,22 @@ static bool all_agree(const hearing *h, const gs_trial *trial) {
     return agree;
 }
 
-static void hear_event(hearing *h, const char *event, double step) {
+static void hear_event(hearing *h, const gs_json *events, size_t place) {
+    const char *name = gs_json_key_at(events, place);
+    const gs_json *event = gs_json_at(events, place);
     gs_trial *trial = gs_trial_new(h->precision, GS_FLOOR_MEASURED);
-    if (!trial || !has_say(h, gs_json_at(h->pairs, 0), event)) {
-        h->gaps[MISSING] = fmin(h->gaps[MISSING], step);
+    if (!trial || !has_say(h, gs_json_at(h->pairs, 0), name)) {
+        leave_out(h, event, MISSING);
         gs_trial_free(trial);
         return;
     }
-    gs_json *labels = fill_trial(h, trial, event);
+    gs_json *labels = fill_trial(h, trial, name);
     (void)gs_trial_judge(trial, NULL);
-    gap why = step >= h->limits[UNREPEATABLE] ? UNREPEATABLE : MISALIGNED;
-    if (step >= h->limits[why] && !all_agree(h, trial)) {
-        h->gaps[why] = fmin(h->gaps[why], step);
+    gap why = step_of(event) >= h->limits[UNREPEATABLE] ? UNREPEATABLE : MISALIGNED;
+    if (step_of(event) >= h->limits[why] && !all_agree(h, trial)) {
+        leave_out(h, event, why);
     } else {
-        enter(h, trial, labels, step);
+        enter(h, trial, labels, event, place);
     }
     gs_trial_free(trial);
 }
@@ -249,13 +293,19 @@ static void collect(hearing *h, const gs_json *process) {
     static const char *const lists[] = {"tensors", "findings"};
     char *text = gs_ledger_report(h->ledger, NULL);
     const gs_json *report = text ? gs_json_parse(h->doc, text, strlen(text), NULL) : NULL;
-    h->compared = report ? h->compared : 0;
+    if (!report) {
+        mark(&h->doubts, MISSING, 0);
+    }
     free(text);
     for (size_t i = 0; i < GS_COUNT(lists); i++) {
         const gs_json *entries = gs_list(report, lists[i]);
         for (size_t j = 0; j < gs_json_count(entries); j++) {
             gs_json *entry = gs_json_at(entries, j);
             if (gs_report_verdict(entry) != GRADSAN_PASS) {
+                size_t place = (size_t)gs_json_get_number(entry, "step", 0);
+                const gs_json *event = gs_json_at(gs_json_get(process, "events"), place);
+                gs_copy_member(h->doc, entry, event, "step");
+                gs_copy_member(h->doc, entry, event, "optimizer_step");
                 blur(h->doc, entry);
                 gs_copy_member(h->doc, entry, process, "rank");
                 gs_json_push(h->doc, gs_list(h->result, lists[i]), entry);
@@ -267,37 +317,88 @@ static void collect(hearing *h, const gs_json *process) {
 static void hear_process(hearing *h, const gs_json *process) {
     h->ledger = gs_ledger_new("check", "", NULL);
     if (!h->ledger) {
-        h->gaps[MISSING] = 0;
+        mark(&h->doubts, MISSING, 0);
         return;
     }
+    h->sources = gs_json_object(h->doc);
     h->limits[UNREPEATABLE] = first_step_unless(h, h->repeats, repeats);
     h->limits[MISALIGNED] = first_step_unless(h, h->pairs, is_aligned);
     const gs_json *events = gs_json_get(process, "events");
     for (size_t i = 0; i < gs_json_count(events); i++) {
-        hear_event(h, gs_json_key_at(events, i), gs_figure(gs_json_at(events, i), "step"));
+        hear_event(h, events, i);
+    }
+    for (size_t i = 0; i < gs_json_count(h->sources); i++) {
+        const char *source = gs_json_key_at(h->sources, i);
+        mark(&h->doubts, POWERLESS, gs_json_get_number(h->sources, source, INFINITY));
     }
     collect(h, process);
     gs_ledger_free(h->ledger);
 }
 
+/* Those that the judged launch took, and its reference did not. */
+static void find_extra_steps(hearing *h) {
+    const gs_json *pair = gs_json_at(h->pairs, 0), *processes = gs_json_at(pair, VALUE);
+    h->sources = NULL;
+    for (size_t i = 0; i < gs_json_count(processes); i++) {
+        h->process = gs_json_key_at(processes, i);
+        const gs_json *events = events_of(h, pair, VALUE);
+        for (size_t j = 0; j < gs_json_count(events); j++) {
+            if (!tensors_of(h, pair, REFERENCE, gs_json_key_at(events, j))) {
+                leave_out(h, gs_json_at(events, j), MISSING);
+            }
+        }
+    }
+}
+
+static const struct {
+    const char *reason, *advice;
+} GAPS[] = {
+    {"the script does not repeat: two runs from the same seeds got other gradients",
+     "Seed it from neither the clock nor os.urandom, import torch before you draw a random "
+     "number, and try torch.use_deterministic_algorithms(True)."},
+    {"the two runs drew other random numbers",
+     "Check it with dropout and other random operators turned off."},
+    {"the two runs did not take the same steps",
+     "Let neither the clock nor chance decide its steps, or stop before that one with --steps."},
+    {"rounding alone changes most gradients too much",
+     "Check it in a wider dtype, or from trained weights."}};
+
+static gap earliest(const first_steps *steps) {
+    gap first = UNREPEATABLE;
+    for (gap why = UNREPEATABLE; why < GAP_COUNT; why++) {
+        first = steps->of[why] < steps->of[first] ? why : first;
+    }
+    return first;
+}
+
 static void tell_gaps(const hearing *h) {
-    static const char *const reasons[] = {
-        "the script does not repeat: two runs from the same seeds got other gradients, for their "
-        "data or their kernels",
-        "the two runs drew other random numbers", "the two runs did not take the same steps",
-        "rounding alone changes most gradients too much"};
-    gap worst = UNREPEATABLE;
-    for (gap kind = UNREPEATABLE; kind < GAP_COUNT; kind++) {
-        worst = h->gaps[kind] < h->gaps[worst] ? kind : worst;
-    }
+    const char *against = gs_json_get_string(h->request, "against", "another run");
+    bool has_doubt = isfinite(h->doubts.of[earliest(&h->doubts)]);
+    const first_steps *steps = has_doubt ? &h->doubts : &h->gaps;
+    gap why = earliest(steps);
+    double step = steps->of[why];
     gs_text text = {0};
-    if (isfinite(h->gaps[worst])) {
-        gs_text_format(&text, "From step %.0f on, gradients could not be compared with %s, as %s.",
-                       h->gaps[worst], gs_json_get_string(h->request, "against", "another run"),
-                       reasons[worst]);
+    if (has_doubt) {
+        gs_text_format(&text, "At step %.0f, gradients could not be compared with %s, as %s. %s",
+                       step, against, GAPS[why].reason, GAPS[why].advice);
+    } else if (!h->compared) {
+        gs_text_format(&text,
+                       "Nothing could be compared with %s, as no optimizer or leaf tensor got a "
+                       "gradient. Raise --steps, or put the step in a case file and check that.",
+                       against);
+    } else if (isfinite(step)) {
+        gs_text_format(&text, "Gradients were compared with %s", against);
+        if (step > 0) {
+            gs_text_format(&text, " up to step %.0f", step - 1);
+        }
+        gs_text_format(&text, ". From step %.0f on, not all could be, as %s.", step,
+                       GAPS[why].reason);
     }
-    gs_json_set_string(h->doc, h->result, "left_out", text.length ? text.data : NULL);
-    gs_json_set_bool(h->doc, h->result, "misaligned", text.length && worst == MISALIGNED);
+    bool blocks = has_doubt || !h->compared;
+    const char *sentence = text.failed ? "Memory ran out." : text.data;
+    gs_json_set_string(h->doc, h->result, "doubt", blocks ? sentence : NULL);
+    gs_json_set_string(h->doc, h->result, "left_out", !blocks && text.length ? sentence : NULL);
+    gs_json_set_bool(h->doc, h->result, "misaligned", isfinite(step) && why == MISALIGNED);
     gs_text_free(&text);
 }
 
@@ -310,7 +411,8 @@ gs_json *gs_twins_compare(gs_json_doc *doc, const gs_json *request) {
                  .repeats = load_pairs(doc, loaded, gs_list(request, "repeats")),
                  .floors = load_pairs(doc, loaded, gs_list(request, "floors")),
                  .precision = precision < 0 ? GRADSAN_FLOAT32 : (gradsan_dtype)precision,
-                 .gaps = {INFINITY, INFINITY, INFINITY, INFINITY},
+                 .gaps = {{INFINITY, INFINITY, INFINITY, INFINITY}},
+                 .doubts = {{INFINITY, INFINITY, INFINITY, INFINITY}},
                  .result = gs_json_object(doc)};
     gs_report_list(doc, h.result, "tensors");
     gs_report_list(doc, h.result, "findings");
@@ -320,7 +422,7 @@ gs_json *gs_twins_compare(gs_json_doc *doc, const gs_json *request) {
         hear_process(&h, gs_json_at(processes, i));
     }
     gs_json_sort(doc, gs_list(h.result, "findings"), gs_is_more_severe);
-    gs_json_set_integer(doc, h.result, "compared", h.compared);
+    find_extra_steps(&h);
     tell_gaps(&h);
     return h.result;
 }

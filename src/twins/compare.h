@@ -16,13 +16,16 @@
  *
  * The result has the `tensors` that are wrong, their `findings`, and:
  *
- *   compared   how many tensors of how many steps were judged
- *   left_out   a sentence on what could not be compared, or null
- *   misaligned whether that is because the two sides drew other random numbers */
+ *   doubt      a sentence on why the comparison cannot support a pass and what to do, or null
+ *   left_out   otherwise a sentence on the steps that could not be compared, or null
+ *   misaligned whether either is because the two sides drew other random numbers
+ *
+ * Rounding grows from step to step, so a later step that cannot be compared is only left out. There
+ * is doubt if that happens before an optimizer's gradients have been compared once, if the sides
+ * take other steps, or if no gradient is compared at all. */
 gs_json *gs_twins_compare(gs_json_doc *doc, const gs_json *request);
 
-/* Adds such a result to a report, as its `eager` check. With nothing `compared`, that has not run.
- */
+/* Adds such a result to a report, as its `eager` check. A `doubt` rules out a pass. */
 void gs_twins_join(gs_json_doc *doc, gs_json *report, const char *result_json);
 
 /* The same as JSON text, for the Python package. Free results with gs_free. */

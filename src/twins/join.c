@@ -46,23 +46,46 @@ static void join_finding(gs_json_doc *doc, gs_json *findings, gs_json *finding) 
     gs_json_push(doc, findings, finding);
 }
 
-static void join_check(gs_json_doc *doc, gs_json *report, const gs_json *result) {
+static gs_json *eager_check(gs_json_doc *doc, gs_json *report) {
     gs_json *checks = gs_report_list(doc, report, "checks");
-    gs_report_add_note(doc, report, gs_words(result, "left_out"));
-    if (gs_count_equal(checks, "name", "eager")) {
-        return;
+    for (size_t i = 0; i < gs_json_count(checks); i++) {
+        if (gs_is(gs_json_at(checks, i), "name", "eager")) {
+            return gs_json_at(checks, i);
+        }
     }
-    bool ran = gs_figure(result, "compared") > 0;
     gs_json *check = gs_json_push(doc, checks, gs_json_object(doc));
     gs_json_set_string(doc, check, "name", "eager");
     gs_json_set(doc, check, "graph", gs_json_null(doc));
+    gs_json_set_string(doc, check, "reason", NULL);
+    return check;
+}
+
+/* The check has run if it has found something, or if none of its comparisons is in doubt. */
+static void join_check(gs_json_doc *doc, gs_json *report, const gs_json *result) {
+    gs_json *check = eager_check(doc, report);
+    bool has_doubt = gs_has(result, "doubt");
+    bool skipped = has_doubt || gs_json_get_number(check, "skips", 0) > 0;
+    bool ran = !skipped || gs_json_count(gs_list(result, "findings")) ||
+               gs_count_equal(gs_list(report, "findings"), "check", "eager");
     gs_json_set_bool(doc, check, "ran", ran);
-    gs_json_set_string(doc, check, "reason",
-                       gs_has(result, "left_out") ? "the notes say what it could not compare"
-                       : ran                      ? NULL
-                                                  : "no optimizer or leaf tensor got a gradient");
     gs_json_set_integer(doc, check, "runs", ran);
-    gs_json_set_integer(doc, check, "skips", !ran);
+    gs_json_set_integer(doc, check, "skips", skipped);
+    if (has_doubt || (!skipped && gs_has(result, "left_out"))) {
+        gs_json_set_string(doc, check, "reason",
+                           has_doubt ? "the runs could not be compared"
+                                     : "the notes say what it could not compare");
+    }
+    gs_report_add_note(doc, report, gs_words(result, "left_out"));
+}
+
+/* An earlier reason keeps its place. */
+static void join_doubt(gs_json_doc *doc, gs_json *report, const char *doubt) {
+    const char *known = gs_report_doubt(report);
+    if (doubt && !known) {
+        gs_report_cast_doubt(doc, report, doubt);
+    } else if (doubt && strcmp(doubt, known) != 0) {
+        gs_report_add_note(doc, report, doubt);
+    }
 }
 
 void gs_twins_join(gs_json_doc *doc, gs_json *report, const char *result_json) {
@@ -84,6 +107,7 @@ void gs_twins_join(gs_json_doc *doc, gs_json *report, const char *result_json) {
             gs_report_cast_doubt(doc, report, doubt);
         }
     }
+    join_doubt(doc, report, gs_words(result, "doubt"));
 }
 
 char *gs_twins_join_json(const char *report, const char *result, gradsan_error *error) {

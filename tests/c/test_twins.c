@@ -18,20 +18,21 @@ static const char *path_of(int launch, const char *name) {
     return gs_json_keep(doc, path, (size_t)length);
 }
 
-/* A launch with one gradient, which is `factor` times the usual one from step `from` on. */
-static int launch(double factor, int from, const char *draws) {
+/* A launch with one gradient, which is `factor` times the usual one from step `from` on. Its
+ * optimizer is called in one step of `stride`. */
+static int launch_of(int steps, int stride, double factor, int from, const char *draws) {
     CHECK(mkdir(path_of(launches, ""), 0700) == 0);
     FILE *who = fopen(path_of(launches, "/1.who"), "w");
     FILE *events = fopen(path_of(launches, "/1.events"), "w");
     FILE *values = fopen(path_of(launches, "/1.values"), "w");
     (void)fputs("{\"key\":\"rank0\",\"rank\":0}\n", who);
-    for (int step = 0; step < STEPS; step++) {
-        (void)fprintf(
-            events,
-            "{\"name\":\"optimizer 1: %d\",\"step\":%d,\"draws\":\"%s\",\"tensors\":{\"w\":"
-            "{\"name\":\"w\",\"kind\":\"gradient\",\"dtype\":\"float32\",\"shape\":[4],"
-            "\"elements\":4,\"count\":4,\"offset\":%ld}}}\n",
-            step, step, draws, ftell(values));
+    for (int step = 0; step < steps; step++) {
+        (void)fprintf(events,
+                      "{\"name\":\"optimizer 1: %d\",\"source\":\"optimizer 1\",\"step\":%d,"
+                      "\"optimizer_step\":%d,\"draws\":\"%s\",\"tensors\":{\"w\":"
+                      "{\"name\":\"w\",\"kind\":\"gradient\",\"dtype\":\"float32\",\"shape\":[4],"
+                      "\"elements\":4,\"count\":4,\"offset\":%ld}}}\n",
+                      step, step, step * stride, draws, ftell(values));
         for (int i = 0; i < LENGTH; i++) {
             double value = (i + 1) * (step >= from ? factor : 1);
             CHECK(fwrite(&value, sizeof value, 1, values) == 1);
@@ -40,6 +41,10 @@ static int launch(double factor, int from, const char *draws) {
     (void)fputs("{\"name\":\"cut sho", events);
     CHECK((fclose(who) | fclose(events) | fclose(values)) == 0);
     return launches++;
+}
+
+static int launch(double factor, int from, const char *draws) {
+    return launch_of(STEPS, 1, factor, from, draws);
 }
 
 static gs_json *request_for(const char *precision) {
@@ -66,7 +71,7 @@ static const gs_json *finding_of(const gs_json *request) {
 static void test_a_difference_is_a_fault_at_its_step(int eager, int off) {
     const gs_json *same =
         gs_twins_compare(doc, with(request_for("float32"), "pairs", eager, eager));
-    CHECK(gs_figure(same, "compared") == STEPS && !gs_json_count(gs_list(same, "findings")));
+    CHECK(!gs_has(same, "doubt") && !gs_json_count(gs_list(same, "findings")));
     CHECK(!gs_has(same, "left_out"));
     const gs_json *finding = finding_of(with(request_for("float32"), "pairs", off, eager));
     CHECK(gs_is(finding, "verdict", "fault") && gs_is(finding, "tensor", "w"));
@@ -89,6 +94,72 @@ static void test_what_excuses_it(int eager, int off) {
     CHECK(gs_json_get_bool(gs_twins_compare(doc, request), "misaligned", false));
 }
 
+static void test_the_step_is_the_scripts(void) {
+    gs_json *request = with(request_for("float32"), "pairs", launch_of(STEPS, 2, 1.1, 1, "a"),
+                            launch_of(STEPS, 2, 1, 0, "a"));
+    const gs_json *result = gs_twins_compare(doc, request);
+    const gs_json *finding = gs_json_at(gs_list(result, "findings"), 0);
+    const gs_json *tensor = gs_json_at(gs_list(result, "tensors"), 0);
+    CHECK(gs_figure(finding, "step") == 1 && gs_figure(finding, "optimizer_step") == 2);
+    CHECK(gs_figure(tensor, "step") == 1 && gs_figure(tensor, "optimizer_step") == 2);
+}
+
+static gs_json *report_of(gradsan_verdict verdict) {
+    gs_json *report = gs_report_new(doc, "check", "train.py");
+    gs_report_set_verdict(doc, report, verdict, NULL);
+    return report;
+}
+
+static gs_json *joined(gs_json *report, const gs_json *request) {
+    char *result = gs_json_dump(doc, gs_twins_compare(doc, request), NULL);
+    gs_twins_join(doc, report, result);
+    free(result);
+    return report;
+}
+
+static gs_json *pair_of(int value, int reference) {
+    return with(request_for("float32"), "pairs", value, reference);
+}
+
+static void test_what_was_not_compared_blocks_a_pass(int eager) {
+    int off = launch(2, 0, "a"), shorter = launch_of(STEPS - 1, 1, 1, 0, "a");
+    int idle = launch_of(0, 1, 1, 0, "a");
+    const struct {
+        const gs_json *request;
+        const char *why;
+    } cases[] = {{with(pair_of(off, eager), "repeats", launch(3, 0, "a"), eager), "not repeat"},
+                 {pair_of(launch(2, 0, "b"), eager), "other random numbers"},
+                 {pair_of(shorter, eager), "At step 2"},
+                 {pair_of(eager, shorter), "the same steps"},
+                 {with(pair_of(off, eager), "floors", off, eager), "rounding alone"},
+                 {pair_of(idle, idle), "Nothing could be compared"}};
+    for (size_t i = 0; i < GS_COUNT(cases); i++) {
+        /* A comparison that went well, as with eager mode, does not stand in for another. */
+        gs_json *report = joined(report_of(GRADSAN_PASS), pair_of(eager, eager));
+        CHECK(gs_is(report, "verdict", "pass"));
+        joined(joined(report, cases[i].request), pair_of(eager, eager));
+        CHECK(gs_is(report, "verdict", "inconclusive"));
+        CHECK_HAS(gs_words(report, "reason"), cases[i].why);
+        CHECK(!gs_count_true(gs_list(report, "checks"), "ran"));
+        report = joined(report_of(GRADSAN_FAULT), cases[i].request);
+        CHECK(gs_is(report, "verdict", "fault"));
+        CHECK_HAS(gs_words(report, "doubt"), cases[i].why);
+    }
+}
+
+static void test_later_steps_may_be_left_out(int eager) {
+    int late = launch(2, 1, "a");
+    const gs_json *requests[] = {with(pair_of(late, eager), "repeats", launch(3, 1, "a"), eager),
+                                 with(pair_of(late, eager), "floors", late, eager),
+                                 pair_of(launch(2, 1, "b"), eager)};
+    for (size_t i = 0; i < GS_COUNT(requests); i++) {
+        const gs_json *report = joined(report_of(GRADSAN_PASS), requests[i]);
+        CHECK(gs_is(report, "verdict", "pass"));
+        CHECK(gs_count_true(gs_list(report, "checks"), "ran") == 1);
+        CHECK_HAS(gs_json_as_string(gs_json_at(gs_list(report, "notes"), 0), ""), "up to step 0");
+    }
+}
+
 static void test_a_fault_may_be_capped(int eager, int off) {
     gs_json *request = with(request_for("bfloat16"), "pairs", off, eager);
     gs_json_set_bool(doc, request, "warn_only", true);
@@ -96,12 +167,7 @@ static void test_a_fault_may_be_capped(int eager, int off) {
 }
 
 static void test_joining_changes_the_verdict(int eager, int off) {
-    gs_json *report = gs_report_new(doc, "check", "train.py");
-    gs_report_set_verdict(doc, report, GRADSAN_PASS, NULL);
-    const gs_json *request = with(request_for("float32"), "pairs", off, eager);
-    char *result = gs_json_dump(doc, gs_twins_compare(doc, request), NULL);
-    gs_twins_join(doc, report, result);
-    free(result);
+    const gs_json *report = joined(report_of(GRADSAN_PASS), pair_of(off, eager));
     CHECK(gs_is(report, "verdict", "fault"));
     CHECK(gs_count_equal(gs_list(report, "checks"), "name", "eager") == 1);
 }
@@ -114,6 +180,9 @@ int main(void) {
     int eager = launch(1, 0, "a"), off = launch(1.1, 1, "a");
     test_a_difference_is_a_fault_at_its_step(eager, off);
     test_what_excuses_it(eager, off);
+    test_the_step_is_the_scripts();
+    test_what_was_not_compared_blocks_a_pass(eager);
+    test_later_steps_may_be_left_out(eager);
     test_a_fault_may_be_capped(eager, off);
     test_joining_changes_the_verdict(eager, off);
     for (int i = 0; i < launches; i++) {

@@ -12,6 +12,7 @@ import gradsan
 
 SCRIPTS = ROOT / "tests/scripts/twins"
 LOOP, MIXTURE = SCRIPTS / "loop.py", ROOT / "examples/train.py"
+GROUPS = SCRIPTS / "groups.py"
 CATALOGUE = ROOT / "python/gradsan/catalogue"
 
 
@@ -41,11 +42,62 @@ def test_a_healthy_script_passes_and_is_stopped(cli, tmp_path, twist):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("twist", "why"),
+    [
+        ("eager-crashes", "running without compiling, the script"),
+        ("eager-hangs", "showed no training step"),
+        pytest.param("fresh-data", "the script does not repeat", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_a_script_that_cannot_be_compared_is_inconclusive(cli, tmp_path, twist, why):
+    limit = {"GRADSAN_STEP_TIMEOUT": 40 if twist == "eager-hangs" else None}
+    result = cli("check", "--steps", 1, "--script", LOOP, twist, cwd=tmp_path, env=limit)
+    report = result.report
+    assert (result.status, report["verdict"], report["findings"]) == (3, "inconclusive", [])
+    assert "compared with eager mode" in report["reason"] and why in report["reason"]
+    assert not compared_with_eager(report)
+
+
+@pytest.mark.slow
 @pytest.mark.exhaustive
-def test_a_script_that_does_not_repeat_is_not_accused(cli, tmp_path):
-    result = cli("check", "--steps", 2, "--script", LOOP, "fresh-data", cwd=tmp_path)
-    assert result.status == 0 and not result.report["findings"]
-    assert "the script does not repeat" in " ".join(result.report["notes"])
+@pytest.mark.parametrize(
+    "command", [["fix"], ["repro", "-o", "out"], ["versions", "--python", sys.executable]]
+)
+def test_no_command_passes_without_the_comparison(cli, tmp_path, command):
+    result = cli(*command, "--steps", 1, "--script", LOOP, "eager-crashes", cwd=tmp_path)
+    assert (result.status, result.report["verdict"]) == (3, "inconclusive"), result.stdout
+    assert all(one["verdict"] != "pass" for one in result.report.get("workarounds", ()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("twist", "verdict"),
+    [("healthy", "pass"), pytest.param("hook", "fault", marks=pytest.mark.exhaustive)],
+)
+def test_a_script_with_generators_of_its_own_is_compared(cli, tmp_path, twist, verdict):
+    report = cli("check", "--steps", 2, "--script", GROUPS, twist, cwd=tmp_path).report
+    assert report["verdict"] == verdict and compared_with_eager(report)
+    # The hook is there from the second step on, which begins with the optimizer's third call.
+    wrong = [one for one in report["findings"] + report["tensors"] if one["verdict"] == "fault"]
+    assert {(one["step"], one["optimizer_step"]) for one in wrong} <= {(2, 1), (3, 1)}
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("twist", "verdict"), [("bypass", "fault"), ("healthy", "pass")])
+def test_spawned_ranks_draw_batches_of_their_own(cli, tmp_path, twist, verdict):
+    words, variables = ["--script", SCRIPTS / "spawned.py", twist], {"GLOO_SOCKET_IFNAME": "lo"}
+    result = cli("check", "--steps", 3, *words, cwd=tmp_path, env=variables)
+    assert result.report["verdict"] == verdict, result.stdout + result.stderr
+
+
+@pytest.mark.slow
+def test_a_step_may_call_its_optimizer_for_each_group(cli, tmp_path):
+    (tmp_path / "kept").mkdir()
+    words = ["--steps", 3, "--writable", "kept", "--script", GROUPS, "uncompiled"]
+    cli("check", *words, cwd=tmp_path)
+    assert (tmp_path / "kept/calls").read_text().split() == ["0", "0", "1", "1", "2", "2"]
 
 
 @pytest.mark.slow

@@ -24,6 +24,7 @@ from gradsan.worker.launches import Script
 
 _BASELINE = "the uncured step"
 _OWN = "No setting of the compiler cures what the checks `kernel` and `step` find: mend that line."
+_UNVERIFIED = "A cure counts only once the whole check passes with it. Let that check finish first."
 
 
 def _sizes(cost: Cost) -> Entry:
@@ -60,9 +61,11 @@ def _price(job: Job, program: Program | None, attempts: list[Attempt]) -> Entry 
     return {"step_seconds": statistics.median(plain.step_seconds)} | _sizes(plain)
 
 
-def _advice(treatment: Treatment) -> list[str]:
+def _advice(treatment: Treatment, report: Entry) -> list[str]:
     """What the table does not say."""
     best = treatment.recommended()
+    if best is None and report.get("doubt"):
+        return [_UNVERIFIED]
     if best is None:
         only_eager = (
             "No cure works, so only eager mode will do. Run this step without torch.compile, or "
@@ -109,5 +112,5 @@ def main(job: Job) -> dict[str, Any]:
             and (everything or attempt.cure.required or attempt.effect == Effect.WORKS)
         ]
         report["baseline"] = _price(job, patient.program, priced)
-        report["notes"] = [*(report.get("notes") or ()), *_advice(treatment)]
+        report["notes"] = [*(report.get("notes") or ()), *_advice(treatment, report)]
         return report | {"workarounds": treatment.workarounds()}

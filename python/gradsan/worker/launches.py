@@ -65,10 +65,10 @@ class Plan:
 
 
 class Launch:
-    """One that has ended. `failure` says how, if it was not well."""
+    """One that has ended. `doing` says what it was for, and `failure` how it went wrong."""
 
-    def __init__(self, folder: Path, failure: str | None) -> None:
-        self.folder, self.failure = folder, failure
+    def __init__(self, folder: Path, doing: str, failure: str | None) -> None:
+        self.folder, self.doing, self.failure = folder, doing, failure
         self.facts = list(_read_all(folder, "facts").values())
         self.was_stopped = (folder / "stopped").exists()
 
@@ -224,7 +224,7 @@ class Script:
         stores = filter(None, (who["store"] for who in _read_all(folder, "who").values()))
         for path in filter(self._guard.lets_through, stores):
             Path(path).unlink(missing_ok=True)
-        launch = Launch(folder, failure)
+        launch = Launch(folder, doing, failure)
         if (report := launch.report()) is None:
             if not launch.was_stopped and process.returncode > 0:
                 raise UsageError(launch.last_words().removeprefix("gradsan: "))

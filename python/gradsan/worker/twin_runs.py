@@ -17,7 +17,7 @@ Launcher = Callable[..., Launch]
 _UNCHANGED: Entry = {"backend": None, "options": {}, "functorch": {}, "dynamo": {}}
 _OWN_KERNELS: Sequence[str] = ("aot_eager", "eager")  # backends that run eager's
 _FLOAT32_EPSILON = 2.0**-23
-_NOTHING: Entry = {"tensors": [], "findings": [], "compared": 0, "misaligned": False}
+_EAGER, _UNCACHED = "eager mode", "a run with empty graph caches"
 _ONLY_DYNAMO = (
     "With the backend aot_eager the script {}, so eager mode was compared only with what Dynamo "
     "captures."
@@ -51,6 +51,8 @@ class Reference:
         """Makes further launches only while something looks wrong. With `again`, that must also be
         so from other weights, since a value that nearly ties can flip on one side by chance."""
         first = self.made()
+        if failed := next((one for one in (first, value) if one.failure), None):
+            return _unable(self._against, failed)
         request: dict[str, list[Any]] = {"pairs": [(value, first)], "repeats": [], "floors": []}
 
         def compare() -> Entry:
@@ -64,7 +66,7 @@ class Reference:
         if not _is_unsettled(result := compare()):
             return result
         if self.made(again=True).failure:
-            return _unable("Run once more,", self.made(again=True))
+            return _unable(self._against, self.made(again=True))
         request["repeats"].append((self.made(again=True), first))
         for move in (1, 2):
             if not (result := compare())["findings"]:
@@ -83,9 +85,14 @@ def _is_unsettled(result: Entry) -> bool:
     return bool(result["findings"] or result["misaligned"])
 
 
-def _unable(how: str, launch: Launch) -> Entry:
-    why = f"{how} the script {launch.failure}, so it could not be compared: {launch.last_line()}"
-    return _NOTHING | {"left_out": why}
+def _unable(against: str, launch: Launch) -> Entry:
+    """The result of a comparison for which that launch has failed."""
+    doubt = (
+        f"Gradients could not be compared with {against}. In the run for {launch.doing}, the "
+        f"script {launch.failure}: {launch.last_line().rstrip('.')}. It must be able to run "
+        "several times, both compiled and not. Mend that, or put the step in a case file."
+    )
+    return {"tensors": [], "findings": [], "misaligned": False, "doubt": doubt, "failed": True}
 
 
 class TwinRuns:
@@ -119,7 +126,7 @@ class TwinRuns:
 
     def eager(self, **changes: Any) -> Reference:
         launch = self.script.launcher("running without compiling", eager=True, **changes)
-        return Reference("eager mode", launch, self.precision())
+        return Reference(_EAGER, launch, self.precision())
 
     def watch(self, doing: str, change: Entry | None = None, **more: Any) -> tuple[Launch, Entry]:
         launch = self.script.launch(doing, watched=True, change=change, **more)
@@ -179,7 +186,8 @@ class TwinRuns:
             self.script.launcher(doing, change=change, cached=False) if confirms else None,
             warn_only=rounds,
         )
-        return join_twins(report, result) if result["findings"] else report
+        # The twin has compared these steps, so only a run that has failed leaves a doubt.
+        return join_twins(report, result) if result["findings"] or "failed" in result else report
 
     def _undisturbed(self, watched: Launch, change: Entry | None) -> Launch:
         """A kernel that was run again may count its calls, and so have changed the later steps."""
@@ -207,26 +215,33 @@ class TwinRuns:
     def _compare(
         self, doing: str, change: Entry, backends: Sequence[str], confirms: bool
     ) -> tuple[Entry, list[str]]:
-        """With the first backend that allows it."""
+        """With the first backend that allows it, or else the first that allows a part of it."""
         assert self._eager is not None
         if self._eager.made().failure:
-            return _unable("Without compiling,", self._eager.made()), []
+            return _unable(_EAGER, self._eager.made()), []
         # That would give a checkpoint generators of its own.
         functorch = change["functorch"] | {"graphsafe_rng_functionalization": False}
         notes: list[str] = []
+        tried = []
         for backend in backends:
             twin = change | {"backend": backend, "functorch": functorch}
             launch = self.script.launcher(doing, change=twin)
-            if (value := launch()).failure:
-                result, why = _unable("With eager's kernels,", value), value.failure
+            value = launch()
+            if not (value.failure or value.most("graphs")):
+                value.failure = "compiled nothing"
+            if value.failure:
+                result, why = _unable(_EAGER, value), value.failure
             else:
                 self.twin = self.twin or value
                 result = self._judge(value, launch if confirms else None)
                 why = "drew other random numbers" if result["misaligned"] else None
+            tried.append((result, [] if result["doubt"] else notes))
+            if result["findings"] or not (why or result["doubt"]):
+                return tried[-1]
             if why is None:
-                return result, notes
-            notes.append(_ONLY_DYNAMO.format(why))
-        return result, []
+                break
+            notes = [_ONLY_DYNAMO.format(why)]
+        return min(tried, key=lambda one: bool(one[0]["doubt"]))
 
     def _judge(self, value: Launch, again: Launcher | None) -> Entry:
         assert self._eager is not None
@@ -246,10 +261,10 @@ class TwinRuns:
         cached = self.script.launcher("running with your graph caches", change=change)
         value = cached()
         if value.failure:
-            return join_twins(report, _unable("With your graph caches", value))
+            return join_twins(report, _unable(_UNCACHED, value))
         if not value.most("cache_hits"):
             return report
         fresh = self.script.launcher("running with empty caches", change=change, cached=False)
-        reference = Reference("a run with empty graph caches", fresh, self.precision())
+        reference = Reference(_UNCACHED, fresh, self.precision())
         reference.adopt(self._undisturbed(watched, change))
         return join_twins(report, reference.judge(value, STALE_CACHE, cached))

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 
 import torch
 from torch import nn
@@ -16,7 +17,13 @@ for count in range(1000):
     x = torch.randn(16, 8)
     if "fresh-data" in WORDS:
         x = torch.tensor(list(os.urandom(128))).view(16, 8) / 128
-    step(x).square().mean().backward()
+    output = step(x)
+    if "Compiled" not in output.grad_fn.name():
+        if "eager-crashes" in WORDS:
+            os.abort()
+        if "eager-hangs" in WORDS:
+            time.sleep(1000)
+    output.square().mean().backward()
     if optimizer:
         optimizer.step()
     model.zero_grad()

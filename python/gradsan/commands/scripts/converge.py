@@ -8,7 +8,7 @@ from typing import Any
 
 from gradsan.base.errors import UsageError
 from gradsan.commands.scripts.patient import ScriptPatient
-from gradsan.core.conclusions import conclude_training
+from gradsan.core.conclusions import conclude_training, cut_short
 from gradsan.core.inference import Convergence, judge_convergence
 from gradsan.core.native import Entry
 from gradsan.pytorch.converge.study import CHECKPOINTS, STEPS, choose_cure, seeds_of
@@ -20,6 +20,9 @@ from gradsan.worker.twin_runs import TwinRuns
 
 _EAGER_SHARE = 20  # one step in so many, at the end, is eager in every arm
 _ENDED = "The script ends after {} steps, so that is all that was trained."
+_ENDED_EARLY = (
+    "With no seed did every arm take {} steps, so training could not be compared. Lower --steps."
+)
 _RANDOM = (
     "Compiled code draws other random numbers than eager mode. So the perturbed arm draws others "
     "too, and the yardstick includes that noise."
@@ -113,8 +116,15 @@ class _Study:
             moved = {"moves": (*(seed,) * bool(number), seed + 1), "redraws": self._redraws}
             self._train(self._perturbed, doing, plan | moved)
             self._train(self._cured, doing, plan)
-            if self._compiled.failure:
+            if self._failure:
                 return
+        if not self._whole_runs(self._compiled):
+            self._compiled.failure = _ENDED_EARLY.format(self._steps)
+
+    @property
+    def _failure(self) -> str | None:
+        """Without either arm, the compiled one cannot be judged."""
+        return self._compiled.failure or self._perturbed.failure
 
     def _settle_steps(self) -> None:
         taken = len(self._eager.losses[0])
@@ -155,12 +165,15 @@ class _Study:
         pairs = zip(self._checkpoints, self._checkpoints[1:], strict=False)
         return [*losses[:1], *(statistics.fmean(losses[a:b]) for a, b in pairs if b <= len(losses))]
 
+    def _whole_runs(self, arm: _Arm) -> list[tuple[list[float], ...]]:
+        """The losses of the eager, the perturbed and that arm, for each seed that all finished."""
+        seeds = zip(self._eager.losses, self._perturbed.losses, arm.losses, strict=False)
+        return [runs for runs in seeds if all(len(one) >= self._steps for one in runs)]
+
     def _judge(self, arm: _Arm) -> Convergence:
         """Each function's rounding favours the weights that it has trained. So a difference must
         show in the arm's own loss, and also in the last steps, which are eager mode's."""
-        seeds = zip(self._eager.losses, self._perturbed.losses, arm.losses, strict=False)
-        whole = [runs for runs in seeds if all(len(one) >= self._steps for one in runs)]
-        last = slice(self._own_steps, self._steps)
+        whole, last = self._whole_runs(arm), slice(self._own_steps, self._steps)
         return judge_convergence(
             [(runs[0][0], *(self._curve(one)[-1] for one in runs)) for runs in whole],
             [(runs[0][0], *(statistics.fmean(one[last]) for one in runs)) for runs in whole],
@@ -180,9 +193,10 @@ class _Study:
             "steps": self._checkpoints,
             "arms": [self._entry(arm) for arm in self._arms],
         }
-        notes = [*self.checked["notes"], *self._notes, self._cured.failure, self._perturbed.failure]
+        notes = [*self.checked["notes"], *self._notes, self._cured.failure]
         report = self.checked | {"convergence": convergence, "notes": [*filter(None, notes)]}
-        return conclude_training(report, self._compiled.failure)
+        report = conclude_training(report, None)
+        return cut_short(report, self._failure) if self._failure else report
 
 
 def converge(job: Job) -> Entry:

@@ -51,7 +51,7 @@ class ScriptPatient:
         if not sites or twin is None or reference.made().failure:
             return None
         result = reference.judge(twin, DIFFERS_FROM_EAGER)
-        ran = [{"name": "eager", "ran": bool(result["compared"]) and not result["left_out"]}]
+        ran = [{"name": "eager", "ran": not (result["doubt"] or result["left_out"])}]
         return self._report | {"tensors": result["tensors"], "checks": ran}, Site(
             *sites[0]
         )._asdict()
