@@ -41,6 +41,9 @@ const char *gs_cures_headline(gs_page *page, const gs_json *report) {
     }
     const gs_json *best = gs_recommended_cure(workarounds);
     bool all_tried = gs_json_count(workarounds) && gs_json_get_bool(report, "complete", true);
+    if (!best && gs_words(report, "doubt")) {
+        return all_tried ? "no cure could be verified" : NULL;
+    }
     if (!best) {
         return all_tried ? "no cure works; only eager will do" : NULL;
     }
