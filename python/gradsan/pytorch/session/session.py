@@ -33,7 +33,7 @@ from gradsan.pytorch.checks.facts import (
     StepSeen,
     Unfinished,
 )
-from gradsan.pytorch.checks.failures import UnfinishedError, does_not_apply, fate_after, unfinished
+from gradsan.pytorch.checks.failures import UnfinishedError, does_not_apply, fate_after
 from gradsan.pytorch.checks.recording import Recording, Subject
 from gradsan.pytorch.checks.table import AGAINST, AT_MOMENT, CHECKS
 from gradsan.pytorch.internals.taps.training import our_own
@@ -53,12 +53,6 @@ _LONGEST_WAIT = threading.TIMEOUT_MAX / 2
 def _part_of(check: str, call: Call | None) -> str | None:
     """A check of one layer does not make up for that of another which shares its graph."""
     return str(id(call.layer)) if call and CHECKS[check].moment != "once" else None
-
-
-def _outcome_of(error: Exception, part: str | None = None) -> Fact:
-    if does_not_apply(error):
-        return Coverage(False, describe_failure(error))
-    return unfinished(error, part=part)
 
 
 class Session:
@@ -144,7 +138,7 @@ class Session:
             for error in failures:
                 if isinstance(error, ProgramError | UsageError | PrivateNameError):
                     raise error
-                self._enter(name, None, [_outcome_of(error)])
+                self._enter_failure(name, None, error)
 
     def _run_on_steps(self, name: str, steps: CompiledSteps) -> None:
         self._enter(name, None, CHECKS[name].run(steps))
@@ -177,14 +171,24 @@ class Session:
     ) -> None:
         with self.lock:
             for check in checks:
-                if check in self.policy.checks:
-                    self._enter(check, graph, [_outcome_of(error, _part_of(check, call))])
                 graph.trace_is_unfinished |= check == "trace" and not does_not_apply(error)
                 if check == "backward" and call is not None and call.layer.entered:
                     gradients = graph.gradients(call.labels)
                     self.ledger.account(graph.number, gradients, fate_after(error))
                 if not isinstance(error, ObstacleError):
                     self.policy.failed(graph, check, error)
+                if check in self.policy.checks:
+                    self._enter_failure(check, graph.number, error, _part_of(check, call))
+
+    def _enter_failure(
+        self, check: str, graph: int | None, error: Exception, part: str | None = None
+    ) -> None:
+        """Not by way of `_enter`, which may be what has failed."""
+        reason = describe_failure(error)
+        if does_not_apply(error):
+            self.ledger.skip(check, graph, reason)
+        else:
+            self.ledger.unfinished(check, graph, fate_after(error), reason, part=part)
 
     def hear_of_misuse(self, graph: Recording, call: Call, cause: Entry) -> None:
         """Where nothing compares whole steps, the harm is not known, and so this is a warning."""
