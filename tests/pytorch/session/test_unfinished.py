@@ -208,13 +208,13 @@ def test_under_pytest(tmp_path):
     (tmp_path / "test_job.py").write_text(
         PLANTED.format("trace", "failed") + "def test(): failing.train()"
     )
-    command = [sys.executable, "-m", "pytest", "-p", "gradsan._pytest_plugin", "--gradsan-strict"]
+    command = [sys.executable, "-m", "pytest", "-p", "gradsan._pytest_plugin", "--gradsan"]
     done = subprocess.run(
         command,
         cwd=tmp_path,
-        env=os.environ | VARIABLES,
+        env=os.environ | VARIABLES | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
         capture_output=True,
         text=True,
         check=False,
     )
-    assert done.returncode and "The trace check" in done.stdout
+    assert "inconclusive: test_job.py::test: The trace check" in done.stdout

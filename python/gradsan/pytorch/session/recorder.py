@@ -158,7 +158,7 @@ class Recorder(Listener):
 
     def _listened_to(self, compiled: Boxed, *, backward: bool) -> Boxed:
         """The `kernel` check may want to know whether the compiled code communicates."""
-        session = contained(self._find_session, self.fail)
+        session = self._find_session()
         if session is None or session.sentry is None:
             return compiled
         return session.sentry.listening(self.graph.program, compiled, backward=backward)
@@ -166,7 +166,8 @@ class Recorder(Listener):
     def forward(self, compiled: Boxed, args: list[Any]) -> Sequence[Any]:
         if self._local.stand_in is not None:
             return self._local.stand_in.forward(args)
-        compiled, checked = self._listened_to(compiled, backward=False), self._local.checked
+        listened_to = functools.partial(self._listened_to, compiled, backward=False)
+        compiled, checked = contained(listened_to, self.fail) or compiled, self._local.checked
         is_known = self.graph.trains and self.graph.joint is not None
         if not is_known or not (checked or contained(autograd.backward_passes_captured, self.fail)):
             return self._forward(compiled, args)
@@ -205,7 +206,8 @@ class Recorder(Listener):
     def backward(self, compiled: Boxed, args: list[Any]) -> Sequence[Any]:
         if self._local.stand_in is not None:
             return self._local.stand_in.backward(args)
-        compiled = self._listened_to(compiled, backward=True)
+        listened_to = functools.partial(self._listened_to, compiled, backward=True)
+        compiled = contained(listened_to, self.fail) or compiled
         checked = contained(self._resume, self.fail)
         if checked is None:
             return compiled(args)
