@@ -101,8 +101,8 @@ int gs_hand_over(const gs_caller *caller, int descriptor, int number, int flags)
 /* An answer fails only if the caller has gone. */
 void gs_answer(const gs_caller *caller, int64_t result) {
     gs_reply response = {.id = caller->call.id,
-                            .value = result < 0 ? 0 : result,
-                            .error = result < 0 ? (int32_t)result : 0};
+                         .value = result < 0 ? 0 : result,
+                         .error = result < 0 ? (int32_t)result : 0};
     (void)ioctl(caller->listener, GS_NOTIFY_SEND, &response);
 }
 

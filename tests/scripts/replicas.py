@@ -77,7 +77,7 @@ def add_hook(way, ddp):
 
 
 def take_step(way, step, model, ddp, optimizer):
-    if way == ["no_sync", "averaged"]:  # Rank 0 first sees the other after the averaging.
+    if way[1:] == ["averaged"]:  # Rank 0 first sees the other after the averaging.
         time.sleep(0.2 * (dist.get_rank() == (step < 4)))
     for micro in range(1 if "join" in way else 2):
         stays = "no_sync" in way or ("accumulation" in way and not micro)

@@ -68,6 +68,11 @@ class Summary:
             nothing = _NO_GRADIENT if whole["findings"] else _NOTHING
             headline = f"{headline} {nothing}"
             self._complain(session, nothing, fails=self._strict)
+        if any(
+            one["verdict"] == "inconclusive" and one["coverage"].get("unfinished")
+            for one in reports
+        ):
+            self._complain(session, "A check did not finish.", fails=self._strict)
         is_new = any(f["verdict"] == "fault" and not f.get("accepted") for f in whole["findings"])
         if is_new and self._baseline is not None:
             self._complain(session, "The baseline lacks a fault.", fails=True)

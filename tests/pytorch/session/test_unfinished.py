@@ -18,7 +18,7 @@ from gradsan.base.errors import ObstacleError
 from gradsan.core.conclusions import merge
 from gradsan.core.memory import Room
 from gradsan.pytorch.checks import trace
-from gradsan.pytorch.internals.taps import training
+from gradsan.pytorch.internals.taps import optimizers
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
@@ -97,7 +97,7 @@ def test_a_kernel_whose_check_failed_is_not_called_trusted():
 
 
 def test_hooks_that_cannot_be_set():
-    with mock.patch.object(training, "on_steps", side_effect=ZeroDivisionError("planted")):
+    with mock.patch.object(optimizers, "on_steps", side_effect=ZeroDivisionError("planted")):
         assert_blocked(watched().to_dict(), "hooks", "failed")
 
 

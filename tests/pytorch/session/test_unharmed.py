@@ -108,6 +108,7 @@ def trained_weights(backend):
     for _ in range(2):
         second(first(torch.randn(4, 8))).backward()
         optimizer.step()
+        optimizer.zero_grad()
     return layer.weight.tolist()
 
 

@@ -12,6 +12,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import gradsan
+from gradsan.pytorch.steps.updates import Updates
 
 pytestmark = [pytest.mark.every_torch, pytest.mark.usefixtures("fresh_compiler")]
 
@@ -109,6 +110,26 @@ def test_nan_on_a_gpu(at):
     assert report.environment["device"].startswith("cuda")
 
 
+def test_nan_late_in_a_long_job_whose_model_is_dropped(monkeypatch):
+    monkeypatch.setattr("gradsan.pytorch.steps.updates.can_afford_scans", lambda *_: False)
+
+    def job(dtype):
+        weight = nn.Parameter(torch.ones(4, dtype=dtype))
+        optimizer = torch.optim.SGD([weight], 0.01)
+        for step in range(12):
+            optimizer.zero_grad()
+            (weight * (torch.nan if step == 9 else 1)).abs().sum().backward()
+            optimizer.step()
+
+    for dtype in (torch.float32, torch.complex64):
+        (finding,) = watched(job, dtype).findings
+        assert finding.verdict == "fault" and "Between steps 5 and 11" in finding.message
+
+
+def test_nan_that_spreads_is_followed():
+    assert len(watched(spoilt, 3).findings[0].tensors) == 4
+
+
 def test_an_update_that_overflows():
     def job():
         weight = nn.Parameter(torch.ones(4, dtype=torch.float16))
@@ -187,6 +208,75 @@ def test_gradients_that_are_never_cleared():
     assert found(uncleared, torch.optim.AdamW) == warning
     assert found(uncleared, torch.optim.SGD, compiled) == warning
     assert found(uncleared, torch.optim.SGD, eager, 2) == warning
+
+
+def test_gradients_that_are_no_longer_cleared_or_are_mostly_0():
+    def job(first_uncleared):
+        model = nn.Embedding(50_000, 4)
+        optimizer = torch.optim.Adam(model.parameters())
+        for step in range(20):
+            model(torch.tensor([step])).sum().backward()
+            optimizer.step()  # step
+            if step < first_uncleared:
+                model.weight.grad.data.zero_()
+
+    assert found(job, 0) == found(job, 6) == [("warn", "uncleared-gradients", "step")]
+    assert not found(job, 20)
+
+
+@pytest.mark.parametrize("assigns", [False, True])
+def test_a_stale_gradient_that_is_replaced_before_the_step(assigns):
+    def job():
+        model, mix = network(), nn.Parameter(torch.ones(4))
+        inner, outer = torch.optim.SGD(model.parameters(), 0.1), torch.optim.Adam([mix])
+        for _ in range(4):
+            (gradient,) = torch.autograd.grad(loss_of(lambda x: model(x) * mix), [mix])
+            mix.grad = gradient if assigns or mix.grad is None else mix.grad.copy_(gradient)
+            outer.step()
+            inner.zero_grad()
+            loss_of(lambda x: model(x) * mix).backward()
+            inner.step()
+
+    assert not found(job)
+
+
+def test_a_sweep_whose_last_model_is_gone_before_a_step_is_due(monkeypatch):
+    monkeypatch.setattr(Updates, "can_afford", False)
+
+    def job(scales):
+        for scale in scales:
+            model = nn.Linear(8, 16_384)
+            optimizer = torch.optim.Adam(model.parameters())
+            for _ in range(2):
+                optimizer.zero_grad()
+                (scale * loss_of(model)).backward()  # backward
+                optimizer.step()
+            del model, optimizer
+
+    assert found(job, [1, 1, 1, 1, torch.nan]) == [("fault", "non-finite-weights", "backward")]
+    assert not found(job, [1] * 5)
+
+
+def test_a_step_gets_its_own_arguments():
+    class Odd(torch.optim.Optimizer):
+        def step(self, closure=None, model=()):
+            closure.scale = 0.5
+            closure()
+            for layer in model[::2]:
+                layer.weight.data -= layer.weight.grad
+
+    def job():
+        model = network()
+
+        def closure():
+            model.zero_grad()
+            (closure.scale * loss_of(model)).backward()
+
+        closure.scale = 1
+        Odd(model.parameters(), {}).step(closure, model)
+        return model.state_dict()
+
+    assert not found(job)
 
 
 @pytest.mark.parametrize(
@@ -296,6 +386,19 @@ def test_gradients_that_the_engine_gives_unheard_block_a_pass():
     assert report.verdict == "inconclusive" and "engine" in report.reason
     assert report.coverage["step_counts"]["seen"] == 3
     assert watched(job, False).verdict == "pass"
+
+
+def test_steps_for_skipped_batches_block_no_pass():
+    def job():
+        model = network()
+        forward, optimizer = compiled(model), torch.optim.AdamW(model.parameters())
+        for step in range(8):
+            if step not in (4, 5, 6):
+                loss_of(forward).backward()
+            optimizer.step()
+            optimizer.zero_grad(set_to_none=False)
+
+    assert watched(job).verdict == "pass"
 
 
 def test_one_optimizer_that_takes_each_group_in_turn_takes_one_step():

@@ -1,5 +1,7 @@
 """Counts a job's steps, and notices backward passes that nobody heard of."""
 
+import collections
+import dataclasses
 import weakref
 from collections.abc import Iterable
 
@@ -11,6 +13,23 @@ from gradsan.pytorch.internals.taps.optimizers import has_gradients, parameters_
 _REPEATS = 2  # A script may take one more step with no pass, say to make an optimizer's state.
 
 
+@dataclasses.dataclass
+class _History:
+    steps: int = 0
+    passes: int = 0  # of the job, until the last of those
+    repeats: int = 0  # how many in a row have had no pass
+
+
+@dataclasses.dataclass
+class _Probe:
+    """One weight of an optimizer that has not been heard to step."""
+
+    optimizer: "weakref.ref[Optimizer]"
+    place: int
+    version: int
+    had_gradient: bool
+
+
 class StepCounter:
     """A step is some backward passes and the optimizer steps that follow them."""
 
@@ -18,12 +37,12 @@ class StepCounter:
         self.steps = 0  # that have ended
         self.passes = 0  # of the step that is under way
         self.has_optimizer = False
-        self.has_heard_optimizer = self.has_missed_passes = False
+        self.has_heard_optimizer = False
         self._all_passes = self._finished = 0
-        # For each optimizer and its first parameter: the passes until its last step, and how many
-        # steps it has taken since without one. DeepSpeed gives one optimizer each group in turn.
-        self._last: dict[tuple[int, int], tuple[int, int]] = {}
-        self._probe: tuple[weakref.ref[Optimizer], int, int] | None = None  # a weight's version
+        # By optimizer and first parameter, since DeepSpeed gives one each group in turn.
+        self._histories: collections.defaultdict[tuple[int, int], _History]
+        self._histories = collections.defaultdict(_History)
+        self._probe: _Probe | None = None
 
     @property
     def current(self) -> int:
@@ -42,9 +61,6 @@ class StepCounter:
         self.passes += 1
         self._all_passes += 1
 
-    def begin_unheard_pass(self) -> None:
-        self.passes += 1
-
     def end_pass(self) -> None:
         self._finished = self._all_passes
 
@@ -57,26 +73,31 @@ class StepCounter:
             for place, one in enumerate(parameters_of(optimizer)):
                 if id(one) in leaves or one.grad is not None:
                     self.has_optimizer = True
-                    self._probe = (weakref.ref(optimizer), place, version_of(one))
+                    has_gradient = one.grad is not None
+                    self._probe = _Probe(
+                        weakref.ref(optimizer), place, version_of(one), has_gradient
+                    )
                     return
 
-    def has_moved_unheard(self) -> bool:
-        """Whether a compiled optimizer has changed the weights since this was last asked."""
-        if self.has_heard_optimizer or self._probe is None:
+    def has_stepped_unheard(self) -> bool:
+        """Whether a compiled optimizer, or the script itself, has changed the weights or dropped
+        the gradients since this was last asked."""
+        probe = self._probe
+        if self.has_heard_optimizer or probe is None or (optimizer := probe.optimizer()) is None:
             return False
-        reference, place, version = self._probe
-        held = [] if (optimizer := reference()) is None else parameters_of(optimizer)
-        now = version_of(held[place]) if place < len(held) else version
-        self._probe = (reference, place, now)
-        return now != version
+        for weight in parameters_of(optimizer)[probe.place : probe.place + 1]:
+            version, probe.version = probe.version, version_of(weight)
+            return version != probe.version or (probe.had_gradient and weight.grad is None)
+        return False
 
-    def is_without_pass(self, optimizer: Optimizer) -> bool:
-        """Hears of an optimizer's step. Whether no known pass can have given its gradients."""
+    def hear_of_step(self, optimizer: Optimizer) -> bool:
+        """Whether it has now taken more steps than there were passes, the last ones with none."""
         self.has_optimizer = self.has_heard_optimizer = True
-        groups = vars(optimizer).get("param_groups") or [{}]
-        key = (id(optimizer), id(next(iter(groups[0].get("params", ())), None)))
-        passes, repeats = self._last.get(key, (0, 0))
-        is_repeat = passes == self._all_passes and has_gradients(optimizer)
-        self._last[key] = (self._all_passes, (repeats + 1) * is_repeat)
-        self.has_missed_passes |= is_repeat and repeats + 1 >= _REPEATS
-        return is_repeat and (repeats > 0 or not self._all_passes) and not self.passes
+        first = (vars(optimizer).get("param_groups") or [{}])[0].get("params") or [None]
+        history = self._histories[id(optimizer), id(first[0])]
+        is_repeat = history.passes == self._all_passes and has_gradients(optimizer)
+        history.steps, history.passes = history.steps + 1, self._all_passes
+        history.repeats = (history.repeats + 1) * is_repeat
+        if is_repeat and not self.passes and (history.repeats > 1 or not self._all_passes):
+            self.passes = 1  # It is a step all the same.
+        return history.repeats >= _REPEATS and history.steps > self._all_passes

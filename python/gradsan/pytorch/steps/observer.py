@@ -25,7 +25,7 @@ from gradsan.pytorch.internals.taps.scaling import Clip
 from gradsan.pytorch.internals.tensors import tree_leaves
 from gradsan.pytorch.program.names import Names
 from gradsan.pytorch.steps.calls import EagerCalls, modules_behind, uses_in_graph
-from gradsan.pytorch.steps.clearing import CLEARED, UNCLEARED, Cleared, Uncleared
+from gradsan.pytorch.steps.cleared import CLEARED, Cleared
 from gradsan.pytorch.steps.clipping import Clipping
 from gradsan.pytorch.steps.counting import StepCounter
 from gradsan.pytorch.steps.findings import Line, users_line
@@ -35,7 +35,9 @@ from gradsan.pytorch.steps.reach import NO_GRADIENT, STALE, Reach
 from gradsan.pytorch.steps.recomputes import Recomputes
 from gradsan.pytorch.steps.replicas import Replicas
 from gradsan.pytorch.steps.sums import NARROW, Sums, can_round_away
+from gradsan.pytorch.steps.uncleared import UNCLEARED, Uncleared
 from gradsan.pytorch.steps.updates import Updates
+from gradsan.pytorch.steps.values import is_nonzero
 from gradsan.pytorch.tensors.modes import aside, is_capturing
 
 # Of one step. A job that has no optimizer never ends its first.
@@ -68,7 +70,8 @@ class Observer:
         self._spent, self._start = 0.0, time.perf_counter()
         self._line: Line | None = None  # of the latest backward pass
         self._cut: tuple[Line | None] | None = None  # while a checkpoint that cuts is running
-        self._ends_after_pass = self._is_scanning = False
+        self._ends_after_pass = self._has_missed_passes = False
+        self._is_scanning = self._follows_gradients = False  # in the update that is under way
         self._rules: set[str] = set()  # that have had something to look at
         self._trained: list[int] = []  # the ids of the latest pass's leaves
 
@@ -184,11 +187,15 @@ class Observer:
     # ---- Backward ----
 
     def _notice_unheard_update(self) -> None:
-        if self._count.passes and not training.is_in_a_pass() and self._count.has_moved_unheard():
-            self._enter([StepSeen("what a compiled optimizer is given")] * self._is_due)
+        if self._count.passes and not training.is_in_a_pass() and self._count.has_stepped_unheard():
             self._end_step()
             if self._updates.can_afford:
-                self._look(self._scan_known_weights, is_scan=True)
+                self._look(
+                    lambda: self._updates.between(
+                        self._known_weights(), self.steps_seen, self._line
+                    ),
+                    is_scan=True,
+                )
 
     def backward(
         self, started: training.Pass, nodes: Callable[[], list[Any]]
@@ -201,9 +208,11 @@ class Observer:
             self._count.begin_pass()
         if self._is_due and (self._count.passes > _MOST_PASSES or not self._can_afford()):
             self._stop_looking()
+        follows = not started.is_inner and not is_capturing() and self._uncleared.is_following()
+        if follows:
+            self._look(self._uncleared.before_pass)
         if not self._is_looking:
-            self._uncleared.forget()
-            return None if started.is_inner else lambda results: self._count.end_pass()
+            return None if started.is_inner else lambda results: self._end_pass(follows)
         if started.accumulates and not started.is_inner:
             self._calls.stop()
         handles: list[Any] = []
@@ -214,21 +223,20 @@ class Observer:
                 self._line = users_line()
                 self._clipping.forget()
                 self._sums.before_pass()
-                self._uncleared.before_pass()
             for node in filter(training.is_accumulator, nodes()) if started.accumulates else ():
                 leaves.append(leaf := node.variable)
                 if can_round_away(leaf) and not training.compiles_passes():
                     handles.append(node.register_prehook(functools.partial(self._add, leaf)))
 
         self._look(hook)
-        return functools.partial(self._after_pass, started.is_inner, leaves, handles)
+        return functools.partial(self._after_pass, started.is_inner, follows, leaves, handles)
 
     @unseen
     def _add(self, leaf: Tensor, gradients: Sequence[Any]) -> None:
         self._look(lambda: self._sums.add(leaf, gradients))
 
     def _after_pass(
-        self, is_inner: bool, leaves: list[Tensor], handles: list[Any], results: Any
+        self, is_inner: bool, follows: bool, leaves: list[Tensor], handles: list[Any], results: Any
     ) -> None:
         for handle in handles:
             handle.remove()
@@ -237,8 +245,13 @@ class Observer:
         if results is not None and not is_inner:
             self._look(lambda: self._judge_pass(leaves))
         if not is_inner:
-            self._count.end_pass()
-        if self._ends_after_pass and not is_inner:
+            self._end_pass(follows)
+
+    def _end_pass(self, follows: bool) -> None:
+        if follows:
+            self._look(self._uncleared.after_pass)
+        self._count.end_pass()
+        if self._ends_after_pass:
             self._end_step()
 
     def _hear_of_leaves(self, leaves: list[Tensor]) -> None:
@@ -251,7 +264,6 @@ class Observer:
     def _judge_pass(self, leaves: list[Tensor]) -> Iterator[Fact]:
         step = self.optimizer_step
         self._sums.after_pass()
-        self._uncleared.after_pass()
         self._replicas.after_pass(leaves, self._line)
         yield from self._recomputes.judge(step)
         is_first = self._count.passes == 1 or not self._count.has_optimizer
@@ -282,6 +294,10 @@ class Observer:
             return self._count.steps, self._is_looking
         return self._count.steps - 1, self._was_due and not is_capturing()
 
+    def _is_new(self, optimizer: Optimizer) -> bool:
+        """Or under suspicion. A sweep's models may each come and go between two checked steps."""
+        return self._uncleared.wants(optimizer) and self._can_afford()
+
     def starting(self, optimizer: Optimizer, has_closure: bool) -> None:
         if is_capturing():
             self._is_scanning = False
@@ -289,7 +305,7 @@ class Observer:
         step, is_due = self._update_under_way()
         if has_closure:
             step, is_due = self._count.steps, self._is_looking
-        self._is_scanning = is_due or self._updates.can_afford
+        self._is_scanning = is_due or self._updates.can_afford or self._is_new(optimizer)
 
         def before() -> None:
             self._updates.before(optimizer, step, is_due=is_due)
@@ -303,20 +319,27 @@ class Observer:
     def given(self, optimizer: Optimizer) -> None:
         if is_capturing():
             return
-        had_missed = self._count.has_missed_passes
-        if self._count.is_without_pass(optimizer):
-            self._count.begin_unheard_pass()
-        if self._count.has_missed_passes and not had_missed:
-            self._enter([Note(_UNHEARD_PASSES, doubts=True)])
+        if self._count.hear_of_step(optimizer) and not self._has_missed_passes:
+            self._look(lambda: self._judge_step_without_pass(optimizer))
         if self._replicas.has_suspects:
             self._look(lambda: self._replicas.before_step(optimizer))
         step, is_due = self._update_under_way()
-        if is_due and not training.is_in_a_pass():
+        is_outside = not training.is_in_a_pass()
+        self._follows_gradients = is_outside and (is_due or self._is_new(optimizer))
+        if self._follows_gradients:
+            self._look(lambda: self._uncleared.given(optimizer, step))
+        if is_due and is_outside:
             self._look(lambda: self._judge(optimizer, step))
             return
         self._reach.glance(optimizer)
-        if self._cleared.has_suspects and not training.is_in_a_pass():
+        if self._cleared.has_suspects and is_outside:
             self._look(lambda: self._cleared.given(optimizer, step))
+
+    def _judge_step_without_pass(self, optimizer: Optimizer) -> Iterator[Fact]:
+        """A script that skips a batch may still take a step, with gradients of 0."""
+        if any(is_nonzero(one.grad) for one in parameters_of(optimizer)):
+            self._has_missed_passes = True
+            yield Note(_UNHEARD_PASSES, doubts=True)
 
     def _judge(self, optimizer: Optimizer, step: int) -> Iterator[Fact]:
         self._rules |= {NO_GRADIENT, STALE, CLEARED, *[NARROW] * self._sums.has_sums}
@@ -324,7 +347,6 @@ class Observer:
         self._rules.update(["unsynced-replicas"] * self._replicas.has_models)
         self._reach.look(optimizer)
         self._cleared.given(optimizer, step)
-        yield from self._uncleared.given(optimizer, step)
         yield from self._sums.judge(step, self._line)
         yield from self._replicas.compare(optimizer, step)
 
@@ -336,9 +358,9 @@ class Observer:
             yield from self._updates.after(optimizer, step, self._line, is_due=is_due)
             self._reach.after_update()
             self._cleared.after_update(optimizer)
-            if is_due and not training.is_in_a_pass():
-                self._uncleared.after_update(optimizer)
 
+        if self._follows_gradients and not is_capturing():
+            self._look(lambda: self._uncleared.after_update(optimizer, is_due=is_due))
         if self._is_scanning:
             self._look(after, is_scan=not is_due)
         if self._replicas.has_suspects and not is_capturing():
@@ -375,7 +397,13 @@ class Observer:
         self._stop_looking()
         if self._count.has_only_unheard_passes:
             self._enter([Note(_UNHEARD_PASSES, doubts=True)])
-        self._look(self._scan_known_weights)
+        if self._count.has_optimizer and not self._count.has_heard_optimizer:
+            self._enter(
+                [StepSeen("what the optimizer is given, as its step is compiled or not called")]
+            )
+        self._look(
+            lambda: self._updates.conclude(self._known_weights(), self.steps_seen, self._line)
+        )
         self._look(lambda: [*self._cleared.conclude(), *self._uncleared.conclude()])
         if steps := self._count.steps:
             self._look(lambda: self._reach.conclude(steps, has_ended=True))
@@ -383,8 +411,8 @@ class Observer:
                 lambda: self._replicas.conclude(steps, has_ended=True, was_stopped=was_stopped)
             )
 
-    def _scan_known_weights(self) -> Iterator[Fact]:
+    def _known_weights(self) -> list[Tensor]:
         weights = [one for one in map(self._names.holder_of, self._trained) if one is not None]
-        weights += [one for each in self._reach.optimizers for one in parameters_of(each)]
-        known = {id(one): one for one in weights if self._updates.knows(one)}
-        return self._updates.between([*known.values()], self.steps_seen, self._line)
+        held = [one for each in self._reach.optimizers for one in parameters_of(each)]
+        weights += [one for one in held if self._reach.has_fed(one)]
+        return [*{id(one): one for one in weights}.values()]

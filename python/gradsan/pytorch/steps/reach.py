@@ -6,7 +6,6 @@ It holds no parameter, only ids, so that a model which the job lets go of is fre
 import dataclasses
 import functools
 import gc
-import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
 from torch.optim import Optimizer
+from torch.utils.weak import WeakIdKeyDictionary
 
 from gradsan.core.steps import Reach as Ruling
 from gradsan.core.steps import Starvation, judge_starvation
@@ -65,12 +65,15 @@ class Reach:
         self._has_copies = False
         self._in_graphs: set[int] = set()  # those that a compiled graph takes
         self._unfed: list[tuple[Tensor, Tensor | None]] = []  # during a step, with their values
-        self.optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()  # that have been found
+        self.optimizers = WeakIdKeyDictionary()  # as keys, those that have been found
 
     @property
     def wants_calls(self) -> bool:
         """Whether it would learn from the modules that the forward pass calls."""
         return any(one.advice is None and not one.is_stray for one in self._starved.values())
+
+    def has_fed(self, parameter: Tensor) -> bool:
+        return id(parameter) in self._fed
 
     def is_starved(self, tensor: object) -> bool:
         return id(tensor) in self._starved
@@ -89,7 +92,8 @@ class Reach:
         self._fed.update(map(id, leaves))
         if is_first or any(id(one) not in self._held for one in new):
             found = [one for one in gc.get_objects() if issubclass(type(one), Optimizer)]
-            self.optimizers.update(found)
+            for optimizer in found:
+                self.optimizers[optimizer] = True
             self._held.update(id(one) for each in found for one in parameters_of(each))
         for one in fed:
             # The script may update it by itself.
@@ -151,7 +155,7 @@ class Reach:
                 self._starved.pop(id(one), None)
 
     def look(self, optimizer: Optimizer) -> None:
-        held = parameters_of(optimizer)
+        held = [one for one in parameters_of(optimizer) if not torch.nn.parameter.is_lazy(one)]
         self._held.update(map(id, held))
         given = {id(one) for one in held if one.grad is not None}
         self._has_copies |= not given <= self._leaves

@@ -36,6 +36,7 @@ from gradsan.pytorch.tensors.sketch import sample
 from gradsan.pytorch.tensors.stats import comparable
 
 _ELEMENTS, _DIGEST_LENGTH = 1024, 8
+_MOST_EARLY = 8
 _MOST_RANKS = 64  # of a group, which bounds what the store holds
 _LOCAL_SGD = re.compile("LocalSGD|ModelAverager|DiLoCo", re.IGNORECASE)
 _MESSAGE = "Ranks {} and {} give their optimizers different gradients, so {}. "
@@ -121,6 +122,9 @@ class _Model:
     has_averager: bool = False
     is_sharded: bool = False  # of the gradients in `judged`, this rank alone uses some
     waiting: list[_Comparison] = dataclasses.field(default_factory=list)
+    # Those for which the peer had not come so far. Where a drift began tells what it is.
+    early: list[_Comparison] = dataclasses.field(default_factory=list)
+    met_again: bool = False
     is_settled: bool = False
 
 
@@ -235,13 +239,14 @@ class Replicas:
 
     def _read(self, model: _Model) -> Iterator[Fact]:
         """A comparison goes on waiting only for digests that may be an earlier attempt's."""
-        waiting, model.waiting = model.waiting, []
+        waiting = sorted([*model.early[-_MOST_EARLY:], *model.waiting], key=lambda one: one.step)
+        model.early, model.waiting = [], []
         for one in waiting:
             theirs, is_current = exchange.read(one.key, one.peer)
             if theirs is not None and is_current:
                 yield from self._weigh(model, one, compare_replicas(one.ours, theirs))
-            elif theirs is not None:
-                model.waiting.append(one)
+            else:
+                (model.early if theirs is None else model.waiting).append(one)
 
     def _weigh(self, model: _Model, compared: _Comparison, result: Entry) -> Iterator[Fact]:
         if not result["aligned"]:
@@ -253,9 +258,9 @@ class Replicas:
             if result["differing"]:
                 model.judged = _finding(model, compared, result)
                 model.is_sharded, model.has_averager = result["sharded"], _has_averager()
-        elif model.drift and compared.step > model.judged.step:
+        elif compared.step > model.judged.step:
             is_same_pair = compared.peer in (model.judged.cause or {})["ranks"]
-            model.drift.signs.met_again |= is_same_pair and result["same_weights"]
+            model.met_again |= is_same_pair and result["same_weights"]
 
     def conclude(
         self, steps: int, *, has_ended: bool = False, was_stopped: bool = False
@@ -272,7 +277,7 @@ class Replicas:
                 with contextlib.suppress(RuntimeError):
                     yield from self._read(model)
             signs.is_sharded, signs.was_stopped = model.is_sharded, was_stopped
-            signs.has_averager = model.has_averager
+            signs.has_averager, signs.met_again = model.has_averager, model.met_again
             is_cleared = not (model.judged or model.waiting or model.is_no_sync)
             if has_ended or is_cleared or steps - drift.step >= drift_patience(signs):
                 yield from self._close(model, drift)

@@ -27,9 +27,6 @@ class Updates:
     def can_afford(self) -> bool:
         return bool(can_afford_scans(self._spent, self._bytes, time.perf_counter() - self._start))
 
-    def knows(self, weight: Tensor) -> bool:
-        return self._non_finite.knows(weight)
-
     def spend(self, seconds: float) -> None:
         self._spent += seconds
 
@@ -52,3 +49,7 @@ class Updates:
         """Before that step, where no update was watched: it is compiled, or the script's own."""
         self._non_finite.scan(weights, step, is_after=False)
         yield from self._non_finite.judge(step, (), line, self._line)
+
+    def conclude(self, weights: Sequence[Tensor], steps: int, line: Line | None) -> Iterator[Fact]:
+        self._non_finite.scan_kept(steps)
+        return self.between(weights, steps, line)

@@ -62,25 +62,33 @@ def on_clearing(hear: Callable[[], None]) -> Undo:
     return undo
 
 
-def _closure_among(args: Any, kwargs: Any) -> Any:
-    return kwargs.get("closure", args[1] if len(args) > 1 else None)
+def _takes_closure_first(optimizer: Optimizer) -> bool:
+    return list(inspect.signature(type(optimizer).step).parameters)[1:2] == ["closure"]
+
+
+def _has_closure(args: Any, kwargs: Any) -> bool:
+    given = [*args[1:], *kwargs.values()]
+    return bool([one for one in given if callable(one) and not isinstance(one, torch.nn.Module)])
 
 
 class _Closure:
     """Stands for a step's closure, and says when that has returned."""
 
     def __init__(self, closure: Callable[..., Any], returned: Callable[[], None]) -> None:
-        self._closure, self._returned = closure, returned
+        vars(self).update(__wrapped__=closure, _returned=returned)
 
     @passed_over
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        loss = self._closure(*args, **kwargs)
+        loss = self.__wrapped__(*args, **kwargs)
         if not is_dynamo_compiling():
             self._returned()
         return loss
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._closure, name)
+        return getattr(self.__wrapped__, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.__wrapped__, name, value)
 
 
 @dataclasses.dataclass
@@ -121,13 +129,14 @@ def on_steps(
         if len(open_steps) != 1:
             return None
         step = open_steps[0]
-        closure = _closure_among(args, kwargs)
-        if not callable(closure):
+        if not _has_closure(args, kwargs):
             return give(optimizer, step)
-        heard = _Closure(closure, unseen(lambda: give(optimizer, step)))
-        if "closure" in kwargs:
-            return args, kwargs | {"closure": heard}
-        return (args[0], heard, *args[2:]), kwargs
+        returned = unseen(lambda: give(optimizer, step))
+        if callable(kwargs.get("closure")):
+            return args, kwargs | {"closure": _Closure(kwargs["closure"], returned)}
+        if args[1:] and callable(args[1]) and _takes_closure_first(optimizer):
+            return (args[0], _Closure(args[1], returned), *args[2:]), kwargs
+        return None
 
     @unseen
     def before(optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
@@ -138,7 +147,7 @@ def on_steps(
         open_steps.append(step := _Step(frames[0] if frames else 0))
         if len(open_steps) > 1:
             return None
-        starting(optimizer, callable(_closure_among(args, kwargs)))
+        starting(optimizer, _has_closure(args, kwargs))
         if not vars(optimizer).get("_optimizer_step_pre_hooks"):
             return after_own_hooks(optimizer, args, kwargs)
         # PyTorch has yet to begin with those, so one more still runs, and last.

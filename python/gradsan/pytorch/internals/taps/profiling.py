@@ -26,7 +26,8 @@ _thread = _Thread()
 def _profile(frame: FrameType, event: str, callee: Any) -> None:
     if event == "call" or event == "c_call":
         for hear in _thread.hearers:
-            hear(frame, callee)
+            # From Python 3.12 on, a generator that is thrown into begins with that exception.
+            hear(frame, callee if event == "c_call" else None)
 
 
 @unseen
