@@ -41,6 +41,7 @@ def main():
         for turn in range(options.rounds):
             for side in sorted(times, reverse=bool(turn % 2)):
                 times[side].append(seconds(["--writable", "/"] * (side == "open"), JOBS[name]))
+                print(f"{name:8} {side} {times[side][-1]:.1f} s", file=sys.stderr, flush=True)
         guarded, unguarded = map(statistics.median, times.values())
         spread = ", ".join(f"{a / b - 1:+.1%}" for a, b in zip(*times.values(), strict=True))
         print(

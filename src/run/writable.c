@@ -16,7 +16,7 @@ enum { MOST_CHOICES = 5 };
 
 /* A cache lies at the first of its `places` whose variable is set, and the `entries` of that folder
  * are writable. In those, a `*` stands for any ending. `contents` are patterns for all that the
- * tool puts there, where that is known. */
+ * tool puts there, where that is known. After a `/`, they hold at any depth. */
 static const struct cache {
     const char *places[MOST_CHOICES], *entries[3], *contents;
 } caches[] = {
@@ -33,7 +33,7 @@ static const struct cache {
      {""},
      NULL},
     {{"CCACHE_DIR", "XDG_CACHE_HOME/ccache", "HOME/.cache/ccache"}, {""}, NULL},
-    {{"PYTHONPYCACHEPREFIX"}, {""}, NULL},
+    {{"PYTHONPYCACHEPREFIX"}, {""}, "/ *.pyc *.pyc.*"},
     {{"XDG_CACHE_HOME", "HOME/.cache"}, {"gradsan"}, NULL},
     {{"TORCH_HOME/hub", "XDG_CACHE_HOME/torch/hub", "HOME/.cache/torch/hub"},
      {""},
@@ -84,24 +84,29 @@ static bool matches_any(const char *patterns, const char *name, int flags) {
     return false;
 }
 
-/* A variable may as well name a whole scratch disk. So a folder counts as a cache only if its path
- * says so, or if it holds nothing but what the tool makes. */
-static bool is_only_a_cache(const struct cache *cache, const char *folder) {
-    if (matches_any("*cache* *inductor* *triton* *extensions*", gs_base_name(folder),
-                    FNM_CASEFOLD) ||
-        matches_any("*/.cache/* */huggingface/*", folder, 0)) {
-        return true;
-    }
+static bool holds_only(const char *contents, const char *folder) {
+    bool is_tree = contents && *contents == '/', is_pure = true;
     DIR *listing = opendir(folder);
-    bool is_pure = true;
+    char path[PATH_MAX];
     for (const struct dirent *entry; is_pure && listing && (entry = readdir(listing));) {
-        is_pure =
-            matches_any(". ..", entry->d_name, 0) || matches_any(cache->contents, entry->d_name, 0);
+        const char *name = entry->d_name;
+        is_pure = matches_any(". ..", name, 0) || matches_any(contents, name, 0) ||
+                  (is_tree && entry->d_type == DT_DIR && gs_path_join(path, folder, name) == 0 &&
+                   holds_only(contents, path));
     }
     if (listing) {
         (void)closedir(listing);
     }
     return is_pure;
+}
+
+/* A variable may as well name a whole scratch disk. So a folder counts as a cache only if its path
+ * says so, or if it holds nothing but what the tool makes. */
+static bool is_only_a_cache(const struct cache *cache, const char *folder) {
+    return matches_any("*cache* *inductor* *triton* *extensions*", gs_base_name(folder),
+                       FNM_CASEFOLD) ||
+           matches_any("*/.cache/* */huggingface/*", folder, 0) ||
+           holds_only(cache->contents, folder);
 }
 
 static bool add_entry(gs_overlay *overlay, const char *folder, const char *entry) {

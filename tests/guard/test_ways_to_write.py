@@ -160,7 +160,9 @@ def test_caches_are_real_but_not_what_lies_beside_them(project, tmp_path):
     assert [path.name for path in hub.rglob("*")] == ["models--a", "weights"]
 
 
-@pytest.mark.parametrize("variable", ["TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "HF_HOME"])
+@pytest.mark.parametrize(
+    "variable", ["TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "HF_HOME", "PYTHONPYCACHEPREFIX"]
+)
 def test_a_cache_that_is_a_whole_scratch_disk_is_guarded(project, tmp_path, variable):
     (tmp_path / "disk/datasets").mkdir(parents=True)
     (tmp_path / "disk/datasets/train.csv").write_text("1")
@@ -168,6 +170,14 @@ def test_a_cache_that_is_a_whole_scratch_disk_is_guarded(project, tmp_path, vari
     with untouched(tmp_path / "disk"):
         done = guarded(project, "rm", "-r", tmp_path / "disk/datasets", env=variables)
     assert done.returncode == 0
+
+
+def test_bytecode_is_kept_in_a_folder_that_holds_nothing_else(project, tmp_path):
+    variables = os.environ | {"PYTHONPYCACHEPREFIX": str(tmp_path / "pyc")}
+    variables["PYTHONDONTWRITEBYTECODE"] = ""
+    for module in "colorsys", "graphlib":
+        guarded(project, sys.executable, "-c", f"import {module}", env=variables)
+        assert list((tmp_path / "pyc").rglob(f"{module}.*.pyc"))
 
 
 def test_the_folder_above_a_cache_is_made_only_with_the_cache(project):
