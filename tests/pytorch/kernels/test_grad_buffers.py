@@ -64,6 +64,7 @@ def train(giver, context, dtype):
             loss.backward()
             seen.append(SEEN.copy())
             optimizer.step()
+            optimizer.zero_grad()
     return watch, seen, layer.weight.detach()
 
 

@@ -36,7 +36,10 @@ def on_gradients(hear: Callable[[], None]) -> None:
                 hear()
             return result
 
-        return functools.update_wrapper(call, function, assigned=())
+        functools.update_wrapper(call, function, assigned=())
+        # Dynamo would follow this, and leave the wrapper out.
+        vars(call).pop("_torchdynamo_orig_callable", None)
+        return call
 
     leave = eager_transforms._grad_decrement_nesting
     replace(eager_transforms, "_grad_decrement_nesting", heard(leave))
