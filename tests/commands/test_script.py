@@ -46,7 +46,7 @@ def test_a_healthy_script_passes_and_is_stopped(cli, tmp_path, twist):
     ("twist", "why"),
     [
         ("eager-crashes", "running without compiling, the script"),
-        ("eager-hangs", "showed no training step"),
+        pytest.param("eager-hangs", "showed no training step", marks=pytest.mark.exhaustive),
         pytest.param("fresh-data", "the script does not repeat", marks=pytest.mark.exhaustive),
     ],
 )
