@@ -203,10 +203,6 @@ int gs_catch_calls(void) {
 
 void gs_serve_call(gs_request *request) {
     gs_caller *caller = &request->caller;
-    caller->call = (gs_notification){0};
-    if (ioctl(caller->listener, GS_NOTIFY_RECEIVE, &caller->call) != 0) {
-        return; /* The caller has gone. */
-    }
     request->is_of_descriptor = false;
     for (request->call = calls; request->call->number != caller->call.data.nr;) {
         request->call++;

@@ -9,7 +9,7 @@
  * the descriptor on which they arrive, or a negated errno value. Once that is closed, they fail. */
 int gs_catch_calls(void);
 
-/* Receives one on `request->caller.listener`, and answers it. */
+/* Answers the one that `request->caller` has received. */
 void gs_serve_call(gs_request *request);
 
 #endif

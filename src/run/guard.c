@@ -16,13 +16,12 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/time.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
-#include <time.h>
 
 #define GIB ((int64_t)1 << 30)
 /* A run may copy half of what is free, up to this. Copying more would take minutes for each run. */
@@ -30,12 +29,18 @@
 /* It is stopped when less than this is left, or than a quarter of what was free at its start. */
 #define RESERVE GIB
 
-enum { TICK_MS = 50, NANOSECONDS_A_MS = 1000000, EXIT_UNGUARDED = 126 };
+enum { TICK_MICROSECONDS = 50000, EXIT_UNGUARDED = 126 };
+
+/* These end a wait for a call, and are blocked at all other times. Waiting in `poll` for either a
+ * call or a signal would make each call a fifth dearer. */
+static const int heard[] = {SIGALRM, SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+static volatile sig_atomic_t has_come[NSIG], has_any_come;
 
 typedef struct supervisor {
     gs_request request;
     pid_t child;
-    int signals, wait_status;
+    sigset_t signals;
+    int wait_status;
     int64_t reserve;
     bool has_ended;
 } supervisor;
@@ -130,7 +135,6 @@ static bool start(supervisor *state, const gs_guard *guard, const sigset_t *mask
     state->child = fork();
     if (state->child == 0) {
         (void)close(ends[0]);
-        (void)close(state->signals);
         _exit(be_child(guard, ends[1], parent, mask));
     }
     code = state->child < 0 ? errno : code;
@@ -153,11 +157,7 @@ static bool start(supervisor *state, const gs_guard *guard, const sigset_t *mask
     return try_out(&state->request.caller, error);
 }
 
-static void hear_signal(supervisor *state) {
-    struct signalfd_siginfo heard;
-    if (read(state->signals, &heard, sizeof heard) == sizeof heard && heard.ssi_signo != SIGCHLD) {
-        (void)kill(state->child, (int)heard.ssi_signo);
-    }
+static void reap(supervisor *state) {
     int status = 0;
     for (pid_t thread; (thread = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
         gs_redirects_hear(state->request.redirects, thread, status);
@@ -185,27 +185,48 @@ static void mind_the_disk(supervisor *state) {
     }
 }
 
-static int64_t ticks(void) {
-    struct timespec now;
-    (void)clock_gettime(CLOCK_MONOTONIC, &now);
-    return (now.tv_sec * 1000 + now.tv_nsec / NANOSECONDS_A_MS) / TICK_MS;
+static void on_signal(int number) {
+    has_come[number] = has_any_come = 1;
 }
 
+static void heed_signals(supervisor *state) {
+    has_any_come = 0;
+    for (size_t i = 0; i < GS_COUNT(heard); i++) {
+        if (has_come[heard[i]] && heard[i] != SIGALRM && heard[i] != SIGCHLD) {
+            (void)kill(state->child, heard[i]);
+        }
+        has_come[heard[i]] = 0;
+    }
+    reap(state);
+    mind_the_disk(state);
+}
+
+/* A signal that comes just before the wait begins is heeded at the next tick. */
 static void serve(supervisor *state) {
-    struct pollfd wanted[] = {{.fd = state->request.caller.listener, .events = POLLIN},
-                              {.fd = state->signals, .events = POLLIN}};
-    for (int64_t last = 0; !state->has_ended && !state->request.overlay->failure.status;) {
-        int ready = poll(wanted, GS_COUNT(wanted), TICK_MS);
-        if (ready > 0 && wanted[0].revents & POLLIN) {
+    struct sigaction before[GS_COUNT(heard)];
+    for (size_t i = 0; i < GS_COUNT(heard); i++) {
+        (void)sigaction(heard[i], &(struct sigaction){.sa_handler = on_signal}, &before[i]);
+    }
+    const struct timeval tick = {.tv_usec = TICK_MICROSECONDS};
+    (void)setitimer(ITIMER_REAL, &(struct itimerval){tick, tick}, NULL);
+    gs_caller *caller = &state->request.caller;
+    while (!state->has_ended && !state->request.overlay->failure.status) {
+        caller->call = (gs_notification){0};
+        (void)sigprocmask(SIG_UNBLOCK, &state->signals, NULL);
+        bool is_called =
+            !has_any_come && ioctl(caller->listener, GS_NOTIFY_RECEIVE, &caller->call) == 0;
+        (void)sigprocmask(SIG_BLOCK, &state->signals, NULL);
+        if (is_called) {
             gs_serve_call(&state->request);
         }
-        if (ready > 0 && wanted[1].revents) {
-            hear_signal(state);
+        if (has_any_come) {
+            heed_signals(state);
         }
-        if (ticks() != last) {
-            last = ticks();
-            mind_the_disk(state);
-        }
+    }
+    (void)setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
+    (void)signal(SIGALRM, SIG_IGN); /* That drops a tick which is still pending. */
+    for (size_t i = 0; i < GS_COUNT(heard); i++) {
+        (void)sigaction(heard[i], &before[i], NULL);
     }
 }
 
@@ -221,7 +242,6 @@ static void end_all(void) {
 
 static bool supervise(gs_overlay *overlay, const gs_guard *guard, int *wait_status,
                       gradsan_error *error) {
-    static const int heard[] = {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT};
     sigset_t blocked, before;
     (void)sigemptyset(&blocked);
     for (size_t i = 0; i < GS_COUNT(heard); i++) {
@@ -239,16 +259,14 @@ static bool supervise(gs_overlay *overlay, const gs_guard *guard, int *wait_stat
     int64_t room = free_bytes(overlay);
     overlay->copy_budget = room / 2 < MOST_COPIED ? room / 2 : MOST_COPIED;
     supervisor state = {.request = {overlay, &redirects, &socket_folders, {.listener = -1}},
-                        .signals = signalfd(-1, &blocked, SFD_CLOEXEC),
+                        .signals = blocked,
                         .reserve = room / 4 < RESERVE ? room / 4 : RESERVE};
-    bool started = state.signals < 0 ? refuse(error, "signalfd failed", errno)
-                                     : start(&state, guard, &before, error);
+    bool started = start(&state, guard, &before, error);
     if (started) {
         serve(&state);
     }
     end_all();
     (void)close(state.request.caller.listener);
-    (void)close(state.signals);
     gs_redirects_free(&redirects);
     gs_socket_folders_free(&socket_folders);
     (void)umask(mask);
