@@ -69,9 +69,14 @@ void gs_settings_set_path(gs_json_doc *doc, gs_json *settings, const char *key, 
 }
 
 const char *gs_settings_path(gs_json_doc *doc, const gs_json *settings, const char *key) {
-    const char *spelled = gs_json_get_string(settings, key, "");
+    const char *path = gs_spelled_path(doc, gs_json_get(settings, key));
+    return path && *path ? path : NULL;
+}
+
+const char *gs_spelled_path(gs_json_doc *doc, const gs_json *string) {
+    const char *spelled = gs_json_as_string(string, "");
     size_t length = strlen(spelled) / 3;
-    char *path = length ? gs_json_allocate(doc, length + 1, 1) : NULL;
+    char *path = gs_json_allocate(doc, length + 1, 1);
     for (size_t i = 0; path && i < length; i++) {
         path[i] = (char)strtol(spelled + 3 * i + 1, NULL, 16);
     }

@@ -37,6 +37,8 @@ gs_json *gs_folder_names(gs_json_doc *doc, const char *folder, const char *endin
  */
 void gs_settings_set_path(gs_json_doc *doc, gs_json *settings, const char *key, const char *path);
 const char *gs_settings_path(gs_json_doc *doc, const gs_json *settings, const char *key);
+/* The same of one such string, which may be empty. */
+const char *gs_spelled_path(gs_json_doc *doc, const gs_json *string);
 
 /* Takes this process, and those that it starts, out of the job that it may be in. */
 void gs_folder_leave(void);

@@ -1,4 +1,6 @@
 /* The arena that a document's values live in. */
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -70,4 +72,19 @@ char *gs_json_keep(gs_json_doc *doc, const char *bytes, size_t length) {
         memcpy(kept, bytes, length);
     }
     return kept;
+}
+
+const char *gs_json_format(gs_json_doc *doc, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    char *text = length < 0 ? NULL : gs_json_allocate(doc, (size_t)length + 1, 1);
+    if (!text) {
+        return "";
+    }
+    va_start(arguments, format);
+    (void)vsnprintf(text, (size_t)length + 1, format, arguments);
+    va_end(arguments);
+    return text;
 }

@@ -30,6 +30,8 @@ bool gs_json_failed(const gs_json_doc *doc);
 void *gs_json_allocate(gs_json_doc *doc, size_t count, size_t size);
 /* A NUL-terminated copy of `bytes` in such memory. */
 char *gs_json_keep(gs_json_doc *doc, const char *bytes, size_t length);
+/* A formatted string in such memory; "" if there is none. */
+const char *gs_json_format(gs_json_doc *doc, const char *format, ...) GS_PRINTF(2, 3);
 
 /* Reads RFC 8259 text, after an optional byte-order mark. NULL, with the line and column in
  * `error`, if it is anything else. Independent of the locale. A duplicate key is refused. Escaped

@@ -6,9 +6,9 @@ from typing import Any
 
 from gradsan.base.observer import Observer
 from gradsan.core.conclusions import blame_compiler, cut_short
+from gradsan.core.experiment import compare_twins, join_twins
 from gradsan.core.judge import Ledger
 from gradsan.core.native import Entry
-from gradsan.core.twins import compare_twins, join_twins
 from gradsan.reports.causes import DIFFERS_FROM_EAGER, SKIPPED_CAST, STALE_CACHE
 from gradsan.worker.launches import Launch, Script
 

@@ -6,7 +6,7 @@ import math
 import torch
 from torch import Tensor
 
-from gradsan.core.twins import SKETCH_LENGTH
+from gradsan.core.experiment import SKETCH_LENGTH
 
 # The tensor is read in rows of a prime length, which no layer's own rows line up with. The sketch
 # is a few random sums of those rows.

@@ -1,0 +1,20 @@
+#include "experiment/table.h"
+
+#include <string.h>
+
+static const struct {
+    const char *name;
+    gs_procedure *procedure;
+} EXPERIMENTS[] = {
+    {NULL, NULL},
+};
+
+gs_experiment *gs_experiment_new(const char *name, const char *options_json, gradsan_error *error) {
+    for (size_t i = 0; EXPERIMENTS[i].name; i++) {
+        if (strcmp(EXPERIMENTS[i].name, name) == 0) {
+            return gs_experiment_start(EXPERIMENTS[i].procedure, options_json, error);
+        }
+    }
+    gs_fail(error, GRADSAN_BAD_ARGUMENT, "there is no experiment '%s'", name);
+    return NULL;
+}
