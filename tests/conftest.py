@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import itertools
 import json
 import os
@@ -12,13 +13,21 @@ import sys
 import termios
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
+import fork_server
 import pytest
 
 from gradsan.core.native import EXECUTABLE
 
 ROOT = Path(__file__).resolve().parent.parent
 SCHEMA = EXECUTABLE.with_name("report.schema.json")
+# Names the fork server's stand-in to the workers of xdist. If it is empty, there is no server.
+STAND_IN = "TEST_STAND_IN"
+# For a machine on which jsonschema cannot be installed.
+WITHOUT_SCHEMA = "TEST_WITHOUT_SCHEMA"
+# The runs of a `--script` can be forks only outside the file guard.
+UNGUARDED = ("--writable", "/")
 COMMANDS = {
     "check",
     "run",
@@ -55,15 +64,21 @@ def closed(schema):
     return inner
 
 
+@functools.cache
+def validator():
+    import jsonschema
+
+    schema = closed(json.loads(SCHEMA.read_text(encoding="utf-8")))
+    kind = jsonschema.validators.validator_for(schema)
+    kind.check_schema(schema)
+    return kind(schema)
+
+
 def read_report(path):
     """The report in a file, validated against the published schema."""
     report = json.loads(Path(path).read_text(encoding="utf-8"))
-    try:
-        import jsonschema
-    except ImportError:
-        return report
-    if SCHEMA.exists():
-        jsonschema.validate(report, closed(json.loads(SCHEMA.read_text(encoding="utf-8"))))
+    if not os.getenv(WITHOUT_SCHEMA):
+        validator().validate(report)
     return report
 
 
@@ -95,6 +110,21 @@ def fresh_compiler():
     torch.manual_seed(0)
     yield
     torch.compiler.reset()
+
+
+def pytest_configure(config):
+    if STAND_IN not in os.environ and fork_server.is_possible():
+        server = contextlib.ExitStack()
+        os.environ[STAND_IN] = server.enter_context(fork_server.serving())
+        config.add_cleanup(server.close)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    is_real = any(map(item.get_closest_marker, ("real_process", "launchers")))
+    stand_in = None if is_real else os.getenv(STAND_IN)
+    with mock.patch.object(sys, "executable", stand_in or sys.executable):
+        return (yield)
 
 
 def pytest_runtest_setup(item):

@@ -19,6 +19,8 @@ from processes import state, wait_until
 
 from gradsan.core.native import EXECUTABLE
 
+pytestmark = pytest.mark.real_process
+
 SCRIPTED_COMMAND = """
 import runpy
 

@@ -75,6 +75,7 @@ def test_only_a_fault_that_the_baseline_lacks_fails(cli, tmp_path):
     assert "2 of 2 known faults are present, 1 new" in result.stdout
 
 
+@pytest.mark.real_process
 def test_no_case_disturbs_another(cli, executable):
     names = only(*(name for name in CASES if name != "hangs"))
     result = cli("audit", *names, "--device", "cpu", "--jobs", 2, executable=executable)
@@ -91,6 +92,7 @@ def test_no_case_disturbs_another(cli, executable):
     assert result.status == 3
 
 
+@pytest.mark.real_process
 def test_an_interrupted_audit_keeps_its_results_and_leaves_nothing(executable, tmp_path):
     ids, saved = tmp_path / "ids", tmp_path / "audit.json"
     flags = ["--device", "cpu", "--jobs", "1", "--json", saved]

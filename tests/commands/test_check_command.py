@@ -33,6 +33,7 @@ def case_file(tmp_path):
 HEALTHY = "return (x @ w).tanh().sum()"
 
 
+@pytest.mark.real_process
 def test_a_case_as_windows_saves_it_imports_its_neighbour(cli, tmp_path, case_file):
     (tmp_path / "neighbour.py").write_text("def activate(x):\n    return x.tanh()\n")
     path = case_file(
@@ -141,6 +142,7 @@ def test_independent_causes_are_all_reported(cli, tmp_path):
     assert all(finding["confirmed"] and finding["error_after"] < 0.01 for finding in findings)
 
 
+@pytest.mark.real_process
 def test_the_demo_goes_from_symptom_to_cure(cli):
     result = cli("demo", "--device", "cpu")
     assert result.status == 0

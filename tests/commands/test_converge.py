@@ -120,6 +120,7 @@ def test_a_healthy_model_trains_the_same_and_compiles_once_an_arm(write, monkeyp
         torch.testing.assert_close(arms(report)[name]["losses"], eager, rtol=1e-4, atol=0)
 
 
+@pytest.mark.real_process
 def test_a_harmful_fault_trains_worse(cli, write):
     result = cli("converge", write(HARMFUL), "--device", "cpu", "--steps", 60)
     convergence = result.report["convergence"]

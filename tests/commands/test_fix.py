@@ -79,7 +79,7 @@ def treat(program, effort):
     return treatment, tried
 
 
-@pytest.mark.exhaustive
+@pytest.mark.real_process
 def test_the_printed_lines_cure_split_rounding_in_a_fresh_process(cli, tmp_path):
     case = FOLDER / "conv_log_softmax_by_hand.py"
     result = cli("fix", case, "--device", "cpu")

@@ -11,6 +11,8 @@ from processes import state, wait_until
 
 from gradsan.core.native import EXECUTABLE
 
+pytestmark = pytest.mark.real_process
+
 COUNTS_SIGNALS = """
 import os, signal, sys, time
 signal.pthread_sigmask(signal.SIG_BLOCK, numbers := set(map(int, sys.argv[1:])))

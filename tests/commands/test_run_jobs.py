@@ -16,7 +16,6 @@ SCRIPTS = ROOT / "tests/scripts/launched"
 VARIABLES = {
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     "PYTHONPATH": f"{SCRIPTS}{os.pathsep}{ROOT / 'python'}",
-    "GRADSAN_PYTHON": sys.executable,
     "GLOO_SOCKET_IFNAME": "lo",
 }
 RAISES = "import tiny\ntiny.train()\nraise MemoryError"
@@ -150,7 +149,7 @@ def on_two_machines(folder, job, words_of):
         subprocess.Popen(
             [EXECUTABLE, "run", "--json", path, "--", *words_of(machine)],
             cwd=folder,
-            env=os.environ | VARIABLES,
+            env=os.environ | VARIABLES | {"GRADSAN_PYTHON": sys.executable},
         )
         for machine, path in enumerate(paths)
     ]
@@ -159,7 +158,7 @@ def on_two_machines(folder, job, words_of):
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
+@pytest.mark.launchers
 def test_torchrun_on_two_machines_needs_no_process_group(cli, tmp_path):
     """Both jobs have the same variables."""
     start = ["torchrun", "--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
@@ -174,7 +173,7 @@ def test_torchrun_on_two_machines_needs_no_process_group(cli, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
+@pytest.mark.launchers
 def test_ranks_that_cannot_agree_on_an_id_still_add_up(cli, tmp_path):
     words = ["WORLD_SIZE=2", "sh", "-c", "python -m tiny; true"]
     paths = on_two_machines(tmp_path, "job", lambda rank: ["env", f"RANK={rank}", *words])

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, exhaustive, read_report
+from conftest import ROOT, read_report
 from processes import free_port
 
 from gradsan.core.native import EXECUTABLE
@@ -55,10 +55,8 @@ def plain_weights(launcher, tmp_path, variables):
     return weights(plain)
 
 
-@pytest.mark.parametrize(
-    "launcher",
-    ["torchrun", *exhaustive(*sorted(LAUNCHERS.keys() - {"torchrun"}))],
-)
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+@pytest.mark.launchers
 def test_a_fault_on_rank_1(cli, tmp_path, launcher):
     if launcher == "mpirun" and not shutil.which("mpirun"):
         pytest.skip("Open MPI is not installed")
@@ -81,7 +79,8 @@ def test_a_fault_on_rank_1(cli, tmp_path, launcher):
     assert plain_weights(launcher, tmp_path, faulty) == weights(tmp_path / "watched")
 
 
-@pytest.mark.parametrize("launcher", exhaustive("torchrun", "accelerate", "trainer", "lightning"))
+@pytest.mark.parametrize("launcher", ["torchrun", "accelerate", "trainer", "lightning"])
+@pytest.mark.launchers
 def test_a_healthy_job_passes(cli, tmp_path, launcher):
     """The libraries accumulate and clip."""
     result = cli("run", *words_of(launcher), cwd=folder(tmp_path, "watched"), env=VARIABLES)
@@ -92,7 +91,8 @@ def test_a_healthy_job_passes(cli, tmp_path, launcher):
     assert plain_weights(launcher, tmp_path, VARIABLES) == weights(tmp_path / "watched")
 
 
-@pytest.mark.parametrize("start", [*exhaustive([]), [sys.executable]], ids=["script", "command"])
+@pytest.mark.parametrize("start", [[], [sys.executable]], ids=["script", "command"])
+@pytest.mark.launchers
 def test_ranks_that_are_started_by_hand_write_a_file_each(cli, tmp_path, start):
     variables = os.environ | VARIABLES | {"GRADSAN_PYTHON": sys.executable}
     command = [EXECUTABLE, "run", "--json", "run.json", *start, SCRIPTS / "ddp.py"]
@@ -104,9 +104,7 @@ def test_ranks_that_are_started_by_hand_write_a_file_each(cli, tmp_path, start):
     assert read_report(paths[0])["job"] == read_report(paths[1])["job"] is not None
 
 
-@pytest.mark.parametrize(
-    "start", [[], *exhaustive(["--", sys.executable])], ids=["script", "command"]
-)
+@pytest.mark.parametrize("start", [[], ["--", sys.executable]], ids=["script", "command"])
 def test_slurms_tasks(cli, tmp_path, start):
     for rank, flags in ((0, ["wrong"]), (1, [])):
         task = {"SLURM_PROCID": rank, "SLURM_STEP_NUM_TASKS": 2}
@@ -120,7 +118,7 @@ def test_slurms_tasks(cli, tmp_path, start):
     assert "rank 0 of 2 is missing" in half.stdout and "1 of 2 processes" in half.stdout
 
 
-@pytest.mark.exhaustive
+@pytest.mark.launchers
 def test_a_rank_of_torchrun_waits_for_this_attempts_other_ranks(tmp_path):
     """In the second attempt, the store still says that rank 1 has ended."""
     (tmp_path / "train.py").write_text(

@@ -11,6 +11,8 @@ from conftest import read_report
 
 from gradsan.core.native import EXECUTABLE
 
+pytestmark = pytest.mark.real_process
+
 SELF_PORTRAIT = """
 import __main__, sys
 print(sys.argv, sys.path, __name__, __file__, __main__.__dict__ is globals(), __spec__ is None)

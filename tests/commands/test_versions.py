@@ -52,6 +52,7 @@ def test_each_install_is_one_row_broken_or_not(cli, tmp_path):
     assert result.status == 1
 
 
+@pytest.mark.real_process
 def test_a_healthy_case_needs_no_cure_and_may_print(cli, tmp_path):
     case = tmp_path / "case.py"
     case.write_text(
@@ -119,6 +120,7 @@ def wheels(request, monkeypatch, tmp_path):
     return folder
 
 
+@pytest.mark.real_process
 def test_an_environment_is_reused_only_if_it_is_whole(wheels, tmp_path, request):
     python = provide("0.1", tmp_path)
     folder = Path(python).parent.parent

@@ -16,6 +16,8 @@ from folders import untouched
 
 from gradsan.core.native import EXECUTABLE
 
+pytestmark = pytest.mark.real_process
+
 CALLS = {
     "x86_64": {"seccomp": 317, "ptrace": 101, "unshare": 272, "kcmp": 312, "read_memory": 310},
     "aarch64": {"seccomp": 277, "ptrace": 117, "unshare": 97, "kcmp": 272, "read_memory": 270},

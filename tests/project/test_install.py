@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from conftest import ROOT, exhaustive
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.real_process]
 
 CASE = """
 import torch

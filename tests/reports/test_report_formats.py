@@ -56,7 +56,8 @@ def test_all_commands_merge_into_a_valid_report(cli):
     [{"verdict": "ok"}, {"environment": {}}, {"tensors": [{"name": "w"}]}, {"workarounds": [{}]}],
 )
 def test_the_schema_refuses(change):
-    jsonschema = pytest.importorskip("jsonschema")
+    import jsonschema
+
     schema = json.loads(EXECUTABLE.with_name("report.schema.json").read_text())
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(sample("check", **change), schema)

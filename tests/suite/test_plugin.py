@@ -105,6 +105,7 @@ def test_a_bad_path_is_bad_usage(tmp_path, flag):
     assert done.returncode == pytest.ExitCode.USAGE_ERROR and "absent/a" in done.stderr
 
 
+@pytest.mark.real_process
 def test_it_does_nothing_unless_asked(tmp_path):
     suite = (
         "import sys\n"

@@ -260,6 +260,7 @@ def test_a_cure_is_in_force_in_the_fresh_process(tmp_path):
     )
 
 
+@pytest.mark.real_process
 def test_a_fault_inside_a_graph_shrinks_to_a_script_with_random_inputs(cli, tmp_path):
     # This fault is the partitioner's, so it needs no generated code.
     known = ROOT / "python/gradsan/catalogue/recompute_reads_mutated_buffer.py"

@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 import torch.nn.functional as F
-from conftest import ROOT, exhaustive
+from conftest import ROOT, UNGUARDED
 
 import gradsan
 from gradsan.testing import assert_gradients
@@ -101,7 +101,7 @@ def test_run_trusts_until_it_is_asked(cli, tmp_path):
     assert cli("run", "--kernels", "--baseline", "known.json", SCRIPT, cwd=tmp_path).status == 0
 
 
-@pytest.mark.parametrize("words", [["--script", SCRIPT], *exhaustive([SCRIPT])])
+@pytest.mark.parametrize("words", [[*UNGUARDED, "--script", SCRIPT], [SCRIPT]])
 def test_repro_writes_the_kernel_alone(cli, tmp_path, words):
     result = cli("repro", "-o", "out", *words, cwd=tmp_path)
     assert result.status == 0, result.stdout + result.stderr
