@@ -14,7 +14,8 @@ PYTEST := -m pytest --numprocesses $(JOBS) --dist worksteal --durations 10
 CLANG_TIDY := .venv/lib/python*/site-packages/clang_tidy/data/bin/clang-tidy
 C_FILES = $(shell find bench cli examples fuzz include src tests -name '*.[ch]')
 
-.PHONY: dev demo test test-all quick lint lint-python test-c test-neon test-python test-oldest clean
+.PHONY: dev demo test test-launchers test-all quick lint lint-python test-c test-neon test-python \
+    test-oldest clean
 .NOTPARALLEL:
 
 # Builds, and puts the library and the executable in the package. Renaming spares running processes.
@@ -29,8 +30,11 @@ dev:
 demo: .venv/demo.installed dev
 	GRADSAN_PYTHON="$(BIN)/python" python/gradsan/gradsan demo
 
-test: TESTS := -m "not exhaustive"
+test: TESTS := -m "not exhaustive and not launchers"
 test: lint test-c test-neon test-python test-oldest
+
+test-launchers: TESTS := -m launchers
+test-launchers: .venv/launchers.installed test-python
 
 test-all: .venv/test.installed .venv/launchers.installed lint test-c test-neon test-python test-oldest
 
