@@ -60,9 +60,6 @@ FLAG(halt, "halt", NULL, NONE, .help = "Stop the script at the first fault");
 FLAG(dump, "dump", "DIR", FOLDER, .help = "Write a case that shows the fault, with its tensors");
 FLAG(cure, "cure", "NAME", TEXT, .repeats = true,
      .help = "Apply a cure of `fix`, such as pin, to every compile");
-FLAG(scripts_device, "device", "DEVICE", TEXT, .help = "Has no effect: the script chooses");
-FLAG(scripts_seed, "seed", "N", WHOLE, .help = "Has no effect: the script chooses");
-FLAG(rank, "rank", "N", WHOLE, .help = NULL);
 
 OPERAND(side_a, "a", "A", INPUT, .required = true, .help = "The tensors that you trust");
 OPERAND(side_b, "b", "B", INPUT, .required = true, .help = "The tensors to judge");
@@ -91,7 +88,7 @@ const gs_command gs_commands[] = {
                     "own status if that is not 0, else 1 if there is a fault.",
      .example = "--json run.json -- torchrun --nproc-per-node 8 train.py",
      .parameters = {&script, &arguments, &module, &every, &kernels, &halt, &dump, &cure, &accepted,
-                    &rank, &scripts_device, &scripts_seed, REPORT_FLAGS},
+                    REPORT_FLAGS},
      .accepts = true},
     {.name = "fix",
      .handler = gs_cli_delegate,

@@ -23,7 +23,7 @@ typedef struct gs_parameter {
     const char *name;
     const char *placeholder; /* stands for the value in the help */
     gs_value_kind kind;
-    const char *help;   /* NULL if only the executable can set it */
+    const char *help;   /* NULL for an operand that only follows a `last` flag */
     const char *unless; /* a flag that stands in for a required operand, or NULL */
     char letter;        /* the flag's short form, or 0 */
     bool operand, required, repeats;

@@ -66,10 +66,6 @@ static void store(gs_cli *cli, const gs_parameter *parameter, const char *value)
     cli->option_count += place == cli->option_count;
 }
 
-static bool is_flag(const gs_parameter *parameter) {
-    return !parameter->operand && parameter->help;
-}
-
 /* The flag that the first `length` characters of `word` name. */
 static const gs_parameter *find_flag(const gs_command *command, const char *word, size_t length) {
     for (const gs_parameter *const *each = command->parameters; *each; each++) {
@@ -77,7 +73,7 @@ static const gs_parameter *find_flag(const gs_command *command, const char *word
         bool matches = word[1] == '-'
                            ? length == 2 + strlen(name) && strncmp(word + 2, name, length - 2) == 0
                            : length == 2 && word[1] == (*each)->letter;
-        if (matches && is_flag(*each)) {
+        if (matches && !(*each)->operand) {
             return *each;
         }
     }
@@ -90,7 +86,7 @@ static void reject_flag(const gs_command *command, const char *word, size_t leng
     gs_suggestion guess = {.typed = word + dashes, .length = length - dashes};
     gs_suggestion_consider(&guess, "help");
     for (const gs_parameter *const *each = command->parameters; *each; each++) {
-        if (is_flag(*each)) {
+        if (!(*each)->operand) {
             gs_suggestion_consider(&guess, (*each)->name);
         }
     }

@@ -161,9 +161,6 @@ gs_json *gs_cli_run(gs_cli *cli, gradsan_error *error) {
     if (first && !start && getenv(GS_TWIN_VARIABLE) && !start_as_child(cli, first, &start, error)) {
         return NULL;
     }
-    if (gs_cli_option(cli, "device") || gs_cli_option(cli, "seed")) {
-        gs_complain("--device and --seed have no effect on `run`, as the script chooses both");
-    }
     const gs_json *settings = gs_run_settings(cli, !start, error);
     char folder[PATH_MAX];
     if (!settings || !gs_cli_probe_paths(cli, error) || !gs_make_temporary_folder(folder, error)) {

@@ -185,8 +185,6 @@ gs_json *gs_run_settings(gs_cli *cli, bool is_script, gradsan_error *error) {
     }
     if (launcher) {
         gs_json_set_integer(doc, settings, "rank", rank);
-        /* There is room, as the command's own name took none. */
-        cli->options[cli->option_count++] = (gs_option){"rank", decimal(doc, rank)};
     }
     return settings;
 }

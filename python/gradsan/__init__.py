@@ -3,8 +3,6 @@
 The names below and `gradsan.testing` are public. Every other module is private.
 """
 
-import sys as _sys
-
 from gradsan import testing
 from gradsan.api.check import check
 from gradsan.api.cure import cure
@@ -25,5 +23,3 @@ __all__ = [
     "watch",
 ]
 __version__ = _VERSION
-# Pickled reports may name their module so.
-_sys.modules["gradsan._report"] = _sys.modules[Report.__module__]

@@ -76,7 +76,7 @@ def test_the_reference_names_every_flag(cli, command):
         ("converge case.py --steps 0", "above 0"),
         ("repro case.py", "repro needs --output DIR"),
         ("run --halt", "run needs SCRIPT.py or -m MODULE"),
-        ("run --rank 1 case.py", "run has no option --rank"),
+        ("run --seed 1 case.py", "run has no option --seed"),
         ("diff case.py", "diff needs B"),
         ("check absent.py", "cannot read absent.py: No such file"),
         ("check -- --odd.py", "cannot read --odd.py"),

@@ -235,7 +235,7 @@ def test_run_becomes_the_script_s_process(cli, executable, script, tmp_path):
     parent, options = json.loads(result.stdout)
     assert (result.status, parent) == (7, os.getpid())
     assert (options["arguments"], options["halt"]) == (["--halt", "", "-h"], False)
-    assert (options["every"], options["rank"], options["module"]) == (5, 3, None)
+    assert (options["every"], options["module"]) == (5, None)
     assert options["json"] == str(tmp_path / "out.rank3.json")
     assert options["html"] == str(tmp_path / "a.b/page.rank3")
 

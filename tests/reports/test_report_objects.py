@@ -56,8 +56,6 @@ def test_it_is_read_only(report):
 def test_it_crosses_processes(report):
     assert pickle.loads(pickle.dumps(report)).to_dict() == report.to_dict()
     assert pickle.loads(pickle.dumps(report.findings)) == report.findings
-    released = pickle.dumps(report, 0).replace(b"gradsan.reports.report", b"gradsan._report")
-    assert pickle.loads(released).to_dict() == report.to_dict()
 
 
 def test_numbers_that_are_not_finite_become_none():
