@@ -1,10 +1,11 @@
 #include "interpreter.h"
 
+#include "run/program.h"
+
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 /* Where installers put the package, from the folder above the executable's. */
@@ -27,27 +28,6 @@ static const char *cut_last(char *path) {
     }
     *slash = '\0';
     return slash + 1;
-}
-
-static bool is_program(const char *path) {
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
-}
-
-bool gs_find_program(const char *name, char path[PATH_MAX]) {
-    if (strchr(name, '/')) {
-        return snprintf(path, PATH_MAX, "%s", name) < PATH_MAX && is_program(path);
-    }
-    const char *folders = getenv("PATH");
-    for (folders = folders ? folders : "/usr/local/bin:/usr/bin:/bin"; *folders;) {
-        int length = (int)strcspn(folders, ":");
-        if (length > 0 && snprintf(path, PATH_MAX, "%.*s/%s", length, folders, name) < PATH_MAX &&
-            is_program(path)) {
-            return true;
-        }
-        folders += length + (folders[length] == ':');
-    }
-    return false;
 }
 
 /* The real folder of this executable, behind any link such as pipx makes. */
@@ -98,7 +78,7 @@ static bool find_package(const char *own_folder, char boot[PATH_MAX]) {
 /* A package in PREFIX/lib/python3.X/site-packages belongs to PREFIX/bin/python3.X. After pip --user
  * the prefix has no interpreter, but the name still tells which one on the PATH it is. */
 static bool find_owner(const char *boot, char python[PATH_MAX]) {
-    char prefix[PATH_MAX], programs[PATH_MAX];
+    char prefix[PATH_MAX], programs[PATH_MAX], path[PATH_MAX];
     (void)snprintf(prefix, sizeof prefix, "%s", boot);
     cut_last(prefix);
     cut_last(prefix);
@@ -109,7 +89,7 @@ static bool find_owner(const char *boot, char python[PATH_MAX]) {
         return false;
     }
     for (size_t i = 0; i < GS_COUNT(names); i++) {
-        if (join(python, programs, names[i]) && is_program(python)) {
+        if (join(path, programs, names[i]) && gs_find_program(path, python)) {
             return true;
         }
     }

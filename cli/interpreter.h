@@ -11,9 +11,6 @@ typedef struct gs_interpreter {
     char boot[PATH_MAX]; /* the package's _boot.py */
 } gs_interpreter;
 
-/* Finds a program as the shell would. Links stay, since an environment is known by its link. */
-bool gs_find_program(const char *name, char path[PATH_MAX]);
-
 /* `program` is argv[0]. Both fail with GRADSAN_UNAVAILABLE. */
 bool gs_find_package(const char *program, char boot[PATH_MAX], gradsan_error *error);
 bool gs_find_interpreter(const char *program, gs_interpreter *found, gradsan_error *error);

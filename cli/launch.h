@@ -1,4 +1,4 @@
-/* The worker's command line, in the form that python/gradsan/worker/job.py reads. */
+/* The worker's command line, in the form that src/run/worker.h describes. */
 #ifndef GS_CLI_LAUNCH_H
 #define GS_CLI_LAUNCH_H
 

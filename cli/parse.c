@@ -1,7 +1,7 @@
 #include "parse.h"
 
+#include "base/suggest.h"
 #include "commands.h"
-#include "suggest.h"
 
 #include <errno.h>
 #include <math.h>

@@ -1,8 +1,8 @@
 #include "target.h"
 
-#include "interpreter.h"
 #include "io/file.h"
 #include "job/folder.h"
+#include "run/program.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -7,13 +7,7 @@
 #include "report/query.h"
 #include "supervise.h"
 
-#include <errno.h>
-#include <limits.h>
-#include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/wait.h>
 
 /* What came of one run of the worker. Its texts belong to the invocation's document. */
 typedef struct result {
@@ -28,91 +22,62 @@ typedef struct result {
     gs_json *published; /* or NULL */
 } result;
 
-static void describe_ending(gs_text *out, const gs_cli *cli, const gs_ending *ending) {
-    int status = ending->wait_status;
-    if (ending->cause == GS_ENDED_BY_INTERRUPTION) {
-        gs_text_add(out, "interrupted");
-    } else if (ending->cause == GS_ENDED_BY_TIMEOUT) {
-        gs_text_format(out, "timed out after %s s (--timeout)", gs_cli_option(cli, "timeout"));
-    } else if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL) {
-        gs_text_add(out, "Python was killed, perhaps for want of memory,");
-    } else if (WIFSIGNALED(status)) {
-        gs_text_format(out, "Python crashed (%s)", strsignal(WTERMSIG(status)));
+/* A worker that left no outcome is judged by what it was doing. */
+static void interpret_death(const gs_cli *cli, const gs_worker *worker, result *run) {
+    const char *advice = "";
+    if (worker->stop == GS_STOP_INTERRUPTION) {
+        run->kind = INTERRUPTED;
+    } else if (gs_note_is(&worker->progress, "eager")) {
+        run->kind = REFUSED;
+        advice = ". No compiled code was running.";
+    } else if (gs_note_is(&worker->progress, "") && worker->stop != GS_STOP_TIMEOUT) {
+        run->kind = MISSING;
+        advice = ". Set GRADSAN_PYTHON to a Python 3.10 or later with PyTorch.";
     } else {
-        gs_text_format(out, "Python exited with status %d", WEXITSTATUS(status));
-    }
-    const char *activity = ending->progress.message;
-    gs_text_format(out, " while %s", activity[0] ? activity : "starting up");
-}
-
-static void interpret(const gs_cli *cli, const gs_ending *ending, result *run) {
-    const gs_note *outcome = &ending->outcome, *progress = &ending->progress;
-    gs_text reason = {0};
-    if (gs_note_is(outcome, "done")) {
-        run->kind = DONE;
-    } else if (gs_note_is(outcome, "bug")) {
         run->kind = CUT_SHORT;
-        gs_text_format(&reason, "gradsan itself failed, which is a bug: %s", outcome->message);
-    } else if (!gs_note_is(outcome, "")) {
-        run->kind = gs_note_is(outcome, "missing") ? MISSING : REFUSED;
-        gs_text_add(&reason, outcome->message);
-    } else {
-        describe_ending(&reason, cli, ending);
-        if (ending->cause == GS_ENDED_BY_INTERRUPTION) {
-            run->kind = INTERRUPTED;
-        } else if (gs_note_is(progress, "eager")) {
-            run->kind = REFUSED;
-            gs_text_add(&reason, ". No compiled code was running.");
-        } else if (gs_note_is(progress, "") && ending->cause == GS_ENDED_BY_ITSELF) {
-            run->kind = MISSING;
-            gs_text_add(&reason, ". Set GRADSAN_PYTHON to a Python 3.10 or later with PyTorch.");
-        } else {
-            run->kind = CUT_SHORT;
-        }
     }
-    run->reason = gs_json_as_string(gs_json_string(cli->doc, reason.data), "no cause was given");
-    gs_text_free(&reason);
+    run->reason = gs_json_format(cli->doc, "%s%s", run->reason, advice);
 }
 
-static bool make_folder(char folder[PATH_MAX], gradsan_error *error) {
-    const char *scratch = gs_cli_scratch(error);
-    if (!scratch) {
-        return false;
+static void interpret(const gs_cli *cli, const gs_worker *worker, result *run) {
+    const char *timeout = gs_cli_option(cli, "timeout");
+    const char *limit = timeout ? gs_json_format(cli->doc, "%s s (--timeout)", timeout) : "";
+    run->reason = gs_worker_failure(cli->doc, worker, limit);
+    switch (gs_worker_outcome_of(worker)) {
+    case GS_WORKER_DONE:
+        run->kind = DONE;
+        break;
+    case GS_WORKER_USAGE:
+        run->kind = REFUSED;
+        break;
+    case GS_WORKER_MISSING:
+        run->kind = MISSING;
+        break;
+    case GS_WORKER_BUG:
+        run->kind = CUT_SHORT;
+        break;
+    default:
+        interpret_death(cli, worker, run);
     }
-    (void)snprintf(folder, PATH_MAX, "%s/job-XXXXXX", scratch);
-    return mkdtemp(folder) || gs_fail(error, GRADSAN_IO_ERROR, "cannot make a folder in %s: %s",
-                                      scratch, strerror(errno));
 }
 
 static bool run_worker(gs_cli *cli, const char *command, const gs_option *options, size_t count,
                        result *run, gradsan_error *error) {
-    char folder[PATH_MAX];
-    char **arguments = make_folder(folder, error)
-                           ? gs_worker_arguments(cli, command, folder, options, count, error)
-                           : NULL;
-    if (!arguments) {
+    const char *scratch = gs_cli_scratch(error), *timeout = gs_cli_option(cli, "timeout");
+    gs_worker worker;
+    if (!scratch ||
+        !gs_worker_prepare(&worker, scratch, timeout ? strtod(timeout, NULL) : 0, error)) {
         return false;
     }
-    const char *timeout = gs_cli_option(cli, "timeout");
-    gs_ending ending = {0};
-    bool ran = gs_supervise(arguments, folder, timeout ? strtod(timeout, NULL) : 0, &ending, error);
+    char **arguments = gs_worker_arguments(cli, command, worker.folder, options, count, error);
+    bool ran = arguments && gs_supervise(&worker, arguments, error);
     free(arguments);
-    if (!ran) {
-        return false;
+    if (ran) {
+        interpret(cli, &worker, run);
+        run->published = gs_worker_report(cli->doc, &worker, error);
     }
-    interpret(cli, &ending, run);
-    gs_note_free(&ending.progress);
-    gs_note_free(&ending.outcome);
-
-    gs_text json = {0};
-    bool published = gs_worker_file_read(folder, "report", &json);
-    if (published) {
-        run->published = gs_json_parse(cli->doc, json.data, json.length, error);
-    } else if (run->kind == DONE) {
-        gs_fail(error, GRADSAN_IO_ERROR, "the worker's result has vanished from %s", folder);
-    }
-    gs_text_free(&json);
-    return run->published || run->kind != DONE;
+    gs_worker_free(&worker);
+    return ran && (run->published || run->kind != DONE);
 }
 
 static gs_json *fail_with(const result *run, gradsan_error *error) {

@@ -1,11 +1,16 @@
 #include "experiment/table.h"
 
+#include "experiment/audit.h"
+#include "experiment/versions.h"
+
 #include <string.h>
 
 static const struct {
     const char *name;
     gs_procedure *procedure;
 } EXPERIMENTS[] = {
+    {"audit", gs_audit},
+    {"versions", gs_versions},
     {NULL, NULL},
 };
 

@@ -3,6 +3,7 @@
 #include "io/file.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <ftw.h>
 #include <poll.h>
 #include <stdio.h>
@@ -91,6 +92,23 @@ void gs_folder_leave(void) {
         (void)unlink(path);
     }
     (void)unsetenv(GS_JOB_VARIABLE);
+}
+
+bool gs_make_parents(const char *path) {
+    char parent[PATH_MAX];
+    if (snprintf(parent, sizeof parent, "%s", path) >= PATH_MAX) {
+        errno = ENAMETOOLONG;
+        return false;
+    }
+    for (char *slash = strchr(parent + (*parent == '/'), '/'); slash;
+         slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (access(parent, F_OK) != 0 && mkdir(parent, 0777) != 0 && errno != EEXIST) {
+            return false;
+        }
+        *slash = '/';
+    }
+    return true;
 }
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {

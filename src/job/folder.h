@@ -43,6 +43,9 @@ const char *gs_spelled_path(gs_json_doc *doc, const gs_json *string);
 /* Takes this process, and those that it starts, out of the job that it may be in. */
 void gs_folder_leave(void);
 
+/* Makes the folders that lead to the path's last part. False, with the cause in errno. */
+bool gs_make_parents(const char *path);
+
 /* Removes the folder with all that is in it. */
 void gs_folder_remove(const char *folder);
 

@@ -4,8 +4,6 @@
 #include "report/amend.h"
 #include "report/query.h"
 
-#include <string.h>
-
 static bool is_audit(const gs_json *report) {
     const gs_json *audit = gs_list(report, "audit");
     for (size_t i = 0; i < gs_json_count(audit); i++) {
@@ -26,13 +24,6 @@ gs_json *gs_baseline_load(gs_json_doc *doc, const char *path, gradsan_error *err
         return NULL;
     }
     return report;
-}
-
-const char *gs_audit_status(gradsan_verdict verdict, bool finished, bool warn_counts) {
-    if (verdict == GRADSAN_FAULT || (verdict == GRADSAN_WARN && warn_counts)) {
-        return "present";
-    }
-    return finished && verdict != GRADSAN_INCONCLUSIVE ? "absent" : "inconclusive";
 }
 
 static bool was_present(const gs_json *baseline, const gs_json *entry) {
@@ -115,33 +106,6 @@ static void set_verdict(gs_json_doc *doc, gs_json *report) {
     gs_text_free(&reason);
 }
 
-/* The device on which an install should have run, if it ran on another; else NULL. */
-static const char *missed_device(const gs_json *versions, const gs_json *row) {
-    for (size_t i = 0; i < gs_json_count(versions); i++) {
-        const gs_json *other = gs_json_at(versions, i);
-        bool leads = gs_is(row, "device", "cpu") || gs_is(other, "verdict", "fault");
-        if (leads && gs_words(other, "device") && !gs_agree(other, row, "device")) {
-            return gs_words(other, "device");
-        }
-    }
-    return gs_json_get_bool(row, "misses_gpu", false) ? "cuda" : NULL;
-}
-
-/* A fault belongs to a device, so a pass on another one says nothing of it. */
-static void doubt_other_devices(gs_json_doc *doc, const gs_json *versions) {
-    for (size_t i = 0; i < gs_json_count(versions); i++) {
-        gs_json *row = gs_json_at(versions, i);
-        const char *missed = missed_device(versions, row);
-        if (missed && (gs_is(row, "verdict", "pass") || gs_is(row, "verdict", "warn"))) {
-            gs_text reason = {0};
-            gs_text_format(&reason, "it ran on %s, which says nothing of %s",
-                           gs_json_get_string(row, "device", "another device"), missed);
-            gs_report_set_verdict(doc, row, GRADSAN_INCONCLUSIVE, reason.data);
-            gs_text_free(&reason);
-        }
-    }
-}
-
 gs_json *gs_survey_conclude(gs_json_doc *doc, const gs_json *results, const gs_json *baseline) {
     gs_json *report = gs_report_new(doc, NULL, NULL);
     for (size_t i = 0; gs_json_type_of(results) == GS_JSON_OBJECT && i < gs_json_count(results);
@@ -159,27 +123,6 @@ gs_json *gs_survey_conclude(gs_json_doc *doc, const gs_json *results, const gs_j
         note_changes(doc, report, baseline);
         note_mismatch(doc, report, baseline);
     }
-    doubt_other_devices(doc, gs_list(report, "versions"));
     set_verdict(doc, report);
     return report;
-}
-
-char *gs_baseline_load_json(const char *path, gradsan_error *error) {
-    gs_json_doc *doc = gs_json_doc_new();
-    const gs_json *baseline = gs_baseline_load(doc, path, error);
-    char *text = baseline ? gs_json_dump(doc, baseline, error) : NULL;
-    gs_json_doc_free(doc);
-    return text;
-}
-
-char *gs_survey_conclude_json(const char *results, const char *baseline, gradsan_error *error) {
-    gs_json_doc *doc = gs_json_doc_new();
-    const gs_json *ours = gs_json_parse(doc, results, strlen(results), error);
-    const gs_json *old = baseline ? gs_report_parse(doc, baseline, strlen(baseline), error) : NULL;
-    char *text = NULL;
-    if (ours && (old || !baseline)) {
-        text = gs_json_dump(doc, gs_survey_conclude(doc, ours, old), error);
-    }
-    gs_json_doc_free(doc);
-    return text;
 }

@@ -78,21 +78,11 @@ static void test_the_sweep_counts_programs(void) {
     free(text);
 }
 
-static void test_a_fault_is_absent_only_if_its_check_finished(void) {
-    CHECK(strcmp(gs_audit_status(GRADSAN_FAULT, false, false), "present") == 0);
-    CHECK(strcmp(gs_audit_status(GRADSAN_WARN, true, true), "present") == 0);
-    CHECK(strcmp(gs_audit_status(GRADSAN_WARN, true, false), "absent") == 0);
-    CHECK(strcmp(gs_audit_status(GRADSAN_PASS, true, true), "absent") == 0);
-    CHECK(strcmp(gs_audit_status(GRADSAN_PASS, false, false), "inconclusive") == 0);
-    CHECK(strcmp(gs_audit_status(GRADSAN_INCONCLUSIVE, true, false), "inconclusive") == 0);
-}
-
 int main(void) {
     doc = gs_json_doc_new();
     test_only_what_the_baseline_lacks_is_new();
     test_the_verdict_is_the_worst_entrys();
     test_the_sweep_counts_programs();
-    test_a_fault_is_absent_only_if_its_check_finished();
     gs_json_doc_free(doc);
     return check_result();
 }

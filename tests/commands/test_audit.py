@@ -11,7 +11,6 @@ import pytest
 from conftest import ROOT
 from processes import state, wait_until
 
-from gradsan.core.conclusions import conclude_survey
 from gradsan.core.native import EXECUTABLE
 from gradsan.reports import catalogue
 
@@ -66,7 +65,8 @@ def test_only_a_fault_that_the_baseline_lacks_fails(cli, tmp_path):
     old, new, gpu = "conv_log_softmax_by_hand", "cast_round_trip_elided", "conv_layer_norm"
     rows = [{"id": old, "status": "present"}, {"id": new, "status": "absent"}]
     baseline = tmp_path / "old.json"
-    baseline.write_text(json.dumps(conclude_survey({"command": "audit", "audit": rows}, None)))
+    stored = json.loads((ROOT / "tests/data/schema1/audit.json").read_bytes())
+    baseline.write_text(json.dumps(stored | {"audit": rows}))
     flags = ["--device", "cpu", "--jobs", 1, "--baseline", baseline]
     result = cli("audit", *only(old, new, gpu), *flags, env={"OFFSET": 0})
     assert statuses(result.report) == {old: "present", new: "present", gpu: "not-applicable"}

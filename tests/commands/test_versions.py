@@ -12,8 +12,6 @@ import pytest
 import torch
 
 from gradsan.reports import catalogue
-from gradsan.worker.environments import InstallError, foreign_variables, parse_versions, provide
-from gradsan.worker.tasks import Task, run_task
 
 pytestmark = pytest.mark.slow
 
@@ -77,23 +75,6 @@ def test_bad_or_missing_versions_are_refused(cli, listed):
     assert "--torch" in result.stderr
 
 
-def test_versions_are_taken_once_each():
-    assert parse_versions("2.10, 2.14.1+cpu,2.10") == ["2.10", "2.14.1+cpu"]
-
-
-def test_a_hang_is_ended_even_if_it_ignores_signals(tmp_path):
-    python = program(tmp_path / "hangs", "trap '' INT; exec sleep 600")
-    ending = run_task(Task("version", "hangs", {}, str(python), seconds=1), tmp_path)
-    assert ending.error == "timed out after 1 s while starting up"
-
-
-def test_the_users_modules_reach_another_install_but_our_pytorch_does_not(monkeypatch, tmp_path):
-    monkeypatch.setenv("PYTHONPATH", f"{Path(torch.__file__).parent.parent}:{tmp_path}")
-    monkeypatch.setenv("PYTHONHOME", sys.prefix)
-    variables = foreign_variables()
-    assert (variables["PYTHONPATH"], variables.get("PYTHONHOME")) == (str(tmp_path), None)
-
-
 @pytest.fixture(params=["pip", "uv"])
 def wheels(request, monkeypatch, tmp_path):
     """A folder of empty wheels, which is all that the one installer on the PATH can reach."""
@@ -121,16 +102,18 @@ def wheels(request, monkeypatch, tmp_path):
 
 
 @pytest.mark.real_process
-def test_an_environment_is_reused_only_if_it_is_whole(wheels, tmp_path, request):
-    python = provide("0.1", tmp_path)
+def test_an_environment_is_reused_only_if_it_is_whole(cli, wheels, request):
+    def row():
+        return cli("versions", SPLIT_ROUNDING, "--torch", "0.1").report["versions"][0]
+
+    python = row()["python"]
     folder = Path(python).parent.parent
     ask = "import importlib.metadata as m; print(m.distribution('torch').read_text('INSTALLER'))"
     installer = subprocess.check_output([python, "-I", "-c", ask], text=True).strip()
     assert installer == request.node.callspec.params["wheels"]
 
     shutil.rmtree(wheels)
-    assert provide("0.1", tmp_path) == python
+    assert row()["python"] == python
     (folder / "complete").unlink()
-    with pytest.raises(InstallError, match=r"cannot install torch 0\.1"):
-        provide("0.1", tmp_path)
+    assert "cannot install torch 0.1" in row()["reason"]
     assert not folder.exists()

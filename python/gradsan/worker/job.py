@@ -1,13 +1,7 @@
 """The Python side of a command: reads the job, calls the command and stores how it ended.
 
-The executable passes `COMMAND FOLDER OPTION...`, each option as `name:type[=value]`, and reads
-three files in FOLDER, which outlast a crash of this process:
-
-    progress   "compiled" or "eager", a newline, and what is being done
-    report     the JSON report so far
-    outcome    "done", "usage", "missing" or "bug", a newline, and a message
-
-FOLDER is empty for `run`, which nobody supervises.
+src/run/worker.h describes the arguments, and the files in FOLDER. That is empty for `run`, which
+nobody supervises.
 """
 
 import faulthandler
@@ -48,6 +42,7 @@ class Job(Observer):
     def __init__(self, command: str, options: dict[str, Any], folder: Path | None = None) -> None:
         self.command = command
         self.options = options
+        self.words: list[str] = []  # the options as they were passed, for tasks
         self._folder = folder
         self._lock = threading.Lock()
         self.reword: Callable[[dict[str, Any]], dict[str, Any]] = lambda report: report
@@ -193,6 +188,7 @@ def main(arguments: list[str]) -> None:
     """Runs the command that the executable described in `arguments`."""
     command, folder, *words = arguments
     job = Job(command, _parse_options(words), Path(os.path.abspath(folder)) if folder else None)
+    job.words = words
     if folder:
         # A user's program that parses the command line must not find ours.
         sys.argv = [job.options["case"] or "gradsan"]

@@ -32,7 +32,7 @@ const gs_kernels *gs_choose_kernels(gradsan_error *error) {
     return NULL;
 }
 
-static long usable_cpus(void) {
+long gs_usable_cpus(void) {
 #ifdef __linux__
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
@@ -45,7 +45,7 @@ static long usable_cpus(void) {
 int gs_choose_threads(gradsan_error *error) {
     const char *wanted = getenv("GRADSAN_THREADS");
     if (!wanted || !*wanted) {
-        long cpus = usable_cpus();
+        long cpus = gs_usable_cpus();
         return cpus < 1 ? 1 : cpus > MOST_DEFAULT_THREADS ? MOST_DEFAULT_THREADS : (int)cpus;
     }
     char *end = NULL;

@@ -36,6 +36,9 @@ const gs_kernels *gs_choose_kernels(gradsan_error *error);
 /* GRADSAN_THREADS, or else the number of CPUs that this process may use. 0 on failure. */
 int gs_choose_threads(gradsan_error *error);
 
+/* How many this process may run on. Below 1 if that is not known. */
+long gs_usable_cpus(void);
+
 #define GS_MAX_THREADS 256
 
 #endif

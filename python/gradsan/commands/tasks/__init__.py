@@ -1,1 +1,1 @@
-"""Parts of commands that run in processes of their own. `worker.tasks` starts them."""
+"""Parts of commands that run in processes of their own, as src/experiment/task.h describes."""

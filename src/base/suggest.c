@@ -1,8 +1,8 @@
-#include "suggest.h"
+#include "base/suggest.h"
 
 #include <string.h>
 
-#define LONGEST_WORD 32
+#define LONGEST_WORD 48
 
 static size_t smaller(size_t a, size_t b) {
     return a < b ? a : b;

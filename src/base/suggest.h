@@ -1,6 +1,6 @@
 /* Guessing which name a mistyped word meant. */
-#ifndef GS_CLI_SUGGEST_H
-#define GS_CLI_SUGGEST_H
+#ifndef GS_BASE_SUGGEST_H
+#define GS_BASE_SUGGEST_H
 
 #include <stddef.h>
 
