@@ -11,6 +11,7 @@ import torch
 from spoil import scale, spoiling
 from turns import alone_on_the_gpu
 
+from gradsan.core.compare import RunKind
 from gradsan.core.judge import Ledger
 from gradsan.core.memory import store_sizes
 from gradsan.pytorch.program.case import load_case
@@ -74,7 +75,7 @@ def report_on(path):
 
         for name, work in (
             ("trace", trace),
-            ("eager", lambda: EagerReference(program, STEPS).float64),
+            ("eager", lambda: EagerReference(program, STEPS).sample(RunKind.FLOAT64)),
         ):
             seconds, peak = measure(work, 2)
             print(

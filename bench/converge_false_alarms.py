@@ -11,8 +11,9 @@ import os
 from collections import Counter, defaultdict
 from pathlib import Path
 
+from rules import convergence_verdict
+
 from gradsan.commands import converge
-from gradsan.core.inference import judge_convergence
 from gradsan.worker.job import Job
 
 HERE = Path(__file__).parent
@@ -31,7 +32,7 @@ MIX = [
 
 def by_eager_alone(arms, name):
     runs = zip(*(arms[one]["losses"] for one in ("eager", "perturbed", name)), strict=True)
-    return judge_convergence([(a[0], a[-1], b[-1], c[-1]) for a, b, c in runs]).verdict
+    return convergence_verdict([(a[0], a[-1], b[-1], c[-1]) for a, b, c in runs])
 
 
 def compare(report):

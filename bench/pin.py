@@ -55,8 +55,9 @@ def fill_caches(path, name, options):
 
 
 def compare(path, pinned, options):
-    from gradsan.core.inference import step_time_ratio
-    from gradsan.pytorch.fix.timing import measure_costs
+    from rules import step_time_ratio
+
+    from gradsan.pytorch.runners.timing import measure_costs
     from gradsan.pytorch.tensors.machine import environment
 
     program, variants = prepare(path, options)

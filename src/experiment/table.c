@@ -1,6 +1,7 @@
 #include "experiment/table.h"
 
 #include "experiment/audit.h"
+#include "experiment/commands.h"
 #include "experiment/versions.h"
 
 #include <string.h>
@@ -9,13 +10,13 @@ static const struct {
     const char *name;
     gs_procedure *procedure;
 } EXPERIMENTS[] = {
-    {"audit", gs_audit},
-    {"versions", gs_versions},
-    {NULL, NULL},
+    {"audit", gs_audit},         {"versions", gs_versions},   {"check", gs_check_command},
+    {"fix", gs_fix_command},     {"cures", gs_cures_command}, {"converge", gs_converge_command},
+    {"guard", gs_guard_command},
 };
 
 gs_experiment *gs_experiment_new(const char *name, const char *options_json, gradsan_error *error) {
-    for (size_t i = 0; EXPERIMENTS[i].name; i++) {
+    for (size_t i = 0; i < GS_COUNT(EXPERIMENTS); i++) {
         if (strcmp(EXPERIMENTS[i].name, name) == 0) {
             return gs_experiment_start(EXPERIMENTS[i].procedure, options_json, error);
         }

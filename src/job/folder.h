@@ -19,7 +19,7 @@
 #include <limits.h>
 
 #define GS_JOB_VARIABLE "GRADSAN_JOB"
-/* Makes a `run` one launch of a `--script` command. It names the folder of twins/record.h. */
+/* Makes a `run` one launch of a `--script` command. It names the folder of record/record.h. */
 #define GS_TWIN_VARIABLE "GRADSAN_TWIN"
 
 /* False if the path would be too long. */

@@ -10,7 +10,6 @@
 #define INDUCTOR "decomposition " PASS " " CODEGEN
 #define ROUNDING "split-rounding tie-mask"
 #define BACKEND "gradsan"
-#define BY_LINE "uncompiled="
 
 typedef struct remedy {
     const char *name, *field, *settings; /* `settings` is a JSON object, for that field */
@@ -95,6 +94,7 @@ static gs_json *describe(gs_json_doc *doc, const remedy *row) {
     gs_json_set_string(doc, cure, "mechanisms", row->mechanisms ? row->mechanisms : "");
     gs_json_set_bool(doc, cure, "required", row->required);
     gs_json_set_bool(doc, cure, "keeps_inductor", !row->drops_inductor);
+    gs_json_set_bool(doc, cure, "needs_lines", row->needs_lines);
     gs_json_set_string(doc, cure, "device", row->device);
     return cure;
 }
@@ -115,7 +115,7 @@ static void refuse(const char *name, gradsan_error *error) {
     gs_text names = {0};
     for (size_t i = 0; i < GS_COUNT(REMEDIES); i++) {
         gs_text_format(&names, "%s%s", i ? ", " : "",
-                       REMEDIES[i].needs_lines ? BY_LINE "FILE:LINE" : REMEDIES[i].name);
+                       REMEDIES[i].needs_lines ? GS_BY_LINE "FILE:LINE" : REMEDIES[i].name);
     }
     gs_fail(error, GRADSAN_BAD_ARGUMENT, "'%.100s' is not a cure. The cures are %s", name,
             names.failed ? "in the manual" : names.data);
@@ -123,7 +123,8 @@ static void refuse(const char *name, gradsan_error *error) {
 }
 
 gs_json *gs_remedy_named(gs_json_doc *doc, const char *name, gradsan_error *error) {
-    const char *line = strncmp(name, BY_LINE, strlen(BY_LINE)) == 0 ? name + strlen(BY_LINE) : "";
+    const char *line =
+        strncmp(name, GS_BY_LINE, strlen(GS_BY_LINE)) == 0 ? name + strlen(GS_BY_LINE) : "";
     for (const remedy *row = REMEDIES; row < REMEDIES + GS_COUNT(REMEDIES); row++) {
         if (row->needs_lines ? is_selector(line) : strcmp(row->name, name) == 0) {
             gs_json *cure = describe(doc, row);
@@ -147,13 +148,10 @@ char *gs_remedy_named_json(const char *name, gradsan_error *error) {
     return text;
 }
 
-char *gs_remedies_json(gradsan_error *error) {
-    gs_json_doc *doc = gs_json_doc_new();
+gs_json *gs_remedies(gs_json_doc *doc) {
     gs_json *cures = gs_json_array(doc);
     for (size_t i = 0; i < GS_COUNT(REMEDIES); i++) {
         gs_json_push(doc, cures, describe(doc, &REMEDIES[i]));
     }
-    char *text = gs_json_dump(doc, cures, error);
-    gs_json_doc_free(doc);
-    return text;
+    return cures;
 }

@@ -87,6 +87,9 @@ static gs_json *new_tensor(const record *entry, int32_t index, const char *key) 
     gs_copy_member(doc, tensor, label, "name");
     gs_copy_member(doc, tensor, label, "kind");
     gs_copy_member(doc, tensor, label, "shape");
+    if (gs_json_get_bool(label, "internal", false)) {
+        gs_json_set_bool(doc, tensor, "internal", true);
+    }
     gs_json_set_string(doc, tensor, "dtype",
                        gs_dtype(entry->trial->tensors[index].evidence.dtype)->name);
     gs_json_set_number(doc, tensor, "max_index", NAN);

@@ -8,6 +8,12 @@ void gs_copy_member(gs_json_doc *doc, gs_json *to, const gs_json *from, const ch
     gs_json_set(doc, to, key, gs_json_copy(doc, gs_json_get(from, key)));
 }
 
+void gs_take_members(gs_json_doc *doc, gs_json *to, const gs_json *from) {
+    for (size_t i = 0; i < gs_json_count(from); i++) {
+        gs_copy_member(doc, to, from, gs_json_key_at(from, i));
+    }
+}
+
 void gs_set_counts(gs_json_doc *doc, gs_json *entry, const gradsan_stats *stats) {
     gs_json_set_integer(doc, entry, "nan", stats->nan);
     gs_json_set_integer(doc, entry, "inf", stats->inf);
@@ -75,7 +81,7 @@ static bool never_moved(const gs_json *convergence) {
     return false;
 }
 
-void gs_report_conclude_training(gs_json_doc *doc, gs_json *report, const char *failure) {
+void gs_report_conclude_training(gs_json_doc *doc, gs_json *report) {
     if (never_moved(gs_json_get(report, "convergence"))) {
         gs_report_add_note(
             doc, report,
@@ -83,8 +89,6 @@ void gs_report_conclude_training(gs_json_doc *doc, gs_json *report, const char *
     }
     if (gs_is(gs_json_get(report, "convergence"), "verdict", "worse")) {
         gs_report_set_verdict(doc, report, GRADSAN_FAULT, NULL);
-    } else if (failure) {
-        gs_report_set_verdict(doc, report, GRADSAN_INCONCLUSIVE, failure);
     }
 }
 
@@ -111,8 +115,7 @@ static const char *lost_check(const gs_json *cured, const gs_json *uncured) {
     return NULL;
 }
 
-void gs_report_blame_compiler(gs_json_doc *doc, gs_json *report, const char *unused) {
-    (void)unused;
+void gs_report_blame_compiler(gs_json_doc *doc, gs_json *report) {
     const gs_json *findings = gs_list(report, "findings"), *tensors = gs_list(report, "tensors");
     if (!gs_count_incurable(findings)) {
         return;
@@ -138,9 +141,8 @@ void gs_report_blame_compiler(gs_json_doc *doc, gs_json *report, const char *unu
     }
 }
 
-void gs_report_conclude_cure(gs_json_doc *doc, gs_json *report, const char *uncured_json) {
-    const gs_json *uncured = gs_json_parse(doc, uncured_json, strlen(uncured_json), NULL);
-    gs_report_blame_compiler(doc, report, NULL);
+void gs_report_conclude_cure(gs_json_doc *doc, gs_json *report, const gs_json *uncured) {
+    gs_report_blame_compiler(doc, report);
     const gs_json *checks = gs_list(report, "checks");
     gradsan_verdict verdict = gs_report_verdict(report);
     bool has_graphs = false;
@@ -174,17 +176,4 @@ char *gs_report_amended(gs_amendment *amend, const char *json, const char *argum
 
 char *gs_report_cut_short_json(const char *json, const char *reason, gradsan_error *error) {
     return gs_report_amended(gs_report_cut_short, json, reason, error);
-}
-
-char *gs_report_conclude_training_json(const char *json, const char *failure,
-                                       gradsan_error *error) {
-    return gs_report_amended(gs_report_conclude_training, json, failure, error);
-}
-
-char *gs_report_blame_compiler_json(const char *json, gradsan_error *error) {
-    return gs_report_amended(gs_report_blame_compiler, json, NULL, error);
-}
-
-char *gs_report_conclude_cure_json(const char *json, const char *uncured, gradsan_error *error) {
-    return gs_report_amended(gs_report_conclude_cure, json, uncured, error);
 }

@@ -6,6 +6,8 @@
 
 /* Gives `to` a deep copy of the member that `from` has under `key`; null if it has none. */
 void gs_copy_member(gs_json_doc *doc, gs_json *to, const gs_json *from, const char *key);
+/* The same of each member that it has. */
+void gs_take_members(gs_json_doc *doc, gs_json *to, const gs_json *from);
 
 /* Sets a tensor's counts of NaN and infinity, and its largest error. */
 void gs_set_counts(gs_json_doc *doc, gs_json *entry, const gradsan_stats *stats);
@@ -29,16 +31,16 @@ void gs_report_cast_doubt(gs_json_doc *doc, gs_json *report, const char *reason)
  * earned, and becomes `inconclusive` for this reason. */
 void gs_report_cut_short(gs_json_doc *doc, gs_json *report, const char *reason);
 
-/* Lets the report's `convergence` overrule its check: training `worse` is a fault. Otherwise a
- * `failure` of the compiled arm, if not NULL, leaves the question open. A flat loss gets a note. */
-void gs_report_conclude_training(gs_json_doc *doc, gs_json *report, const char *failure);
+/* Lets the report's `convergence` overrule its check: training `worse` is a fault. A flat
+ * loss gets a note. */
+void gs_report_conclude_training(gs_json_doc *doc, gs_json *report);
 
 /* Takes out what no change to the compiler could cure, and lets the rest give the verdict. */
-void gs_report_blame_compiler(gs_json_doc *doc, gs_json *report, const char *unused);
+void gs_report_blame_compiler(gs_json_doc *doc, gs_json *report);
 
 /* Amends the report of a program under a cure, so that `pass` means that the cure works. A pass
  * says nothing if no graph was compiled, or if the cure keeps a telling check from running. */
-void gs_report_conclude_cure(gs_json_doc *doc, gs_json *report, const char *uncured_json);
+void gs_report_conclude_cure(gs_json_doc *doc, gs_json *report, const gs_json *uncured);
 
 /* ---- The same as JSON text, for the Python package. Free results with gs_free. ---- */
 
@@ -47,8 +49,5 @@ char *gs_report_amended(gs_amendment *amend, const char *json, const char *argum
                         gradsan_error *error);
 
 char *gs_report_cut_short_json(const char *json, const char *reason, gradsan_error *error);
-char *gs_report_conclude_training_json(const char *json, const char *failure, gradsan_error *error);
-char *gs_report_blame_compiler_json(const char *json, gradsan_error *error);
-char *gs_report_conclude_cure_json(const char *json, const char *uncured, gradsan_error *error);
 
 #endif

@@ -18,21 +18,22 @@ static void test_unfinished_work_keeps_only_a_fault(void) {
 
 static void test_training_overrules_the_check(void) {
     static const struct {
-        const char *checked, *members, *failure;
+        const char *checked, *members;
         gradsan_verdict verdict;
-    } cases[] = {{"pass", "{'convergence': {'verdict': 'worse'}}", "raised", GRADSAN_FAULT},
-                 {"fault", "{'convergence': {'verdict': 'same'}}", "raised", GRADSAN_INCONCLUSIVE},
-                 {"warn", "{'convergence': {'verdict': 'same'}}", NULL, GRADSAN_WARN}};
+    } cases[] = {{"pass", "{'convergence': {'verdict': 'worse'}}", GRADSAN_FAULT},
+                 {"fault", "{'convergence': {'verdict': 'same'}}", GRADSAN_FAULT},
+                 {"warn", "{'convergence': {'verdict': 'same'}}", GRADSAN_WARN}};
     for (size_t i = 0; i < GS_COUNT(cases); i++) {
         gs_json *report = report_with("converge", cases[i].checked, cases[i].members);
-        gs_report_conclude_training(doc, report, cases[i].failure);
+        gs_report_conclude_training(doc, report);
         CHECK(gs_report_verdict(report) == cases[i].verdict);
     }
 }
 
 static void test_a_cure_that_blinds_a_check_is_unproven(void) {
-    static const char uncured[] = "{\"findings\": [{\"check\": \"trace\"}], "
-                                  "\"checks\": [{\"name\": \"trace\", \"ran\": true}]}";
+    const gs_json *uncured = report_with(
+        "check", "fault",
+        "{'findings': [{'check': 'trace'}], 'checks': [{'name': 'trace', 'ran': true}]}");
     static const char *const cases[][2] = {
         {"{'checks': [{'name': 'trace', 'graph': 0, 'ran': true}]}", ""},
         {"{'checks': [{'name': 'trace', 'graph': 0}]}", "it keeps the trace check from running"},

@@ -14,10 +14,11 @@ import torch
 from gradsan.base.errors import UsageError
 from gradsan.commands import converge
 from gradsan.core.native import EXECUTABLE
-from gradsan.pytorch.converge.batches import Batches
-from gradsan.pytorch.converge.training import Training
 from gradsan.pytorch.program.case import load_case
 from gradsan.pytorch.program.program import Program
+from gradsan.pytorch.runners.arms import TrainingRunner
+from gradsan.pytorch.runners.batches import Batches
+from gradsan.pytorch.runners.training import Training
 from gradsan.worker.job import Job
 
 pytestmark = pytest.mark.slow
@@ -101,18 +102,18 @@ def arms(report):
 
 @pytest.mark.every_torch
 def test_a_healthy_model_trains_the_same_and_compiles_once_an_arm(write, monkeypatch):
-    train, graphs = converge._Study.train, torch._dynamo.utils.counters["stats"]
+    train, graphs, before = TrainingRunner.train, torch._dynamo.utils.counters["stats"], []
 
-    def counting(study):
-        graphs.clear()
-        train(study)
+    def counting(runner, **plan):
+        before.append(graphs["unique_graphs"])
+        return train(runner, **plan)
 
-    monkeypatch.setattr(converge._Study, "train", counting)
+    monkeypatch.setattr(TrainingRunner, "train", counting)
     report = run(write(HEALTHY), steps=40, seeds=3)
     convergence = report["convergence"]
     assert (report["verdict"], convergence["verdict"]) == ("pass", "same")
     assert not convergence["one_batch"] and convergence["steps"] == list(range(0, 41, 4))
-    assert graphs["unique_graphs"] == 2
+    assert graphs["unique_graphs"] - before[0] == 2
     eager = arms(report)["eager"]["losses"]
     assert len({curve[0] for curve in eager}) == 3 and all(c[-1] < c[0] for c in eager)
     for name in ("compiled", "cured"):
@@ -136,7 +137,8 @@ def test_a_harmful_fault_trains_worse(cli, write):
 
 @pytest.fixture
 def without_cures(monkeypatch):
-    monkeypatch.setattr(converge, "choose_cure", lambda examination: (None, ""))
+    """No variant is compiled, and each gives the report of the case as it is."""
+    monkeypatch.setattr(TrainingRunner, "check", lambda self, **plan: self._examination.report())
 
 
 def test_an_arm_that_only_rounds_otherwise_is_not_worse(write, without_cures):

@@ -11,17 +11,17 @@ from conftest import ROOT
 from plain import has_fault
 
 import gradsan
-from gradsan.core.cures import Effect, Effort
+from gradsan.core.experiment import remedy_named
 from gradsan.pytorch.backend.uncompiled import selector_of
 from gradsan.pytorch.export.graph_program import capture, write_case
 from gradsan.pytorch.export.origins import Origins
-from gradsan.pytorch.fix import cures
-from gradsan.pytorch.fix.timing import measure_costs
-from gradsan.pytorch.fix.treatment import Treatment
 from gradsan.pytorch.graph.sites import noting_constructions
 from gradsan.pytorch.program.case import load_case
 from gradsan.pytorch.program.compiler import Variant
 from gradsan.pytorch.program.program import Program
+from gradsan.pytorch.runners import cures
+from gradsan.pytorch.runners.case import CaseRunner
+from gradsan.pytorch.runners.timing import measure_costs
 from gradsan.pytorch.session.examine import Examiner
 from gradsan.reports.catalogue import FOLDER
 
@@ -72,11 +72,9 @@ def verdict_after_pasting(case, code, folder):
     return done.stdout.strip()
 
 
-def treat(program, effort):
+def required_cures(program):
     with Examiner(program, "test") as examiner:
-        treatment = Treatment(examiner.examine())
-        tried = list(treatment.try_cures(effort))
-    return treatment, tried
+        return by_name(CaseRunner(examiner.examine()).conduct("cures"))
 
 
 @pytest.mark.real_process
@@ -96,13 +94,15 @@ def test_the_printed_lines_cure_split_rounding_in_a_fresh_process(cli, tmp_path)
     assert verdict_after_pasting(case, table["pin"]["code"], tmp_path) == "pass"
 
 
-def test_the_guilty_operator_alone_is_left_uncompiled(tmp_path):
+def test_the_guilty_operator_alone_is_left_uncompiled(tmp_path, monkeypatch):
     case = FOLDER / "recompute_reads_mutated_buffer.py"
     if not has_fault(case):
         pytest.skip("plain PyTorch does not show the fault")
-    treatment, tried = treat(load_case(str(case)).program("cpu", 0), Effort.FIRST)
-    assert [attempt.cure.name for attempt in tried] == ["uncompiled operators"]
-    code = treatment.recommended().facts["code"]
+    monkeypatch.setattr(CaseRunner, "time", lambda self, changes: {})
+    with Examiner(load_case(str(case)).program("cpu", 0), "test") as examiner:
+        cure = by_name(CaseRunner(examiner.examine()).conduct("fix"))["uncompiled operators"]
+    assert cure["recommended"]
+    code = cure["code"]
     assert code.count(f"{case.name}:") == 1
     assert verdict_after_pasting(case, code, tmp_path) == "pass"
 
@@ -172,8 +172,7 @@ def case(device):
 @pytest.mark.every_torch
 def test_losing_a_programs_own_keywords_is_no_cure(tmp_path):
     (tmp_path / "case.py").write_text(COMPILES_ITSELF)
-    treatment, _ = treat(load_case(str(tmp_path / "case.py")).program("cpu", 0), Effort.REQUIRED)
-    table = {cure["name"]: cure for cure in treatment.workarounds()}
+    table = required_cures(load_case(str(tmp_path / "case.py")).program("cpu", 0))
     assert [name for name, cure in table.items() if cure["cures"]] == ["aot_eager"]
     assert "dynamic=False" in table["pin"]["code"]
     compile(table["pin"]["code"], "pasted", "exec")
@@ -204,39 +203,30 @@ def test_it_says_when_only_eager_will_do(cli, tmp_path):
 
 def test_a_healthy_program_gets_the_required_rows_and_no_recommendation():
     program = Program(lambda w: (w * 2).sum(), (torch.ones(4, requires_grad=True),))
-    treatment, _ = treat(program, Effort.REQUIRED)
-    table = treatment.workarounds()
+    table = required_cures(program).values()
     assert {cure["name"] for cure in table} == REQUIRED
     assert {(c["verdict"], c["cures"], c["recommended"]) for c in table} == {("pass", False, False)}
 
 
-def test_leaving_nothing_compiled_is_no_cure(monkeypatch):
-    def step(w):
-        return (w * 2).sum()
-
-    dynamo_alone = cures.Cure("dynamo alone", Variant("eager"), (), required=True)
-    monkeypatch.setattr(cures, "_CURES", (dynamo_alone,))
-    _, (attempt,) = treat(Program(step, (torch.ones(4, requires_grad=True),)), Effort.REQUIRED)
-    assert (attempt.effect, attempt.facts["verdict"]) == (Effect.UNCLEAR, "inconclusive")
-
-
 @pytest.mark.every_torch
-def test_only_switches_that_exist_and_change_something_are_offered():
-    keywords = {"options": {"pattern_matcher": False}}
-    offered = {c.name: c for c in cures.cures_for(Program(torch.sin, (), None, keywords))}
-    assert set(offered) >= REQUIRED | {"backward_pass_autocast=off", "inplace_buffers=False"}
-    unwanted = {"pattern_matcher=False", "activation_memory_budget=1.0", "split_reductions=False"}
-    assert not unwanted & set(offered)
-    for cure in offered.values():
-        with cure.variant.settings():
-            Program(torch.sin).compiler.wrap(cure.variant)
+def test_the_settings_are_those_that_exist_with_the_programs_values():
+    names = ["pattern_matcher=False", "inplace_buffers=False", "backward_pass_autocast=off"]
+    program = Program(torch.sin, (), None, {"options": {"pattern_matcher": False}})
+    unknown = {"options": {"no_such_setting": True}, "functorch": {}, "dynamo": {}}
+    found = cures.settings_of(program, [*map(remedy_named, names), unknown])
+    assert [found["options"][name] for name in ("pattern_matcher", "inplace_buffers")] == [
+        False,
+        True,
+    ]
+    assert found["functorch"]["backward_pass_autocast"] != "off"
+    assert "cse" in found["functorch"] and "no_such_setting" not in found["options"]
 
 
 def test_the_lines_keep_the_cases_keywords():
     def code(keywords, variant, function=torch.sin):
         return cures.code_for(Program(function, (), None, keywords), variant).splitlines()
 
-    assert code({"mode": "reduce-overhead", "dynamic": True}, cures.PIN.variant) == [
+    assert code({"mode": "reduce-overhead", "dynamic": True}, Variant("gradsan")) == [
         'model = torch.compile(model, mode="reduce-overhead", dynamic=True, backend="gradsan")'
     ]
     assert code({"mode": "reduce-overhead"}, Variant(options={"a": False})) == [

@@ -50,9 +50,9 @@ def check(
             report = examination.report()
             if explain and report["findings"]:
                 # It brings in the pin and the searches, which a plain check does not need.
-                from gradsan.pytorch.explain.explain import explain as find_causes
+                from gradsan.pytorch.runners.case import CaseRunner
 
-                report |= {"findings": find_causes(examination), "explained": True}
+                report = CaseRunner(examination).conduct("check", explain=True)
             return Report._from_dict(link_known_faults(report))
     except ProgramError as error:
         raise error.__cause__ or error from None

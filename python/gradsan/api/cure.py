@@ -1,6 +1,6 @@
 """`gradsan.cure`."""
 
-from gradsan.core.cures import remedy_named
+from gradsan.core.experiment import remedy_named
 from gradsan.core.native import NativeError
 from gradsan.pytorch.backend import everywhere
 

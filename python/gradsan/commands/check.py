@@ -4,11 +4,9 @@ import contextlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from gradsan.commands.subjects import examined, open_case
+from gradsan.commands.subjects import experiment, open_case
 from gradsan.reports.catalogue import link_known_faults
 from gradsan.worker.job import Job
-from gradsan.worker.launches import Script
-from gradsan.worker.twin_runs import TwinRuns
 
 if TYPE_CHECKING:
     from gradsan.pytorch.session.examine import Examination
@@ -33,15 +31,17 @@ def _examine_both(job: Job, stack: contextlib.ExitStack) -> "Examination":
 
 
 def main(job: Job) -> dict[str, Any]:
-    if job.options["script"] and not job.options["explain"]:
-        # This way needs no PyTorch here, which saves seconds.
-        return link_known_faults(TwinRuns(Script(job), "check").check(job))
+    explain = job.options["explain"]
+    if job.options["script"]:
+        return experiment(job, "check", "check", explain=explain)
     with contextlib.ExitStack() as stack:
-        patient = _examine_both(job, stack) if job.options["same_as"] else examined(job, stack)
-        report = patient.report()
-        if job.options["explain"] and report["findings"]:
-            from gradsan.pytorch.explain.explain import explain
+        if job.options["same_as"]:
+            examination = _examine_both(job, stack)
+        else:
+            examination = open_case(job, job.options["case"], stack).examine()
+        if not (explain and examination.report()["findings"]):
+            return link_known_faults(examination.report())
+        # It brings in the pin and the searches, which a plain check does not need.
+        from gradsan.pytorch.runners.case import CaseRunner
 
-            job.publish(report)
-            report = report | {"findings": explain(patient), "explained": True}
-        return link_known_faults(report)
+        return link_known_faults(CaseRunner(examination).conduct("check", job, explain=True))

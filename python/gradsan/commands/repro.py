@@ -15,15 +15,13 @@ import torch
 from gradsan.base.errors import UsageError, describe_failure
 from gradsan.commands.repro_kernel import reproduce
 from gradsan.commands.subjects import open_case
-from gradsan.core.cures import Effect, Effort
+from gradsan.core.experiment import conduct, remedy_named, spell
 from gradsan.core.judge import Ledger
 from gradsan.core.native import Entry
 from gradsan.pytorch.backend import backend
-from gradsan.pytorch.explain.explain import explain
 from gradsan.pytorch.export.graph_program import CASE_FILE, GraphProgram
 from gradsan.pytorch.export.origins import Origins
 from gradsan.pytorch.export.own_files import require_replaceable
-from gradsan.pytorch.fix.treatment import Treatment
 from gradsan.pytorch.program.case import choose_device, load_case
 from gradsan.pytorch.program.compiler import Variant
 from gradsan.pytorch.program.generators import seed_everything
@@ -41,11 +39,11 @@ from gradsan.pytorch.repro.script import (
     original_source,
 )
 from gradsan.pytorch.repro.shrink import Shrinker, rounding_for, suspects_in
+from gradsan.pytorch.runners.case import CaseRunner
 from gradsan.pytorch.session.examine import Examination, Examiner
 from gradsan.reports.catalogue import link_known_faults
 from gradsan.worker.job import Job
-from gradsan.worker.launches import Script
-from gradsan.worker.twin_runs import TwinRuns
+from gradsan.worker.script_options import describe_script
 
 _DEFAULT_BUDGET = 180.0
 _NO_GRAPH = (
@@ -178,8 +176,8 @@ class _Reproduction:
             if not cured and reproducer.source.program is not None:
                 return False
             self._write(reproducer, learnt)
-            explained = link_known_faults({"findings": explain(examination)})["findings"]
-        learnt.findings = explained or learnt.findings
+            explained = link_known_faults(CaseRunner(examination).conduct("check", explain=True))
+        learnt.findings = explained["findings"] or learnt.findings
         if not reproducer.oracle.is_sound:
             self.notes.append(f"Rounding alone could move {SCRIPT}'s measure past its limit.")
         self._write(reproducer, learnt)
@@ -201,20 +199,20 @@ class _Reproduction:
 
     def _cure(self, examination: Examination, learnt: Learnt) -> bool:
         """False if the script still fails under a cure that works and needs only PyTorch."""
-        treatment = Treatment(examination)
-        tried = list(treatment.try_cures(Effort.REQUIRED))
-        learnt.workarounds = treatment.workarounds()
-        cures = [attempt.cure for attempt in tried if attempt.effect == Effect.WORKS]
-        plain = [cure for cure in cures if cure.variant.backend != backend.NAME]
+        learnt.workarounds = CaseRunner(examination).conduct("cures")["workarounds"]
+        cures = [
+            remedy_named(one["name"]) for one in learnt.workarounds if one["verdict"] == "pass"
+        ]
+        plain = [cure for cure in cures if cure["backend"] != backend.NAME]
         if not plain:
             return True
-        cure = min(plain, key=lambda one: not one.keeps_inductor)
-        self._progress(f"running {SCRIPT} with {cure.name}")
-        status, printed = self._run(cure.variant)
+        cure = min(plain, key=lambda one: not one["keeps_inductor"])
+        self._progress(f"running {SCRIPT} with {cure['name']}")
+        status, printed = self._run(Variant(cure["backend"], cure["options"]))
         if status == 0:
-            learnt.cured = (cure.name, printed)
+            learnt.cured = (cure["name"], printed)
         else:
-            self.notes.append(f"A reproducer did not pass with {cure.name}, a cure: {printed}")
+            self.notes.append(f"A reproducer did not pass with {cure['name']}, a cure: {printed}")
         return status == 0
 
 
@@ -254,7 +252,8 @@ def _refuse_clashes(folder: Path, case: Path) -> None:
 def _of_script(job: Job, output: Output) -> Entry:
     """The graph that has the fault is dumped, and that case is shrunk."""
     dump = job.scratch / "dump"
-    found = link_known_faults(TwinRuns(Script(job), "repro").check(job, dump=str(dump)))
+    script = describe_script(job.options, job.scratch) | {"dump": spell(dump)}
+    found = link_known_faults(conduct("check", {"command": "repro", "script": script}, job))
     found["repro"] = {"directory": job.options["output"], "files": [], "shrunk": False}
     job.publish(found)
     cases, notes = sorted(dump.rglob(CASE_FILE)), found.get("notes") or []

@@ -1,16 +1,31 @@
-"""Opens what a command was given: a case, or a script."""
+"""Opens what a command was given, a case or a script, and conducts an experiment on it."""
 
 import contextlib
 from typing import TYPE_CHECKING
 
+from gradsan.base.observer import Observer
+from gradsan.core.experiment import conduct
 from gradsan.core.judge import Ledger
+from gradsan.core.native import Entry
+from gradsan.reports.catalogue import link_known_faults
 from gradsan.worker.job import Job
-from gradsan.worker.launches import Script
-from gradsan.worker.twin_runs import TwinRuns
+from gradsan.worker.script_options import describe_script
 
 if TYPE_CHECKING:
-    from gradsan.pytorch.explain.probes import Patient
     from gradsan.pytorch.session.examine import Examiner
+
+
+class Linking(Observer):
+    """Publishes each report with its links to the catalogue."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    def progress(self, message: str, *, compiled: bool = False) -> None:
+        self._job.progress(message, compiled=compiled)
+
+    def publish(self, report: Entry) -> None:
+        self._job.publish(link_known_faults(report))
 
 
 def open_case(job: Job, path: str, stack: contextlib.ExitStack) -> "Examiner":
@@ -26,12 +41,14 @@ def open_case(job: Job, path: str, stack: contextlib.ExitStack) -> "Examiner":
     return stack.enter_context(Examiner(program, path, job))
 
 
-def examined(job: Job, stack: contextlib.ExitStack, command: str = "check") -> "Patient":
-    """The job's case or script, after the full check."""
-    if not job.options.get("script"):
-        path = job.options["case"]
-        return open_case(job, path, stack).examine(ledger=Ledger(command, path))
-    from gradsan.commands.scripts.patient import ScriptPatient
+def experiment(job: Job, name: str, command: str, **options: object) -> Entry:
+    """One of src/experiment/commands.h. On a script it needs no PyTorch in this process."""
+    if job.options.get("script"):
+        options |= {"command": command, "script": describe_script(job.options, job.scratch)}
+        return link_known_faults(conduct(name, options, Linking(job)))
+    from gradsan.pytorch.runners.case import CaseRunner
 
-    runs = TwinRuns(Script(job), command)
-    return ScriptPatient(runs, runs.check(job, suspects=True))
+    with contextlib.ExitStack() as stack:
+        path = job.options["case"]
+        runner = CaseRunner(open_case(job, path, stack).examine(ledger=Ledger(command, path)))
+        return link_known_faults(runner.conduct(name, Linking(job), **options))

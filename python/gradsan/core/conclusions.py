@@ -6,9 +6,6 @@ from gradsan.core.native import ERROR, JSON, PATH, TEXT, function
 
 cut_short = function("gs_report_cut_short_json", JSON, JSON, TEXT, ERROR)
 note_failure = function("gs_report_note_failure_json", JSON, JSON, TEXT, ERROR)
-conclude_training = function("gs_report_conclude_training_json", JSON, JSON, TEXT, ERROR)
-conclude_cure = function("gs_report_conclude_cure_json", JSON, JSON, JSON, ERROR)
-blame_compiler = function("gs_report_blame_compiler_json", JSON, JSON, ERROR)
 known_faults = function("gs_known_faults_json", JSON, PATH, TEXT, ERROR)
 accept = function("gs_accept_json", JSON, JSON, JSON, ERROR)
 load_accepted = function("gs_accept_load_json", JSON, PATH, ERROR)

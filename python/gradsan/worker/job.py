@@ -20,10 +20,11 @@ from typing import Any
 from gradsan.base.errors import PrivateNameError, UsageError, naming_what_is_missing
 from gradsan.base.observer import Observer
 from gradsan.base.shield import CHECK_SECONDS, time_limit
+from gradsan.core.experiment import conduct
 from gradsan.core.native import encode_json
 from gradsan.core.secrets import masked
 from gradsan.worker.case_file import refuse_script
-from gradsan.worker.guard import Guard
+from gradsan.worker.script_options import describe_script, writable_folders
 
 _EXIT_USAGE = 2
 _DECIDE_ABOUT_TORCH_THEMSELVES = ("audit", "convert", "demo", "run", "versions", "tasks.version")
@@ -115,8 +116,8 @@ def _parse_options(words: list[str]) -> dict[str, Any]:
     return options
 
 
-def _fate_of_writes(guard: Guard, options: dict[str, Any]) -> str:
-    if not guard.is_on:
+def _fate_of_writes(options: dict[str, Any]) -> str:
+    if "/" in writable_folders(options):
         return "will run several times, and really write and delete files each time."
     kept = f", except below {', '.join(options['writable'])}" if options["writable"] else ""
     return f"will run several times. Your files stay as they are{kept}."
@@ -141,9 +142,8 @@ def _look_at_subject(job: Job) -> None:
     elif not (os.path.exists(options["script"]) or shutil.which(options["script"])):
         raise UsageError(f"cannot read {options['script']}: no such file.")
     else:
-        guard = Guard(options["writable"], job.scratch)
-        guard.try_out()
-        print(f"gradsan: {options['script']} {_fate_of_writes(guard, options)}", file=sys.stderr)
+        conduct("guard", {"script": describe_script(options, job.scratch)}, job)
+        print(f"gradsan: {options['script']} {_fate_of_writes(options)}", file=sys.stderr)
 
 
 @naming_what_is_missing()
@@ -153,7 +153,7 @@ def _call(job: Job) -> Any:
     except ValueError as error:
         raise UsageError(f"{error}.") from None
     _look_at_subject(job)
-    if job.options.get("script") and job.command == "check" and not job.options["explain"]:
+    if job.options.get("script") and job.command in ("check", "fix", "converge"):
         find_torch()  # Only the script needs to import it.
     elif job.command not in _DECIDE_ABOUT_TORCH_THEMSELVES:
         require_torch()

@@ -78,6 +78,7 @@ def run_script(script: str | None, module: str | None, arguments: Sequence[str])
         status = INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
         uncaught = error.with_traceback(_without_our_frames(error.__traceback__))
     if uncaught is not None:
+        sys.last_value = uncaught
         sys.excepthook(type(uncaught), uncaught, uncaught.__traceback__)
     try:
         threading._shutdown()  # type: ignore[attr-defined]

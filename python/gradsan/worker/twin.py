@@ -1,6 +1,6 @@
 """One process's part in a launch: its seeds, its record, and stopping after the plan's steps.
 
-src/twins/record.h lists the files. Nothing of PyTorch is imported before the script does so.
+src/record/record.h lists the files. Nothing of PyTorch is imported before the script does so.
 """
 
 import atexit
@@ -54,6 +54,18 @@ class Twin:
         compiles.when_dynamo_is_imported(self._with_dynamo)
         os.register_at_fork(after_in_child=self._after_fork)
         atexit.register(self.end)
+        atexit.register(self._save_exception)
+
+    def _save_exception(self) -> None:
+        """The one that is ending Python, if one is."""
+        error = getattr(sys, "last_value", None)
+        if isinstance(error, Exception) and not (self._folder / "stopped").exists():
+            error = getattr(error, "inner_exception", error)  # of a compiler's own
+            lines = [line.strip() for line in str(error).strip().splitlines()]
+            # The last line has the cause where the message holds another process's traceback.
+            said = " … ".join(lines[:1] + lines[1:][-1:])
+            text = f"{type(error).__name__}: {said}".removesuffix(": ")
+            (self._folder / f"{time.time_ns()}.error").write_text(text, "utf-8", "replace")
 
     def _after_fork(self) -> None:
         self._is_known = False
@@ -172,7 +184,8 @@ class Twin:
         known = len(graphs) >= self._record.graphs.count
         facts["may_draw"] = not known or any(graph.may_draw for graph in graphs)
         if self.plan["suspects"]:
+            from gradsan.pytorch.runners.cures import known_settings
             from gradsan.pytorch.session.suspects import suspects_of
 
-            facts["suspects"] = suspects_of(graphs)
+            facts |= {"suspects": suspects_of(graphs), "settings": known_settings()}
         self._save(".facts", facts)

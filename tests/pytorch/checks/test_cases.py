@@ -7,8 +7,8 @@ from plain import has_fault
 from torch.torch_version import TorchVersion
 
 import gradsan
-from gradsan.pytorch.explain.explain import explain
 from gradsan.pytorch.program.case import load_case
+from gradsan.pytorch.runners.case import CaseRunner
 from gradsan.pytorch.session.examine import Examiner
 from gradsan.reports import catalogue
 
@@ -89,7 +89,7 @@ def examined(path, *, explaining=False):
     with Examiner(load_case(str(path)).program(DEVICE, 0), path.name) as examiner:
         examination = examiner.examine()
         report = examination.report()
-        return report, explain(examination) if explaining and report["findings"] else None
+        return report, CaseRunner(examination).conduct("check", explain=explaining)["findings"]
 
 
 def test_every_fault_has_an_expected_cause():

@@ -16,11 +16,11 @@ from gradsan.core.judge import Label
 from gradsan.core.native import Entry
 from gradsan.pytorch.backend.backend import Backend
 from gradsan.pytorch.checks.table import CHECKS
-from gradsan.pytorch.explain.explain import explain
 from gradsan.pytorch.internals.settings import has_setting, setting
 from gradsan.pytorch.program.compiler import Variant
 from gradsan.pytorch.program.generators import seed_everything
 from gradsan.pytorch.program.program import Program
+from gradsan.pytorch.runners.case import CaseRunner
 from gradsan.pytorch.session.examine import Examiner
 from gradsan.pytorch.tensors.stats import compare
 from gradsan.reports.catalogue import link_known_faults
@@ -152,7 +152,8 @@ class Story:
                 examination = examiner.examine(variant, checks, as_shipped=False)
                 report = examination.report()
                 if explained and report["findings"]:
-                    report["findings"] = explain(examination)
+                    explained_report = CaseRunner(examination).conduct("check", explain=True)
+                    report["findings"] = explained_report["findings"]
             eager = examiner.reference.results(0)[_WEIGHT]
             return Run(arguments, eager, examination.first_step.get(_WEIGHT), report)
 

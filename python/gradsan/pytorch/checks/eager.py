@@ -11,8 +11,8 @@ from gradsan.base.errors import ObstacleError, describe_failure
 from gradsan.base.observer import Observer
 from gradsan.core.graph import Kind
 from gradsan.core.judge import Fate
-from gradsan.pytorch.checks.eager_verdict import EagerVerdict, judge_against_eager, narrowest_dtype
-from gradsan.pytorch.checks.facts import Fact, Judged, Note
+from gradsan.pytorch.checks.eager_verdict import EagerVerdict
+from gradsan.pytorch.checks.facts import Fact, Note
 from gradsan.pytorch.checks.failures import UnfinishedError, does_not_apply, fate_after
 from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.internals.caches import (
@@ -57,7 +57,7 @@ class CompiledSteps:
             with variant.settings():
                 self._latest = (variant, program.compiler.compile(variant))
                 for step, now in enumerate(program.steps(self._latest[1], self.reference.count)):
-                    differences.append(Difference(step, now, self.reference.results(step)))
+                    differences.append(Difference(now, self.reference.results(step)))
                     if step == 0 and self.first is not None:
                         self.first = {k: v if v is None else v.clone() for k, v in now.items()}
                     self.step = step + 1
@@ -152,14 +152,10 @@ def _check_cached(steps: CompiledSteps) -> Iterator[Fact]:
     except Exception as error:
         yield Note(only_compiled_raised(ObstacleError(describe_failure(error))), doubts=True)
         return
-    precision = narrowest_dtype(steps.reference.program, steps.graphs)
-    for step, pair in enumerate(zip(cached, fresh, strict=False)):
-        difference = Difference(step, *pair)
-        if judge_against_eager(difference, [steps.reference], precision).judge().is_wrong:
-            difference.leave_out({*steps.reference.erratic, *(steps.reference.undefined or ())})
-            yield Judged(
-                judge_against_eager(difference, [steps.reference], precision), step, STALE_CACHE
-            )
+    differences = [Difference(*pair) for pair in zip(cached, fresh, strict=False)]
+    verdict = EagerVerdict(differences, steps.reference, steps.graphs, None)
+    if verdict.is_wrong:
+        yield from verdict.facts(STALE_CACHE)
 
 
 def _judge_aligned(steps: CompiledSteps, caches: Any) -> EagerVerdict:

@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import torch._inductor
@@ -16,8 +16,12 @@ SETTINGS = {
 _HOUSEKEEPING = ("cache", "compile_threads", "trace.", "worker")
 
 
+def setting_names(field: str) -> Collection[str]:
+    return importlib.import_module(SETTINGS[field])._config
+
+
 def has_setting(field: str, name: str) -> bool:
-    return name in importlib.import_module(SETTINGS[field])._config
+    return name in setting_names(field)
 
 
 def setting(field: str, name: str) -> Any:

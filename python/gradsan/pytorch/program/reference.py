@@ -8,9 +8,10 @@ from typing import Any
 import torch
 
 from gradsan.base import errors
+from gradsan.core.compare import RunKind
 from gradsan.core.judge import Label
 from gradsan.pytorch.internals.dispatch import empty_tensors_full_of_nan
-from gradsan.pytorch.program.difference import Sample, distances
+from gradsan.pytorch.program.difference import Difference, Sample
 from gradsan.pytorch.program.generators import generator_states
 from gradsan.pytorch.program.program import Program
 from gradsan.pytorch.program.state import State
@@ -21,10 +22,8 @@ from gradsan.pytorch.tensors.copies import jittered
 from gradsan.pytorch.tensors.snapshots import contents, snapshot_all
 from gradsan.pytorch.tensors.stats import comparable
 
-MOVED_RUNS = 8
 # In roundings. A half-precision weight moves only if it is pushed by more than half a spacing.
 _JITTER = 1.5
-_REPEATS = 1e-3
 
 
 class EagerReference:
@@ -44,7 +43,7 @@ class EagerReference:
         self.is_random = False
         self.draws: set[tuple[int, ...]] = set()
         self.float64_obstacle: str | None = None
-        self._samples: list[Sample] = []
+        self._samples: dict[tuple[RunKind, int], Sample | None] = {}
         self._casts_round = False
         self._steps = self._run(count)
         if self.is_random:
@@ -101,12 +100,12 @@ class EagerReference:
 
     def distances_of(self, steps: Iterator[Results], mode: Any = None) -> Sample:
         """Takes these steps, under a dispatch mode if there is one, and compares each with ours."""
-        sample: Sample = []
+        sample = []
         with self.aligning():
             for step in range(self.count):
                 with mode or contextlib.nullcontext():
                     results = next(steps)
-                sample.append(distances(results, self.results(step)))
+                sample.append(Difference(results, self.results(step)))
         return sample
 
     def _sample(self, change: Callable[[], None], mode: Any = None) -> Sample:
@@ -118,75 +117,41 @@ class EagerReference:
             self.program.steps(self.program.compiler.eager, self.count, prepare), mode
         )
 
-    @functools.cached_property
-    def float64(self) -> Sample | None:
-        # Wide tensors alone will do for a program that names no dtype.
-        mode = Float64()
-        for context in (mode, None):
-            try:
-                sample = self._sample(self.program.state.widen, context)
-            except Exception as error:
-                self.float64_obstacle = self.float64_obstacle or errors.describe_failure(error)
-                continue
-            finally:
-                self._forget_wide_gradients()
-            self.float64_obstacle = None
-            self._casts_round = context is mode and mode.narrowing_casts > 0
-            return sample
-        return None
+    def sample(self, kind: RunKind, move: int = 0, epsilon: float = 0) -> Sample | None:
+        """Another eager run against this one, as src/experiment/compare.h names it. None if it
+        fails, as when moved inputs leave the program's domain."""
+        if (kind, move) not in self._samples:
+            self._samples[kind, move] = None
+            with contextlib.suppress(Exception):
+                self._samples[kind, move] = self._take(kind, move, epsilon)
+        return self._samples[kind, move]
 
-    @functools.cached_property
-    def float64_with_casts(self) -> Sample | None:
-        """Float64, except that the narrowing casts which the program spells out still round."""
-        if self.float64 is None or not self._casts_round:
-            return None
+    def _take(self, kind: RunKind, move: int, epsilon: float) -> Sample | None:
+        if kind == RunKind.FLOAT64:
+            return self._in_float64()
+        if kind == RunKind.KEEPING_CASTS:
+            return self._widened(Float64(keep_casts=True)) if self._casts_round else None
+        if move:
+            return self._sample(functools.partial(move_inputs, self.program.state, epsilon, move))
+        with empty_tensors_full_of_nan() if kind == RunKind.POISONED else contextlib.nullcontext():
+            return self._sample(lambda: None)
+
+    def _in_float64(self) -> Sample:
         try:
-            return self._sample(self.program.state.widen, Float64(keep_casts=True))
-        except Exception:
-            return None
+            sample = self._widened(mode := Float64())
+            self._casts_round = mode.narrowing_casts > 0
+        except Exception as error:
+            # Wide tensors alone will do for a program that names no dtype.
+            self.float64_obstacle = errors.describe_failure(error)
+            sample, self.float64_obstacle = self._widened(None), None
+        return sample
+
+    def _widened(self, mode: Float64 | None) -> Sample:
+        try:
+            return self._sample(self.program.state.widen, mode)
         finally:
-            self._forget_wide_gradients()
-
-    @functools.cached_property
-    def undefined(self) -> set[Label] | None:
-        """The results that hold memory which nothing has filled. None if eager fails this time."""
-        try:
-            with empty_tensors_full_of_nan():
-                sample = self._sample(lambda: None)
-        except Exception:
-            return None
-        return {k for step in sample for k, stats in step.items() if stats.nonfinite_mismatches}
-
-    @functools.cached_property
-    def erratic(self) -> set[Label]:
-        """The results that differ between two eager runs whose gradients agree, as a time does."""
-        try:
-            sample = self._sample(lambda: None)
-        except Exception:
-            return set()
-        differing = {k for step in sample for k, stats in step.items() if stats.error > _REPEATS}
-        return differing if all(label.kind != "gradient" for label in differing) else set()
-
-    def _forget_wide_gradients(self) -> None:
-        self.program.leaves.forget_gradients()
-        self.program.state.restore()
-
-    def samples(self, epsilon: float) -> Iterator[Sample]:
-        """Float64, then runs from inputs that are moved by a rounding.
-
-        One distance can be small by luck: a ReLU, a maximum or a router that nearly ties may flip
-        in the compiled run alone. Moving the inputs flips it in some eager run too.
-        """
-        if self.float64 is not None:
-            yield self.float64
-        for run in range(MOVED_RUNS):
-            if run == len(self._samples):
-                move = functools.partial(move_inputs, self.program.state, epsilon, run + 1)
-                try:
-                    self._samples.append(self._sample(move))
-                except Exception:
-                    return  # the moved inputs left the program's domain
-            yield self._samples[run]
+            self.program.leaves.forget_gradients()
+            self.program.state.restore()
 
 
 def move_inputs(state: State, epsilon: float, run: int, *, data: bool = True) -> None:

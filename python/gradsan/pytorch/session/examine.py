@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import copy
 from collections.abc import Collection, Iterator
 
 import torch
@@ -17,7 +16,6 @@ from gradsan.pytorch.checks.eager import CompiledSteps, only_compiled_raised
 from gradsan.pytorch.checks.eager_verdict import narrowest_dtype
 from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.checks.table import AT_MOMENT, CHECKS
-from gradsan.pytorch.graph.sites import dropping_hooks
 from gradsan.pytorch.internals.caches import caches_off
 from gradsan.pytorch.internals.graphs import is_functional_transform
 from gradsan.pytorch.internals.interception import graphs_captured
@@ -51,7 +49,7 @@ _RAN_AS_IT_IS = (
 
 
 class Examination:
-    """One variant of a program under the checks. It implements probes.Patient."""
+    """One variant of a program under the checks."""
 
     def __init__(self, examiner: "Examiner", variant: Variant, ledger: Ledger) -> None:
         self.examiner = examiner
@@ -66,36 +64,6 @@ class Examination:
         return self.ledger.report() | {
             "environment": environment(self.program.device, self.program.seed)
         }
-
-    @property
-    def subject(self) -> str:
-        return self.examiner.subject
-
-    @property
-    def is_compiled_anew(self) -> bool:
-        return self.program.compiler.compiles_itself(Variant())
-
-    def suspects(self) -> Entry:
-        # It brings in the pin, which a plain check does not need.
-        from gradsan.pytorch.session.suspects import suspects_of
-
-        return suspects_of(self.graphs)
-
-    def under(
-        self, variant: Variant, doing: str, checks: Collection[str] = (), *, cached: bool = True
-    ) -> Entry:
-        with self.examiner.probing(doing):
-            return self.examiner.examine(variant, checks or ALL_CHECKS, as_shipped=cached).report()
-
-    def without_hooks(self) -> tuple[Entry, Entry] | None:
-        unhooked = copy.copy(self.examiner)
-        with dropping_hooks() as sites:
-            unhooked.reference = EagerReference(self.program, self.examiner.reference.count)
-            if not sites:
-                return None
-            unhooked.reference.float64  # noqa: B018  it is computed on first use, and must lack them too
-        with unhooked.probing("comparing with eager mode less its hooks"):
-            return unhooked.examine(checks=["eager"], as_shipped=False).report(), sites[0]._asdict()
 
     def run(self, checks: Collection[str], *, as_shipped: bool, first_graph: int) -> None:
         reference, observer = self.examiner.reference, self.examiner.observer

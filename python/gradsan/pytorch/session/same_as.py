@@ -1,10 +1,11 @@
 """Compares two programs whose gradients must be equal, eagerly and compiled."""
 
 from gradsan.base.errors import UsageError
-from gradsan.core.judge import Label, Ledger
+from gradsan.core.compare import ComparedTrial, Comparer, Run, Steps
+from gradsan.core.judge import Ledger
 from gradsan.core.native import Entry
-from gradsan.pytorch.checks.eager_verdict import judge_against_eager
 from gradsan.pytorch.program.difference import Difference
+from gradsan.pytorch.program.runs import Runs
 from gradsan.pytorch.program.steps import Results
 from gradsan.pytorch.session.examine import Examination
 
@@ -36,6 +37,14 @@ def _renamed(theirs: Results, ours: Results) -> Results:
 def compare_programs(ours: Examination, theirs: Examination, ledger: Ledger) -> None:
     """Enters the `same-as` check. Both examiners must keep their first step."""
     reference, other = ours.examiner.reference, theirs.examiner
+    both = [Runs(one, ours.precision()) for one in (reference, other.reference)]
+
+    def wider(value: Run, base: Run) -> Steps | None:
+        """Either program's rounding may explain a difference."""
+        firsts = [sample[0] for runs in both if (sample := runs.between(value, base))]
+        items = (item for step in firsts for item in step.items())
+        return [dict(sorted(items, key=lambda item: item[1].stats.distance))] if firsts else None
+
     runs = {
         "eager": (reference.results(0), other.reference.results(0)),
         "compiled": (ours.first_step, theirs.first_step),
@@ -46,9 +55,13 @@ def compare_programs(ours: Examination, theirs: Examination, ledger: Ledger) -> 
             ledger.skip("same-as", None, f"not compared {mode}: {why}")
             continue
         gradients = _gradients(results)
-        difference = Difference(0, gradients, _renamed(_gradients(expected), gradients))
-        trial = judge_against_eager(difference, [reference, other.reference], ours.precision())
-        for label in trial.labels:
-            label |= Label(f"{label['name']} (both {mode})", "gradient")._asdict()
+        difference = Difference(gradients, _renamed(_gradients(expected), gradients))
+        comparer, against = Comparer(both[0].plan, [difference], wider), f"{other.subject}, {mode}"
+        if not (handle := comparer.event(0).trial):
+            ledger.doubt(comparer.gaps(other.subject).sentence.decode(errors="replace"))
+            continue
+        labels = [one | {"name": f"{one['name']} (both {mode})"} for one in difference.labels()]
         ledger.ran("same-as", None)
-        ledger.enter(trial, "same-as", f"{other.subject}, {mode}", cause=_CAUSES[mode])
+        ledger.enter(
+            ComparedTrial(comparer, handle, labels), "same-as", against, cause=_CAUSES[mode]
+        )

@@ -18,7 +18,7 @@ from gradsan.pytorch.internals.operators import HigherOrderOperator
 
 
 def suspects_of(graphs: Sequence[Recording]) -> Entry:
-    """`pins` and `operators` list the fields of an Intervention. `construct` is the site of the
+    """`pins` and `operators` list the fields of a gs_intervention. `construct` is the site of the
     first thing that Dynamo captured whole, which is what it most often gets wrong."""
     nodes = (node for graph in graphs for node in graph.program.graph.nodes)
     construct = next(filter(None, map(site_of, filter(_is_construct, nodes))), None)
@@ -101,7 +101,8 @@ def _operators(graphs: Sequence[Recording]) -> list[Entry]:
 def _hazards_through(graph: Recording, site: Site) -> Iterator[Entry]:
     for hazard in graph.joint.analysis.descriptions if graph.joint else ():
         if site[:2] in [(step["file"], step["line"]) for step in hazard["path"]]:
-            yield hazard | _kernels(graph, hazard["node"])
+            cause = cause_of_hazard(hazard) | _kernels(graph, hazard["node"])
+            yield {"notable": hazard["notable"], "cause": cause}
 
 
 def _nodes_at(graph: Recording, site: Site) -> Entry:

@@ -50,7 +50,7 @@ class Conditions:
         """Only now has the script chosen their folder."""
         if not self._is_eager:
             self.facts["has_caches"] = not caches.caches_are_empty()
-            overlay, cached = self._plan["overlay"], self._plan["cached"]
+            overlay, cached = self._plan["overlay"], not self._plan["uncached"]
             if not self._plan["watched"]:
                 self._forever.enter_context(
                     caches.overlaid(overlay, cached) if overlay else caches.caches_off()

@@ -1,4 +1,4 @@
-"""Writes down what a script's optimizers are given, and its losses. See src/twins/record.h."""
+"""Writes down what a script's optimizers are given, and its losses. See src/record/record.h."""
 
 import collections
 import ctypes

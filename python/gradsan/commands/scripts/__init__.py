@@ -1,1 +1,0 @@
-"""The commands on a training script, in place of a case."""

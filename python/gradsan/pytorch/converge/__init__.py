@@ -1,1 +1,0 @@
-"""Training a case, for `gradsan converge`."""

@@ -1,1 +1,0 @@
-"""Cures: which there are, whether they work and what they cost."""

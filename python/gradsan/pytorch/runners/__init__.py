@@ -1,0 +1,1 @@
+"""What the experiments in C ask of a case: checking, timing and training its variants."""
