@@ -273,7 +273,7 @@ static void join_caches(gs_script_runner *self, watched *run) {
 
 static void publish_so_far(const gs_script_runner *self) {
     gs_json *report = gs_json_copy(doc_of(self), self->runner.report);
-    gs_report_cut_short(doc_of(self), report, "The twin runs did not finish.");
+    gs_report_cut_short(doc_of(self), report, "The checks did not finish.");
     gs_publish(self->runner.experiment, report);
 }
 
