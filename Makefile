@@ -14,8 +14,8 @@ PYTEST := -m pytest --numprocesses $(JOBS) --dist worksteal --durations 10
 CLANG_TIDY := .venv/lib/python*/site-packages/clang_tidy/data/bin/clang-tidy
 C_FILES = $(shell find bench cli examples fuzz include src tests -name '*.[ch]')
 
-.PHONY: dev demo test test-launchers test-all quick lint lint-python test-c test-neon test-python \
-    test-oldest clean
+.PHONY: dev demo test test-launchers test-long test-all quick lint lint-python test-c test-neon \
+    test-python test-oldest clean
 .NOTPARALLEL:
 
 # Builds, and puts the library and the executable in the package. Renaming spares running processes.
@@ -30,15 +30,19 @@ dev:
 demo: .venv/demo.installed dev
 	GRADSAN_PYTHON="$(BIN)/python" python/gradsan/gradsan demo
 
-test: TESTS := -m "not exhaustive and not launchers"
+# TESTS chooses among the Python tests, by their markers.
+test: TESTS := not launchers and not long and not exhaustive
 test: lint test-c test-neon test-python test-oldest
 
-test-launchers: TESTS := -m launchers
+test-launchers: TESTS := launchers
 test-launchers: .venv/launchers.installed test-python
+
+test-long: TESTS := long
+test-long: test-python test-oldest
 
 test-all: .venv/test.installed .venv/launchers.installed lint test-c test-neon test-python test-oldest
 
-quick: TESTS := -m "not slow and not gpu"
+quick: TESTS := not slow and not gpu
 quick: lint-python test-c test-python
 
 lint-python: .venv/lint.installed .venv/test.installed
@@ -69,10 +73,10 @@ test-python test-oldest: export OMP_NUM_THREADS := 1
 test-python test-oldest: export TORCHINDUCTOR_COMPILE_THREADS := 1
 test-python test-oldest: export TORCHINDUCTOR_VEC_ISA_OK := 1
 test-python: .venv/test.installed dev
-	$(WITH_TOOLS) .venv/bin/python $(PYTEST) $(TESTS)
+	$(WITH_TOOLS) .venv/bin/python $(PYTEST) -m "$(TESTS)"
 
 test-oldest: .venv-oldest/installed dev
-	$(WITH_TOOLS) .venv-oldest/bin/python $(PYTEST) -m every_torch
+	$(WITH_TOOLS) .venv-oldest/bin/python $(PYTEST) -m "every_torch$(if $(TESTS), and ($(TESTS)))"
 
 clean:
 	rm -rf build dist python/gradsan/gradsan python/gradsan/libgradsan.*

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import functools
+import gc
 import itertools
 import json
 import os
@@ -104,6 +105,11 @@ def exhaustive(*values):
     return [pytest.param(value, marks=pytest.mark.exhaustive) for value in values]
 
 
+def long(*values):
+    """Parameters that `make test` leaves to `make test-long`."""
+    return [pytest.param(value, marks=pytest.mark.long) for value in values]
+
+
 @pytest.fixture
 def fresh_compiler():
     torch = pytest.importorskip("torch")
@@ -113,10 +119,17 @@ def fresh_compiler():
 
 
 def pytest_configure(config):
+    os.environ.pop("GRADSAN_PYTHON", None)  # Each test names its own.
     if STAND_IN not in os.environ and fork_server.is_possible():
         server = contextlib.ExitStack()
         os.environ[STAND_IN] = server.enter_context(fork_server.serving())
         config.add_cleanup(server.close)
+
+
+def pytest_collection_finish():
+    """Spares each later collection the walk through PyTorch's modules."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -40,3 +40,13 @@ def has_fault(path, device="cpu"):
     eager = list(_results(path, device, compiled=False))
     pairs = zip(list(_results(path, device, compiled=True)), eager, strict=True)
     return not all((ours - theirs).norm() <= 0.03 * theirs.norm() for ours, theirs in pairs)
+
+
+def splits_a_softmax(path, device):
+    """For a case whose third argument is the bias of a cross-entropy's logits. Probabilities add up
+    to 1, and so that gradient to 0, unless backward sees other logits than forward did."""
+    torch._dynamo.reset()
+    torch.manual_seed(0)
+    function, args = _imported(path).case(device)
+    torch.compile(function)(*args).backward()
+    return not args[2].grad.sum().abs() <= 0.03

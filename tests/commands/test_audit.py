@@ -127,7 +127,6 @@ def test_bad_input_is_refused_before_any_case_runs(cli, flags, complaint):
     assert complaint in result.stderr
 
 
-@pytest.mark.every_torch
 def test_the_sweep_finds_split_rounding_at_large_offsets_only():
     from gradsan.commands.tasks.sweep import sweep
 

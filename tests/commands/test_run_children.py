@@ -51,6 +51,7 @@ def test_every_way_of_starting_a_child(cli, tmp_path):
 
 
 @pytest.mark.real_process
+@pytest.mark.long
 def test_inductors_own_processes_report_nothing(cli, tmp_path):
     source = (
         "import tiny\n"

@@ -104,8 +104,9 @@ def test_ranks_that_are_started_by_hand_write_a_file_each(cli, tmp_path, start):
     assert read_report(paths[0])["job"] == read_report(paths[1])["job"] is not None
 
 
-@pytest.mark.parametrize("start", [[], ["--", sys.executable]], ids=["script", "command"])
-def test_slurms_tasks(cli, tmp_path, start):
+@pytest.mark.parametrize("as_command", [False, True], ids=["script", "command"])
+def test_slurms_tasks(cli, tmp_path, as_command):
+    start = ["--", sys.executable] if as_command else []
     for rank, flags in ((0, ["wrong"]), (1, [])):
         task = {"SLURM_PROCID": rank, "SLURM_STEP_NUM_TASKS": 2}
         words = ["--json", "run.json", "--dump", "fault", *start, SCRIPTS / "tiny.py", *flags]

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from conftest import ROOT, exhaustive
+from conftest import ROOT, UNGUARDED, long
 from plain import has_fault
 
 import gradsan
@@ -33,9 +33,9 @@ def test_a_script_is_not_run_as_a_case(cli, tmp_path, command):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("twist", ["dropout", *exhaustive("no-optimizer", "inductor")])
+@pytest.mark.parametrize("twist", ["dropout", "no-optimizer", *long("inductor")])
 def test_a_healthy_script_passes_and_is_stopped(cli, tmp_path, twist):
-    result = cli("check", "--steps", 3, "--script", LOOP, twist, cwd=tmp_path)
+    result = cli("check", *UNGUARDED, "--steps", 3, "--script", LOOP, twist, cwd=tmp_path)
     assert (result.status, result.report["verdict"]) == (0, "pass"), result.stdout + result.stderr
     assert compared_with_eager(result.report) and not (tmp_path / "finished").exists()
     assert result.stderr.count("several times") == 1
@@ -47,12 +47,14 @@ def test_a_healthy_script_passes_and_is_stopped(cli, tmp_path, twist):
     [
         ("eager-crashes", "running without compiling, the script"),
         pytest.param("eager-hangs", "showed no training step", marks=pytest.mark.exhaustive),
-        pytest.param("fresh-data", "the script does not repeat", marks=pytest.mark.exhaustive),
+        ("fresh-data", "the script does not repeat"),
     ],
 )
 def test_a_script_that_cannot_be_compared_is_inconclusive(cli, tmp_path, twist, why):
     limit = {"GRADSAN_STEP_TIMEOUT": 40 if twist == "eager-hangs" else None}
-    result = cli("check", "--steps", 1, "--script", LOOP, twist, cwd=tmp_path, env=limit)
+    result = cli(
+        "check", *UNGUARDED, "--steps", 1, "--script", LOOP, twist, cwd=tmp_path, env=limit
+    )
     report = result.report
     assert (result.status, report["verdict"], report["findings"]) == (3, "inconclusive", [])
     assert "compared with eager mode" in report["reason"] and why in report["reason"]
@@ -60,12 +62,12 @@ def test_a_script_that_cannot_be_compared_is_inconclusive(cli, tmp_path, twist, 
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
-@pytest.mark.parametrize(
-    "command", [["fix"], ["repro", "-o", "out"], ["versions", "--python", sys.executable]]
-)
+@pytest.mark.parametrize("command", ["fix", "repro", "versions"])
 def test_no_command_passes_without_the_comparison(cli, tmp_path, command):
-    result = cli(*command, "--steps", 1, "--script", LOOP, "eager-crashes", cwd=tmp_path)
+    options = {"repro": ["-o", "out"], "versions": ["--python", sys.executable]}.get(command, [])
+    result = cli(
+        command, *options, *UNGUARDED, "--steps", 1, "--script", LOOP, "eager-crashes", cwd=tmp_path
+    )
     assert (result.status, result.report["verdict"]) == (3, "inconclusive"), result.stdout
     assert all(one["verdict"] != "pass" for one in result.report.get("workarounds", ()))
 
@@ -73,10 +75,10 @@ def test_no_command_passes_without_the_comparison(cli, tmp_path, command):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("twist", "verdict"),
-    [("healthy", "pass"), pytest.param("hook", "fault", marks=pytest.mark.exhaustive)],
+    [("healthy", "pass"), ("hook", "fault")],
 )
 def test_a_script_with_generators_of_its_own_is_compared(cli, tmp_path, twist, verdict):
-    report = cli("check", "--steps", 2, "--script", GROUPS, twist, cwd=tmp_path).report
+    report = cli("check", *UNGUARDED, "--steps", 2, "--script", GROUPS, twist, cwd=tmp_path).report
     assert report["verdict"] == verdict and compared_with_eager(report)
     # The hook is there from the second step on, which begins with the optimizer's third call.
     wrong = [one for one in report["findings"] + report["tensors"] if one["verdict"] == "fault"]
@@ -84,26 +86,24 @@ def test_a_script_with_generators_of_its_own_is_compared(cli, tmp_path, twist, v
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 @pytest.mark.parametrize(("twist", "verdict"), [("bypass", "fault"), ("healthy", "pass")])
 def test_spawned_ranks_draw_batches_of_their_own(cli, tmp_path, twist, verdict):
     words, variables = ["--script", SCRIPTS / "spawned.py", twist], {"GLOO_SOCKET_IFNAME": "lo"}
-    result = cli("check", "--steps", 3, *words, cwd=tmp_path, env=variables)
+    result = cli("check", *UNGUARDED, "--steps", 3, *words, cwd=tmp_path, env=variables)
     assert result.report["verdict"] == verdict, result.stdout + result.stderr
 
 
 @pytest.mark.slow
 def test_a_step_may_call_its_optimizer_for_each_group(cli, tmp_path):
     (tmp_path / "kept").mkdir()
-    words = ["--steps", 3, "--writable", "kept", "--script", GROUPS, "uncompiled"]
-    cli("check", *words, cwd=tmp_path)
+    cli("check", *UNGUARDED, "--steps", 3, "--script", GROUPS, "uncompiled", cwd=tmp_path)
     assert (tmp_path / "kept/calls").read_text().split() == ["0", "0", "1", "1", "2", "2"]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "verdict"),
-    [(["run"], "warn"), pytest.param(["check", "--script"], "fault", marks=pytest.mark.exhaustive)],
+    [(["run"], "warn"), (["check", *UNGUARDED, "--script"], "fault")],
 )
 def test_a_late_hook_is_named(cli, tmp_path, words, verdict):
     finding = cli(*words, LOOP, "late-hook", cwd=tmp_path).report["findings"][0]
@@ -114,31 +114,33 @@ def test_a_late_hook_is_named(cli, tmp_path, words, verdict):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
-    exhaustive(
-        "cast_round_trip_elided",
+    [
         "detached_output_kills_sibling_grads",
-        "hook_after_graph_break",
-        "resized_view_changes_base",
-        "stale_float_huber_delta",
-    ),
+        *long(
+            "cast_round_trip_elided",
+            "hook_after_graph_break",
+            "resized_view_changes_base",
+            "stale_float_huber_delta",
+        ),
+    ],
 )
 def test_faults_outside_the_graphs(cli, tmp_path, name, fresh_compiler):
     case = CATALOGUE / f"{name}.py"
-    result = cli("check", "--script", SCRIPTS / "of_case.py", case, cwd=tmp_path)
+    result = cli("check", *UNGUARDED, "--script", SCRIPTS / "of_case.py", case, cwd=tmp_path)
     assert bool(result.report["findings"]) == has_fault(case), result.stdout
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
+@pytest.mark.long
 def test_a_script_that_starts_its_own_ranks(cli, tmp_path):
     script, variables = ROOT / "tests/scripts/launched/ddp.py", {"GLOO_SOCKET_IFNAME": "lo"}
-    result = cli("check", "--script", script, "--spawn", cwd=tmp_path, env=variables)
+    result = cli("check", *UNGUARDED, "--script", script, "--spawn", cwd=tmp_path, env=variables)
     assert result.status == 0, result.stdout + result.stderr
     assert compared_with_eager(result.report) and result.report["coverage"]["processes"] == 2
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("way", ["option", *exhaustive("call")])
+@pytest.mark.parametrize("way", ["option", *long("call")])
 def test_a_cure_reaches_every_compile(cli, tmp_path, way):
     cured = tmp_path / "cured.py"
     cured.write_text('import gradsan\ngradsan.cure("pin")\n' + MIXTURE.read_text())
@@ -154,21 +156,25 @@ def test_an_unknown_cure_lists_the_known(cli):
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 class TestFromAScriptAlone:
+    @pytest.mark.long
     def test_explain_confirms_the_line(self, cli):
-        (finding,) = cli("check", "--explain", "--steps", 2, "--script", MIXTURE).report["findings"]
+        (finding,) = cli(
+            "check", *UNGUARDED, "--explain", "--steps", 2, "--script", MIXTURE
+        ).report["findings"]
         assert finding["confirmed"] and finding["file"] == str(MIXTURE)
         assert (finding["line"], finding["tensor"]) == (line_of(MIXTURE, "logits ="), "weight")
 
     def test_fix_prices_a_cure(self, cli):
-        result = cli("fix", "--steps", 6, "--script", MIXTURE)
+        result = cli("fix", *UNGUARDED, "--steps", 6, "--script", MIXTURE)
         (best,) = (one for one in result.report["workarounds"] if one["recommended"])
         assert result.status == 0 and best["step_time_ratio"] > 0
         assert f'gradsan.cure("{best["cure"][0]}")' in result.stdout
 
     def test_converge_compares_real_losses(self, cli):
-        report = cli("converge", "--steps", 20, "--seeds", 2, "--script", MIXTURE).report
+        report = cli(
+            "converge", *UNGUARDED, "--steps", 20, "--seeds", 2, "--script", MIXTURE
+        ).report
         arms = {arm["name"]: arm for arm in report["convergence"]["arms"]}
         assert report["convergence"]["loss"] == "training"
         # The batches move this loss more than 20 steps do, and every arm gets the same ones.
@@ -177,6 +183,8 @@ class TestFromAScriptAlone:
         assert arms["cured"]["verdict"] in ("same", "undecided")
 
     def test_repro_needs_only_pytorch(self, cli, tmp_path):
-        result = cli("repro", "-o", tmp_path, "--budget", 5, "--steps", 2, "--script", MIXTURE)
+        result = cli(
+            "repro", *UNGUARDED, "-o", tmp_path, "--budget", 5, "--steps", 2, "--script", MIXTURE
+        )
         assert result.status == 0 and result.report["findings"][0]["file"] == str(MIXTURE)
         assert subprocess.run([sys.executable, tmp_path / "repro.py"]).returncode == 1

@@ -61,6 +61,7 @@ def main(stand_in, *words):
         "variables": dict(os.environ),
         "folder": os.getcwd(),
         "descriptors": descriptors,
+        "ignores_interrupts": signal.getsignal(signal.SIGINT) == signal.SIG_IGN,
         "parent": os.getppid(),
     }
     signal.pthread_sigmask(signal.SIG_BLOCK, RELAYED)

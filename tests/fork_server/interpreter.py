@@ -84,6 +84,8 @@ def start(request, descriptors):
     how, what, *arguments = request["words"]
     sys.argv = [what if how == "--" else how, *arguments]
 
+    ignores = request["ignores_interrupts"]
+    signal.signal(signal.SIGINT, signal.SIG_IGN if ignores else signal.default_int_handler)
     stand_ins_parent, fork, getppid = request["parent"], os.getpid(), os.getppid
     os.getppid = lambda: stand_ins_parent if os.getpid() == fork else getppid()
     multiprocessing.spawn.set_executable(sys.executable)

@@ -9,7 +9,7 @@ import sys
 import threading
 
 import pytest
-from conftest import ROOT, exhaustive
+from conftest import ROOT, UNGUARDED, exhaustive
 from folders import untouched
 from processes import free_port, state, wait_until
 
@@ -66,6 +66,7 @@ def test_every_command_is_guarded(cli, project, tmp_path, command):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_converge_starts_each_arm_from_the_same_checkpoint(cli, project):
     with untouched(project):
         result = cli(
@@ -77,6 +78,7 @@ def test_converge_starts_each_arm_from_the_same_checkpoint(cli, project):
 
 
 @pytest.mark.slow
+@pytest.mark.launchers
 def test_trainer_saves_and_rotates_on_two_ranks(cli, project):
     for name in ("checkpoint-500", "checkpoint-1000"):
         (project / "out" / name).mkdir(parents=True)
@@ -94,6 +96,7 @@ def test_trainer_saves_and_rotates_on_two_ranks(cli, project):
     assert any(one["name"] == "eager" and one["ran"] for one in result.report["checks"])
 
 
+@pytest.mark.real_process
 def test_kill_9_leaves_the_files_and_nothing_else(project, tmp_path):
     kept, temporary = tmp_path / "kept", tmp_path / "temporary"
     temporary.mkdir()
@@ -121,6 +124,7 @@ def test_writable_root_turns_the_guard_off_but_not_for_trackers(cli, tmp_path):
 @pytest.mark.parametrize(
     "words", [["bin/python", "train.py"], ["./job.slurm"], ["launch"], ["train.py"]], ids=" ".join
 )
+@pytest.mark.real_process
 def test_the_first_word_is_what_it_is_to_run(cli, tmp_path, words):
     """`launch` is a program on the PATH, and also a folder here."""
     for folder in ("bin", "launch", "kept"):
@@ -135,6 +139,7 @@ def test_the_first_word_is_what_it_is_to_run(cli, tmp_path, words):
     assert result.status == 3 and (tmp_path / "kept/ran").exists(), result.stderr
 
 
+@pytest.mark.real_process
 def test_a_python_that_a_service_starts_does_not_train(cli, tmp_path):
     """As srun does, the script hands its environment to a process that is not below it."""
     os.mkfifo(tmp_path / "service")
@@ -161,7 +166,7 @@ def test_a_python_that_a_service_starts_does_not_train(cli, tmp_path):
 @pytest.mark.parametrize("way", ["eager", "compiled"])
 def test_a_gradient_of_torch_func_is_a_step(cli, tmp_path, way):
     (tmp_path / "kept").mkdir()
-    words = ["--steps", 3, "--writable", "kept", "--script", WRITERS / "functional.py", way]
+    words = ["--steps", 3, *UNGUARDED, "--script", WRITERS / "functional.py", way]
     report = cli("check", *words, cwd=tmp_path).report
     assert "stopped after 3 steps" in " ".join(report["notes"])
     # Each run is stopped inside its third step.

@@ -5,7 +5,7 @@ import shlex
 import shutil
 
 import pytest
-from conftest import ROOT, exhaustive
+from conftest import ROOT, UNGUARDED, long
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -40,12 +40,13 @@ def steps_of_the_tutorial():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("step", [1, 3, *exhaustive(0, 2)])
+@pytest.mark.parametrize("step", [1, 3, *long(0, 2)])
 def test_the_tutorial_and_the_readme_show_real_output(cli, tmp_path, step):
     command, shown = steps_of_the_tutorial()[step]
     shutil.copy(ROOT / "examples/train.py", tmp_path)
-    result = cli(*command.split(), cwd=tmp_path)
-    assert_shown(shown, result.stderr if command.startswith("run") else result.stdout)
+    name, *words = command.split()
+    result = cli(name, *(UNGUARDED if "--script" in words else ()), *words, cwd=tmp_path)
+    assert_shown(shown, result.stderr if name == "run" else result.stdout)
     if "--explain" in command:
         readme = ROOT / "README.md"
         assert f"gradsan {command}" in readme.read_text()

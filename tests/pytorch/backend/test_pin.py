@@ -86,7 +86,7 @@ def test_rounding_is_that_of_a_cast(dtype, device):
     assert numbers[wrong][:5].tolist() == []
 
 
-@pytest.mark.exhaustive
+@pytest.mark.long
 @pytest.mark.every_torch
 @pytest.mark.parametrize("options", [{}, {"cpp.simdlen": 0}], ids=["vector", "scalar"])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -108,7 +108,7 @@ def test_it_rounds_in_every_kind_of_loop(dtype, options):
     torch.testing.assert_close(found, uses(a, b, torch.clone), rtol=0, atol=0)
 
 
-@pytest.mark.exhaustive
+@pytest.mark.long
 @pytest.mark.every_torch
 def test_a_convolutions_output_on_a_cpu_is_neither_copied_nor_transposed():
     conv = torch.nn.Conv2d(32, 21, 3).bfloat16()
@@ -125,7 +125,7 @@ def test_a_convolutions_output_on_a_cpu_is_neither_copied_nor_transposed():
     assert counters["gradsan"]["pinned"] > before
 
 
-@pytest.mark.exhaustive
+@pytest.mark.long
 @pytest.mark.every_torch
 def test_writing_to_a_pinned_value_leaves_its_source_alone():
     def overwrite(a, rows):

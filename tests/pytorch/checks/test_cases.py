@@ -2,8 +2,8 @@
 
 import pytest
 import torch
-from conftest import ROOT, exhaustive
-from plain import has_fault
+from conftest import ROOT, exhaustive, long
+from plain import has_fault, splits_a_softmax
 from torch.torch_version import TorchVersion
 
 import gradsan
@@ -15,6 +15,7 @@ from gradsan.reports import catalogue
 pytestmark = pytest.mark.slow
 
 HEALTHY = sorted(ROOT.glob("tests/cases/healthy/*.py"))
+IS_OLDEST = torch.__version__ < "2.11"
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 # For each fault: the stage, the mechanism, and a part of the line that must be named.
@@ -54,10 +55,6 @@ CAUSES = {
         "per_source[source]",
     ),
     "mix_order_shared_table": ("inductor-codegen", None, "F.layer_norm("),
-}
-EXHAUSTIVE_HEALTHY = {"activation_checkpointing", "groupnorm_unet_fp16", "dict_inputs_outputs"}
-# As CAUSES, for the faults that only `make test-all` tries.
-EXHAUSTIVE_CAUSES = {
     "absent_grad_materialized": ("dynamo", None, "Pair.apply("),
     "escaping_generator_runs_early": ("dynamo", None, "yield "),
     "later_call_overlaps": ("aot-autograd", "missing-guard", "old.mul_("),
@@ -68,7 +65,20 @@ EXHAUSTIVE_CAUSES = {
     "split_inside_nested_region": ("inductor-codegen", "split-rounding", "logits = "),
     "symbolic_round_ignored": ("dynamo", None, "round("),
 }
-CAUSES |= EXHAUSTIVE_CAUSES
+# What `make test` tries, on the newest PyTorch and on the oldest: a fault of each stage.
+USUAL = {
+    "amax_bf16_residual_pool",
+    "backward_inherits_autocast_overflow",
+    "cast_round_trip_elided",
+    "conv_log_softmax_by_hand",
+    "hook_after_graph_break",
+    "local_class_drops_aux_loss",
+    "recompute_reads_mutated_buffer",
+    "scatter_result_is_the_cache",
+    "stale_float_huber_delta",
+}
+USUAL_ON_THE_OLDEST = {"conv_log_softmax_by_hand", "sdpa_rewrite_ignores_scale"}
+USUAL_HEALTHY = {"attention_key_bias", "gpt_tied_embeddings", "graph_break", "moe_topk_router"}
 # Other answers that are right. AOTAutograd marks the detached output as having no gradient, which
 # does harm only once Inductor returns one tensor for both `stats` and its detached alias.
 OTHER_CAUSES = {
@@ -82,7 +92,14 @@ def is_worth_explaining(entry):
     """Explaining is slow. The oldest PyTorch does it only for the faults that the newest lacks."""
     rows = [row for row in entry["measured"] if row["device"] == DEVICE]
     newest = max(rows, key=lambda row: TorchVersion(row["torch"]), default=None)
-    return torch.__version__ >= "2.11" or newest is None or not newest["present"]
+    return not IS_OLDEST or newest is None or not newest["present"]
+
+
+def with_its_marker(entry):
+    if entry["id"] in (USUAL_ON_THE_OLDEST if IS_OLDEST else USUAL):
+        return entry
+    is_exhaustive = entry["id"] == "resized_view_changes_base" and not IS_OLDEST
+    return (exhaustive if is_exhaustive else long)(entry)[0]
 
 
 def examined(path, *, explaining=False):
@@ -99,11 +116,7 @@ def test_every_fault_has_an_expected_cause():
 @pytest.mark.every_torch
 @pytest.mark.parametrize(
     "entry",
-    [
-        exhaustive(entry)[0] if entry["id"] in EXHAUSTIVE_CAUSES else entry
-        for entry in catalogue.entries()
-        if DEVICE in entry["devices"]
-    ],
+    [with_its_marker(entry) for entry in catalogue.entries() if DEVICE in entry["devices"]],
     ids=lambda entry: entry["id"],
 )
 def test_a_known_fault_is_found_and_explained(entry):
@@ -120,6 +133,8 @@ def test_a_known_fault_is_found_and_explained(entry):
         sources = {(stage, mechanism): source for stage, mechanism, source in causes}
         assert (first["stage"], first["mechanism"]) in sources
         assert sources[first["stage"], first["mechanism"]] in first["source"]
+        # What Dynamo captured wrongly, no change to the graphs can mend.
+        assert first["confirmed"] or first["stage"] == "dynamo"
         assert not first["confirmed"] or first["error_after"] < 0.02
 
 
@@ -140,13 +155,16 @@ def test_a_stale_entry_is_found_in_a_random_program():
 
 @pytest.mark.parametrize(
     "path",
-    [exhaustive(path)[0] if path.stem in EXHAUSTIVE_HEALTHY else path for path in HEALTHY],
+    [path if path.stem in USUAL_HEALTHY else long(path)[0] for path in HEALTHY],
     ids=lambda path: path.stem,
 )
 def test_a_healthy_program_passes(path):
-    if DEVICE == "cuda" and path.stem.startswith("conv_logits"):
-        pytest.skip("a GPU splits the rounding of these logits")
+    is_split = path.stem.startswith("conv_logits") and splits_a_softmax(path, DEVICE)
     report, _ = examined(path)
+    if is_split:  # As on a GPU.
+        assert report["verdict"] == "fault"
+        assert report["findings"][0]["mechanism"] == "split-rounding"
+        return
     assert report["verdict"] == "pass"
     assert all(check["ran"] for check in report["checks"])
     assert sum(hazard["notable"] for hazard in report["hazards"]) <= 3

@@ -228,9 +228,8 @@ def test_sparse_gradients():
     report = gradsan.check(
         lambda ids, w: product(table(ids), w), (torch.randint(9, (6,)), leaf(8, 8))
     )
-    assert report.verdict in ("pass", "inconclusive"), str(report)
-    assert report.verdict == "inconclusive" or "table.weight" in gradients(report)
-    assert all(check.reason for check in report.checks if not check.ran)
+    passes_every_check(report)
+    assert sorted(gradients(report)) == ["table.weight", "w"]
 
 
 def test_a_tensor_subclass():

@@ -78,7 +78,7 @@ def with_a_hook(model):
 @pytest.mark.parametrize(
     "prepare",
     [
-        pytest.param(whole, marks=pytest.mark.every_torch),
+        pytest.param(whole, marks=[pytest.mark.every_torch, pytest.mark.slow]),
         *(
             pytest.param(one, marks=pytest.mark.slow)
             for one in (by_block, eager_forward, checkpointed, with_a_hook)

@@ -57,12 +57,14 @@ def test_with_no_failure_each_check_runs_and_passes(examine, checks):
     ("examine", "check"),
     [*((watched, one) for one in OF_A_JOB), *((checked, one) for one in OF_A_CASE)],
 )
+@pytest.mark.slow
 def test_a_check_that_never_finishes(examine, check, fail):
     with failing(check, fail):
         assert_blocked(examine().to_dict(), check, fail.__name__)
 
 
 @pytest.mark.parametrize("check", ["forward", "backward", "kernel", "step"])
+@pytest.mark.slow
 def test_a_later_check_makes_it_good(check):
     with failing(check, failed, on=lambda attempt: attempt == 0):
         report = watched()
@@ -84,6 +86,7 @@ def test_nor_does_that_of_another_layer():
     assert_blocked(watch.report.to_dict(), "forward", "failed")
 
 
+@pytest.mark.slow
 def test_the_next_watch_tries_an_unfinished_trace_again():
     with failing("trace", failed):
         assert [watched().verdict for _ in range(2)] == ["inconclusive"] * 2
@@ -108,6 +111,7 @@ def test_a_check_that_does_not_apply_leaves_a_pass(check):
     assert report.verdict == "pass" and "not made for this" in " ".join(str(report).split())
 
 
+@pytest.mark.slow
 def test_only_a_trace_may_lack_memory():
     no_room = mock.patch.object(trace, "room_on", return_value=Room(1, 1))
     for lack in (no_room, failing("trace", memory)):
