@@ -62,8 +62,8 @@ const char *gs_cli_scratch(gradsan_error *error);
  * `job.options`, and returns the object that it returned. NULL if it did not finish: `error` then
  * has the status GRADSAN_UNAVAILABLE if Python, the package or PyTorch is missing. For example:
  *
- *     gs_option options[] = {{"source", path}, {"target", file_in_scratch}};
- *     gs_cli_call_worker(cli, "convert", options, GS_COUNT(options), error);
+ *     gs_option options[] = {{"source", path}, {"copy", file_in_scratch}};
+ *     gs_cli_call_worker(cli, "index", options, GS_COUNT(options), error);
  */
 gs_json *gs_cli_call_worker(gs_cli *cli, const char *command, const gs_option *options,
                             size_t count, gradsan_error *error);

@@ -239,13 +239,13 @@ static gs_json *make_report(gs_json_doc *doc, const char *const *paths, const gs
 }
 
 gs_json *gs_diff(gs_json_doc *doc, const char *a, const char *b, const char *reference,
-                 const gs_converter *converter, gradsan_error *error) {
+                 const gs_indexer *indexer, gradsan_error *error) {
     const char *paths[GS_SIDES] = {a, b, reference};
     gs_json_doc *arena = gs_json_doc_new();
     gs_tensor_set sets[GS_SIDES];
     bool ok = (a && b) || gs_fail(error, GRADSAN_BAD_ARGUMENT, "A and B must not be NULL");
     for (int side = 0; side < GS_SIDES; side++) {
-        sets[side] = (gs_tensor_set){.arena = arena, .converter = converter};
+        sets[side] = (gs_tensor_set){.arena = arena, .indexer = indexer};
         ok = ok && (!paths[side] || gs_tensor_set_open(&sets[side], paths[side], error));
     }
     size_t count = 0;

@@ -5,8 +5,8 @@
 #include "io/tensor_set.h"
 
 /* The report, made in `doc`, on the files or folders `a` and `b`. `reference` may be NULL. Returns
- * NULL if a file is refused, as PyTorch files are without a `converter`. */
+ * NULL if a file is refused, as PyTorch files are without an `indexer`. */
 gs_json *gs_diff(gs_json_doc *doc, const char *a, const char *b, const char *reference,
-                 const gs_converter *converter, gradsan_error *error);
+                 const gs_indexer *indexer, gradsan_error *error);
 
 #endif

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "io/tensor_reader.h"
 
 /* What torch.compile and DistributedDataParallel add to names. */
 static const char *const WRAPPERS[] = {"_orig_mod.", "module."};
@@ -165,7 +166,7 @@ static bool check_unambiguous(gs_json_doc *arena, const gs_tensor_set *set, grad
                     tensor->long_name, other);
             return gs_blame_tensor(error, tensor);
         }
-        gs_json_set_string(arena, paths, tensor->long_name, tensor->region.path);
+        gs_json_set_string(arena, paths, tensor->long_name, tensor->path);
     }
     return true;
 }
@@ -174,17 +175,24 @@ static const gs_stored_tensor *partner_in(const gs_tensor_set *set, size_t partn
     return partner == NO_PARTNER ? NULL : &set->tensors[partner];
 }
 
+/* Tensors that cannot be read are not known to be tied. */
+static bool are_tied(const gs_stored_tensor *a, const gs_stored_tensor *b) {
+    if (a->is_tied && a->chunks == b->chunks) {
+        return true;
+    }
+    bool same = false;
+    return a->head && b->head && a->path == b->path &&
+           memcmp(a->head, b->head, GS_HEAD_BYTES) == 0 && gs_same_bits(a, b, &same, NULL) && same;
+}
+
 /* Whether it has no partner, but is a second name of a tensor that has one. */
 static bool is_spare(const gs_tensor_set *set, const names *side, size_t index) {
     if (side->partners[index] != NO_PARTNER) {
         return false;
     }
     const gs_stored_tensor *tensor = &set->tensors[index];
-    for (size_t i = 0; tensor && tensor->is_tied && i < set->count; i++) {
-        const gs_stored_tensor *other = &set->tensors[i];
-        if (other->is_tied && side->partners[i] != NO_PARTNER &&
-            other->region.offset == tensor->region.offset &&
-            strcmp(other->region.path, tensor->region.path) == 0) {
+    for (size_t i = 0; tensor && (tensor->is_tied || tensor->head) && i < set->count; i++) {
+        if (side->partners[i] != NO_PARTNER && are_tied(tensor, &set->tensors[i])) {
             return true;
         }
     }
@@ -232,10 +240,6 @@ gs_match *gs_match_names(gs_json_doc *arena, const gs_tensor_set sets[GS_SIDES],
         }
     }
     return matches;
-}
-
-bool gs_same_shape(const gs_stored_tensor *a, const gs_stored_tensor *b) {
-    return a->rank == b->rank && memcmp(a->shape, b->shape, (size_t)a->rank * sizeof(int64_t)) == 0;
 }
 
 static bool can_compare(const gs_stored_tensor *a, const gs_stored_tensor *b) {

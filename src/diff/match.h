@@ -19,8 +19,6 @@ typedef struct gs_match {
 gs_match *gs_match_names(gs_json_doc *arena, const gs_tensor_set sets[GS_SIDES], size_t *count,
                          gradsan_error *error);
 
-bool gs_same_shape(const gs_stored_tensor *a, const gs_stored_tensor *b);
-
 /* Whether the values of A and B can be compared, and those of the reference with them. */
 bool gs_is_comparable(const gs_match *match);
 bool gs_uses_reference(const gs_match *match);

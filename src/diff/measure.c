@@ -5,10 +5,9 @@
 #include <stdlib.h>
 
 #include "diff/match.h"
-#include "diff/tiles.h"
+#include "io/tensor_reader.h"
 #include "stats/cpu/kernels.h"
 #include "stats/stats.h"
-#include "tensor/dtype.h"
 
 #define TILES_PER_TASK 256
 
@@ -27,11 +26,6 @@ typedef struct queue {
     gradsan_error error;
 } queue;
 
-typedef struct source {
-    gs_stream stream;
-    unsigned char *buffer;
-} source;
-
 static int side_count(const gs_match *match) {
     return gs_uses_reference(match) ? GS_SIDES : GS_REFERENCE;
 }
@@ -48,23 +42,21 @@ static void merge_stats(gradsan_stats *total, const gradsan_stats *part) {
 }
 
 static void merge_tile(gradsan_stats *total, gradsan_stats *part, const gs_tiling *tiling,
-                       const gs_tile *tile) {
+                       const gs_slice *tile) {
     if (part->max_index >= 0) {
         part->max_index = gs_position_in_tensor(tiling, tile, part->max_index);
     }
     merge_stats(total, part);
 }
 
-static bool compare_tile(task *job, const gs_tiling *tiling, int64_t index, source *sources,
-                         gradsan_error *error) {
-    gs_tile tile = gs_tile_at(tiling, index);
+static bool compare_tile(task *job, const gs_tiling *tiling, int64_t index,
+                         gs_tensor_reader *readers, gradsan_error *error) {
+    gs_slice tile = gs_tile_at(tiling, index);
     gradsan_view views[GS_SIDES] = {0};
     int sides = side_count(job->match);
     for (int side = 0; side < sides; side++) {
-        const gs_stored_tensor *tensor = job->match->sides[side];
-        if (!gs_tile_read(&tile, tensor, &sources[side].stream, sources[side].buffer, &views[side],
-                          error)) {
-            return gs_blame_tensor(error, tensor);
+        if (!gs_reader_read(&readers[side], &tile, &views[side], error)) {
+            return false;
         }
     }
     gs_comparison list[] = {{.value = views[GS_B], .reference = views[GS_A]},
@@ -83,34 +75,21 @@ static bool compare_tile(task *job, const gs_tiling *tiling, int64_t index, sour
     return true;
 }
 
-static bool open_source(source *input, const gs_stored_tensor *tensor, const gs_tiling *tiling,
-                        gradsan_error *error) {
-    input->buffer = malloc((size_t)(tiling->elements * gs_dtype(tensor->dtype)->size) + 1);
-    if (!input->buffer) {
-        return gs_no_memory(error);
-    }
-    return (gs_stream_open(&input->stream, &tensor->region, error) &&
-            (!tiling->is_mixed || gs_stream_allow_seeking(&input->stream, error))) ||
-           gs_blame_tensor(error, tensor);
-}
-
 static bool run_task(task *job, gradsan_error *error) {
     const gs_stored_tensor *const *tensors = job->match->sides;
     int sides = side_count(job->match);
     gs_tiling tiling = gs_tiling_of(tensors, sides);
-    source sources[GS_SIDES] = {0};
+    gs_tensor_reader readers[GS_SIDES] = {0};
     bool ok = true;
     for (int side = 0; ok && side < sides; side++) {
-        ok = open_source(&sources[side], tensors[side], &tiling, error);
+        ok = gs_reader_open(&readers[side], tensors[side], tiling.elements, error);
     }
     for (int64_t index = job->first_tile; ok && index < job->end_tile; index++) {
-        ok = compare_tile(job, &tiling, index, sources, error);
+        ok = compare_tile(job, &tiling, index, readers, error);
     }
     for (int side = 0; side < sides; side++) {
-        ok = ok && (gs_stream_finish(&sources[side].stream, error) ||
-                    gs_blame_tensor(error, tensors[side]));
-        gs_stream_close(&sources[side].stream);
-        free(sources[side].buffer);
+        ok = ok && gs_reader_finish(&readers[side], error);
+        gs_reader_close(&readers[side]);
     }
     return ok;
 }
@@ -142,8 +121,7 @@ static size_t plan_tasks(gs_match *matches, size_t count, task *tasks) {
         int64_t tiles = gs_tiling_of(match->sides, side_count(match)).count;
         int64_t step = TILES_PER_TASK;
         for (int side = 0; side < side_count(match); side++) {
-            /* A zip member can only be inflated and checked from its start. */
-            step = match->sides[side]->region.packing == GS_PLAIN ? step : tiles + 1;
+            step = gs_can_read_in_parts(match->sides[side]) ? step : tiles + 1;
         }
         for (int64_t first = 0; first == 0 || first < tiles; first += step, planned++) {
             if (tasks) {

@@ -4,8 +4,10 @@
 #include <sys/stat.h>
 
 #include "io/formats.h"
+#include "io/torch_index.h"
 
-/* Of a checkpoint of torch.distributed, whose shards lie beside it. */
+/* Of a checkpoint of torch.distributed, whose shards lie beside it. Ranks that save without
+ * consulting each other write one each instead, as in "__3.metadata". */
 #define METADATA ".metadata"
 
 static bool by_name(const gs_json *a, const gs_json *b) {
@@ -52,8 +54,8 @@ static bool list_files(gs_tensor_set *set, const char *root, gs_json *files, gra
 
 /* `stem` is the file's path in the folder, without its ending. */
 static void name_by_place(gs_tensor_set *set, size_t first, const char *stem) {
-    const char *subfolder = gs_json_keep(set->arena, stem, (size_t)(gs_base_name(stem) - stem));
-    for (size_t i = first; subfolder && i < set->count; i++) {
+    const char *subfolder = gs_folder_of(set, stem);
+    for (size_t i = first; i < set->count; i++) {
         gs_stored_tensor *tensor = &set->tensors[i];
         tensor->long_name = tensor->is_nameless ? stem : gs_join(set, stem, "/", tensor->name);
         tensor->name = gs_join(set, subfolder, tensor->name, "");
@@ -61,22 +63,27 @@ static void name_by_place(gs_tensor_set *set, size_t first, const char *stem) {
     }
 }
 
-static bool is_metadata(const char *path) {
-    return strcmp(gs_base_name(path), METADATA) == 0;
+/* As in PyTorch, the metadata of single ranks counts only where there is none of the whole. */
+static bool is_metadata(gs_tensor_set *set, const char *path) {
+    const char *name = gs_base_name(path);
+    size_t digits = strncmp(name, "__", 2) == 0 ? strspn(name + 2, "0123456789") : 0;
+    if (!digits) {
+        return strcmp(name, METADATA) == 0;
+    }
+    struct stat status;
+    return strcmp(name + 2 + digits, METADATA) == 0 &&
+           stat(gs_join(set, gs_folder_of(set, path), METADATA, ""), &status) != 0;
 }
 
-static bool read_distributed(gs_tensor_set *set, const char *path, gs_json *shards,
-                             gradsan_error *error) {
-    const gs_json *files = NULL;
-    const char *folder = gs_json_keep(set->arena, path, strlen(path) - strlen(METADATA));
-    if (!folder || !gs_read_pytorch(set, path, &files, error)) {
-        return gs_blame(error, path);
-    }
-    for (size_t i = 0; i < gs_json_count(files); i++) {
-        const char *name = gs_json_as_string(gs_json_at(files, i), "");
-        gs_json_set_bool(set->arena, shards, gs_join(set, folder, name, ""), true);
-    }
-    return true;
+/* A rank that has nothing to save still writes its file, which no metadata names. */
+static bool is_empty_shard(gs_tensor_set *set, const char *path) {
+    gs_tensor_set found = {.arena = set->arena};
+    gs_stream file = {0};
+    bool is_empty = gs_ends_with(path, ".distcp") && gs_stream_open_file(&file, path, NULL) &&
+                    gs_read_safetensors(&found, &file, NULL) && found.count == 0;
+    gs_stream_close(&file);
+    gs_tensor_set_free(&found);
+    return is_empty;
 }
 
 /* Other programs use these endings too, and a shard means nothing without its metadata. */
@@ -92,19 +99,24 @@ static bool read_files(gs_tensor_set *set, const char *root, const gs_json *file
                        gs_json *shards, gradsan_error *error) {
     for (size_t i = 0; i < gs_json_count(files); i++) {
         const char *path = gs_json_as_string(gs_json_at(files, i), root);
-        bool is_index = gs_ends_with(path, ".json") || is_metadata(path);
+        bool is_distributed = is_metadata(set, path);
+        bool is_index = is_distributed || gs_ends_with(path, ".json");
         if (is_index != indexes || gs_json_get(shards, path)) {
             continue;
         }
         size_t first = set->count;
-        const char *stem = gs_without_format_ending(set, path + strlen(root));
-        if (is_metadata(path) ? gs_look_at(path) == GS_LOOKS_LIKE_TEXT : !can_read(path)) {
+        const char *name = path + strlen(root);
+        const char *stem = is_distributed ? gs_join(set, gs_folder_of(set, name), METADATA, "")
+                                          : gs_without_format_ending(set, name);
+        if (is_distributed ? gs_look_at(path) == GS_LOOKS_LIKE_TEXT : !can_read(path)) {
             gs_leave_out(set, path,
-                         !gs_names_other_file(path) && gs_look_at(path) != GS_LOOKS_LIKE_TEXT);
-        } else if (is_metadata(path) ? read_distributed(set, path, shards, error)
-                   : indexes         ? gs_read_shard_index(set, path, shards, error)
-                                     : gs_read_tensor_file(set, path, error)) {
-            name_by_place(set, first, stem ? stem : path + strlen(root));
+                         !gs_names_other_file(path) && gs_look_at(path) != GS_LOOKS_LIKE_TEXT &&
+                             !is_empty_shard(set, path));
+        } else if (is_distributed
+                       ? gs_read_pytorch(set, path, shards, error) || gs_blame(error, path)
+                   : indexes ? gs_read_shard_index(set, path, shards, error)
+                             : gs_read_tensor_file(set, path, error)) {
+            name_by_place(set, first, stem ? stem : name);
         } else {
             return false;
         }

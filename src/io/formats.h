@@ -15,9 +15,7 @@ bool gs_read_safetensors(gs_tensor_set *set, gs_stream *file, gradsan_error *err
 bool gs_read_npy(gs_tensor_set *set, gs_stream *stream, gradsan_error *error);
 bool gs_read_npz(gs_tensor_set *set, const gs_zip *zip, gradsan_error *error);
 
-/* Through the set's converter, whose `files` these are. */
-bool gs_read_pytorch(gs_tensor_set *set, const char *path, const gs_json **files,
-                     gradsan_error *error);
+bool gs_starts_as_safetensors(gs_stream *file);
 
 /* What a file's first bytes show. */
 typedef enum gs_file_look { GS_LOOKS_KNOWN, GS_LOOKS_LIKE_TEXT, GS_LOOKS_UNKNOWN } gs_file_look;

@@ -106,7 +106,7 @@ bool gs_inflate(gs_inflater *inflater, void *buffer, size_t *size, gradsan_error
     return true;
 }
 
-bool gs_crc32(uint32_t *crc, const void *bytes, size_t size) {
+bool gs_zlib_crc32(uint32_t *crc, const void *bytes, size_t size) {
     if (!have_zlib()) {
         return false;
     }

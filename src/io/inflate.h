@@ -18,6 +18,6 @@ void gs_inflater_free(gs_inflater *inflater);
 bool gs_inflate(gs_inflater *inflater, void *buffer, size_t *size, gradsan_error *error);
 
 /* Extends `*crc` by `size` bytes, below 4 GB. False if there is no zlib. */
-bool gs_crc32(uint32_t *crc, const void *bytes, size_t size);
+bool gs_zlib_crc32(uint32_t *crc, const void *bytes, size_t size);
 
 #endif

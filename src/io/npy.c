@@ -137,7 +137,6 @@ static bool set_dtype(gs_tensor_set *set, gs_stored_tensor *tensor, const char *
     if (code[0] == 'O') {
         return gs_refuse(error, "it holds pickled objects, which are never loaded");
     }
-    tensor->is_big_endian = descr[0] == '>';
     for (size_t i = 0; i < GS_COUNT(DTYPES); i++) {
         if (strcmp(DTYPES[i].code, code) == 0) {
             tensor->dtype = DTYPES[i].dtype;
@@ -187,16 +186,15 @@ static bool read_header(gs_stream *stream, npy_header *header, int64_t *data_sta
 
 bool gs_read_npy(gs_tensor_set *set, gs_stream *stream, gradsan_error *error) {
     npy_header header = {0};
-    gs_stored_tensor tensor = {.name = "", .region = stream->region};
-    int64_t needed = 0;
-    if (!read_header(stream, &header, &tensor.start, error) ||
+    gs_stored_tensor tensor = {.name = ""};
+    int64_t start = 0, needed = 0;
+    if (!read_header(stream, &header, &start, error) ||
         !set_dtype(set, &tensor, header.descr, error) ||
         !gs_set_shape(set, &tensor, header.shape, header.rank,
                       tensor.unsupported ? 0 : 8 * gs_dtype(tensor.dtype)->size, &needed, error)) {
         return false;
     }
-    tensor.is_fortran = header.is_fortran && tensor.rank > 1;
-    int64_t present = stream->region.size - tensor.start;
+    int64_t present = stream->region.size - start;
     if (present < needed) {
         return gs_refuse(
             error, "it is truncated: its shape needs %" PRId64 " bytes, and %" PRId64 " follow",
@@ -205,5 +203,10 @@ bool gs_read_npy(gs_tensor_set *set, gs_stream *stream, gradsan_error *error) {
     if (present > needed && !tensor.unsupported) {
         return gs_refuse(error, "%" PRId64 " trailing bytes follow the array", present - needed);
     }
+    if (!gs_set_region(set, &tensor, &stream->region, header.is_fortran, error)) {
+        return false;
+    }
+    tensor.chunks->start = start;
+    tensor.chunks->is_big_endian = header.descr[0] == '>';
     return gs_add_tensor(set, &tensor, error);
 }

@@ -22,7 +22,6 @@ static bool read_member(gs_tensor_set *set, const gs_zip_member *member, gradsan
         return gs_blame(error, member->name);
     }
     gs_stored_tensor *tensor = &set->tensors[set->count - 1];
-    tensor->member = member->name;
     tensor->name = gs_without_format_ending(set, member->name);
     return tensor->name || gs_no_memory(error);
 }

@@ -53,56 +53,38 @@ static int set_dtype(gs_tensor_set *set, gs_stored_tensor *tensor, const char *n
     return 0;
 }
 
-/* Reads a list's first `limit` items. */
-static bool read_sizes(const gs_json *list, const char *what, int64_t *sizes, size_t limit,
-                       gradsan_error *error) {
-    if (gs_json_type_of(list) != GS_JSON_ARRAY) {
-        return gs_refuse(error, "it has no list \"%s\"", what);
-    }
-    for (size_t i = 0; i < gs_json_count(list) && i < limit; i++) {
-        if (gs_json_as_number(gs_json_at(list, i), 0) >= (double)INT64_MAX) {
-            return gs_refuse(error, "its %s overflows 64 bits", what);
-        }
-        if (!gs_json_as_integer(gs_json_at(list, i), &sizes[i]) || sizes[i] < 0) {
-            return gs_refuse(error, "its %s must be whole numbers that are not negative", what);
-        }
-    }
-    return true;
-}
-
 /* The tensor's region is left relative to the start of the data. */
-static bool read_entry(gs_tensor_set *set, const gs_json *entry, gs_stored_tensor *tensor,
-                       gradsan_error *error) {
+static bool read_entry(gs_tensor_set *set, const gs_json *entry, const char *path,
+                       gs_stored_tensor *tensor, gradsan_error *error) {
     const char *dtype = gs_json_get_string(entry, "dtype", NULL);
     const gs_json *sizes = gs_json_get(entry, "shape");
     const gs_json *range = gs_json_get(entry, "data_offsets");
     int64_t shape[GRADSAN_MAX_RANK] = {0};
     int64_t offsets[2] = {0};
     int64_t bytes = 0;
-    /* Not in the format: gradsan's own copy of a PyTorch file says why a tensor is not in it. */
-    const char *unread = gs_json_get_string(entry, "unread", NULL);
-    if (!dtype && !unread) {
+    if (!dtype) {
         return gs_refuse(error, "it has no string \"dtype\"");
     }
-    int bits = dtype ? set_dtype(set, tensor, dtype) : 0;
+    int bits = set_dtype(set, tensor, dtype);
     if (!bits) {
-        tensor->unsupported =
-            dtype ? gs_join(set, "unknown dtype \"", dtype, "\"") : gs_join(set, unread, "", "");
+        tensor->unsupported = gs_join(set, "unknown dtype \"", dtype, "\"");
     }
-    if (!read_sizes(sizes, "shape", shape, GS_COUNT(shape), error) ||
+    if (!gs_read_sizes(sizes, "shape", shape, GS_COUNT(shape), error) ||
         !gs_set_shape(set, tensor, shape, gs_json_count(sizes), bits, &bytes, error) ||
-        !read_sizes(range, "data_offsets", offsets, GS_COUNT(offsets), error)) {
+        !gs_read_sizes(range, "data_offsets", offsets, GS_COUNT(offsets), error)) {
         return false;
     }
     if (gs_json_count(range) != 2 || offsets[1] < offsets[0]) {
         return gs_refuse(error, "its data_offsets must be a start and an end, in that order");
     }
-    tensor->region.offset = offsets[0];
-    tensor->region.size = tensor->region.packed_size = offsets[1] - offsets[0];
-    return !bits || tensor->region.size == bytes ||
-           gs_refuse(error,
-                     "its shape and dtype need %" PRId64 " bytes, but its offsets span %" PRId64,
-                     bytes, tensor->region.size);
+    int64_t size = offsets[1] - offsets[0];
+    if (bits && size != bytes) {
+        return gs_refuse(
+            error, "its shape and dtype need %" PRId64 " bytes, but its offsets span %" PRId64,
+            bytes, size);
+    }
+    gs_region region = {.path = path, .offset = offsets[0], .size = size, .packed_size = size};
+    return gs_set_region(set, tensor, &region, false, error);
 }
 
 static bool check_metadata(const gs_json *metadata, gradsan_error *error) {
@@ -121,8 +103,8 @@ static bool read_entries(gs_tensor_set *set, const gs_json *header, const char *
         if (strcmp(name, "__metadata__") == 0) {
             continue;
         }
-        gs_stored_tensor tensor = {.name = gs_join(set, name, "", ""), .region.path = path};
-        if (!read_entry(set, gs_json_at(header, i), &tensor, error)) {
+        gs_stored_tensor tensor = {.name = gs_join(set, name, "", "")};
+        if (!read_entry(set, gs_json_at(header, i), path, &tensor, error)) {
             return gs_blame(error, gs_join(set, "tensor \"", name, "\""));
         }
         if (!gs_add_tensor(set, &tensor, error)) {
@@ -135,11 +117,11 @@ static bool read_entries(gs_tensor_set *set, const gs_json *header, const char *
 static int by_place(const void *left, const void *right) {
     const gs_stored_tensor *a = left;
     const gs_stored_tensor *b = right;
-    if (a->region.offset != b->region.offset) {
-        return a->region.offset < b->region.offset ? -1 : 1;
+    if (a->chunks->region.offset != b->chunks->region.offset) {
+        return a->chunks->region.offset < b->chunks->region.offset ? -1 : 1;
     }
-    if (a->region.size != b->region.size) {
-        return a->region.size < b->region.size ? -1 : 1;
+    if (a->chunks->region.size != b->chunks->region.size) {
+        return a->chunks->region.size < b->chunks->region.size ? -1 : 1;
     }
     return strcmp(a->name, b->name);
 }
@@ -152,22 +134,23 @@ static bool place_tensors(gs_tensor_set *set, size_t first, int64_t data_start, 
     }
     int64_t end = 0;
     for (size_t i = first; i < set->count; i++) {
-        gs_stored_tensor *tensor = &set->tensors[i];
-        if (tensor->region.offset < end) {
+        const gs_stored_tensor *tensor = &set->tensors[i];
+        gs_region *region = &tensor->chunks->region;
+        if (region->offset < end) {
             return gs_refuse(error, "the offsets of \"%.200s\" and \"%.200s\" overlap",
                              tensor[-1].name, tensor->name);
         }
-        if (tensor->region.offset > end) {
+        if (region->offset > end) {
             return gs_refuse(error, "the offsets leave a gap before \"%.200s\"", tensor->name);
         }
-        end += tensor->region.size;
+        end += region->size;
         if (end > data_size) {
             return gs_refuse(error,
                              "it is truncated: \"%.200s\" ends at byte %" PRId64
                              " of the data, which has only %" PRId64,
                              tensor->name, end, data_size);
         }
-        tensor->region.offset += data_start;
+        region->offset += data_start;
     }
     return end == data_size ||
            gs_refuse(error, "%" PRId64 " trailing bytes belong to no tensor", data_size - end);
@@ -212,10 +195,22 @@ static bool read_header(gs_tensor_set *set, gs_stream *file, size_t length, grad
     free(text);
     bool read =
         header ? read_entries(set, header, file->region.path, error) : gs_blame(error, "header");
-    read = read && place_tensors(set, first, data_start, file->region.size - data_start, error) &&
+    read = read &&
+           place_tensors(set, first, file->region.offset + data_start,
+                         file->region.size - data_start, error) &&
            add_aliases(set, first, header, error);
     gs_json_doc_free(doc);
     return read;
+}
+
+bool gs_starts_as_safetensors(gs_stream *file) {
+    char start[32] = {0};
+    size_t size =
+        file->region.size < (int64_t)sizeof start ? (size_t)file->region.size : sizeof start - 1;
+    const char *text = start + LENGTH_BYTES;
+    return gs_stream_read(file, 0, start, size, NULL) &&
+           gs_little_endian((const unsigned char *)start, LENGTH_BYTES) <= GS_HEADER_LIMIT &&
+           text[strspn(text, " \t\r\n")] == '{';
 }
 
 bool gs_read_safetensors(gs_tensor_set *set, gs_stream *file, gradsan_error *error) {

@@ -23,17 +23,6 @@ static const gs_json *load_weight_map(gs_json_doc *doc, const char *path, gradsa
     return map;
 }
 
-/* Symbolic links are the folder's own business: Hugging Face's cache is made of them. */
-static bool leaves_folder(const char *shard) {
-    bool leaves = shard[0] == '/';
-    for (const char *part = shard; *part; part += strspn(part, "/\\")) {
-        size_t length = strcspn(part, "/\\");
-        leaves |= length == 2 && strncmp(part, "..", 2) == 0;
-        part += length;
-    }
-    return leaves;
-}
-
 /* Fills `by_shard` with an object for each shard, which says of each tensor that it is not found.
  */
 static bool group_by_shard(gs_json_doc *doc, const gs_json *map, gs_json *by_shard,
@@ -44,7 +33,7 @@ static bool group_by_shard(gs_json_doc *doc, const gs_json *map, gs_json *by_sha
         if (!*shard) {
             return gs_refuse(error, "the shard of \"%.200s\" is not a file's name", name);
         }
-        if (leaves_folder(shard)) {
+        if (gs_leaves_folder(shard)) {
             return gs_refuse(error, "the shard path \"%.200s\" leaves the index's folder", shard);
         }
         gs_json *names = gs_json_get(by_shard, shard);
@@ -82,10 +71,7 @@ static bool read_shard(gs_tensor_set *set, const char *path, gs_json_doc *doc, g
 
 bool gs_read_shard_index(gs_tensor_set *set, const char *path, gs_json *shards,
                          gradsan_error *error) {
-    const char *folder = gs_json_keep(set->arena, path, (size_t)(gs_base_name(path) - path));
-    if (!folder) {
-        return gs_no_memory(error);
-    }
+    const char *folder = gs_folder_of(set, path);
     gs_json_doc *doc = gs_json_doc_new();
     gs_json *by_shard = gs_json_object(doc);
     const gs_json *map = load_weight_map(doc, path, error);

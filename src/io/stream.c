@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "io/crc32.h"
 #include "io/refusal.h"
 
 #define PIECE_BYTES ((size_t)1 << 15)
@@ -16,8 +17,27 @@ static size_t at_most(int64_t size, size_t limit) {
     return (uint64_t)size < limit ? (size_t)size : limit;
 }
 
-static bool read_packed(const gs_stream *stream, int64_t offset, unsigned char *buffer, size_t size,
+static bool hold_descriptor(gs_stream *stream, gradsan_error *error) {
+    if (!stream->has_descriptor) {
+        /* Without O_NONBLOCK, opening a FIFO would wait for a writer. */
+        stream->descriptor = open(stream->region.path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+        stream->has_descriptor = stream->descriptor >= 0;
+    }
+    return stream->has_descriptor || gs_system_failure(error);
+}
+
+void gs_stream_release(gs_stream *stream) {
+    if (stream->has_descriptor) {
+        close(stream->descriptor);
+    }
+    stream->has_descriptor = false;
+}
+
+static bool read_packed(gs_stream *stream, int64_t offset, unsigned char *buffer, size_t size,
                         gradsan_error *error) {
+    if (!hold_descriptor(stream, error)) {
+        return false;
+    }
     for (size_t done = 0; done < size;) {
         ssize_t taken = pread(stream->descriptor, buffer + done, size - done,
                               stream->region.offset + offset + (int64_t)done);
@@ -40,19 +60,18 @@ static bool next_packed(void *context, void *buffer, size_t *size, gradsan_error
     return read_packed(stream, offset, buffer, *size, error);
 }
 
+/* Starts inflating and summing from the first byte. */
+static bool rewind_stream(gs_stream *stream, gradsan_error *error) {
+    stream->position = stream->packed_position = stream->crc = 0;
+    gs_inflater_free(stream->inflater);
+    stream->inflater =
+        stream->region.is_deflated ? gs_inflater_new(next_packed, stream, error) : NULL;
+    return stream->inflater || !stream->region.is_deflated;
+}
+
 bool gs_stream_open(gs_stream *stream, const gs_region *region, gradsan_error *error) {
-    *stream = (gs_stream){.region = *region, .in_order = region->packing != GS_PLAIN};
-    /* Without O_NONBLOCK, opening a FIFO would wait for a writer. */
-    stream->descriptor = open(region->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    stream->is_open = stream->descriptor >= 0;
-    if (!stream->is_open) {
-        return gs_system_failure(error);
-    }
-    if (region->packing == GS_ZIP_DEFLATED) {
-        stream->inflater = gs_inflater_new(next_packed, stream, error);
-        return stream->inflater != NULL;
-    }
-    return true;
+    *stream = (gs_stream){.region = *region};
+    return hold_descriptor(stream, error) && rewind_stream(stream, error);
 }
 
 bool gs_stream_open_file(gs_stream *stream, const char *path, gradsan_error *error) {
@@ -68,11 +87,9 @@ bool gs_stream_open_file(gs_stream *stream, const char *path, gradsan_error *err
 }
 
 void gs_stream_close(gs_stream *stream) {
-    if (stream->is_open) {
-        close(stream->descriptor);
-    }
+    gs_stream_release(stream);
     gs_inflater_free(stream->inflater);
-    free(stream->inflated);
+    free(stream->memory);
     *stream = (gs_stream){0};
 }
 
@@ -91,7 +108,7 @@ static bool advance(gs_stream *stream, int64_t end, unsigned char *buffer, grads
             return gs_refuse(error, "it inflates to less than its stated size of %" PRId64 " bytes",
                              stream->region.size);
         }
-        if (!gs_crc32(&stream->crc, piece, size)) {
+        if (stream->region.has_crc && !gs_crc32(&stream->crc, piece, size)) {
             stream->crc = stream->region.crc;
         }
         stream->position += (int64_t)size;
@@ -106,20 +123,37 @@ static bool holds(const gs_stream *stream, int64_t offset, size_t size, gradsan_
            gs_refuse(error, "it is truncated: it ends after %" PRId64 " bytes", total);
 }
 
-bool gs_stream_read(gs_stream *stream, int64_t offset, void *buffer, size_t size,
-                    gradsan_error *error) {
-    if (!holds(stream, offset, size, error)) {
+bool gs_stream_open_part(gs_stream *stream, const char *path, int64_t offset, int64_t size,
+                         gradsan_error *error) {
+    if (!gs_stream_open_file(stream, path, error) ||
+        !holds(stream, offset, size < 0 ? 0 : (size_t)size, error)) {
         return false;
     }
-    if (stream->inflated) {
-        memcpy(buffer, stream->inflated + offset, size);
+    stream->region.offset = offset;
+    stream->region.size = stream->region.packed_size =
+        size < 0 ? stream->region.size - offset : size;
+    return true;
+}
+
+static bool inflate_whole(gs_stream *stream, gradsan_error *error) {
+    stream->memory = malloc((size_t)stream->region.size);
+    return (stream->memory || gs_no_memory(error)) && rewind_stream(stream, error) &&
+           advance(stream, stream->region.size, stream->memory, error);
+}
+
+bool gs_stream_read(gs_stream *stream, int64_t offset, void *buffer, size_t size,
+                    gradsan_error *error) {
+    bool goes_back = offset < stream->position;
+    if (!holds(stream, offset, size, error) ||
+        (goes_back && stream->inflater && !stream->memory && !inflate_whole(stream, error))) {
+        return false;
+    }
+    if (stream->memory) {
+        memcpy(buffer, stream->memory + offset, size);
         return true;
     }
-    if (!stream->in_order) {
+    if (goes_back || !(stream->inflater || stream->region.has_crc)) {
         return read_packed(stream, offset, buffer, size, error);
-    }
-    if (offset < stream->position) {
-        return gs_fail(error, GRADSAN_BAD_ARGUMENT, "a zip member cannot be read backwards");
     }
     return advance(stream, offset, NULL, error) &&
            advance(stream, offset + (int64_t)size, buffer, error);
@@ -139,21 +173,10 @@ void *gs_stream_load(gs_stream *stream, int64_t offset, size_t size, gradsan_err
     return bytes;
 }
 
-bool gs_stream_allow_seeking(gs_stream *stream, gradsan_error *error) {
-    if (stream->inflater) {
-        stream->inflated = gs_stream_load(stream, 0, (size_t)stream->region.size, error);
-        if (!stream->inflated) {
-            return false;
-        }
-    }
-    return gs_stream_finish(stream, error);
-}
-
 bool gs_stream_finish(gs_stream *stream, gradsan_error *error) {
-    if (!stream->in_order) {
+    if (!stream->region.has_crc) {
         return true;
     }
-    stream->in_order = false;
     unsigned char extra = 0;
     size_t extra_size = stream->inflater ? 1 : 0;
     if (!advance(stream, stream->region.size, NULL, error) ||
@@ -166,6 +189,13 @@ bool gs_stream_finish(gs_stream *stream, gradsan_error *error) {
     }
     return stream->crc == stream->region.crc ||
            gs_refuse(error, "it is corrupt: its CRC-32 checksum does not match");
+}
+
+bool gs_blame_region(gradsan_error *error, const gs_region *region) {
+    if (region->member) {
+        gs_blame(error, region->member);
+    }
+    return gs_blame(error, region->path);
 }
 
 uint64_t gs_little_endian(const unsigned char *bytes, int size) {

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "io/formats.h"
+#include "io/torch_index.h"
 
 typedef enum format { UNKNOWN, SAFETENSORS, NPY, ZIP, PICKLE, LFS_POINTER } format;
 
@@ -12,17 +13,10 @@ static bool starts_with(const unsigned char *start, const char *magic) {
     return memcmp(start, magic, strlen(magic)) == 0;
 }
 
-static bool opens_object(const unsigned char *text) {
-    size_t blanks = 0;
-    while (blanks + 9 < PROBE_BYTES && text[blanks] && strchr(" \t\r\n", text[blanks])) {
-        blanks++;
-    }
-    return text[blanks] == '{';
-}
-
 /* A safetensors file starts with a length, which can look like any short magic number. */
-static format format_of(const unsigned char *start, const char *path) {
-    if (gs_little_endian(start, 8) <= GS_HEADER_LIMIT && opens_object(start + 8)) {
+static format format_of(gs_stream *file, const unsigned char *start) {
+    const char *path = file->region.path;
+    if (gs_starts_as_safetensors(file)) {
         return SAFETENSORS;
     }
     if (starts_with(start, GS_NPY_MAGIC)) {
@@ -40,25 +34,6 @@ static format format_of(const unsigned char *start, const char *path) {
     return start[0] == 0x80 ? PICKLE : gs_ends_with(path, ".npy") ? NPY : UNKNOWN;
 }
 
-bool gs_read_pytorch(gs_tensor_set *set, const char *path, const gs_json **files,
-                     gradsan_error *error) {
-    if (!set->converter) {
-        return gs_fail(error, GRADSAN_UNAVAILABLE,
-                       "reading a PyTorch file needs PyTorch. Save the tensors as safetensors");
-    }
-    const char *converted = set->converter->convert(set->converter->context, path, files, error);
-    gs_stream file = {0};
-    bool read = converted && gs_stream_open_file(&file, gs_join(set, converted, "", ""), error) &&
-                gs_read_safetensors(set, &file, error);
-    gs_stream_close(&file);
-    return read;
-}
-
-static bool read_pytorch(gs_tensor_set *set, const char *path, gradsan_error *error) {
-    const gs_json *files = NULL;
-    return gs_read_pytorch(set, path, &files, error);
-}
-
 static bool read_zip(gs_tensor_set *set, gs_stream *file, gradsan_error *error) {
     gs_zip zip;
     if (!gs_zip_read(&zip, set->arena, file, error)) {
@@ -66,7 +41,7 @@ static bool read_zip(gs_tensor_set *set, gs_stream *file, gradsan_error *error) 
     }
     for (size_t i = 0; i < zip.count; i++) {
         if (gs_ends_with(zip.members[i].name, "/data.pkl")) {
-            return read_pytorch(set, file->region.path, error);
+            return gs_read_pytorch(set, file->region.path, NULL, error);
         }
     }
     return gs_read_npz(set, &zip, error);
@@ -82,20 +57,20 @@ static bool read_by_format(gs_tensor_set *set, gs_stream *file, gradsan_error *e
     if (!gs_stream_read(file, 0, start, size, error)) {
         return false;
     }
-    switch (format_of(start, path)) {
+    switch (format_of(file, start)) {
     case SAFETENSORS:
         return gs_read_safetensors(set, file, error);
     case NPY:
         return gs_read_npy(set, file, error);
     case ZIP:
         /* That is one archive after another. */
-        return gs_ends_with(path, ".distcp") ? read_pytorch(set, path, error)
+        return gs_ends_with(path, ".distcp") ? gs_read_pytorch(set, path, NULL, error)
                                              : read_zip(set, file, error);
     case PICKLE:
         if (gs_ends_with(path, ".npy") || gs_ends_with(path, ".npz")) {
             return gs_refuse(error, "it holds pickled objects, which are never loaded");
         }
-        return read_pytorch(set, path, error);
+        return gs_read_pytorch(set, path, NULL, error);
     case LFS_POINTER:
         return gs_refuse(error, "it is a Git LFS pointer, not the data. Run `git lfs pull`");
     default:
@@ -109,8 +84,9 @@ gs_file_look gs_look_at(const char *path) {
     bool opened = gs_stream_open_file(&file, path, NULL);
     size_t size = file.region.size < TEXT_PROBE_BYTES ? (size_t)file.region.size : TEXT_PROBE_BYTES;
     opened = opened && gs_stream_read(&file, 0, start, size, NULL);
+    bool is_known = opened && format_of(&file, start) != UNKNOWN;
     gs_stream_close(&file);
-    if (opened && format_of(start, path) != UNKNOWN) {
+    if (is_known) {
         return GS_LOOKS_KNOWN;
     }
     bool is_text = opened;

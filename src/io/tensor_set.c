@@ -23,6 +23,22 @@ const char *gs_join(gs_tensor_set *set, const char *first, const char *second, c
     return joined;
 }
 
+const char *gs_folder_of(gs_tensor_set *set, const char *path) {
+    const char *folder = gs_json_keep(set->arena, path, (size_t)(gs_base_name(path) - path));
+    return folder ? folder : "";
+}
+
+/* Symbolic links are the folder's own business: Hugging Face's cache is made of them. */
+bool gs_leaves_folder(const char *shard) {
+    bool leaves = shard[0] == '/';
+    for (const char *part = shard; *part; part += strspn(part, "/\\")) {
+        size_t length = strcspn(part, "/\\");
+        leaves |= length == 2 && strncmp(part, "..", 2) == 0;
+        part += length;
+    }
+    return leaves;
+}
+
 /* The longest that fits counts, so a longer one comes later. */
 static size_t ending_length(const char *name, const char *const *endings, size_t count) {
     size_t cut = 0;
@@ -72,6 +88,35 @@ void gs_leave_out(gs_tensor_set *set, const char *path, bool may_hold_tensors) {
                  gs_json_string(set->arena, path));
 }
 
+static bool as_size(const gs_json *value, const char *what, int64_t *size, gradsan_error *error) {
+    if (gs_json_as_number(value, 0) >= (double)INT64_MAX) {
+        return gs_refuse(error, "its %s overflows 64 bits", what);
+    }
+    return (gs_json_as_integer(value, size) && *size >= 0) ||
+           gs_refuse(error, "its %s must be whole numbers that are not negative", what);
+}
+
+bool gs_read_size(const gs_json *object, const char *key, int64_t *size, gradsan_error *error) {
+    return as_size(gs_json_get(object, key), key, size, error);
+}
+
+bool gs_read_sizes(const gs_json *list, const char *what, int64_t *sizes, size_t limit,
+                   gradsan_error *error) {
+    if (gs_json_type_of(list) != GS_JSON_ARRAY) {
+        return gs_refuse(error, "it has no list \"%s\"", what);
+    }
+    for (size_t i = 0; i < gs_json_count(list) && i < limit; i++) {
+        if (!as_size(gs_json_at(list, i), what, &sizes[i], error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool gs_same_shape(const gs_stored_tensor *a, const gs_stored_tensor *b) {
+    return a->rank == b->rank && memcmp(a->shape, b->shape, (size_t)a->rank * sizeof(int64_t)) == 0;
+}
+
 bool gs_set_shape(gs_tensor_set *set, gs_stored_tensor *tensor, const int64_t *shape, size_t rank,
                   int64_t element_bits, int64_t *bytes, gradsan_error *error) {
     if (rank > GRADSAN_MAX_RANK) {
@@ -98,6 +143,29 @@ bool gs_set_shape(gs_tensor_set *set, gs_stored_tensor *tensor, const int64_t *s
            gs_refuse(error, "its elements do not fill whole bytes");
 }
 
+bool gs_set_region(gs_tensor_set *set, gs_stored_tensor *tensor, const gs_region *region,
+                   bool is_fortran, gradsan_error *error) {
+    int64_t *strides = gs_json_allocate(set->arena, (size_t)tensor->rank, sizeof *strides);
+    tensor->chunks = gs_json_allocate(set->arena, 1, sizeof *tensor->chunks);
+    if (!strides || !tensor->chunks) {
+        return gs_no_memory(error);
+    }
+    gs_row_major_strides(tensor->rank, tensor->shape, strides);
+    for (int axis = 0; is_fortran && axis < tensor->rank; axis++) {
+        strides[axis] = axis ? strides[axis - 1] * tensor->shape[axis - 1] : 1;
+    }
+    tensor->path = region->path;
+    tensor->chunk_count = 1;
+    *tensor->chunks = (gs_stored_chunk){.dtype = tensor->dtype,
+                                        .rank = tensor->rank,
+                                        .count = tensor->count,
+                                        .origin = gs_zero_origin,
+                                        .shape = tensor->shape,
+                                        .strides = strides,
+                                        .region = *region};
+    return true;
+}
+
 bool gs_add_tensor(gs_tensor_set *set, const gs_stored_tensor *tensor, gradsan_error *error) {
     gs_stored_tensor *grown =
         gs_reserve(set->tensors, &set->capacity, set->count + 1, sizeof *grown);
@@ -115,8 +183,6 @@ void gs_tensor_set_free(gs_tensor_set *set) {
 }
 
 bool gs_blame_tensor(gradsan_error *error, const gs_stored_tensor *tensor) {
-    if (tensor->member) {
-        gs_blame(error, tensor->member);
-    }
-    return gs_blame(error, tensor->region.path);
+    return tensor->chunk_count == 1 ? gs_blame_region(error, &tensor->chunks->region)
+                                    : gs_blame(error, tensor->path);
 }

@@ -1,40 +1,44 @@
-/* The tensors in a file or a folder: their names, and where their bytes are. No data is read. */
+/* The tensors in a file or a folder: their names, and where their bytes are. */
 #ifndef GS_IO_TENSOR_SET_H
 #define GS_IO_TENSOR_SET_H
 
-#include "io/stream.h"
+#include "io/chunk.h"
 #include "json/json.h"
+
+#define GS_HEAD_BYTES 64
 
 typedef struct gs_stored_tensor {
     const char *name;
     /* In a folder, the name after its file's: "step1/weight". Else the same as `name`. */
     const char *long_name;
-    bool is_nameless; /* the format gives it no name, so it has its file's */
-    gs_region region;
-    const char *member; /* its name in a zip archive, or NULL */
-    int64_t start;      /* of its first element, in the region */
-    gradsan_dtype dtype;
+    const char *path;        /* of the file that lists it */
     const char *unsupported; /* why its values cannot be read, or NULL */
-    bool is_tied;            /* the file says that another name has the same bytes */
-    bool is_big_endian, is_fortran;
+    gradsan_dtype dtype;
     int32_t rank;
     const int64_t *shape;
     int64_t count;
+    gs_stored_chunk *chunks; /* unless it is unsupported, they hold each element once */
+    size_t chunk_count;
+    bool is_nameless; /* the format gives it no name, so it has its file's */
+    bool is_tied;     /* the file says that another name has these very `chunks` */
+    /* Where a format saves tied weights twice, only equal values show them. This is then the first
+     * GS_HEAD_BYTES of a matrix that is no constant. Else it is NULL. */
+    const unsigned char *head;
 } gs_stored_tensor;
 
-/* Rewrites a PyTorch file as safetensors, and returns the new file's path or NULL. For the
- * `.metadata` of a distributed checkpoint, `files` gets the names of those beside it that it read.
- */
-typedef struct gs_converter {
-    const char *(*convert)(void *context, const char *path, const gs_json **files,
-                           gradsan_error *error);
+/* Returns the index of a PyTorch file, which torch_index.h describes, or NULL. It lasts until the
+ * next call. Values that lie inside a pickle cannot be read in place, so it puts those in a file,
+ * and names that in `copy`. */
+typedef struct gs_indexer {
+    const gs_json *(*index)(void *context, const char *path, const char **copy,
+                            gradsan_error *error);
     void *context;
-} gs_converter;
+} gs_indexer;
 
-/* Start from a zeroed set with `arena`, and `converter` if there is one. */
+/* Start from a zeroed set with `arena`, and `indexer` if there is one. */
 typedef struct gs_tensor_set {
     gs_json_doc *arena; /* borrowed; it holds names, shapes and paths */
-    const gs_converter *converter;
+    const gs_indexer *indexer;
     gs_stored_tensor *tensors;
     size_t count, capacity;
     gs_json *left_out; /* the paths in a folder or an archive that are not tensors */
@@ -49,11 +53,22 @@ bool gs_names_tensor_file(const char *path);
 /* Puts the tensor's file and member before the message. Returns false. */
 bool gs_blame_tensor(gradsan_error *error, const gs_stored_tensor *tensor);
 
+bool gs_same_shape(const gs_stored_tensor *a, const gs_stored_tensor *b);
+
 /* ---- For the readers ---- */
+
+/* Each reads whole numbers that are not negative: a list's first `limit`, or an object's member. */
+bool gs_read_sizes(const gs_json *list, const char *what, int64_t *sizes, size_t limit,
+                   gradsan_error *error);
+bool gs_read_size(const gs_json *object, const char *key, int64_t *size, gradsan_error *error);
 
 /* Copies a shape into the tensor, and finds its bytes. Refuses sizes that overflow. */
 bool gs_set_shape(gs_tensor_set *set, gs_stored_tensor *tensor, const int64_t *shape, size_t rank,
                   int64_t element_bits, int64_t *bytes, gradsan_error *error);
+
+/* Gives a tensor that has its dtype and shape one dense chunk, at the start of the region. */
+bool gs_set_region(gs_tensor_set *set, gs_stored_tensor *tensor, const gs_region *region,
+                   bool is_fortran, gradsan_error *error);
 
 /* The tensor's strings must already be in the arena. */
 bool gs_add_tensor(gs_tensor_set *set, const gs_stored_tensor *tensor, gradsan_error *error);
@@ -69,6 +84,12 @@ const char *gs_join(gs_tensor_set *set, const char *first, const char *second, c
 /* The name without the ending that marks its format, in the arena; NULL if it has no such ending.
  */
 const char *gs_without_format_ending(gs_tensor_set *set, const char *name);
+
+/* The path up to its last slash, that included, in the arena. */
+const char *gs_folder_of(gs_tensor_set *set, const char *path);
+
+/* Whether a shard's path, which counts from its checkpoint's folder, is absolute or has "..". */
+bool gs_leaves_folder(const char *shard);
 
 bool gs_ends_with(const char *string, const char *ending); /* in any case */
 

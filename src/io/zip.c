@@ -17,6 +17,7 @@ enum { LONGEST_COMMENT = 0xFFFF, ZIP64_EXTRA = 1, ENCRYPTED = 1, STORED = 0, DEF
 
 typedef struct directory {
     uint64_t count, size, offset;
+    int64_t end; /* where the records that end the file begin */
 } directory;
 
 static bool corrupt(gradsan_error *error) {
@@ -35,9 +36,10 @@ static bool read_zip64_end(gs_stream *file, const unsigned char *locator, direct
         !has_signature(end, "PK\6\6")) {
         return corrupt(error);
     }
-    *found = (directory){.count = gs_little_endian(end + 32, 8),
-                         .size = gs_little_endian(end + 40, 8),
-                         .offset = gs_little_endian(end + 48, 8)};
+    found->count = gs_little_endian(end + 32, 8);
+    found->size = gs_little_endian(end + 40, 8);
+    found->offset = gs_little_endian(end + 48, 8);
+    found->end -= LOCATOR_BYTES + END64_BYTES;
     return true;
 }
 
@@ -48,12 +50,13 @@ static bool search_tail(gs_stream *file, const unsigned char *tail, size_t size,
         if (!has_signature(end, "PK\5\6") || END_BYTES + gs_little_endian(end + 20, 2) > after) {
             continue;
         }
+        found->end = file->region.size - (int64_t)after;
         if (size - after >= LOCATOR_BYTES && has_signature(end - LOCATOR_BYTES, "PK\6\7")) {
             return read_zip64_end(file, end - LOCATOR_BYTES, found, error);
         }
-        *found = (directory){.count = gs_little_endian(end + 10, 2),
-                             .size = gs_little_endian(end + 12, 4),
-                             .offset = gs_little_endian(end + 16, 4)};
+        found->count = gs_little_endian(end + 10, 2);
+        found->size = gs_little_endian(end + 12, 4);
+        found->offset = gs_little_endian(end + 16, 4);
         return true;
     }
     return gs_refuse(error, "it is truncated: the zip directory at its end is missing");
@@ -115,7 +118,9 @@ static bool describe_member(gs_zip_member *member, const unsigned char *entry, s
     region->size = (int64_t)fields[0];
     region->packed_size = (int64_t)fields[1];
     member->header_offset = (int64_t)fields[2];
-    region->packing = method == STORED ? GS_ZIP_STORED : GS_ZIP_DEFLATED;
+    region->member = member->name;
+    region->is_deflated = method == DEFLATED;
+    region->has_crc = true;
     region->crc = (uint32_t)gs_little_endian(entry + 16, 4);
     bool possible = method == STORED ? region->size == region->packed_size
                                      : region->size / LARGEST_RATIO <= region->packed_size;
@@ -165,11 +170,11 @@ static bool locate_data(gs_zip_member *member, gs_stream *file, int64_t limit,
         !has_signature(header, "PK\3\4")) {
         return gs_refuse(error, "its zip header is not where the directory says");
     }
+    int64_t start = member->header_offset + LOCAL_BYTES +
+                    (int64_t)(gs_little_endian(header + 26, 2) + gs_little_endian(header + 28, 2));
     member->region.path = file->region.path;
-    member->region.offset =
-        member->header_offset + LOCAL_BYTES +
-        (int64_t)(gs_little_endian(header + 26, 2) + gs_little_endian(header + 28, 2));
-    return member->region.packed_size <= limit - member->region.offset ||
+    member->region.offset = file->region.offset + start;
+    return member->region.packed_size <= limit - start ||
            gs_refuse(error, "it overlaps what follows it in the archive");
 }
 
@@ -179,6 +184,7 @@ bool gs_zip_read(gs_zip *zip, gs_json_doc *arena, gs_stream *file, gradsan_error
         return false;
     }
     zip->count = (size_t)found.count;
+    zip->fills_file = (int64_t)(found.offset + found.size) == found.end;
     zip->members = gs_json_allocate(arena, zip->count, sizeof *zip->members);
     if (!zip->members) {
         return gs_no_memory(error);

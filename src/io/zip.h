@@ -14,6 +14,7 @@ typedef struct gs_zip_member {
 typedef struct gs_zip {
     gs_zip_member *members; /* in file order; they lie inside the file and do not overlap */
     size_t count;
+    bool fills_file; /* the directory that was read is the one at the file's end */
 } gs_zip;
 
 /* The members live in `arena`. Errors leave it to the caller to name the file. */

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "check.h"
-#include "diff/tiles.h"
+#include "io/tiles.h"
 
 static int64_t random_below(int64_t limit) {
     static uint64_t state = 7;
@@ -10,15 +10,14 @@ static int64_t random_below(int64_t limit) {
     return (int64_t)(state >> 33) % limit;
 }
 
-static void check_cover(const gs_stored_tensor *const tensors[2]) {
-    gs_tiling tiling = gs_tiling_of(tensors, 2);
+static void check_cover(const gs_stored_tensor *const tensors[3], bool is_row_major) {
+    gs_tiling tiling = gs_tiling_of(tensors, 3);
     int64_t count = tensors[0]->count;
     bool *seen = calloc((size_t)count, sizeof *seen);
-    bool is_row_major = !tensors[0]->is_fortran && !tensors[1]->is_fortran;
     int64_t covered = 0;
     bool holds = seen != NULL;
     for (int64_t index = 0; holds && index < tiling.count; index++) {
-        gs_tile tile = gs_tile_at(&tiling, index);
+        gs_slice tile = gs_tile_at(&tiling, index);
         int64_t elements = 1;
         for (int axis = 0; axis < tiling.rank; axis++) {
             elements *= tile.shape[axis];
@@ -45,10 +44,20 @@ int main(void) {
             shape[axis] = 1 + random_below(limit < room ? limit : room);
             a.count *= shape[axis];
         }
-        gs_stored_tensor b = a;
-        a.is_fortran = trial & 1;
-        b.is_fortran = trial & 2;
-        check_cover((const gs_stored_tensor *const[]){&a, &b});
+        gs_stored_tensor tensors[3] = {a, a, a};
+        gs_stored_chunk chunks[3];
+        int64_t strides[3][4];
+        for (int side = 0; side < 3; side++) {
+            gs_row_major_strides(a.rank, shape, strides[side]);
+            for (int axis = 0; trial >> side & 1 && axis < a.rank; axis++) {
+                strides[side][axis] = random_below(9);
+            }
+            chunks[side] = (gs_stored_chunk){.shape = shape, .strides = strides[side]};
+            tensors[side].chunks = &chunks[side];
+            tensors[side].chunk_count = 1;
+        }
+        check_cover((const gs_stored_tensor *const[]){tensors, tensors + 1, tensors + 2},
+                    trial % 8 == 0);
     }
     return check_result();
 }

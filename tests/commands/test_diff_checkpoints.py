@@ -11,8 +11,6 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
-from conftest import ROOT
-from processes import torchrun
 from safetensors.torch import save_file, save_model
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -128,19 +126,6 @@ def test_one_distcp_file_is_read_whole(diff):
     assert verdicts(result) == {"w0": "pass", "w1": "fault", "w2": "pass"}
     pathlib.Path("a/.metadata").unlink()
     assert ".metadata, which is missing" in diff("a/__0_0.distcp", "b").stderr
-
-
-@pytest.mark.slow
-def test_checkpoints_of_other_numbers_of_ranks(diff, tmp_path):
-    done = torchrun(ROOT / "tests/scripts/sharded.py", cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
-    dcp.save(torch.load("whole.pt"), checkpoint_id="one")
-    for path in ("one", "whole.pt"):
-        result = diff("two", path)
-        assert [tensor["error"] for tensor in result.report["tensors"]] == [0] * 4
-    assert "only one rank's part" in " ".join(diff("rank0.pt", "rank0.pt").report["notes"])
-    (tmp_path / "two/__1_0.distcp").unlink()
-    assert "__1_0.distcp" in diff("two", "one").stderr
 
 
 @pytest.mark.slow

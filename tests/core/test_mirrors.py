@@ -18,6 +18,7 @@ from gradsan.core.native import SIGNATURES
 MODULES = [
     importlib.import_module(m.name) for m in pkgutil.iter_modules(core.__path__, "gradsan.core.")
 ]
+MODULES.append(importlib.import_module("gradsan.checkpoints.binding"))
 BOUND = dict(SIGNATURES)
 DEFINED = [(name, item) for module in MODULES for name, item in vars(module).items()]
 CLASSES = {item for _, item in DEFINED if isinstance(item, type) and "gradsan" in item.__module__}

@@ -1,12 +1,13 @@
 """Gives each tensor in a checkpoint a dotted name, wherever it is nested."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gradsan.checkpoints import archives
-from gradsan.checkpoints.pickles import Unbuilt, bytes_of
-from gradsan.checkpoints.stored import Read, Stored, in_memory
-from gradsan.checkpoints.tensors import subclass_state, tensor_of
+from gradsan.checkpoints.pickles import Unbuilt, attributes_in, bytes_of, name_of, sizes_of
+from gradsan.checkpoints.tensors import chunk_of, is_wrapper_subclass, unread
+from gradsan.core.native import Entry
 
 _MOST_DEPTH = 100
 _MOST_VALUES = 20_000_000
@@ -23,8 +24,11 @@ def _parts_of(value: Any) -> Iterator[tuple[Any, Any]]:
         yield from enumerate(value)
     elif isinstance(value, set | frozenset):
         yield from enumerate(one for one in value if isinstance(one, Unbuilt))
-    elif (state := subclass_state(value)) is not None:
-        yield from state.items()
+    elif is_wrapper_subclass(value):
+        state = value.args[3]
+        halves = state if isinstance(state, tuple) else [state]
+        is_default = all(half is None or isinstance(half, dict) for half in halves)
+        yield None, attributes_in(state) if is_default else state
     elif isinstance(value, Unbuilt):
         yield from ((None, value.entries), (None, value.elements))
         yield from (
@@ -42,30 +46,61 @@ def _word(key: Any) -> str:
 
 
 class Contents:
-    """`others` names what is no tensor and holds none."""
+    """`others` names what is no tensor and holds none, and `partial` what other ranks share."""
 
-    def __init__(self) -> None:
-        self.tensors: dict[str, Stored] = {}
+    def __init__(self, copy: str) -> None:
+        self.copy = copy
+        self.tensors: dict[str, Entry] = {}
         self.others: list[str] = []
+        self.partial: list[str] = []
         self._open: set[int] = set()
         self._entered: dict[int, Any] = {}  # objects, whose references often go in circles
         self._values = 0
 
-    def add(self, name: str, tensor: Stored) -> None:
-        if self.tensors.setdefault(name, tensor) is not tensor:
+    def add(self, name: str, shape: Sequence[int], chunks: list[Entry]) -> None:
+        if name in self.tensors:
             raise ValueError(f'two tensors would both be named "{name}"')
+        self.tensors[name] = {"name": name, "shape": shape, "chunks": chunks}
 
-    def add_archive(self, read: Read, size: int, path: tuple[str, ...] = ()) -> None:
-        self._add_tree(archives.load(read, size), path)
+    def add_alone(self, name: str, chunk: Entry) -> None:
+        """As a tensor of its own, wherever it lies in a larger one."""
+        self.add(name, chunk["shape"], [{k: v for k, v in chunk.items() if k != "origin"}])
 
-    def _add_tree(self, value: Any, path: tuple[str, ...]) -> None:
+    def _add_sharded_tensor(self, name: str, shape: tuple[int, ...], shards: list[Any]) -> None:
+        chunks = []
+        for shard in shards:
+            chunk = chunk_of(shard.attributes["tensor"], self.copy)
+            origin = sizes_of(shard.attributes["metadata"].attributes["shard_offsets"])
+            chunks.append((chunk or unread("a shard is no plain tensor")) | {"origin": origin})
+        if sum(math.prod(chunk["shape"]) for chunk in chunks) == math.prod(shape):
+            self.add(name, shape, chunks)
+            return
+        self.partial.append(name)
+        for chunk in chunks:
+            self.add_alone(f"{name}{list(chunk['origin'])}" if chunks[1:] else name, chunk)
+
+    def _add_tensor(self, name: str, value: Any) -> bool:
+        """Of a DTensor or a ShardedTensor, it adds this file's part. False if it is no tensor."""
+        chunk = chunk_of(value, self.copy)
+        if is_wrapper_subclass(value):
+            shape, state = sizes_of(value.args[2][2]), value.args[3]
+            shards = state[0] if isinstance(state, tuple) and state else None
+            if isinstance(shards, list) and "ShardedTensorMetadata" in map(name_of, state):
+                self._add_sharded_tensor(name, shape, shards)
+                return True
+            chunk = chunk_of(attributes_in(state).get("_local_tensor"), self.copy)
+            if chunk and chunk["shape"] != shape:
+                self.partial.append(name)
+        if chunk:
+            self.add_alone(name, chunk)
+        return chunk is not None
+
+    def add_tree(self, value: Any, path: tuple[str, ...] = ()) -> None:
         self._values += 1
         if len(self._open) > _MOST_DEPTH or self._values > _MOST_VALUES:
             raise ValueError("it is nested too deeply")
-        if id(value) in self._open or id(value) in self._entered:
-            return
-        if (tensor := tensor_of(value)) is not None:
-            self.add(".".join(path), tensor)
+        name = ".".join(path)
+        if id(value) in self._open or id(value) in self._entered or self._add_tensor(name, value):
             return
         is_container = isinstance(value, dict | list | tuple)
         if isinstance(value, Unbuilt):
@@ -74,10 +109,14 @@ class Contents:
         counts = len(self.tensors), len(self.others)
         self._open.add(id(value))
         data = bytes_of(value)
-        if data is not None and data.startswith(archives.ZIP_MAGIC) and b"data.pkl" in data[:1024]:
-            self.add_archive(in_memory(data), len(data), path)
+        if data is not None and data.startswith(b"PK\3\4") and b"data.pkl" in data[:1024]:
+            self.add_tree(archives.load(archives.copy_out(data, self.copy)), path)
         for key, part in _parts_of(value) if data is None else ():
-            self._add_tree(part, path if key is None else (*path, _word(key)))
+            self.add_tree(part, path if key is None else (*path, _word(key)))
         self._open.remove(id(value))
-        if not is_container and len(self.tensors) == counts[0]:
-            self.others[counts[1] :] = [".".join(path)]
+        if is_container or len(self.tensors) > counts[0]:
+            return
+        if name_of(value).startswith(("_rebuild_from_type", "_rebuild_wrapper_subclass")):
+            self.add_alone(name, unread("it is a tensor subclass whose values cannot be found"))
+        else:
+            self.others[counts[1] :] = [name]

@@ -1,7 +1,9 @@
 """Reads a pickle without importing or calling anything that it names."""
 
+import functools
 import pickle
 from collections.abc import Callable
+from pickle import _Unpickler as PythonUnpickler
 from typing import IO, Any
 
 
@@ -15,7 +17,8 @@ class Unbuilt:
     elements: list[Any]
 
     def __new__(cls, *args: Any, **keywords: Any) -> "Unbuilt":
-        self = super().__new__(cls)
+        # A class that a call was to make is no class here, but an unbuilt object.
+        self = object.__new__(cls if isinstance(cls, type) else Unbuilt)
         self.args, self.state, self.entries, self.elements = args, None, dict(keywords), []
         return self
 
@@ -37,9 +40,13 @@ class Unbuilt:
 
     @property
     def attributes(self) -> dict[Any, Any]:
-        """Those in its `__dict__` and in its slots."""
-        parts = self.state if isinstance(self.state, tuple) else [self.state]
-        return {k: v for part in parts if isinstance(part, dict) for k, v in part.items()}
+        return attributes_in(self.state)
+
+
+def attributes_in(state: Any) -> dict[Any, Any]:
+    """Those of an object's `__dict__` and of its slots."""
+    parts = state if isinstance(state, tuple) else [state]
+    return {k: v for part in parts if isinstance(part, dict) for k, v in part.items()}
 
 
 def name_of(value: Any) -> str:
@@ -65,14 +72,39 @@ def sizes_of(value: Any) -> tuple[int, ...]:
     return sizes
 
 
+@functools.cache
+def _class_named(name: str) -> type:
+    return type("Unbuilt", (Unbuilt,), {"name": name})
+
+
+class _StandIns:
+    persistent_load: Callable[[Any], Any]
+
+    def find_class(self, module: str, name: str, /) -> type:
+        return _class_named(name)
+
+
+class _FastReader(_StandIns, pickle.Unpickler):
+    """It refuses a class that is made by a call: a nested one in protocol 2, or one of dill's."""
+
+
+class _LenientReader(_StandIns, PythonUnpickler):
+    pass
+
+
 def load(file: IO[bytes], persistent: Callable[[Any], Any] = Unbuilt) -> Any:
     """`persistent` gives the value of each id that points out of the pickle."""
+    start = file.tell()
 
-    class Reader(pickle.Unpickler):
-        def find_class(self, module: str, name: str) -> type:
-            return type("Unbuilt", (Unbuilt,), {"name": name})
+    def read_with(kind: Any) -> Any:
+        file.seek(start)
+        reader = kind(file, encoding="latin1")
+        reader.persistent_load = persistent
+        return reader.load()
 
-        def persistent_load(self, key: Any) -> Any:
-            return persistent(key)
-
-    return Reader(file, encoding="latin1").load()
+    try:
+        return read_with(_FastReader)
+    except pickle.UnpicklingError as cause:
+        if "NEWOBJ" not in str(cause):
+            raise
+        return read_with(_LenientReader)

@@ -1,146 +1,113 @@
-"""Tells the tensors among unbuilt objects, by the functions that would have made them."""
+"""Tells the tensors among unbuilt objects, by the functions that would have made them.
 
-import dataclasses
+Each is described as a chunk of the index. `copy` is the file for values that lie in the pickle.
+"""
+
+import math
+import struct
+from collections.abc import Sequence
 from typing import Any
 
 from gradsan.checkpoints import archives
-from gradsan.checkpoints.archives import Storage
+from gradsan.checkpoints.archives import Storage, copy_out
 from gradsan.checkpoints.pickles import Unbuilt, bytes_of, name_of, sizes_of
-from gradsan.checkpoints.stored import (
-    DTYPES,
-    Stored,
-    computed,
-    in_memory,
-    is_native,
-    row_major,
-    strided,
-    unreadable,
-)
+from gradsan.core.native import Entry
 
 _NUMPY_KINDS = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
 _WRAPPERS = ("_rebuild_parameter", "_rebuild_device_tensor_from")
 
 
-def _storage_of(value: Any) -> Storage:
-    """A plain pickle holds each one as a file of its own."""
-    if name_of(value) == "_load_from_bytes":
-        data = bytes_of(value.args[0]) or b""
-        value = archives.load(in_memory(data), len(data))
-    if not isinstance(value, Storage):
+def unread(why: str, shape: Sequence[int] = ()) -> Entry:
+    return {"unread": why, "shape": shape}
+
+
+def _dense(storage: Entry, dtype: str, shape: Sequence[int], is_fortran: bool = False) -> Entry:
+    strides = [math.prod(shape[:k] if is_fortran else shape[k + 1 :]) for k in range(len(shape))]
+    return {"storage": storage, "dtype": dtype, "offset": 0, "shape": shape, "strides": strides}
+
+
+def _view(args: tuple[Any, ...], copy: str) -> Entry:
+    storage, (offset,) = args[0], sizes_of(args[1:2])
+    if name_of(storage) == "_load_from_bytes":  # A plain pickle holds it as a file of its own.
+        storage = archives.load(copy_out(bytes_of(storage.args[0]) or b"", copy))
+    if not (isinstance(storage, Storage) and storage.entry):
         raise ValueError("a tensor has no storage")
-    return value
+    view = _dense(storage.entry, storage.dtype, sizes_of(args[2]))
+    return view | {"offset": offset, "strides": sizes_of(args[3])}
 
 
-def _view(args: tuple[Any, ...], dtype: str | None = None) -> Stored:
-    storage, (offset,) = _storage_of(args[0]), sizes_of(args[1:2])
-    shape, strides = sizes_of(args[2]), sizes_of(args[3])
-    return strided(storage.read, dtype or storage.dtype, offset, shape, strides, storage)
-
-
-def _plain(name: str, args: tuple[Any, ...]) -> Stored:
-    view = _view(args, name_of(args[6]) if name.endswith("v3") else None)
+def _plain(name: str, args: tuple[Any, ...], copy: str) -> Entry:
+    view = _view(args, copy)
+    if name.endswith("v3"):
+        view["dtype"] = name_of(args[6])
     flags = args[-1] if isinstance(args[-1], dict) else {}
-    if view.unread or not (flags.get("conj") or flags.get("neg")):
-        return view
-
-    def resolve() -> Any:
-        tensor = view.in_pytorch().conj() if flags.get("conj") else view.in_pytorch()
-        return -tensor if flags.get("neg") else tensor
-
-    return computed(view.dtype, view.shape, resolve)
+    return view | {flag: True for flag in ("conj", "neg") if flags.get(flag)}
 
 
-def _loaded(value: Any) -> Any:
-    part = tensor_of(value)
-    if part is None or part.unread:
-        raise ValueError("a part of a tensor cannot be read")
-    return part.in_pytorch()
+def _part(value: Any, copy: str) -> Entry:
+    if isinstance(value, int | float):
+        return _dense(copy_out(struct.pack("<f", value), copy).entry, "float32", ())
+    return chunk_of(value, copy) or unread("a part of it is no tensor")
 
 
-def _quantized(args: tuple[Any, ...]) -> Stored:
-    view, (_, scale, zero, *axis) = _view(args), args[4]
-
-    def dequantize() -> Any:
-        if not axis:
-            return (view.in_pytorch().float() - zero) * scale
-        shape = [-1 if k == axis[0] else 1 for k in range(len(view.shape))]
-        return (
-            (view.in_pytorch() - _loaded(zero).view(shape)) * _loaded(scale).view(shape)
-        ).float()
-
-    return view if view.unread else computed("float32", view.shape, dequantize)
+def _quantized(args: tuple[Any, ...], copy: str) -> Entry:
+    integers, (_, scale, zero_point, *axis) = _view(args, copy), args[4]
+    parts = [integers, _part(scale, copy), _part(zero_point, copy)]
+    chunk = {"encoding": "quantized", "shape": integers["shape"], "parts": parts}
+    return chunk | {"axis": int(axis[0])} if axis else chunk
 
 
-def _sparse(layout: Any, data: tuple[Any, ...]) -> Stored:
-    kind = str(layout.args[0]).removeprefix("torch.")
-    count = 2 if kind == "sparse_coo" else 3
-    values, shape = tensor_of(data[count - 1]), sizes_of(data[count])
-    if values is None or values.unread or not kind.startswith("sparse_"):
-        return unreadable("it is a sparse tensor that cannot be read", shape)
-
-    def densify() -> Any:
-        import torch
-
-        parts = map(_loaded, data[:count])
-        return getattr(torch, f"{kind}_tensor")(*parts, shape, check_invariants=True).to_dense()
-
-    return computed(values.dtype, shape, densify)
+def _sparse(layout: Any, data: tuple[Any, ...], copy: str) -> Entry:
+    encoding = str(layout.args[0]).removeprefix("torch.")
+    count = 2 if encoding == "sparse_coo" else 3
+    parts = [_part(part, copy) for part in data[:count]]
+    return {"encoding": encoding, "shape": sizes_of(data[count]), "parts": parts}
 
 
-def _array(dtype: Any, shape: Any, is_fortran: bool, data: Any) -> Stored | None:
-    """None for one of strings or objects."""
-    code, shape = str(dtype.args[0]), sizes_of(shape)
+def _array(shape: Any, dtype: Any, is_fortran: bool, data: Any, copy: str) -> Entry | None:
+    """NumPy's. None for one of strings or objects."""
+    code, order, shape = str(dtype.args[0]), dtype.state[1], sizes_of(shape)
     if code[0] in "OUS":
         return None
-    name = "bool" if code == "b1" else f"{_NUMPY_KINDS.get(code[0])}{8 * int(code[1:])}"
-    if name not in DTYPES or not is_native(dtype.state[1]):
-        return unreadable(f"the dtype {dtype.state[1]}{code} is not supported", shape)
-    strides = row_major(shape[::-1])[::-1] if is_fortran else row_major(shape)
+    if code != "b1" and code[0] not in _NUMPY_KINDS:
+        return unread(f"the dtype {order}{code} is not supported", shape)
+    name = "bool" if code == "b1" else f"{_NUMPY_KINDS[code[0]]}{8 * int(code[1:])}"
     raw = data.encode("latin1") if isinstance(data, str) else bytes_of(data)
-    return strided(in_memory(raw or b""), name, 0, shape, strides, None)
+    storage = copy_out(raw or b"", copy).entry | {"big_endian": order == ">"}
+    return _dense(storage, name, shape, is_fortran)
 
 
-def _made_by(name: str, args: tuple[Any, ...]) -> Stored | None:
+def _made_by(name: str, args: tuple[Any, ...], copy: str) -> Entry | None:
     if name.startswith("_rebuild_tensor"):
-        return _plain(name, args)
+        return _plain(name, args, copy)
     if name.startswith(_WRAPPERS):
-        return tensor_of(args[0])
+        return chunk_of(args[0], copy)
+    if name.startswith("_rebuild_from_type"):
+        return _made_by(name_of(args[0]), args[2], copy)
     if name == "_rebuild_qtensor":
-        return _quantized(args)
+        return _quantized(args, copy)
     if name == "_rebuild_sparse_tensor":
-        return _sparse(*args)
+        return _sparse(args[0], args[1], copy)
     if name == "_rebuild_meta_tensor_no_storage":
-        return unreadable("it is on the meta device, and has no values", sizes_of(args[1]))
+        return unread("it is on the meta device, and has no values", sizes_of(args[1]))
     if name == "_frombuffer":
-        return _array(args[1], args[2], args[3] == "F", args[0])
+        return _array(args[2], args[1], args[3] == "F", args[0], copy)
     return None
 
 
-def subclass_state(value: Any) -> dict[Any, Any] | None:
-    """The attributes of a tensor subclass that only wraps other tensors."""
-    if not (isinstance(value, Unbuilt) and value.name.startswith("_rebuild_from_type")):
-        return None
-    if name_of(value.args[0]) != "_rebuild_wrapper_subclass":
-        return None
-    holder = Unbuilt()
-    holder.state = value.args[3]
-    return holder.attributes
-
-
-def tensor_of(value: Any) -> Stored | None:
-    """A DTensor counts as the part of it that this file holds."""
+def chunk_of(value: Any, copy: str) -> Entry | None:
     if isinstance(value, Storage):
-        return strided(value.read, value.dtype, 0, (value.count,), (1,), value)
+        return _dense(value.entry, value.dtype, sizes_of([value.count]))
     if not isinstance(value, Unbuilt):
         return None
-    if (state := subclass_state(value)) is not None:
-        local = tensor_of(state.get("_local_tensor"))
-        return local and dataclasses.replace(
-            local, is_part=local.shape != sizes_of(value.args[2][2])
-        )
-    if value.name.startswith("_rebuild_from_type"):
-        return _made_by(name_of(value.args[0]), value.args[2])
-    if value.name == "_reconstruct" and isinstance(value.state, tuple):
-        _, shape, dtype, is_fortran, data = value.state
-        return _array(dtype, shape, is_fortran, data)
-    return _made_by(value.name, value.args)
+    state = value.args[2] if value.name == "_create_array" else value.state  # That is dill's.
+    if value.name in ("_reconstruct", "_create_array") and isinstance(state, tuple):
+        _, shape, dtype, is_fortran, data = state
+        return _array(shape, dtype, is_fortran, data, copy)
+    return _made_by(value.name, value.args, copy)
+
+
+def is_wrapper_subclass(value: Any) -> bool:
+    """Whether it is a tensor whose values are all in other tensors, which are its state."""
+    is_subclass = isinstance(value, Unbuilt) and value.name.startswith("_rebuild_from_type")
+    return is_subclass and name_of(value.args[0]) == "_rebuild_wrapper_subclass"

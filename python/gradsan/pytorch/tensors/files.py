@@ -7,11 +7,29 @@ from collections.abc import Mapping
 
 import torch
 
-from gradsan.checkpoints.stored import DTYPES
-
 _LENGTH_BYTES = 8
-_CODES = {getattr(torch, name): code for name, (code, _) in DTYPES.items()}
-_CODES[torch.float8_e8m0fnu] = "F8_E8M0"
+_CODES = {
+    torch.float64: "F64",
+    torch.float32: "F32",
+    torch.float16: "F16",
+    torch.bfloat16: "BF16",
+    torch.float8_e4m3fn: "F8_E4M3",
+    torch.float8_e5m2: "F8_E5M2",
+    torch.float8_e4m3fnuz: "F8_E4M3FNUZ",
+    torch.float8_e5m2fnuz: "F8_E5M2FNUZ",
+    torch.float8_e8m0fnu: "F8_E8M0",
+    torch.complex128: "C128",  # The format has no name for it; only gradsan reads this one.
+    torch.complex64: "C64",
+    torch.int64: "I64",
+    torch.int32: "I32",
+    torch.int16: "I16",
+    torch.int8: "I8",
+    torch.uint64: "U64",
+    torch.uint32: "U32",
+    torch.uint16: "U16",
+    torch.uint8: "U8",
+    torch.bool: "BOOL",
+}
 
 
 def code_of(dtype: torch.dtype) -> str | None:
