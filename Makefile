@@ -42,7 +42,7 @@ test-long: test-python test-oldest
 
 test-all: .venv/test.installed .venv/launchers.installed lint test-c test-neon test-python test-oldest
 
-quick: TESTS := not slow and not gpu
+quick: TESTS := not slow and not long and not exhaustive and not gpu
 quick: lint-python test-c test-python
 
 lint-python: .venv/lint.installed .venv/test.installed

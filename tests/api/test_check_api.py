@@ -66,6 +66,7 @@ def test_a_check_leaves_everything_as_it_was():
 
 
 @pytest.mark.every_torch
+@pytest.mark.slow
 def test_recording_does_not_change_a_bit():
     def gradients():
         torch._dynamo.reset()

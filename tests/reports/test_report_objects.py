@@ -86,6 +86,7 @@ def test_a_notebook_gets_the_page_inside_a_frame():
     assert html.unescape(page).startswith("<!DOCTYPE html>")
 
 
+@pytest.mark.real_process
 def test_it_does_not_import_torch():
     code = "import sys, gradsan.reports.report; print('torch' in sys.modules)"
     env = {**os.environ, "PYTHONPATH": str(EXECUTABLE.parent.parent)}

@@ -36,6 +36,7 @@ def test_a_scale_that_is_stored_as_a_power_of_two():
     assert report.verdict == "pass" and "trace" in ran(report)
 
 
+@pytest.mark.slow
 def test_a_normalized_residue_of_rounding_is_no_fault():
     def gated(x):
         residue = F.instance_norm(x).mean((2, 3), keepdim=True)
@@ -47,6 +48,7 @@ def test_a_normalized_residue_of_rounding_is_no_fault():
 
 @pytest.mark.filterwarnings("ignore:Dynamo does not know")
 @pytest.mark.parametrize("factor", [1.0, 1.5])
+@pytest.mark.slow
 def test_a_time_among_the_outputs_hides_no_fault_and_is_none(factor):
     def timed(w):
         start = time.perf_counter()
