@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/error.h"
+
 enum {
     FIRST_CHECKS = 3, /* CUDA graphs are replayed only from the third call. */
     MOST_CHECKS_FOR_A_VERDICT = 27,
@@ -19,6 +21,13 @@ enum {
 #define ALLOWANCE_SECONDS 1.0
 #define CHEAP_SECONDS 0.1
 #define LAYERS_SECONDS 60.0
+#define DEVICE_BYTES_A_SECOND 1e12
+
+static const struct {
+    double free_seconds, share;
+} BUDGETS[] = {[GS_EXPENSE_KERNELS] = {5.0, 0.002},
+               [GS_EXPENSE_STEPS] = {5.0, 0.002},
+               [GS_EXPENSE_SCANS] = {0.1, 0.001}};
 
 typedef struct paced_graph {
     int64_t checks, last_step;
@@ -39,13 +48,15 @@ struct gs_pace {
     double start, now;
     double periodic_seconds, other_seconds; /* spent on checks, since the start */
     double unclocked_seconds;               /* of those, since `now` */
+    double created, expenses[GS_COUNT(BUDGETS)];
 };
 
-gs_pace *gs_pace_new(int64_t every, int32_t rank, int32_t ranks) {
+gs_pace *gs_pace_new(int64_t every, int32_t rank, int32_t ranks, double now) {
     gs_pace *pace = calloc(1, sizeof *pace);
     if (pace) {
         bool placed = rank >= 0 && rank < ranks;
-        *pace = (gs_pace){.every = every, .rank = placed ? rank : 0, .ranks = placed ? ranks : 1};
+        *pace = (gs_pace){
+            .every = every, .rank = placed ? rank : 0, .ranks = placed ? ranks : 1, .created = now};
     }
     return pace;
 }
@@ -226,6 +237,21 @@ void gs_pace_hurry(gs_pace *pace, int32_t number, bool hurry) {
     if (graph) {
         graph->hurry = hurry;
     }
+}
+
+void gs_pace_charge(gs_pace *pace, gs_expense expense, double seconds, double device_bytes) {
+    if ((size_t)expense < GS_COUNT(BUDGETS)) {
+        pace->expenses[expense] += seconds + device_bytes / DEVICE_BYTES_A_SECOND;
+    }
+}
+
+bool gs_pace_can_afford(const gs_pace *pace, gs_expense expense, double now) {
+    if ((size_t)expense >= GS_COUNT(BUDGETS)) {
+        return false;
+    }
+    return (pace->every > 0 && expense != GS_EXPENSE_SCANS) ||
+           pace->expenses[expense] <=
+               BUDGETS[expense].free_seconds + BUDGETS[expense].share * (now - pace->created);
 }
 
 double gs_pace_overhead(const gs_pace *pace) {

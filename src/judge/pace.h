@@ -1,4 +1,4 @@
-/* Decides which calls of a training run's graphs are checked.
+/* The time that checks may take in a training run, and which calls of its graphs are checked.
  *
  * A graph that serves several layers counts here as one graph for each. Its first calls always are
  * checked; those of further layers, until they have taken a minute in all.
@@ -35,9 +35,17 @@ typedef enum gs_want {
 
 typedef enum gs_work { GS_WORK_FORWARD = 0, GS_WORK_BACKWARD = 1, GS_WORK_ONCE = 2 } gs_work;
 
+/* The work that follows eager code. Each kind has a few free seconds, and then a share of the time.
+ */
+typedef enum gs_expense {
+    GS_EXPENSE_KERNELS,
+    GS_EXPENSE_STEPS,
+    GS_EXPENSE_SCANS /* of the weights, at steps that are not checked */
+} gs_expense;
+
 /* `every` is the fixed period, or 0 to adapt. A check on one of `ranks` processes keeps all of them
  * waiting, so they share the time and take turns. NULL if memory ran out. */
-gs_pace *gs_pace_new(int64_t every, int32_t rank, int32_t ranks);
+gs_pace *gs_pace_new(int64_t every, int32_t rank, int32_t ranks, double now);
 void gs_pace_free(gs_pace *pace);
 
 /* The `number` of one more graph, or -1 if memory ran out. Other functions ignore unknown numbers.
@@ -61,6 +69,12 @@ void gs_pace_drop(gs_pace *pace, int32_t number, double seconds, double now);
 
 /* Says whether the graph's error is growing towards a fault. */
 void gs_pace_hurry(gs_pace *pace, int32_t number, bool hurry);
+
+/* Accounts for such work, which may also have given a device bytes to read without waiting. */
+void gs_pace_charge(gs_pace *pace, gs_expense expense, double seconds, double device_bytes);
+
+/* Whether it may go on. With a fixed period, all but the scans do whatever that costs. */
+bool gs_pace_can_afford(const gs_pace *pace, gs_expense expense, double now);
 
 /* The share of the time since the first checks that periodic ones took. */
 double gs_pace_overhead(const gs_pace *pace);

@@ -2,13 +2,12 @@
 
 #include <string.h>
 
+#include "judge/wording.h"
 #include "ledger/steps.h"
 #include "report/query.h"
 
 /* The ledger keeps its entries where the finished report has their summary. */
 #define LIST "coverage"
-
-enum { NAMES_TOLD = 3 };
 
 static gs_fate fate_of(const gs_json *entry) {
     return (gs_fate)gs_json_get_number(entry, "fate", GS_FATE_FAILED);
@@ -107,14 +106,15 @@ void gs_account_for_trial(gs_ledger *ledger, const gs_trial *trial, const gs_jso
                          fate_in_trial(&trial->tensors[i]));
         }
     }
-    for (int32_t i = 0; i < trial->count && gs_is(context, "check", "backward"); i++) {
+    gs_scope scope = gs_check_of(context)->scope;
+    for (int32_t i = 0; i < trial->count && scope == GS_SCOPE_GRADIENTS; i++) {
         const gs_json *label = gs_json_at(labels, (size_t)i);
         if (trial->tensors[i].is_gradient) {
             account(ledger, (int32_t)gs_json_get_number(context, "graph", -1), label,
                     (gs_fate)gs_json_get_number(fates, name_of(label), GS_FATE_MEMORY));
         }
     }
-    bool can_vouch = gs_is(context, "check", "backward") || gs_is(context, "check", "eager");
+    bool can_vouch = scope == GS_SCOPE_GRADIENTS || scope == GS_SCOPE_PROGRAM;
     int64_t step = 0;
     if (can_vouch && lists(fates, GS_FATE_JUDGED) &&
         gs_json_as_integer(gs_optimizer_step(context), &step)) {
@@ -183,12 +183,7 @@ void gs_tell_shortfall(const gs_ledger *ledger, gs_text *why) {
         }
     }
     gs_text_add(why, "Not judged: ");
-    for (size_t i = 0; i < gs_json_count(names) && i < NAMES_TOLD; i++) {
-        gs_text_format(why, "%s%s", i ? ", " : "", gs_json_key_at(names, i));
-    }
-    if (gs_json_count(names) > NAMES_TOLD) {
-        gs_text_format(why, " and %zu more", gs_json_count(names) - NAMES_TOLD);
-    }
+    gs_text_list(why, names);
     const char *detail = detail_of(ledger, worst);
     if (detail && fate_of(worst) >= GS_FATE_UNREPEATABLE && fate_of(worst) <= GS_FATE_FAILED) {
         gs_text_format(why, " (%s)", detail);

@@ -114,20 +114,21 @@ static const gs_json *check_that_ran(const gs_json *report, const char *name) {
     return NULL;
 }
 
-/* Writes why the checks that ran are too few for a verdict. A watched script has no `eager` check,
- * and `step` can raise an alarm but vouches for nothing. */
+/* Writes why the checks that ran are too few for a verdict. */
 static void tell_lack_of_checks(const gs_json *report, gs_text *why) {
-    static const char *const vouching[] = {"backward", "kernel", "trace", "eager", "same-as"};
     const gs_json *checks = gs_list(report, "checks");
-    bool watched = gs_is(report, "command", "run");
-    for (size_t i = 0; i < (watched ? 2 : GS_COUNT(vouching)); i++) {
-        if (check_that_ran(report, vouching[i])) {
+    bool watched = gs_is(report, "command", "run"), has_compiled = false;
+    for (size_t i = 0; i < gs_json_count(checks); i++) {
+        const gs_json *entry = gs_json_at(checks, i);
+        const gs_check *check = gs_check_named(gs_json_get_string(entry, "name", ""));
+        if (gs_json_get_bool(entry, "ran", false) &&
+            check->vouches >= (watched ? GS_VOUCHES_ALWAYS : GS_VOUCHES_FOR_CASES)) {
             return;
         }
+        has_compiled = has_compiled || check->blames == GS_BLAMES_COMPILER;
     }
-    size_t own = gs_count_equal(checks, "name", "step") + gs_count_equal(checks, "name", "kernel");
     gs_text_add(why, !watched ? "No check of the gradients ran."
-                     : gs_json_count(checks) > own
+                     : has_compiled
                          ? "No backward pass of a compiled graph was checked."
                          : "Nothing was compiled: torch.compile was not called, Dynamo ran "
                            "everything eagerly, or the backend does not go through AOTAutograd.");

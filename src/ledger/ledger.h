@@ -31,7 +31,8 @@ void gs_ledger_check(gs_ledger *ledger, const char *name, int32_t graph, bool ra
 void gs_ledger_step(gs_ledger *ledger);
 
 /* Enters a judged trial. `context_json` is an object with
- *   check, against, graph, step   as in the report
+ *   check, graph, step   as in the report
+ *   against   as in the report, if it is not what the check's row says
  *   optimizer_step   as in the report, if it is not `step`
  *   tensors   for each of the trial's: {name, kind, shape, internal}; an internal one is entered
  *             only if it is wrong

@@ -11,7 +11,7 @@ typedef struct record {
     gs_ledger *ledger;
     const gs_trial *trial;
     const gs_json *context, *labels;
-    const char *check;
+    const gs_check *check;
 } record;
 
 static gradsan_verdict verdict_of(const record *entry, int32_t index) {
@@ -41,22 +41,11 @@ static void set_place(const record *entry, gs_json *to) {
     gs_json_set(doc, to, "optimizer_step", gs_json_copy(doc, gs_optimizer_step(entry->context)));
 }
 
-/* Between equal verdicts, the check that says most about a gradient is shown. */
-static size_t preference(const char *check) {
-    static const char *const ORDER[] = {"backward", "eager", "trace", "forward"};
-    size_t place = 0;
-    while (place < GS_COUNT(ORDER) && strcmp(ORDER[place], check) != 0) {
-        place++;
-    }
-    return place;
-}
-
 static bool outranks(const record *entry, int32_t index, const gs_json *known) {
     int change = gs_verdict_severity(verdict_of(entry, index)) -
                  gs_verdict_severity(gs_report_verdict(known));
-    const char *check = gs_json_get_string(known, "check", "");
-    if (change || strcmp(check, entry->check) != 0) {
-        return change ? change > 0 : preference(entry->check) < preference(check);
+    if (change || gs_check_of(known) != entry->check) {
+        return change ? change > 0 : entry->check->preference > gs_check_of(known)->preference;
     }
     const gs_judgement *judgement = &entry->trial->tensors[index].judgement;
     return judgement->error * gs_json_get_number(known, "floor", 0) >
@@ -68,9 +57,10 @@ static void set_figures(const record *entry, int32_t index, gs_json *tensor) {
     const gs_defendant *defendant = &entry->trial->tensors[index];
     gs_json_set_string(doc, tensor, "verdict", gradsan_verdict_name(verdict_of(entry, index)));
     gs_copy_member(doc, tensor, entry->context, "check");
-    gs_copy_member(doc, tensor, entry->context, "against");
+    gs_json_set_string(doc, tensor, "against",
+                       gs_json_get_string(entry->context, "against", entry->check->against));
     /* A gradient that is missing is off by all its size. A rule that is broken has no size. */
-    bool has_size = !defendant->declared || strcmp(entry->check, "step") != 0 ||
+    bool has_size = !defendant->declared || entry->check->scope != GS_SCOPE_UPDATE ||
                     (defendant->declared == GRADSAN_WARN && defendant->evidence.stats.count);
     gs_json_set_number(doc, tensor, "error", has_size ? defendant->judgement.error : NAN);
     gs_json_set_number(doc, tensor, "floor", has_size ? defendant->judgement.floor : NAN);
@@ -119,7 +109,8 @@ static void enter_tensor(const record *entry, int32_t index) {
         set_figures(entry, index, tensor);
     }
     bool first = isnan(gs_json_get_number(tensor, "norm_ratio", NAN));
-    bool end_to_end = strcmp(entry->check, "eager") == 0 || strcmp(entry->check, "same-as") == 0;
+    bool end_to_end =
+        entry->check->scope == GS_SCOPE_PROGRAM || entry->check->scope == GS_SCOPE_TWO_PROGRAMS;
     if (end_to_end && (worst || first) && !defendant->declared) {
         const gradsan_stats *stats = &defendant->evidence.stats;
         gs_json_set_number(entry->ledger->doc, tensor, "cosine", stats->cosine);
@@ -179,7 +170,7 @@ static gs_json *same_finding(const record *entry, gradsan_verdict verdict) {
             gs_json_get_number(cause, "line", -1) == gs_json_get_number(finding, "line", -2) &&
             strcmp(gs_json_get_string(cause, "file", ""),
                    gs_json_get_string(finding, "file", "")) == 0;
-        bool same = strcmp(entry->check, "eager") == 0 || same_line ||
+        bool same = entry->check->scope == GS_SCOPE_PROGRAM || same_line ||
                     (graph >= 0 && graph == gs_json_get_number(finding, "graph", -1));
         if (gs_is_own(entry->context) || gs_is_own(finding)) {
             same = gs_agree(cause, finding, "file") && gs_agree(cause, finding, "line") &&
@@ -256,8 +247,7 @@ char *gs_ledger_enter(gs_ledger *ledger, const gs_trial *trial, const char *cont
                       gradsan_error *error) {
     gs_json_doc *scratch = gs_json_doc_new();
     const gs_json *context = gs_json_parse(scratch, context_json, strlen(context_json), error);
-    record entry = {ledger, trial, context, gs_json_get(context, "tensors"),
-                    gs_json_get_string(context, "check", "")};
+    record entry = {ledger, trial, context, gs_json_get(context, "tensors"), gs_check_of(context)};
     char *news = NULL;
     if (context && gs_json_count(entry.labels) != (size_t)trial->count) {
         gs_fail(error, GRADSAN_BAD_ARGUMENT, "each tensor of a trial needs a label");
@@ -269,7 +259,7 @@ char *gs_ledger_enter(gs_ledger *ledger, const gs_trial *trial, const char *cont
         int32_t worst = worst_tensor(&entry);
         gs_json *fresh =
             worst >= 0 && is_wrong(&entry, worst) ? enter_finding(&entry, worst) : NULL;
-        if (worst >= 0 && strcmp(entry.check, "backward") == 0 &&
+        if (worst >= 0 && entry.check->scope == GS_SCOPE_GRADIENTS &&
             strcmp(gs_json_get_string(ledger->report, "command", ""), "run") == 0) {
             extend_history(&entry, worst);
         }

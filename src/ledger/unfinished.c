@@ -18,7 +18,7 @@ void gs_ledger_unfinished(gs_ledger *ledger, const char *check, int32_t graph, c
     gs_text key = {0};
     write_key(&key, check, graph, kernel, part);
     const char *name = key.failed ? check : key.data;
-    bool blocks = cause != GS_FATE_MEMORY || strcmp(check, "trace") != 0;
+    bool blocks = cause != GS_FATE_MEMORY || !gs_check_named(check)->may_lack_memory;
     if (!gs_json_get_bool(gs_json_get(all, name), "blocks", false)) {
         gs_json *entry = gs_json_set(doc, all, name, gs_json_object(doc));
         gs_json_set_string(doc, entry, "check", check);

@@ -9,8 +9,8 @@
  * apart what is checked separately within those, such as layers or shapes; NULL is for any part. */
 
 /* Enters a check that crashed (GS_FATE_FAILED), ran out of time or memory, or could not compare
- * (GS_FATE_UNREPEATABLE). It rules out `pass` and `warn`, unless it is a `trace` that lacked
- * memory. `reason` is a phrase. */
+ * (GS_FATE_UNREPEATABLE). It rules out `pass` and `warn`, unless it lacked memory and its row
+ * allows that. `reason` is a phrase. */
 void gs_ledger_unfinished(gs_ledger *ledger, const char *check, int32_t graph, const char *kernel,
                           const char *part, gs_fate cause, const char *reason);
 

@@ -64,13 +64,6 @@ static void unmap(chunk **link) {
     free(gone);
 }
 
-void gs_store_free(gs_store *store) {
-    while (store && store->chunks && store->owner == getpid()) {
-        unmap(&store->chunks);
-    }
-    free(store);
-}
-
 static gs_store_sizes sizes_of(const gs_store *store) {
     gs_store_sizes sizes = {0};
     for (const chunk *one = store->chunks; one; one = one->next) {

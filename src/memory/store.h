@@ -19,9 +19,8 @@ typedef struct gs_store_sizes {
     int64_t in_files; /* of those */
 } gs_store_sizes;
 
-/* NULL if memory ran out. Freeing a store unmaps all its chunks. */
+/* NULL if memory ran out. A store lasts as long as its process, since a block may. */
 gs_store *gs_store_new(void);
-void gs_store_free(gs_store *store);
 
 /* A block of `size` bytes, aligned to 256, and pinned for CUDA device `device` if that is 0 or more
  * and the system allows it. `available` is what the host has left. NULL on failure. */

@@ -76,7 +76,8 @@ static change change_of_tensor(const gs_json *tensor, const gs_json *entries) {
         before = fmax(before, gs_known_error(gs_json_at(entries, i), text_of(tensor, "name")));
     }
     if (before < 0) {
-        bool is_trained = gs_is(tensor, "kind", "gradient") || gs_is(tensor, "check", "step");
+        bool is_trained =
+            gs_is(tensor, "kind", "gradient") || gs_check_of(tensor)->scope == GS_SCOPE_UPDATE;
         return is_trained ? SPREAD : UNCHANGED;
     }
     if (now <= MOST_GROWTH * fmax(before, LEAST_ERROR)) {

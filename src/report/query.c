@@ -98,14 +98,6 @@ const char *gs_report_doubt(const gs_json *report) {
     return inconclusive ? "No reason is known." : "The command had not finished.";
 }
 
-bool gs_is_own(const gs_json *entry) {
-    return gs_is(entry, "check", "kernel") || gs_is(entry, "check", "step");
-}
-
-size_t gs_count_own(const gs_json *list) {
-    return gs_count_equal(list, "check", "kernel") + gs_count_equal(list, "check", "step");
-}
-
 bool gs_is_incurable(const gs_json *finding) {
     return gs_is_own(finding) && !gs_has(finding, "stage");
 }

@@ -2,6 +2,7 @@
 #ifndef GS_REPORT_QUERY_H
 #define GS_REPORT_QUERY_H
 
+#include "report/checks.h"
 #include "report/report.h"
 
 /* The member if it is an array, else NULL. */
@@ -33,12 +34,8 @@ gs_json *gs_group(gs_json_doc *doc, const gs_json *list, const char *const *keys
 /* Why a report is inconclusive, or would be if it had no fault; else NULL. */
 const char *gs_report_doubt(const gs_json *report);
 
-/* Whether a finding or a tensor is of the checks `kernel` and `step`, which see the user's own code
- * at work and not the compiler's; and how many of a list are. */
-bool gs_is_own(const gs_json *entry);
-size_t gs_count_own(const gs_json *list);
-
-/* Whether such a finding has no stage of the compiler to blame; and how many of a list are so. */
+/* Whether a finding is of the program's own code, with no stage of the compiler to blame; and how
+ * many of a list are so. */
 bool gs_is_incurable(const gs_json *finding);
 size_t gs_count_incurable(const gs_json *findings);
 

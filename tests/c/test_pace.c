@@ -36,7 +36,7 @@ static double check_call(run *plan, gs_pace *pace, int32_t graph, int64_t step, 
 }
 
 static run simulate(run plan) {
-    gs_pace *pace = gs_pace_new(plan.every, plan.rank, plan.ranks);
+    gs_pace *pace = gs_pace_new(plan.every, plan.rank, plan.ranks, 0);
     for (int32_t graph = 0; graph < plan.graphs; graph++) {
         CHECK(gs_pace_add(pace, -1) == graph);
         gs_pace_hurry(pace, graph, plan.hurry);
@@ -97,7 +97,7 @@ static void test_ranks_take_turns(void) {
 }
 
 static void test_first_checks(void) {
-    gs_pace *pace = gs_pace_new(0, 0, 1);
+    gs_pace *pace = gs_pace_new(0, 0, 1, 0);
     int32_t inference = gs_pace_add(pace, -1), overflowing = gs_pace_add(pace, -1);
     int inference_checks = 0, repeated_checks = 0;
     for (int64_t step = 0; step < 100; step++) {
@@ -113,7 +113,7 @@ static void test_first_checks(void) {
 
 static void test_spares_are_bounded(void) {
     static const int64_t FOR_ZEROS[] = {3, 5, 8, 13, 21, 34, 55, 89};
-    gs_pace *pace = gs_pace_new(1000000, 0, 1);
+    gs_pace *pace = gs_pace_new(1000000, 0, 1, 0);
     int32_t without_backward = gs_pace_add(pace, -1), zeros = gs_pace_add(pace, -1);
     size_t spares = 0, visits = 0;
     for (int64_t step = 0; step < 10000; step++) {
@@ -130,7 +130,7 @@ static void test_spares_are_bounded(void) {
 }
 
 static void test_a_dropped_check_is_not_tried_again_at_once(void) {
-    gs_pace *pace = gs_pace_new(1, 0, 1);
+    gs_pace *pace = gs_pace_new(1, 0, 1, 0);
     int32_t graph = gs_pace_add(pace, -1);
     CHECK(gs_pace_due(pace, graph, true, 0, 0) == GS_DUE_BOTH_PASSES);
     gs_pace_drop(pace, graph, 60, 60);
@@ -142,7 +142,7 @@ static void test_a_dropped_check_is_not_tried_again_at_once(void) {
 
 static void test_further_layers_get_first_checks_for_a_minute_and_then_their_turn(void) {
     enum { LAYERS = 24 };
-    gs_pace *pace = gs_pace_new(0, 0, 1);
+    gs_pace *pace = gs_pace_new(0, 0, 1, 0);
     int checks[LAYERS] = {0}, early = 0;
     double now = 0;
     for (int64_t step = 0; step < 20000; step++) {
@@ -161,7 +161,24 @@ static void test_further_layers_get_first_checks_for_a_minute_and_then_their_tur
     gs_pace_free(pace);
 }
 
+static void test_the_budget_of_eager_work(void) {
+    gs_pace *pace = gs_pace_new(0, 0, 1, 1000), *fixed = gs_pace_new(7, 0, 1, 1000);
+    gs_pace_charge(pace, GS_EXPENSE_STEPS, 1, 0);
+    CHECK(gs_pace_can_afford(pace, GS_EXPENSE_STEPS, 1000));
+    gs_pace_charge(pace, GS_EXPENSE_STEPS, 59, 0);
+    CHECK(!gs_pace_can_afford(pace, GS_EXPENSE_STEPS, 1600));
+    CHECK(gs_pace_can_afford(pace, GS_EXPENSE_STEPS, 31000));
+    CHECK(gs_pace_can_afford(pace, GS_EXPENSE_KERNELS, 1600));
+    gs_pace_charge(fixed, GS_EXPENSE_KERNELS, 60, 0);
+    gs_pace_charge(fixed, GS_EXPENSE_SCANS, 0, 1e12);
+    CHECK(gs_pace_can_afford(fixed, GS_EXPENSE_KERNELS, 1600));
+    CHECK(!gs_pace_can_afford(fixed, GS_EXPENSE_SCANS, 1600));
+    gs_pace_free(pace);
+    gs_pace_free(fixed);
+}
+
 int main(void) {
+    test_the_budget_of_eager_work();
     test_further_layers_get_first_checks_for_a_minute_and_then_their_turn();
     test_spares_are_bounded();
     test_a_dropped_check_is_not_tried_again_at_once();

@@ -41,10 +41,10 @@ def test_a_declared_fault_has_no_figures_and_calls_a_weight_a_weight(mechanism, 
 
 def test_the_rules_that_ran_are_named():
     ledger = Ledger("run", "train.py")
-    ledger.step(None)
+    ledger.enter_fact({"fact": "StepSeen"}, check="step")
     assert "None of its rules had anything to look at" in ledger.report()["reason"]
     for rules in (["no-gradient"], ["no-gradient", "cleared-gradients"]):
-        ledger.step(None, rules)
+        ledger.enter_fact({"fact": "StepSeen", "rules": rules}, check="step")
     report = ledger.report()
     assert report["coverage"]["rules"] == ["no-gradient", "cleared-gradients"]
     assert "raised no alarm: no-gradient, cleared-gradients." in report["reason"]

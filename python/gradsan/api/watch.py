@@ -8,15 +8,16 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from gradsan.base.errors import describe_failure
-from gradsan.base.shield import WATCH_SECONDS, contained, for_the_job, time_limit, undisturbed
+from gradsan.base.shield import WATCH_SECONDS, contained, for_the_job, shielded, time_limit
 from gradsan.core.conclusions import accept
 from gradsan.core.judge import Fate, Ledger
 from gradsan.core.memory import trim_store
 from gradsan.core.native import Entry, NativeError
 from gradsan.core.render import can_dump
+from gradsan.core.steps import steps_seen
+from gradsan.pytorch.checks.facts import Unfinished
 from gradsan.pytorch.internals.census import Census
-from gradsan.pytorch.internals.interception import Interceptor, innermost_watch, intercepting
-from gradsan.pytorch.internals.taps.hearing import hearing
+from gradsan.pytorch.internals.interception import Subscriber, innermost_watch, intercepting
 from gradsan.pytorch.internals.taps.job_ids import membership
 from gradsan.pytorch.session.imports import importing_before_any_group
 from gradsan.reports import console
@@ -24,7 +25,6 @@ from gradsan.reports.catalogue import link_known_faults
 from gradsan.reports.report import Finding, Hazard, Report
 
 if TYPE_CHECKING:
-    from gradsan.pytorch.session.host import Host
     from gradsan.pytorch.session.session import Session
     from gradsan.pytorch.session.watcher import Watcher
 
@@ -35,8 +35,8 @@ def _innermost_session() -> "Session | None":
     """None while a check is running the job's code again."""
     from gradsan.pytorch.internals.taps.training import thread
 
-    interceptor = innermost_watch()
-    return interceptor.host().session if interceptor and not thread.is_ours else None
+    watch = innermost_watch()
+    return watch._for_graphs().session if watch and not thread.is_ours else None
 
 
 def _identity(finding: Entry) -> tuple[Any, ...]:
@@ -89,7 +89,7 @@ class Watch:
         self._launchers_place = place
         self._groups_place: Entry = {}
         self._seconds = time_limit(WATCH_SECONDS)
-        self._engine: tuple[Host, Watcher] | None = None
+        self._watcher: Watcher | None = None
         self._stack: contextlib.ExitStack | None = None
         self._is_open = False
         self._metrics: dict[str, float] | None = None
@@ -98,10 +98,14 @@ class Watch:
         if self._stack is not None:
             raise RuntimeError("a watch is entered only once: call gradsan.watch again")
         self._stack, self._census = contextlib.ExitStack(), Census(self._ledger)
-        self._stack.enter_context(
-            intercepting(Interceptor(self._host, self._census.missed, is_watch=True))
+        subscriber = Subscriber(
+            self._for_events,
+            self._deaf,
+            lambda: self._for_graphs().listen,
+            self._census.missed,
+            self,
         )
-        self._stack.enter_context(hearing(self._sentry, self._deaf))
+        self._stack.enter_context(intercepting(subscriber))
         self._is_open = True
         return self
 
@@ -116,76 +120,75 @@ class Watch:
         if was_open:
             self._conclude()
         self._take_stock()
-        if self._engine is not None:
+        if self._watcher is not None:
             trim_store(wholly=True)
             Watch._overseer(self)
 
     def _conclude(self) -> None:
         """The job has ended, as far as this watch will see."""
-        sentry = self._engine and self._engine[0].session.sentry
-        if sentry and sentry.steps:
-            sentry.steps.conclude(was_stopped=self._was_stopped)
+        if self._watcher is not None:
+            self._watcher.dispatcher.hear("ended", self._was_stopped)
 
     def _take_stock(self) -> None:
         """Enters what no check has heard of, and could rule out a pass."""
-        if self._engine is None:
+        if self._watcher is None:
             self._census.take()
             return
         from gradsan.pytorch.session.self_test import enter_self_test
 
-        session = self._engine[0].session
+        session = self._watcher.session
         with session.lock:
             self._census.take()
             for work in (session.account_for_graphs, lambda: enter_self_test(self._ledger)):
                 contained(work, lambda error: session.doubt(describe_failure(error)))
 
-    def _started(self) -> "Host":
-        if self._engine is None:
+    def _started(self) -> "Watcher":
+        if self._watcher is None:
             with importing_before_any_group():
-                from gradsan.pytorch.session.host import Host
-                from gradsan.pytorch.session.session import Session
                 from gradsan.pytorch.session.watcher import Watcher
 
-            dump = self._dump_folder if self._dump else None
-            watcher = Watcher(
-                self._ledger, self._tell, self._outgrown, self._every, dump, self._seconds
+            self._watcher = Watcher(
+                self._ledger,
+                self._tell,
+                self._outgrown,
+                self._every,
+                self._dump_folder if self._dump else None,
+                self._seconds,
+                _innermost_session,
+                reruns=self._kernels,
             )
-            session = Session(self._ledger, watcher)
-            session.sentry = watcher.sentry_for(session, self._every, reruns=self._kernels)
-            self._engine = (Host(session, _innermost_session), watcher)
             self._place()  # Rank 0 may not stay until the first check, nor then its store.
-        return self._engine[0]
+        return self._watcher
 
-    def _host(self) -> "Host":
-        host = self._started()
+    def _for_graphs(self) -> "Watcher":
+        watcher = self._started()
         if not self._has_compiled:
             self._has_compiled = True
             Watch._overseer(self)
-        return host
+        return watcher
 
-    def _sentry(self) -> Any:
-        if self._engine is None and not self._is_deaf:
-            with undisturbed():
-                contained(self._started, self._deaf)
-        return self._engine and self._engine[0].session.sentry
+    def _for_events(self) -> Any:
+        if self._watcher is None and not self._is_deaf:
+            shielded(self._started, self._deaf)
+        return self._watcher and self._watcher.dispatcher
 
     def _deaf(self, error: Exception) -> None:
         self._is_deaf = True
         reason = f"kernels and steps could not be watched: {describe_failure(error)}"
-        self._ledger.unfinished("step", None, Fate.FAILED, reason, part="hooks")
+        self._ledger.enter_fact(Unfinished(Fate.FAILED, reason, part="hooks"), check="step")
 
     def _graphs(self) -> list[Any]:
         """The recordings of those that still live."""
-        return [*self._engine[0].session.accounts.rosters] if self._engine else []
+        return [*self._watcher.session.accounts.rosters] if self._watcher else []
 
     def _has_rerun(self) -> bool:
         """Whether a check has run some of the job's own code again."""
-        sentry = self._engine and self._engine[0].session.sentry
-        return bool(sentry and sentry.kernels.has_rerun)
+        checks = self._watcher.dispatcher.checks.values() if self._watcher else ()
+        return any(check.has_rerun for check in checks)
 
     def _place(self) -> Entry:
         """The process group may be made after the first compile, and is gone before the end."""
-        if self._engine is not None:
+        if self._watcher is not None:
             self._groups_place = membership() or self._groups_place
         place = self._launchers_place()
         return self._groups_place or ({"rank": place[0], "world_size": place[1]} if place else {})
@@ -221,14 +224,13 @@ class Watch:
         self._hear([(Finding if "verdict" in e else Hazard)._from_dict(e) for e in ranked])
 
     def _report_data(self) -> Entry:
-        if self._engine is None:
+        if self._watcher is None:
             report = self._report_of_nothing()
         else:
-            with self._engine[0].session.lock:
-                if (sentry := self._engine[0].session.sentry) and sentry.steps:
-                    self._ledger.steps_seen(sentry.steps.steps_seen)
-                report = self._ledger.report() | self._engine[1].summary()
-                if notes := self._engine[0].session.accounts.notes():
+            with self._watcher.session.lock:
+                self._ledger.steps_seen(steps_seen(self._watcher.dispatcher.counter))
+                report = self._ledger.report() | self._watcher.summary()
+                if notes := self._watcher.session.accounts.notes():
                     report["notes"] = [*report.get("notes", ()), *notes]
         report |= self._place()
         for finding in report["findings"]:

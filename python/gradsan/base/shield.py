@@ -159,6 +159,25 @@ def undisturbed(seconds: float = math.inf) -> Iterator[None]:
                 gc.enable()
 
 
+def shielded(
+    work: Callable[[], Result],
+    report: Callable[[Exception], object],
+    around: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
+    seconds: float = math.inf,
+    *,
+    is_brief: bool = False,
+) -> Result | None:
+    """How each check works inside a job: `contained`, `undisturbed`, and within `around`. Work that
+    `is_brief` may come at each step, and leaves the collector alone."""
+
+    def inside() -> Result | None:
+        with (deferring_signals if is_brief else undisturbed)(seconds), around():
+            # A failure holds the work's tensors, which must be free before `around` ends.
+            return contained(work, report)
+
+    return contained(inside, report)
+
+
 def collect_garbage() -> None:
     """Inside `undisturbed`: frees the cycles that the work has left so far."""
     gc.collect(0)

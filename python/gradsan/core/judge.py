@@ -4,7 +4,7 @@ import ctypes
 import enum
 from collections.abc import Iterable, Sequence
 from ctypes import POINTER, c_bool, c_double, c_int, c_int32, c_int64, c_size_t, c_void_p
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from gradsan.core.native import ERROR, JSON, TEXT, Entry, array, fields, function, owned
 from gradsan.core.stats import Stats, dtype_code
@@ -32,7 +32,6 @@ Fate = enum.IntEnum(
 )
 
 KernelStanding = enum.IntEnum("KernelStanding", "MET JUDGED TRUSTED", start=0)
-OF_A_KERNEL = -2
 
 
 class Exposure(ctypes.Structure):
@@ -68,17 +67,9 @@ _note = function("gs_ledger_note", None, c_void_p, TEXT)
 _doubt = function("gs_ledger_doubt", None, c_void_p, TEXT)
 _check = function("gs_ledger_check", None, c_void_p, TEXT, c_int32, c_bool, TEXT)
 _account = function("gs_ledger_account", c_bool, c_void_p, c_int32, JSON, c_int, ERROR)
-_kernel = function("gs_ledger_kernel", None, c_void_p, TEXT, c_int, TEXT)
-_CHECKED = (c_void_p, TEXT, c_int32, TEXT, TEXT)
-_unfinished = function("gs_ledger_unfinished", None, *_CHECKED, c_int, TEXT)
-_finished = function("gs_ledger_finished", None, *_CHECKED)
-_step = function("gs_ledger_step", None, c_void_p)
-_step_rule = function("gs_ledger_step_rule", None, c_void_p, TEXT)
-_step_undecided = function("gs_ledger_step_undecided", None, c_void_p, TEXT)
-_step_checked = function("gs_ledger_step_checked", None, c_void_p, c_int64)
 _steps_seen = function("gs_ledger_steps_seen", None, c_void_p, c_int64)
 _enter = function("gs_ledger_enter", JSON, c_void_p, c_void_p, JSON, ERROR)
-_hazards = function("gs_ledger_hazards", JSON, c_void_p, c_int32, c_int64, c_int64, JSON, ERROR)
+_enter_fact = function("gs_ledger_enter_fact", JSON, c_void_p, JSON, ERROR)
 _report = function("gs_ledger_report", JSON, c_void_p, ERROR)
 
 _EXPOSURE = POINTER(Exposure)
@@ -174,48 +165,16 @@ class Ledger:
     def skip(self, name: str, graph: int | None, reason: str) -> None:
         _check(self._handle, name, -1 if graph is None else graph, False, reason or None)
 
+    def _labels(self, labels: Iterable[Label]) -> list[Entry]:
+        return [label._asdict() | {"name": label.name + self.suffix} for label in labels]
+
     def account(self, graph: int | None, gradients: Iterable[Label], fate: Fate) -> None:
-        labels = [label._asdict() | {"name": label.name + self.suffix} for label in gradients]
-        _account(self._handle, -1 if graph is None else graph, labels, fate)
-
-    def kernel(self, name: str, standing: KernelStanding, reason: str | None) -> None:
-        _kernel(self._handle, name, standing, reason)
-
-    def unfinished(
-        self,
-        check: str,
-        graph: int | None,
-        cause: Fate,
-        reason: str,
-        *,
-        kernel: str | None = None,
-        part: str | None = None,
-    ) -> None:
-        self.skip(check, graph, reason)
-        _unfinished(
-            self._handle, check, -1 if graph is None else graph, kernel, part, cause, reason
-        )
-
-    def finished(
-        self, check: str, graph: int | None, *, kernel: str | None = None, part: str | None = None
-    ) -> None:
-        _finished(self._handle, check, -1 if graph is None else graph, kernel, part)
-
-    def step(self, undecided: str | None, rules: Iterable[str] = ()) -> None:
-        for rule in rules:
-            _step_rule(self._handle, rule)
-        if undecided is None:
-            _step(self._handle)
-        else:
-            _step_undecided(self._handle, undecided)
-
-    def step_checked(self, step: int) -> None:
-        _step_checked(self._handle, step)
+        _account(self._handle, -1 if graph is None else graph, self._labels(gradients), fate)
 
     def steps_seen(self, count: int) -> None:
         _steps_seen(self._handle, count)
 
-    def enter(self, trial: Trial, check: str, against: str, **context: Any) -> list[Entry]:
+    def enter(self, trial: Trial, check: str, against: str | None, **context: Any) -> list[Entry]:
         """Judges and enters a trial, and returns the findings that are new."""
         trial.judge()
         labels = [label | {"name": label["name"] + self.suffix} for label in trial.labels]
@@ -223,11 +182,12 @@ class Ledger:
         context |= {"check": check, "against": against, "tensors": labels}
         return _enter(self._handle, trial.handle, context)
 
-    def hazards(
-        self, graph: int, step: int | None, optimizer_step: int, hazards: Sequence[Entry]
-    ) -> list[Entry]:
-        """Enters hazards, and returns those that have just begun to grow towards a fault."""
-        return _hazards(self._handle, graph, -1 if step is None else step, optimizer_step, hazards)
+    def enter_fact(self, fact: Any, **context: Any) -> list[Entry]:
+        """As src/ledger/facts.h has it. A named tuple's class has the name of its kind."""
+        if isinstance(fact, tuple):
+            context["fact"], fact = type(fact).__name__, cast(Any, fact)._asdict()
+            context["gradients"] = self._labels(fact.get("gradients", ()))
+        return _enter_fact(self._handle, fact | context)
 
     def report(self) -> Entry:
         return _report(self._handle)

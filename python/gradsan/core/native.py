@@ -118,3 +118,19 @@ def owned(owner: object, handle: Any, free: Callable[[Any], object]) -> Any:
 
 def array(kind: Any, values: Sequence[Any]) -> Any:
     return (kind * len(values))(*values)
+
+
+class Handle:
+    """An object that `new` makes and `free` frees. Its other functions are each a `method`."""
+
+    new: Any
+    free: Any
+
+    def __init__(self, *args: Any) -> None:
+        self.handle = owned(self, type(self).new(*args), type(self).free)
+
+
+def method(name: str, restype: Any, *argtypes: Any) -> Any:
+    """Binds a function whose first argument, which is not among `argtypes`, is a Handle's."""
+    call = function(name, restype, c_void_p, *argtypes)
+    return lambda self, *args: call(self.handle, *args)

@@ -8,7 +8,7 @@ from gradsan.core.judge import Trial
 from gradsan.core.native import array, fields, function
 
 SLOPE_RUNGS, FIRST_RUNG = 6, 2
-SLOPES_SETTLED, SLOPES_SUSPECT = -1, -2
+SLOPES_SUSPECT = -2
 
 
 class _Slopes(ctypes.Structure):

@@ -131,7 +131,7 @@ static void suggest_training(advice *next, const gs_json *names) {
 static void after_case(advice *next, const char *path) {
     const gs_json *report = next->report;
     const gs_json *findings = gs_list(report, "findings");
-    size_t mismatches = gs_count_equal(findings, "check", "same-as");
+    size_t mismatches = gs_count_in_scope(findings, GS_SCOPE_TWO_PROGRAMS);
     if (gs_is(report, "command", "check") &&
         (!mismatches || mismatches < gs_json_count(findings))) {
         suggest_cure(next, path);
@@ -158,7 +158,7 @@ static void after_own_fault(advice *next, const char *subject) {
     const gs_json *findings = gs_list(next->report, "findings");
     bool has_subject =
         next->script || (is_python_file(subject) && !gs_is(next->report, "command", "run"));
-    if (has_subject && gs_count_equal(findings, "check", "kernel")) {
+    if (has_subject && gs_count_in_scope(findings, GS_SCOPE_KERNEL)) {
         suggest_on_case(next, "repro", subject, "-o repro", "show it with the kernel alone");
     }
 }

@@ -20,7 +20,7 @@ static bool is_flagged(const gs_json *tensor) {
 }
 
 static bool is_weight(const gs_json *tensor) {
-    return gs_is(tensor, "kind", "state") && gs_is(tensor, "check", "step");
+    return gs_is(tensor, "kind", "state") && gs_check_of(tensor)->scope == GS_SCOPE_UPDATE;
 }
 
 static const char *noun_for(const gs_json *tensor) {

@@ -12,7 +12,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import gradsan
-from gradsan.pytorch.steps.updates import Updates
+from gradsan.core.pace import Expense, Pace
 
 pytestmark = [pytest.mark.every_torch, pytest.mark.usefixtures("fresh_compiler")]
 
@@ -111,7 +111,7 @@ def test_nan_on_a_gpu(at):
 
 
 def test_nan_late_in_a_long_job_whose_model_is_dropped(monkeypatch):
-    monkeypatch.setattr("gradsan.pytorch.steps.updates.can_afford_scans", lambda *_: False)
+    monkeypatch.setattr(Pace, "can_afford", lambda _, expense: expense != Expense.SCANS)
 
     def job(dtype):
         weight = nn.Parameter(torch.ones(4, dtype=dtype))
@@ -241,7 +241,7 @@ def test_a_stale_gradient_that_is_replaced_before_the_step(assigns):
 
 
 def test_a_sweep_whose_last_model_is_gone_before_a_step_is_due(monkeypatch):
-    monkeypatch.setattr(Updates, "can_afford", False)
+    monkeypatch.setattr(Pace, "can_afford", lambda _, expense: expense != Expense.SCANS)
 
     def job(scales):
         for scale in scales:

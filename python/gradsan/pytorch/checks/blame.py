@@ -5,24 +5,18 @@ from typing import Any
 
 from torch import Tensor
 
+from gradsan.core.conclusions import unlocated_cause
 from gradsan.core.graph import SPLIT_ROUNDING, Site
 from gradsan.core.native import Entry
 from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.graph.joint import Joint
 from gradsan.pytorch.internals.tensors import storage_address
 from gradsan.pytorch.tensors.layouts import sharing_memory
-from gradsan.reports.causes import DIFFERS_FROM_EAGER
 
 _HAZARD_ONLY_KEYS = ("notable", "error", "magnitude", "magnitude_at_5_percent")
 # A split explains a wrong gradient if it accounts for at least this much error.
 _TELLING_ERROR = 0.005
 
-_MESSAGES = {
-    "backward": "The compiled backward pass does not compute what its graph says.",
-    "forward": "The compiled forward pass does not compute what its graph says.",
-    "trace": "The captured graphs do not compute what the program says, even in float64.",
-    "eager": DIFFERS_FROM_EAGER["message"],
-}
 _OVERLAP = {
     "mechanism": "missing-guard",
     "stage": "aot-autograd",
@@ -30,7 +24,6 @@ _OVERLAP = {
     "separate inputs, and no guard keeps it from being used for these. Pass a clone of one.",
 }
 BLANK_CAUSE: Entry = {"mechanism": None, "node": None, "path": [], "kernels": []}
-_STAGES = {"backward": "inductor-codegen", "forward": "inductor-codegen"}
 
 
 def site_entry(site: Site | None) -> Entry:
@@ -39,10 +32,6 @@ def site_entry(site: Site | None) -> Entry:
 
 def cause_of_hazard(hazard: Entry) -> Entry:
     return {key: value for key, value in hazard.items() if key not in _HAZARD_ONLY_KEYS}
-
-
-def unlocated_cause(check: str) -> Entry:
-    return {"message": _MESSAGES.get(check), "stage": _STAGES.get(check)}
 
 
 def overlap_among(joint: Joint, inputs: Mapping[int, Any]) -> Entry | None:

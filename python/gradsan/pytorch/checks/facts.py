@@ -72,11 +72,22 @@ class KernelFate(NamedTuple):
     gradients: Sequence[Label] = ()  # that were judged
 
 
-class StepSeen(NamedTuple):
-    """An optimizer step was checked, or else a rule could not tell: "whether ..."."""
+class Undecided(NamedTuple):
+    """A rule of the `step` check could not tell."""
 
-    undecided: str | None = None
-    rules: Sequence[str] = ()  # that had something to look at in that step, by their mechanisms
+    reason: str  # "whether ..."
 
 
-Fact = Judged | Fated | Coverage | Unfinished | Finished | Hazards | Note | KernelFate | StepSeen
+# An Entry is a fact that src/steps has made.
+Fact = (
+    Judged
+    | Fated
+    | Coverage
+    | Unfinished
+    | Finished
+    | Hazards
+    | Note
+    | KernelFate
+    | Undecided
+    | Entry
+)

@@ -4,7 +4,7 @@ import torch
 
 from gradsan.base.errors import ObstacleError, OutOfTimeError, describe_failure
 from gradsan.core.judge import Fate
-from gradsan.pytorch.checks.facts import Unfinished
+from gradsan.pytorch.checks.facts import Coverage, Fact, Unfinished
 
 
 class UnfinishedError(ObstacleError):
@@ -33,6 +33,13 @@ def fate_after(error: Exception) -> Fate:
 
 def unfinished(error: Exception, kernel: str | None = None, part: str | None = None) -> Unfinished:
     return Unfinished(fate_after(error), describe_failure(error), kernel, part)
+
+
+def fact_of(error: Exception, part: str | None = None) -> Fact:
+    """What the ledger is told of a check that has raised this."""
+    if does_not_apply(error):
+        return Coverage(False, describe_failure(error))
+    return unfinished(error, part=part)
 
 
 def unheard(error: Exception) -> Unfinished:

@@ -14,7 +14,7 @@ from torch import fx
 from torch._functorch._aot_autograd.utils import make_boxed_func
 
 from gradsan.base.errors import ObstacleError
-from gradsan.base.shield import contained, undisturbed
+from gradsan.base.shield import contained, shielded, undisturbed
 from gradsan.pytorch.internals.autograd import in_captured_pass, uncompiled, wants_gradients
 from gradsan.pytorch.internals.census import counted
 from gradsan.pytorch.internals.codegen import Codegen, noting_codegen
@@ -26,6 +26,9 @@ Boxed = Callable[[list[Any]], Sequence[Any]]
 
 class Listener(Protocol):
     """Hears of one Dynamo graph as it is compiled, and stands in for its compiled code."""
+
+    # Around each part of a compile. No entry that lacks a Codegen may answer inside it.
+    caches: Callable[[], contextlib.AbstractContextManager[Any]]
 
     def partitioned(self, forward: fx.GraphModule, backward: fx.GraphModule | None) -> None:
         """Called before either graph is compiled; they change afterwards."""
@@ -43,26 +46,20 @@ class Listener(Protocol):
     def backward(self, compiled: Boxed, args: list[Any]) -> Sequence[Any]: ...
 
 
-class Host(Protocol):
-    """Who wants to hear of the graphs that are compiled."""
-
-    def listen(self, module: fx.GraphModule, *, captured: bool) -> Listener:
-        """A graph that is `captured` is a backward pass, or a part of one, by compiled autograd."""
-
-    def caches(self) -> contextlib.AbstractContextManager[Any]:
-        """Around each part of a compile. No entry that lacks a Codegen may answer inside it."""
-
+# Gives a graph its listener. It is told whether the graph is captured: a backward pass, or a part
+# of one, by compiled autograd.
+Listen = Callable[[fx.GraphModule, bool], Listener]
 
 _LONGEST_COMPILE = 600.0  # seconds
 _SAVED_AHEAD = "it is compiled ahead of time, to be saved, which PyTorch cannot do with a wrapper"
 
 
 def compile_for(
-    host: Host, missed: Any, original: Any, module: Any, examples: Any, **options: Any
+    listen: Listen, missed: Any, original: Any, module: Any, examples: Any, **options: Any
 ) -> Any:
     """Calls AOTAutograd once. If anything of ours fails, the graph is compiled as PyTorch would."""
     with contextlib.ExitStack() as stack:
-        hooked = contained(lambda: _hook(host, stack, module, examples, options), missed)
+        hooked = contained(lambda: _hook(listen, stack, module, examples, options), missed)
         compiled = original(module, examples, **(options if hooked is None else hooked[1]))
     if hooked is None:
         return compiled
@@ -78,7 +75,7 @@ def _calling(listener: Listener, compiled: Any) -> Any:
 
 
 def _hook(
-    host: Host, stack: contextlib.ExitStack, module: Any, examples: Any, options: dict[str, Any]
+    listen: Listen, stack: contextlib.ExitStack, module: Any, examples: Any, options: dict[str, Any]
 ) -> tuple[Listener, dict[str, Any]] | None:
     """The graph's listener, and AOTAutograd's options with it."""
     # A graph that takes a list, as compiled autograd's do, comes in a wrapper.
@@ -89,7 +86,7 @@ def _hook(
         return None
     captured = in_captured_pass() and not wants_gradients(examples)
     with undisturbed():
-        listener = host.listen(module, captured=captured)
+        listener = listen(module, captured)
     backward_graphs: list[fx.GraphModule] = []
     default = torch._functorch.partitioners.default_partition
     partition = options.get("partition_fn", default)
@@ -100,11 +97,7 @@ def _hook(
         return graphs
 
     def hear(work: Callable[[], Result]) -> Result | None:
-        def shielded() -> Result:
-            with undisturbed():
-                return work()
-
-        return contained(shielded, listener.lost)
+        return shielded(work, listener.lost)
 
     def wrap(compiler: Any, *, backward: bool, training: bool) -> Any:
         def compile_graph(graph: fx.GraphModule, inputs: Any) -> Boxed:
@@ -112,7 +105,7 @@ def _hook(
                 # A partitioner also runs on nested regions, before it runs on the whole graph.
                 hear(lambda: listener.partitioned(graph, backward_graphs[-1] if training else None))
             with contextlib.ExitStack() as contexts:
-                codegen = hear(lambda: contexts.enter_context(_patched(host, listener)))
+                codegen = hear(lambda: contexts.enter_context(_patched(listener)))
                 compiled = compiler(graph, inputs)
             if codegen is not None:
                 hear(lambda: listener.generated(codegen, backward=backward))
@@ -132,15 +125,15 @@ def _hook(
             options.get("inference_compiler") or forward_compiler, backward=False, training=False
         ),
     }
-    stack.enter_context(host.caches())
+    stack.enter_context(listener.caches())
     return listener, hooked
 
 
 @contextlib.contextmanager
-def _patched(host: Host, listener: Listener) -> Iterator[Codegen]:
+def _patched(listener: Listener) -> Iterator[Codegen]:
     with (
         only_compile(_LONGEST_COMPILE),
-        host.caches(),
+        listener.caches(),
         noting_codegen(listener.lost) as codegen,
         counted(),  # Inductor traces its patterns.
     ):

@@ -1,4 +1,8 @@
-"""Brings in the hooks at the first compile, and imports nothing of PyTorch before that."""
+"""Tells the innermost watch or check of each compile, and of what eager code does.
+
+It imports nothing of PyTorch before the program does, and asks for nobody before there is something
+to hear.
+"""
 
 import contextlib
 import functools
@@ -16,24 +20,27 @@ from gradsan.pytorch.internals.census import counted
 _BACKENDS = "torch._dynamo.backends.common"
 
 
-class Interceptor(NamedTuple):
-    """Who gets the graphs. A check keeps them, even if its program opens a watch."""
+class Subscriber(NamedTuple):
+    """Who gets the events, the graphs or both. A check keeps the graphs, even if its program opens
+    a watch. Each `missed` hears why something could not be watched."""
 
-    host: Callable[[], Any]  # gives its hooks.Host, once PyTorch has been imported
-    missed: Callable[[Exception], None]  # hears why a graph could not be watched
-    is_watch: bool
+    events: Callable[[], Any] | None = None  # gives its EventDispatcher, or None
+    missed_event: Callable[[Exception], None] = lambda error: None
+    graphs: Callable[[], Any] | None = None  # gives its hooks.Listen
+    missed_graph: Callable[[Exception], None] = lambda error: None
+    watch: Any = None
 
 
-_open: list[Interceptor] = []  # outermost first
+_open: list[Subscriber] = []  # outermost first
+_patched: set[str] = set()  # modules. Unlike what is open, a patch outlives a fork.
 _thread = threading.local()
 _graphs_at_last_close = 0
-_is_patched = False
 
 
 def _after_fork() -> None:
     """The child must not check or save for its parent. A watch of its own keeps the graphs."""
     global _graphs_at_last_close
-    if any(one.is_watch for one in _open):
+    if any(one.watch for one in _open):
         _graphs_at_last_close = graphs_captured()
     _open.clear()
 
@@ -46,48 +53,46 @@ def is_inductors_helper(arguments: Sequence[str]) -> bool:
     return bool(arguments) and f"torch{os.sep}_inductor{os.sep}" in arguments[0]
 
 
-def _listeners() -> Sequence[Interceptor]:
-    """A DataLoader's worker has none."""
+def _subscribers(to: str) -> list[Subscriber]:
+    """Those that have this field, innermost first. A DataLoader's worker has none."""
     workers = sys.modules.get("torch.utils.data._utils.worker")
-    return _open if getattr(workers, "_worker_info", None) is None else ()
-
-
-def innermost_watch() -> Interceptor | None:
+    in_worker = getattr(workers, "_worker_info", None) is not None
     # No generator: closing an unfinished one swallows what a signal handler raises meanwhile.
-    watches = [one for one in _listeners() if one.is_watch]
-    return watches[-1] if watches else None
+    return [] if in_worker else [one for one in _open[::-1] if getattr(one, to) is not None]
+
+
+def innermost_watch() -> Any:
+    watches = _subscribers("watch")
+    return watches[0].watch if watches else None
 
 
 @contextlib.contextmanager
-def intercepting(interceptor: Interceptor) -> Iterator[None]:
-    """Gives each graph that is compiled inside this context to the interceptor's host."""
+def intercepting(subscriber: Subscriber) -> Iterator[None]:
+    """Gives the subscriber what it wants of all that happens inside this context."""
     with contextlib.ExitStack() as stack:
-        if interceptor.is_watch and innermost_watch() is None:
+
+        def patch_once(name: str, patch: Any, missed: Callable[[Exception], None]) -> None:
+            def act(module: ModuleType) -> None:
+                contained(lambda: patch(stack, module), missed)
+
+            if name not in _patched:
+                _patched.add(name)
+                stack.callback(_patched.discard, name)
+                stack.callback(when_imported(name, act))
+
+        if subscriber.watch is not None and innermost_watch() is None:
             stack.enter_context(_only_heard_graphs())
-
-        def patch(backends: ModuleType) -> None:
-            contained(lambda: _patch(stack, backends), interceptor.missed)
-
-        if not _is_patched:
-            stack.enter_context(_patched())
-            stack.callback(when_imported(_BACKENDS, patch))
-        _open.append(interceptor)
+        if subscriber.graphs:
+            patch_once(_BACKENDS, _patch_compiler, subscriber.missed_graph)
+        if subscriber.events:
+            patch = functools.partial(_patch_eager_code, subscriber.missed_event)
+            patch_once("torch", patch, subscriber.missed_event)
+        _open.append(subscriber)
         try:
             yield
         finally:
-            if interceptor in _open:
-                _open.remove(interceptor)
-
-
-@contextlib.contextmanager
-def _patched() -> Iterator[None]:
-    """Unlike what is open, the patch outlives a fork."""
-    global _is_patched
-    _is_patched = True
-    try:
-        yield
-    finally:
-        _is_patched = False
+            if subscriber in _open:
+                _open.remove(subscriber)
 
 
 @contextlib.contextmanager
@@ -118,23 +123,33 @@ def _only_heard_graphs() -> Iterator[None]:
         _graphs_at_last_close = graphs_captured()
 
 
-def _patch(stack: contextlib.ExitStack, backends: Any) -> None:
+def _patch_compiler(stack: contextlib.ExitStack, backends: Any) -> None:
     original = backends.aot_module_simplified
 
-    def hook(interceptor: Interceptor) -> Any:
+    def hook(subscriber: Any) -> Any:
         with undisturbed():
             from gradsan.pytorch.internals.hooks import compile_for
 
-            host = interceptor.host()
-            return functools.partial(compile_for, host, interceptor.missed, original)
+            listen = subscriber.graphs()
+            return functools.partial(compile_for, listen, subscriber.missed_graph, original)
 
     def compile_heard(*args: Any, **kwargs: Any) -> Any:
         hooked = None
-        if _listeners() and not getattr(_thread, "paused", False):
-            chosen = min(reversed(_open), key=lambda one: one.is_watch)
-            hooked = contained(lambda: hook(chosen), chosen.missed)
+        if (subscribers := _subscribers("graphs")) and not getattr(_thread, "paused", False):
+            chosen = min(subscribers, key=lambda one: one.watch is not None)
+            hooked = contained(lambda: hook(chosen), chosen.missed_graph)
         with counted():
             return (hooked or original)(*args, **kwargs)
 
     backends.aot_module_simplified = compile_heard
     stack.callback(setattr, backends, "aot_module_simplified", original)
+
+
+def _patch_eager_code(missed: Any, stack: contextlib.ExitStack, _: ModuleType) -> None:
+    from gradsan.pytorch.internals.taps import eager_events
+
+    def dispatcher() -> Any:
+        subscribers: list[Any] = _subscribers("events")
+        return subscribers[0].events() if subscribers else None
+
+    eager_events.tap(stack, dispatcher, missed)

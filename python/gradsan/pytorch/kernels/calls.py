@@ -22,7 +22,7 @@ from gradsan.pytorch.kernels.attributes import Attributes, is_real, widened
 from gradsan.pytorch.kernels.kernel import Kernel
 from gradsan.pytorch.program.state import named_tensors
 from gradsan.pytorch.replay.float64 import Float64
-from gradsan.pytorch.tensors.copies import duplicate, writable_alias
+from gradsan.pytorch.tensors.copies import coarsest, duplicate, writable_alias
 from gradsan.pytorch.tensors.modes import ambient_modes, aside
 from gradsan.pytorch.tensors.sketch import sketch
 from gradsan.pytorch.tensors.snapshots import Snapshot, snapshot_all
@@ -154,8 +154,7 @@ class KeptCall:
 
     @property
     def precision(self) -> torch.dtype:
-        dtypes = self.dtypes | ({self.autocast} if self.autocast else set())
-        return max(dtypes, key=lambda dtype: torch.finfo(dtype).eps)
+        return coarsest(self.dtypes | ({self.autocast} if self.autocast else set()))
 
     @property
     def others(self) -> list[Any]:

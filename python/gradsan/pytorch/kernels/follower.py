@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import functools
 import math
-import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -13,9 +12,10 @@ import torch
 from torch import Tensor
 
 from gradsan.base.errors import ObstacleError, describe_failure
-from gradsan.base.shield import contained, undisturbed
+from gradsan.base.shield import contained, shielded
 from gradsan.core.judge import KernelStanding
-from gradsan.core.steps import can_afford
+from gradsan.core.pace import Expense
+from gradsan.pytorch.checks.events import EventCheck, EventDispatcher
 from gradsan.pytorch.checks.facts import Fact, Finished, KernelFate
 from gradsan.pytorch.checks.failures import does_not_apply, unfinished
 from gradsan.pytorch.internals.autograd import is_recomputing, sequence_number_of
@@ -76,24 +76,10 @@ class _Call:
     wrapper: int = -1  # the sequence number of what wraps its node, if anything does
 
 
-class Follower:
-    """`enter` gets what is found, and with a finding the call that shows it, if one was kept.
-
-    Unless it `reruns`, it only observes. It `paces` itself in a job. `step` gives the current one.
-    """
-
-    def __init__(
-        self,
-        enter: Callable[[list[Fact], KeptCall | None], None],
-        step: Callable[[], int],
-        seconds: float,
-        *,
-        reruns: bool,
-        paces: bool,
-    ) -> None:
-        self._enter, self._step, self._seconds = enter, step, seconds
-        self.reruns, self._paces = reruns, paces
-        self.has_rerun = False
+class Follower(EventCheck):
+    def __init__(self, name: str, dispatcher: EventDispatcher) -> None:
+        super().__init__(name, dispatcher)
+        self.reruns = dispatcher.reruns
         self.under_dynamo: set[str] = set()  # the kernels whose forward it compiles by itself
         self.communicating: set[str] = set()  # the kernels of which any real call has
         self.wants: Callable[[Kernel, Any], bool] = lambda kernel, compiler: True
@@ -105,7 +91,7 @@ class Follower:
         self._keepers: dict[Any, list[weakref.ref[_Call]]] = {}
         self._finished: list[_Call] = []
         self._told: set[tuple[str, str]] = set()
-        self._passes, self._spent, self._start = 0, 0.0, time.perf_counter()
+        self._passes = 0
 
     def meet(
         self, name: str, reason: str = "", standing: KernelStanding = KernelStanding.MET
@@ -113,7 +99,7 @@ class Follower:
         reason = reason or ("no check fell on it" if self.reruns else _NOT_ASKED)
         if (name, reason) not in self._told:
             self._told.add((name, reason))
-            self._enter([KernelFate(name, standing, reason)], None)
+            self.enter([KernelFate(name, standing, reason)])
 
     def has_met(self, name: str) -> bool:
         return any(name == one for one, _ in self._told)
@@ -127,17 +113,14 @@ class Follower:
             for one in (name, *also):
                 self._fail(one, case, error)
 
-        start = time.perf_counter()
-        with undisturbed(self._seconds), training.our_own():
-            result = contained(work, fail)
-        self._spent += time.perf_counter() - start
-        return result
+        with self.pace.charging(Expense.KERNELS):
+            return shielded(work, fail, training.our_own, self.dispatcher.seconds)
 
     def _fail(self, name: str, case: Any, error: Exception) -> None:
         if does_not_apply(error):
             self.meet(name, describe_failure(error), KernelStanding.TRUSTED)
             return
-        self._enter([unfinished(error, name, repr(case))], None)
+        self.enter([unfinished(error, name, repr(case))])
         if case in self._done and case not in self._retried:
             self._retried.add(case)
             self._done.remove(case)
@@ -147,8 +130,7 @@ class Follower:
         if case in self._done or self._followed[case] >= _MOST_CALLS:
             return False
         if case not in self._followed:
-            is_paid = can_afford(self._spent, time.perf_counter() - self._start)
-            if self._paces and self._shapes[name] >= _FREE_SHAPES and not is_paid:
+            if self._shapes[name] >= _FREE_SHAPES and not self.pace.can_afford(Expense.KERNELS):
                 if self.reruns:
                     self.meet(name, "there was no time for each shape", KernelStanding.TRUSTED)
                 return False
@@ -219,7 +201,9 @@ class Follower:
         keywords: Any,
     ) -> _Call:
         with aside():
-            call = self._calls[node] = _Call(kernel, case, Overwrites(kernel, args, self._step()))
+            call = self._calls[node] = _Call(
+                kernel, case, Overwrites(kernel, args, self.dispatcher.optimizer_step)
+            )
         if self.reruns:
             self.attempt(kernel.name, lambda: self._keep(call, node, compiler, args, keywords))
         return call
@@ -244,19 +228,18 @@ class Follower:
 
     # ---- Backward ----
 
-    def backward(
-        self, started: training.Pass, nodes: Callable[[], list[Any]]
-    ) -> training.After | None:
+    def backward(self, started: training.Pass) -> training.After | None:
         self._passes += not started.is_inner
         if self._passes <= _FIRST_PASSES:
-            for name in {node.name() for node in nodes()}:
+            for name in {node.name() for node in started.nodes}:
                 if name.startswith(_CPP_NODE) and not name.startswith(f"{_CPP_NODE}torch::"):
                     self.meet(name[len(_CPP_NODE) : -1].rpartition("::")[2], "it is written in C++")
         if not self._calls and started.is_inner:
             return None
         undos: list[Undo] = []
         if self._calls and not training.compiles_passes():
-            graph, present, wrappers = Graph(nodes()), set(nodes()), wrappers_among(nodes())
+            nodes = started.nodes
+            graph, present, wrappers = Graph(nodes), set(nodes), wrappers_among(nodes)
             for node, call in list(self._calls.items()):
                 outer = node if node in present else wrappers.get(call.wrapper)
                 if outer is not None:
@@ -268,7 +251,7 @@ class Follower:
     def _hook(self, graph: Graph, outer: Any, node: Any, call: _Call, undos: list[Undo]) -> None:
         """`outer` is what the graph holds: the node, or its wrapper."""
         with aside():
-            self._enter(list(call.overwrites.before_pass(graph, outer)), call.kept)
+            self.enter(list(call.overwrites.before_pass(graph, outer)), call.kept)
         for giver, slot, reader in graph.waiting_at(sequence_number_of(outer)):
             hear = functools.partial(_hear_of_waiting, call, slot, reader)
             undos.append(after_backward(giver, hear))
@@ -304,7 +287,7 @@ class Follower:
 
         def look() -> None:
             with aside():
-                self._enter(list(call.overwrites.after_backward()), call.kept)
+                self.enter(list(call.overwrites.after_backward()), call.kept)
                 if (kept := call.kept) is not None:
                     kept.hear_of_gradients(gradients)
 
@@ -325,7 +308,7 @@ class Follower:
                 self.finish(call.case)
                 judged.add(call.case)
                 self.has_rerun = True
-                self._enter(self.attempt(call.kernel.name, judge, case=call.case) or [], kept)
+                self.enter(self.attempt(call.kernel.name, judge, case=call.case) or [], kept)
 
     def _judge(self, call: _Call, kept: KeptCall, *, is_second: bool) -> list[Fact]:
         if call.listener:
@@ -338,7 +321,7 @@ class Follower:
         with running_again(kept.device, draws=kept.draws), put_back(kept.others):
             for reason in settle_attributes(kept):
                 self.meet(call.kernel.name, reason, KernelStanding.TRUSTED)
-            probes = Probes(kept, self._step())
+            probes = Probes(kept, self.dispatcher.optimizer_step)
             facts = list(probes.facts(is_second=is_second)) if kept.varied else []
         return facts if is_second else [*facts, Finished(call.kernel.name, repr(call.case))]
 

@@ -18,8 +18,7 @@ from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.checks.table import AT_MOMENT, CHECKS
 from gradsan.pytorch.internals.caches import caches_off
 from gradsan.pytorch.internals.graphs import is_functional_transform
-from gradsan.pytorch.internals.interception import graphs_captured
-from gradsan.pytorch.internals.taps.hearing import hearing
+from gradsan.pytorch.internals.interception import Subscriber, graphs_captured, intercepting
 from gradsan.pytorch.kernels.calls import KeptCall
 from gradsan.pytorch.program.compiler import Variant
 from gradsan.pytorch.program.program import Program
@@ -160,7 +159,7 @@ class Examiner:
             self.observer.progress("running the program eagerly")
             self.kernels = OwnKernels()
             # A watch around this hears nothing of it.
-            stack.enter_context(hearing(lambda: None, lambda error: None))
+            stack.enter_context(intercepting(Subscriber(events=lambda: None)))
             with self.kernels.hearing():
                 self.reference = EagerReference(self.program, STEPS)
                 count = self.reference.count

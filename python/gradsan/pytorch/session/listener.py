@@ -42,6 +42,8 @@ def parameter_addresses(args: Iterable[Any]) -> set[int]:
 class Listener:
     """Part of hooks.Listener. `find_session` gives the session that checks the graph now."""
 
+    caches: Callable[[], contextlib.AbstractContextManager[Any]]
+
     def __init__(self, find_session: Callable[[], Session | None], program: fx.GraphModule) -> None:
         self._find_session = find_session
         self.graph = Recording(program)

@@ -1,15 +1,15 @@
 """The `kernel` check of a case, whose steps can be taken again."""
 
 import contextlib
-from collections.abc import Iterator
+from typing import cast
 
 from gradsan.base.shield import CHECK_SECONDS, time_limit
+from gradsan.core.pace import Pace
+from gradsan.pytorch.checks.events import EventDispatcher
 from gradsan.pytorch.checks.facts import Fact, Judged, KernelFate, Unfinished
-from gradsan.pytorch.checks.failures import unheard
-from gradsan.pytorch.internals.taps.hearing import hearing
+from gradsan.pytorch.internals.interception import Subscriber, intercepting
 from gradsan.pytorch.kernels.calls import KeptCall
-from gradsan.pytorch.kernels.follower import Follower
-from gradsan.pytorch.session.sentry import Sentry
+from gradsan.pytorch.kernels.check import KernelCheck
 
 
 class OwnKernels:
@@ -18,11 +18,12 @@ class OwnKernels:
     def __init__(self, *, reruns: bool = True) -> None:
         self.facts: list[Fact] = []
         self.faulty: dict[str, KeptCall] = {}
-        self.follower = Follower(
-            self._enter, lambda: 0, time_limit(CHECK_SECONDS), reruns=reruns, paces=False
+        self._dispatcher = EventDispatcher(
+            {"kernel": KernelCheck}, self._enter, Pace(1), time_limit(CHECK_SECONDS), reruns=reruns
         )
+        self.follower = cast(KernelCheck, self._dispatcher.checks["kernel"])
 
-    def _enter(self, facts: list[Fact], call: KeptCall | None) -> None:
+    def _enter(self, check: str, facts: list[Fact], call: KeptCall | None = None) -> None:
         self.facts += facts
         if call and any(isinstance(one, Judged) and one.trial.judge().is_wrong for one in facts):
             self.faulty.setdefault(call.kernel.name, call)
@@ -35,11 +36,5 @@ class OwnKernels:
     def failures(self) -> list[Fact]:
         return [one for one in self.facts if isinstance(one, Unfinished)]
 
-    @contextlib.contextmanager
-    def hearing(self) -> Iterator[None]:
-        def missed(error: Exception) -> None:
-            self.facts.append(unheard(error))
-
-        sentry = Sentry(self.follower, missed)
-        with hearing(lambda: sentry, missed):
-            yield
+    def hearing(self) -> contextlib.AbstractContextManager[None]:
+        return intercepting(Subscriber(lambda: self._dispatcher, self._dispatcher.missed))

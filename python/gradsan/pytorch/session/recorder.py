@@ -75,8 +75,8 @@ class Recorder(Listener):
             return None
         if graph.joint is None:
             graph.trains = graph.trains or autograd.wants_gradients(args)
-        if session.sentry is not None and graph.trains:
-            session.sentry.calling(graph.program, args)
+        if graph.trains:
+            session.dispatch("calling", graph.program, args)
         layer = session.adopt(graph).layer_of(graph, args)
         # Until its first backward pass, each of a layer's calls is followed.
         follows = layer.astray = graph.trains and not layer.entered
@@ -159,9 +159,8 @@ class Recorder(Listener):
     def _listened_to(self, compiled: Boxed, *, backward: bool) -> Boxed:
         """The `kernel` check may want to know whether the compiled code communicates."""
         session = self._find_session()
-        if session is None or session.sentry is None:
-            return compiled
-        return session.sentry.listening(self.graph.program, compiled, backward=backward)
+        decorate = session and session.dispatch("running", self.graph.program, backward)
+        return decorate(compiled) if decorate else compiled
 
     def forward(self, compiled: Boxed, args: list[Any]) -> Sequence[Any]:
         if self._local.stand_in is not None:

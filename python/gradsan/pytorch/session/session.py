@@ -4,7 +4,7 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -16,32 +16,20 @@ from gradsan.base.errors import (
     UsageError,
     describe_failure,
 )
-from gradsan.base.shield import contained, undisturbed
-from gradsan.core.judge import OF_A_KERNEL, Fate, Label, Ledger, Trial, Verdict
+from gradsan.base.shield import contained, shielded
+from gradsan.core.judge import Fate, Label, Ledger, Trial, Verdict
 from gradsan.core.native import Entry
 from gradsan.core.stats import dtype_code
 from gradsan.pytorch.checks.eager import CompiledSteps
-from gradsan.pytorch.checks.facts import (
-    Coverage,
-    Fact,
-    Fated,
-    Finished,
-    Hazards,
-    Judged,
-    KernelFate,
-    Note,
-    StepSeen,
-    Unfinished,
-)
-from gradsan.pytorch.checks.failures import UnfinishedError, does_not_apply, fate_after
+from gradsan.pytorch.checks.facts import Fact, Judged
+from gradsan.pytorch.checks.failures import UnfinishedError, does_not_apply, fact_of, fate_after
 from gradsan.pytorch.checks.recording import Recording, Subject
-from gradsan.pytorch.checks.table import AGAINST, AT_MOMENT, CHECKS
+from gradsan.pytorch.checks.table import AT_MOMENT, CHECKS
 from gradsan.pytorch.internals.taps.training import our_own
 from gradsan.pytorch.replay.calls import Call, Layer
 from gradsan.pytorch.session.accounts import Accounts
 from gradsan.pytorch.session.policy import Policy
 from gradsan.pytorch.session.roster import Roster
-from gradsan.pytorch.session.sentry import Sentry
 from gradsan.pytorch.tensors.modes import aside
 from gradsan.pytorch.tensors.room import borrowing, wait_for
 
@@ -64,7 +52,7 @@ class Session:
         self.lock = threading.RLock()
         self.waiting: list[tuple[Recording, Call]] = []  # for "once", unless the policy watches
         self.accounts = Accounts(first_number)
-        self.sentry: Sentry | None = None  # where it follows eager code too
+        self.dispatch: Callable[..., Any] = lambda *event: None  # to the checks of eager code
         self.optimizer_step: Callable[[], int] = lambda: 0  # gives the one that is under way
 
     def adopt(self, graph: Recording) -> Roster:
@@ -95,28 +83,31 @@ class Session:
             self.fail(graph, [check] if check else AT_MOMENT[moment], error, call)
             failures.append(True)
 
-        def shielded() -> Result | None:
-            with undisturbed(self.policy.seconds), self._alone():
-                if not check:
-                    wait_for(call.device)  # What the job had queued is not ours to pay for.
-                start = time.perf_counter()
-                with (
-                    aside(),
-                    our_own(),
-                    borrowing(call.device) if check else contextlib.nullcontext(),
-                ):
-                    result = contained(work, report)
-                self.policy.spent(graph, call, moment, time.perf_counter() - start)
-                return result
-
         failures: list[bool] = []
-        result = contained(shielded, report)
+        around = functools.partial(self._working, graph, call, moment, is_check=bool(check))
+        result = shielded(work, report, around, self.policy.seconds)
         if failures:
             self._tell(graph, call, [])
         return result
 
     @contextlib.contextmanager
-    def _alone(self) -> Any:
+    def _working(
+        self, graph: Recording, call: Call, moment: str, *, is_check: bool
+    ) -> Iterator[None]:
+        with self._alone():
+            if not is_check:
+                wait_for(call.device)  # What the job had queued is not ours to pay for.
+            start = time.perf_counter()
+            with (
+                aside(),
+                our_own(),
+                borrowing(call.device) if is_check else contextlib.nullcontext(),
+            ):
+                yield
+            self.policy.spent(graph, call, moment, time.perf_counter() - start)
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
         if not self.lock.acquire(timeout=min(self.policy.seconds, _LONGEST_WAIT)):
             raise UnfinishedError("another thread's check did not end", Fate.TIME)
         try:
@@ -138,7 +129,7 @@ class Session:
             for error in failures:
                 if isinstance(error, ProgramError | UsageError | PrivateNameError):
                     raise error
-                self._enter_failure(name, None, error)
+                self.ledger.enter_fact(fact_of(error), check=name)
 
     def _run_on_steps(self, name: str, steps: CompiledSteps) -> None:
         self._enter(name, None, CHECKS[name].run(steps))
@@ -148,11 +139,8 @@ class Session:
         return self._enter(name, graph, CHECKS[name].run(Subject(graph, graph.joint, call)), call)
 
     def _tell(self, graph: Recording, call: Call, news: Sequence[Entry]) -> None:
-        def tell() -> None:
-            with undisturbed(), self._alone():
-                self.policy.hear(graph, call, news)
-
-        contained(tell, lambda error: self.note("A result could not be passed on", error))
+        failed = functools.partial(self.note, "A result could not be passed on")
+        shielded(lambda: self.policy.hear(graph, call, news), failed, self._alone)
 
     def check_waiting(self) -> None:
         while self.waiting:
@@ -178,17 +166,9 @@ class Session:
                 if not isinstance(error, ObstacleError):
                     self.policy.failed(graph, check, error)
                 if check in self.policy.checks:
-                    self._enter_failure(check, graph.number, error, _part_of(check, call))
-
-    def _enter_failure(
-        self, check: str, graph: int | None, error: Exception, part: str | None = None
-    ) -> None:
-        """Not by way of `_enter`, which may be what has failed."""
-        reason = describe_failure(error)
-        if does_not_apply(error):
-            self.ledger.skip(check, graph, reason)
-        else:
-            self.ledger.unfinished(check, graph, fate_after(error), reason, part=part)
+                    # Not by way of `_enter`, which may be what has failed.
+                    fact = fact_of(error, _part_of(check, call))
+                    self.ledger.enter_fact(fact, check=check, graph=graph.number)
 
     def hear_of_misuse(self, graph: Recording, call: Call, cause: Entry) -> None:
         """Where nothing compares whole steps, the harm is not known, and so this is a warning."""
@@ -220,35 +200,14 @@ class Session:
         self, check: str, graph: Recording | None, facts: Iterable[Fact], call: Call | None = None
     ) -> list[Entry]:
         """Returns the findings that are new, and the hazards that have begun to grow."""
-        ledger, number, news = self.ledger, graph.number if graph else None, []
+        place: Entry = {"check": check, "graph": graph.number if graph else None}
+        step, news = call.optimizer_step if call else self.optimizer_step(), []
         for fact in facts:
-            match fact:
-                case Judged():
-                    terms: Entry = fact._asdict() | {"against": fact.against or AGAINST[check]}
-                    # A check that has no graph counts in the optimizer's steps already.
-                    terms["optimizer_step"] = call.optimizer_step if call else fact.step
-                    news += ledger.enter(check=check, graph=number, **terms)
-                case Fated(gradients, fate) if gradients:
-                    ledger.account(number, gradients, fate)
-                case Hazards(entries, step) if number is not None and call:
-                    news += ledger.hazards(number, step, call.optimizer_step, entries)
-                case Coverage(True, left_out):
-                    ledger.ran(check, number, left_out)
-                    ledger.finished(check, number, part=_part_of(check, call))
-                case Coverage(False, reason):
-                    ledger.skip(check, number, reason or "")
-                case Unfinished(cause, reason, kernel, part):
-                    ledger.unfinished(check, number, cause, reason, kernel=kernel, part=part)
-                case Finished(kernel, part):
-                    ledger.finished(check, number, kernel=kernel, part=part)
-                case KernelFate(name, standing, reason, gradients):
-                    ledger.kernel(name, standing, reason)
-                    if gradients:
-                        ledger.account(OF_A_KERNEL, gradients, Fate.JUDGED)
-                        ledger.ran(check, None)
-                        ledger.step_checked(self.optimizer_step())
-                case StepSeen(undecided, rules):
-                    ledger.step(undecided, rules)
-                case Note(text, doubts):
-                    (ledger.doubt if doubts else ledger.note)(text)
+            if isinstance(fact, Judged):
+                # A check that has no graph counts in the optimizer's steps already.
+                own = step if call else fact.step
+                news += self.ledger.enter(**fact._asdict(), **place, optimizer_step=own)
+            else:
+                layer = _part_of(check, call)
+                news += self.ledger.enter_fact(fact, **place, optimizer_step=step, layer=layer)
         return news

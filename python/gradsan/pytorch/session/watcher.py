@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,28 +12,26 @@ import torch
 from torch import Tensor
 
 from gradsan.base.errors import OutOfTimeError, describe_failure
-from gradsan.base.shield import contained, undisturbed
+from gradsan.base.shield import contained, shielded
 from gradsan.core.judge import Fate, Label, Ledger
 from gradsan.core.native import Entry
 from gradsan.core.pace import Due, Pace, Want, Work
 from gradsan.core.secrets import Syntax, masked_bytes
+from gradsan.pytorch.checks.events import EventDispatcher
 from gradsan.pytorch.checks.facts import Fact
-from gradsan.pytorch.checks.failures import unheard
 from gradsan.pytorch.checks.recording import Recording
-from gradsan.pytorch.checks.table import CHECKS
+from gradsan.pytorch.checks.table import CHECKS, EVENT_CHECKS
 from gradsan.pytorch.export import dump
 from gradsan.pytorch.export.graph_program import CASE_FILE
 from gradsan.pytorch.export.own_files import replacing
 from gradsan.pytorch.internals.caches import caches_of_our_own
 from gradsan.pytorch.kernels.calls import KeptCall
 from gradsan.pytorch.kernels.export import TENSOR_FILE, write_case
-from gradsan.pytorch.kernels.follower import Follower
 from gradsan.pytorch.program.names import Names
 from gradsan.pytorch.replay.calls import Call, KeptArguments, Layer
+from gradsan.pytorch.session.host import recorder_for
 from gradsan.pytorch.session.policy import Policy
-from gradsan.pytorch.session.sentry import Sentry
 from gradsan.pytorch.session.session import Session
-from gradsan.pytorch.steps.observer import Observer
 from gradsan.pytorch.tensors.machine import environment, note_if_untested
 
 _MOST_NOTED = 3
@@ -56,6 +55,7 @@ class Watcher(Policy):
 
     `renewed` gives old findings that are news again.
     `dump_folder` says where a finding is to be dumped, or gives None for one that is not.
+    `find_session` gives the one that checks a graph now, which may be a later watch's.
     """
 
     measured_hazards = 1
@@ -69,6 +69,9 @@ class Watcher(Policy):
         every: int | None,
         dump_folder: Callable[[Entry], str | None] | None,
         seconds: float,
+        find_session: Callable[[], Session | None],
+        *,
+        reruns: bool,
     ) -> None:
         self._names = Names()
         super().__init__(self._names.get)
@@ -83,6 +86,14 @@ class Watcher(Policy):
         self._faulty: set[int] = set()
         self._counts = {"calls": 0, "checked": 0, "failed": 0}
         self._dump: str | None = None
+        self.session = Session(ledger, self)
+        self.listen = partial(recorder_for, self.session, find_session)
+        self.dispatcher = EventDispatcher(
+            EVENT_CHECKS, self._enter, self._pace, seconds, reruns=reruns
+        )
+        self.dispatcher.hear_of_device = self.hear_of_device
+        self.session.dispatch = self.dispatcher.hear
+        self.session.optimizer_step = lambda: self.dispatcher.optimizer_step
 
     def caches(self) -> contextlib.AbstractContextManager[Any]:
         return caches_of_our_own()
@@ -113,13 +124,15 @@ class Watcher(Policy):
         with self._pacing:
             self._counts["calls"] += 1
             if layer.number is None:
-                layer.number = self._pace.add(self._first_layers.get(graph.number))
+                layer.number = self._pace.add(self._first_layers.get(graph.number, -1))
+                if layer.number < 0:
+                    raise MemoryError
                 self._first_layers.setdefault(graph.number, layer.number)
             if layer.entered and layer.checks == layer.overflows:
                 self._pace.want(layer.number, Want.VERDICT, layer.checks)
             elif layer.zeros:
                 self._pace.want(layer.number, Want.NONZERO, layer.checks)
-            due = self._pace.due(layer.number, layer.calls, trains=graph.trains)
+            due = self._pace.due(layer.number, graph.trains, layer.calls, time.perf_counter())
         return _MOMENTS.get(due, ("backward",)), due == Due.SPARE
 
     def resumes(self, call: Call) -> bool:
@@ -165,7 +178,9 @@ class Watcher(Policy):
             )
         if isinstance(error, OutOfTimeError) and CHECKS[check].moment != "once":
             with self._pacing:
-                self._pace.drop(self._first_layers.get(graph.number, -1), self.seconds)
+                self._pace.drop(
+                    self._first_layers.get(graph.number, -1), self.seconds, time.perf_counter()
+                )
 
     def hear(self, graph: Recording, call: Call, news: Sequence[Entry]) -> None:
         news = [*news, *self._renewed()]
@@ -174,37 +189,20 @@ class Watcher(Policy):
             if verdict == "fault":
                 self._faulty.add(graph.number)
             with self._pacing:
-                self._pace.hurry(_paced(call), hurry=graph.number not in self._faulty)
+                self._pace.hurry(_paced(call), graph.number not in self._faulty)
             if self._dumps and verdict not in (None, self._dumped_verdict) and call.arguments:
                 self._try("The case could not be dumped", lambda: self._write(graph, call, entry))  # noqa: B023
         self._tell(news)
 
-    def sentry_for(self, session: Session, every: int | None, *, reruns: bool) -> Sentry:
-        def missed(error: Exception) -> None:
-            enter("step", [unheard(error)])
-
+    def _enter(self, check: str, facts: list[Fact], call: KeptCall | None = None) -> None:
         def lost(error: Exception) -> None:
             self._ledger.doubt(f"What a check found was lost: {describe_failure(error)}")
 
-        def enter(check: str, facts: list[Fact], call: KeptCall | None = None) -> None:
-            if facts:
-                with undisturbed():
-                    contained(lambda: self._hear_of_own(session.enter(check, facts), call), lost)
-
-        steps = Observer(partial(enter, "step"), every, self.hear_of_device)
-        kernels = Follower(
-            partial(enter, "kernel"),
-            lambda: sentry.optimizer_step,
-            self.seconds,
-            reruns=reruns,
-            paces=not every,
-        )
-        sentry: Sentry = Sentry(kernels, missed, steps)
-        session.optimizer_step = lambda: sentry.optimizer_step
-        return sentry
+        if facts:
+            shielded(lambda: self._hear_of_own(self.session.enter(check, facts), call), lost)
 
     def _hear_of_own(self, news: Sequence[Entry], call: KeptCall | None) -> None:
-        """As `hear`, for the checks `kernel` and `step`. `call` is a kernel's, if it was kept."""
+        """As `hear`, for the checks of eager code. `call` is a kernel's, if it was kept."""
         news = [*news, *self._renewed()]
         if call is not None:
             self.hear_of_device(call.device)
@@ -229,6 +227,6 @@ class Watcher(Policy):
 
     def summary(self) -> Entry:
         """The report's keys that the ledger lacks."""
-        training = self._counts | {"overhead": self._pace.overhead, "dump": self._dump}
+        training = self._counts | {"overhead": self._pace.overhead(), "dump": self._dump}
         used = {"training": training} if self._counts["calls"] or self._dump else {}
         return {"environment": environment(self._device)} | used

@@ -8,22 +8,17 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
+from gradsan.core.steps import Rule, violation
 from gradsan.pytorch.checks.facts import Fact
 from gradsan.pytorch.internals.taps import optimizers
 from gradsan.pytorch.internals.taps.optimizers import parameters_of
-from gradsan.pytorch.steps.findings import Line, cause_at, declared, likeness, users_line
+from gradsan.pytorch.steps.findings import Line, ParameterNames, site_of, users_line
 from gradsan.pytorch.steps.values import (
     are_same,
     glimpse,
     is_nonzero,
     some_with_gradients,
     summary_of,
-)
-
-CLEARED = "cleared-gradients"
-_CLEARED = (
-    "The gradients are cleared between the backward pass and the optimizer's step, so in {steps} "
-    "steps it has learnt nothing. Call zero_grad after the step, or before the backward pass."
 )
 
 
@@ -40,8 +35,8 @@ class _Starved:
 class Cleared:
     """Until the job ends, an optimizer may only be sitting out a warm-up."""
 
-    def __init__(self, name_of: Callable[[Tensor], str]) -> None:
-        self._name_of = name_of
+    def __init__(self, names: ParameterNames) -> None:
+        self._names = names
         self._passed: dict[int, Tensor] = {}  # whether each leaf's gradient was other than 0
         # An optimizer need not be hashable.
         self._fed, self._suspects = WeakIdKeyDictionary(), WeakIdKeyDictionary()
@@ -74,7 +69,7 @@ class Cleared:
             starved.steps += 1
             starved.line = line or starved.line
         elif any(bool(self._passed.get(id(one), False)) for one in held):
-            named = {self._name_of(one): likeness(one) for one in held if one.requires_grad}
+            named = self._names.describe(one for one in held if one.requires_grad)
             self._suspects[optimizer] = _Starved(named, step, users_line())
             self._starved.append(self._suspects[optimizer])
             self._untap = self._untap or optimizers.on_clearing(self._hear_of_clearing)
@@ -112,5 +107,6 @@ class Cleared:
         for optimizer in list(self._suspects):
             self._acquit(optimizer)
         for one in (one for one in starved if one.steps > 1):
-            cause = cause_at(one.line, CLEARED, _CLEARED.format(steps=one.steps))
-            yield declared(one.named, "its gradient is thrown away", one.step, cause)
+            yield violation(
+                Rule.CLEARED, one.step, site_of(one.line), one.named, {"steps": one.steps}
+            )

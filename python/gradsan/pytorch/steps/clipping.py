@@ -1,23 +1,16 @@
 """Whether gradients were clipped while they carried a GradScaler's scale."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from gradsan.core.judge import Trial
-from gradsan.core.stats import Stats, dtype_code
-from gradsan.core.steps import share_left_by_clipping
-from gradsan.pytorch.checks.facts import Fact, Judged, StepSeen
+from gradsan.core.steps import clipping_violation
+from gradsan.pytorch.checks.facts import Fact, Undecided
 from gradsan.pytorch.internals.taps.scaling import Clip
-from gradsan.pytorch.steps.findings import Line, cause_at, label_of, likeness, users_line
+from gradsan.pytorch.steps.findings import Line, ParameterNames, site_of, users_line
 from gradsan.pytorch.tensors.stats import comparable
-
-_MESSAGE = (
-    "The gradients are clipped to {limit:g} while they carry the loss scale of {scale:g}, and are "
-    "then divided by it. Call scaler.unscale_(optimizer) before this line."
-)
 
 
 class _Clipped(NamedTuple):
@@ -28,8 +21,8 @@ class _Clipped(NamedTuple):
 
 
 class Clipping:
-    def __init__(self, name_of: Callable[[Tensor], str]) -> None:
-        self._name_of = name_of
+    def __init__(self, names: ParameterNames) -> None:
+        self._names = names
         self._clips: list[_Clipped] = []
 
     def forget(self) -> None:
@@ -52,14 +45,8 @@ class Clipping:
         for clip in self._clips:
             clipped = [one for one in parameters if id(one.grad) in clip.gradients]
             if clipped and clip.size is None:
-                yield StepSeen("whether sharded gradients were clipped while scaled")
-            if not clipped or clip.size is None:
-                continue
-            share = share_left_by_clipping(float(clip.size), clip.limit, float(scale))
-            trial = Trial(dtype_code(torch.float32))
-            for parameter in clipped:
-                place = trial.add(label_of(self._name_of(parameter)), *likeness(parameter))
-                trial.offer(place, Stats(count=1, norm=share, reference_norm=1, distance=1 - share))
-            message = _MESSAGE.format(limit=clip.limit, scale=float(scale))
-            cause = cause_at(clip.line, "clipped-while-scaled", message)
-            yield Judged(trial, step, cause, against="the gradient, clipped after unscaling")
+                yield Undecided("whether sharded gradients were clipped while scaled")
+            elif clipped and clip.size is not None:
+                figures = float(clip.size), float(clip.limit), float(scale)
+                tensors = self._names.describe(clipped)
+                yield clipping_violation(*figures, step, site_of(clip.line), tensors)

@@ -14,8 +14,7 @@ from torch.optim import Optimizer
 from gradsan.base.errors import ObstacleError
 from gradsan.core.steps import DriftSigns
 from gradsan.pytorch.internals.taps.collectives import Listener
-from gradsan.pytorch.internals.taps.optimizers import parameters_of
-from gradsan.pytorch.internals.taps.replicas import has_custom_step
+from gradsan.pytorch.internals.taps.optimizers import is_pytorchs, parameters_of
 from gradsan.pytorch.program.steps import dense
 from gradsan.pytorch.tensors.sketch import sample
 
@@ -44,10 +43,12 @@ def _is_shrunk(now: Tensor, before: Tensor) -> Tensor:
 class Drift:
     """Make it before the update of `step`."""
 
-    def __init__(self, optimizer: Optimizer, weights: Sequence[Tensor], step: int) -> None:
-        self.optimizer, self.step = weakref.ref(optimizer), step
-        self._listener = Listener() if has_custom_step(optimizer) else None
-        self.signs = DriftSigns(may_be_local=self._listener is not None)
+    def __init__(
+        self, optimizer: Optimizer, weights: Sequence[Tensor], step: int, signs: DriftSigns
+    ) -> None:
+        self.optimizer, self.step, self.signs = weakref.ref(optimizer), step, signs
+        self._listener = None if is_pytorchs(optimizer) else Listener()
+        signs.may_be_local |= self._listener is not None
         self._weights = sorted(weights, key=Tensor.numel, reverse=True)[:_WEIGHTS]
         self._after_step: list[Tensor] = []
         self._only_shrank: list[Tensor | bool] = [True] * len(self._weights)

@@ -15,13 +15,10 @@ from typing import Any
 import torch.distributed as dist
 
 from gradsan.core.native import Entry, encode_json
+from gradsan.pytorch.internals.taps.groups import has_peers
 from gradsan.pytorch.internals.taps.replicas import shared_store
 
 _joined: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()  # by default group
-
-
-def has_peers() -> bool:
-    return dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
 
 
 def _time_of_joining() -> int:

@@ -1,29 +1,25 @@
 """Whether an optimizer goes on moving a parameter that the script has frozen."""
 
 import collections
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from gradsan.pytorch.checks.facts import Judged
-from gradsan.pytorch.steps.findings import cause_at, declared, likeness, listed, users_line
+from gradsan.core.steps import Rule, violation
+from gradsan.pytorch.checks.facts import Fact
+from gradsan.pytorch.steps.findings import ParameterNames, site_of, users_line
 from gradsan.pytorch.steps.values import glimpse, values_of
 
-FROZEN_MOVES = "frozen-weights-move"
 _MOST_LOOKS = 3  # at one parameter, since each waits for the device
-_MESSAGE = (
-    "{names} no longer requires a gradient, but still has one of zeros. So this step goes on "
-    "moving it, by its momentum and its weight decay. Set .grad to None when you freeze it."
-)
 
 
 class Frozen:
     """A master copy never requires a gradient, and one that is frozen just for another model's
     backward pass has a real one. Neither is suspected."""
 
-    def __init__(self, name_of: Callable[[Tensor], str]) -> None:
-        self._name_of = name_of
+    def __init__(self, names: ParameterNames) -> None:
+        self._names = names
         self._trained: set[int] = set()
         self._looks: collections.Counter[int] = collections.Counter()
         self._before: list[tuple[Tensor, Tensor]] = []  # during a step
@@ -39,14 +35,13 @@ class Frozen:
                 if gradient is not None and not gradient.any() and values_of(one) is not None:
                     self._before.append((one, glimpse(one)))
 
-    def after_update(self, step: int) -> Iterator[Judged]:
+    def after_update(self, step: int) -> Iterator[Fact]:
         before, self._before = self._before, []
         moved = [
             one
             for one, values in before
             if not torch.allclose(values, glimpse(one), rtol=0, atol=0, equal_nan=True)
         ]
-        if named := {self._name_of(one): likeness(one) for one in moved}:
+        if named := self._names.describe(moved):
             self._looks.update(dict.fromkeys(map(id, moved), _MOST_LOOKS))
-            cause = cause_at(users_line(), FROZEN_MOVES, _MESSAGE.format(names=listed([*named])))
-            yield declared(named, "it is frozen, and moves", step, cause, kind="state")
+            yield violation(Rule.FROZEN, step, site_of(users_line()), named, None)

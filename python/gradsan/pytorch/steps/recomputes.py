@@ -10,21 +10,18 @@ from torch import Tensor
 
 from gradsan.core.judge import Label, Trial
 from gradsan.core.stats import dtype_code
+from gradsan.core.steps import Rule, violation
 from gradsan.pytorch.checks.facts import Judged
 from gradsan.pytorch.internals.taps.checkpoints import callers_of_checkpoint
 from gradsan.pytorch.internals.taps.functions import version_of
 from gradsan.pytorch.internals.tensors import base_of, has_memory, is_fake, storage_address
-from gradsan.pytorch.steps.findings import Line, cause_at, users_line
+from gradsan.pytorch.steps.findings import Line, site_of, users_line
+from gradsan.pytorch.tensors.copies import coarsest
 from gradsan.pytorch.tensors.sketch import sample
 from gradsan.pytorch.tensors.stats import comparable, compare
 
 _ELEMENTS = 512
 _MOST_VALUES = 4096  # of one step
-_MESSAGE = (
-    "This checkpoint computes other values in the backward pass than in the forward pass, so the "
-    "gradients belong to neither. Leave preserve_rng_state on, draw only from PyTorch's default "
-    "generators, and change no state inside it."
-)
 
 
 def _is_readable(tensor: Any) -> bool:
@@ -78,11 +75,10 @@ class Recomputes:
         for (line, is_activation, first, _), one in zip(pairs, comparisons, strict=True):
             if one.stats.distance > 0 and (is_activation or _is_a_mask(first)):
                 differing[line].append((first.dtype, one.stats))
-        dtypes = {first.dtype for _, _, first, _ in pairs if first.is_floating_point()}
-        precision = max(dtypes, key=lambda one: torch.finfo(one).eps, default=torch.float32)
+        precision = coarsest(first.dtype for _, _, first, _ in pairs if first.is_floating_point())
         for line, values in differing.items():
             trial = Trial(dtype_code(precision))
             for dtype, stats in values:
                 trial.offer(trial.add(Label("a recomputed value", "saved", True), dtype, ()), stats)
-            cause = cause_at(line, "recompute-differs", _MESSAGE)
-            yield Judged(trial, step, cause, lenient=True, against="the checkpoint's forward pass")
+            told = violation(Rule.RECOMPUTED, step, site_of(line), None, None)
+            yield Judged(trial, step, told["cause"], lenient=True, against=told["against"])

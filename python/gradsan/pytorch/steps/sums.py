@@ -10,28 +10,24 @@ ranks, so they round away less.
 
 import dataclasses
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from gradsan.core.judge import Trial
+from gradsan.core.judge import Label, Trial
 from gradsan.core.stats import dtype_code
+from gradsan.core.steps import Rule, violation
 from gradsan.pytorch.checks.facts import Judged
 from gradsan.pytorch.internals.taps.functions import version_of
 from gradsan.pytorch.internals.tensors import shard_of
-from gradsan.pytorch.steps.findings import Line, cause_at, label_of, likeness
-from gradsan.pytorch.tensors.copies import LOW_PRECISION
+from gradsan.pytorch.steps.findings import Line, ParameterNames, site_of
+from gradsan.pytorch.tensors.copies import LOW_PRECISION, coarsest
 from gradsan.pytorch.tensors.sketch import sample
 from gradsan.pytorch.tensors.stats import comparable, compare
 
-NARROW = "narrow-accumulation"
 _ELEMENTS = 2048
-_MESSAGE = (
-    "{} backward passes are summed in a {} .grad, where the later ones round away. Keep the "
-    "parameters in float32 and use autocast, or add each pass's gradient to a float32 copy."
-)
 
 
 @dataclasses.dataclass
@@ -71,12 +67,8 @@ def _added(known: _Sum, held: Tensor, term: Tensor, goes_on: Tensor) -> _Sum:
 
 
 class Sums:
-    """`holder_of` gives the parameter that a module has now, in the place of one that it had."""
-
-    def __init__(
-        self, name_of: Callable[[Tensor], str], holder_of: Callable[[int], Tensor | None]
-    ) -> None:
-        self._name_of, self._holder_of = name_of, holder_of
+    def __init__(self, names: ParameterNames) -> None:
+        self._names = names
         self._sums: dict[int, _Sum] = {}
         self._firsts: dict[int, _Sum] = {}  # of this pass, for leaves that had no gradient
         self._shards: dict[int, _Shard] = {}
@@ -93,8 +85,11 @@ class Sums:
         term = sample(gradients[0], _ELEMENTS)
         held = torch.zeros_like(term) if old is None else sample(old, _ELEMENTS)
         if known is None or old is None or known.rounded.shape != held.shape:
-            name, zeros = self._name_of(parameter), torch.zeros_like(held, dtype=torch.float32)
-            known = _Sum(name, likeness(parameter), held, held.float(), zeros, 0)
+            name, zeros = (
+                self._names.name_of(parameter),
+                torch.zeros_like(held, dtype=torch.float32),
+            )
+            known = _Sum(name, (parameter.dtype, parameter.shape), held, held.float(), zeros, 0)
         self._sums[id(parameter)] = _added(known, held, term, (held == known.rounded).all())
         if old is None:
             self._firsts[id(parameter)] = self._sums[id(parameter)]
@@ -102,7 +97,7 @@ class Sums:
     def after_pass(self) -> None:
         firsts, self._firsts = self._firsts, {}
         for key, total in firsts.items():
-            holder = self._holder_of(key)
+            holder = self._names.holder_of(key)
             gradient = None if holder is None or id(holder) == key else holder.grad
             if gradient is None or gradient.dtype not in LOW_PRECISION:
                 self._shards.pop(key, None)
@@ -130,13 +125,16 @@ class Sums:
         self.forget()
         if not sums:
             return
-        dtype = max((one.rounded.dtype for one in sums), key=lambda one: torch.finfo(one).eps)
+        dtype = coarsest(one.rounded.dtype for one in sums)
         trial, share = Trial(dtype_code(dtype)), torch.finfo(dtype).eps / 4
         groups = [(one.rounded, one.exact, one.exact + share * one.squares.sqrt()) for one in sums]
         for one, comparison in zip(sums, compare(groups), strict=True):
-            place = trial.add(label_of(one.name), *one.like)
+            place = trial.add(Label(one.name, "gradient", internal=True), *one.like)
             trial.offer(place, comparison.stats)
             trial.widen(place, comparison.other_stats)
-        words = (max(one.terms for one in sums), str(dtype).removeprefix("torch."))
-        cause = cause_at(line, NARROW, _MESSAGE.format(*words))
-        yield Judged(trial, step, cause, lenient=True, against="a float32 sum of the same passes")
+        words = {
+            "passes": max(one.terms for one in sums),
+            "dtype": str(dtype).removeprefix("torch."),
+        }
+        told = violation(Rule.NARROW_SUM, step, site_of(line), None, words)
+        yield Judged(trial, step, told["cause"], lenient=True, against=told["against"])

@@ -2,41 +2,32 @@
 
 import dataclasses
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from ctypes import c_double
 
-import torch
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
-from gradsan.pytorch.checks.facts import Fact, StepSeen
+from gradsan.core.native import array
+from gradsan.core.stats import dtype_code
+from gradsan.core.steps import Rule, is_clipped, violation
+from gradsan.pytorch.checks.facts import Fact, Undecided
 from gradsan.pytorch.graph.sites import is_users_file
 from gradsan.pytorch.internals.taps import optimizers
 from gradsan.pytorch.internals.taps.functions import version_of
 from gradsan.pytorch.internals.taps.optimizers import parameters_of
-from gradsan.pytorch.steps.findings import cause_at, declared, likeness, users_line
+from gradsan.pytorch.steps.findings import ParameterNames, site_of, users_line
 from gradsan.pytorch.steps.values import are_same, some_with_gradients, summary_of
 
-UNCLEARED = "uncleared-gradients"
 _FIRST_STEPS = 3  # of each optimizer, which are followed whenever they come
-_UNCLEARED = (
-    "The gradients of the last step are still there when the next backward pass adds to them, so "
-    "each step uses the sum of all before it. Call zero_grad after this line."
-)
 
 
 def _is_clipped(summary: Tensor | None, earlier: Tensor) -> bool:
-    """By norm or by value; or unscaled, or left as it was."""
     if summary is None or summary.shape != earlier.shape:
         return False
-    tolerance = max(8 * torch.finfo(summary.dtype).eps, 1e-3)
-    now, before = summary[:-1].cpu().double(), earlier[:-1].cpu().double()
-    factor = float(summary[-1].float() / earlier[-1].float())
-    if not now.any():
-        return abs(factor - 1) <= tolerance and not before.any()
-    limit = now.abs().max()
-    candidates = before * factor, before.clamp(-limit, limit)
-    return factor <= 1 and any(torch.allclose(now, one, tolerance, 0) for one in candidates)
+    now, before = (array(c_double, one.tolist()) for one in (summary, earlier))
+    return bool(is_clipped(now, before, len(now), dtype_code(summary.dtype)))
 
 
 @dataclasses.dataclass
@@ -68,8 +59,8 @@ class _Habit:
 class Uncleared:
     """It follows the gradients from one step of an optimizer to its next, checked or not."""
 
-    def __init__(self, name_of: Callable[[Tensor], str]) -> None:
-        self._name_of = name_of
+    def __init__(self, names: ParameterNames) -> None:
+        self._names = names
         self._habits = WeakIdKeyDictionary()
         self._following: list[_Habit] = []
         self._seen_once: list[tuple[_Habit, Fact]] = []
@@ -123,14 +114,13 @@ class Uncleared:
             return
         if is_users_file(optimizers.file_of_step(optimizer)) or optimizers.clears_itself(optimizer):
             habit.is_settled = True
-            yield StepSeen("whether an optimizer of your own keeps its gradients on purpose")
+            yield Undecided("whether an optimizer of your own keeps its gradients on purpose")
         elif earlier:
             habit.is_settled = True
             yield from earlier
         else:
-            named = {self._name_of(one): likeness(one) for one in held if one.grad is not None}
-            cause = cause_at(users_line(), UNCLEARED, _UNCLEARED)
-            finding = declared(named, "it holds earlier steps' gradients too", step, cause)
+            named = self._names.describe(one for one in held if one.grad is not None)
+            finding = violation(Rule.UNCLEARED, step, site_of(users_line()), named, None)
             self._seen_once.append((habit, finding))
 
     def after_update(self, optimizer: Optimizer, *, is_due: bool) -> None:

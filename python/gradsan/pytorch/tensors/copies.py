@@ -1,6 +1,6 @@
 """Copying tensors faithfully."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -83,3 +83,8 @@ def jittered(tensor: Tensor, size: float, phase: float) -> Tensor:
     mantissa = torch.frexp(tensor).mantissa
     moved = tensor * (1 + size * torch.sin(mantissa * 1e5 * (1 + phase)))
     return torch.where(tensor.isfinite() & (tensor != tensor.round()), moved, tensor)
+
+
+def coarsest(dtypes: Iterable[torch.dtype]) -> torch.dtype:
+    """Of floating dtypes, the one that rounds most; float32 if there is none."""
+    return max(dtypes, key=lambda one: torch.finfo(one).eps, default=torch.float32)

@@ -24,12 +24,6 @@ def has_communication_hook(ddp: Any) -> bool:
     return bool(ddp._comm_hooks)
 
 
-def has_custom_step(optimizer: Any) -> bool:
-    """Whether its step runs any code but that of torch.optim."""
-    is_plain = type(optimizer).step.__module__.startswith("torch.optim.")
-    return not is_plain or bool(vars(optimizer).get("_optimizer_step_post_hooks"))
-
-
 def shared_store() -> Any:
     """It must not be kept, as that would keep its port. Its keys outlive a restart by torchrun."""
     return dist.PrefixStore("gradsan", dist.distributed_c10d._get_default_store())

@@ -1,10 +1,12 @@
 """Hears of a program's backward passes."""
 
 import contextlib
+import dataclasses
+import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,12 +20,17 @@ After = Callable[[Sequence[Tensor | None] | None], None]
 _INPUTS = 3  # among the engine's arguments after the roots
 
 
-class Pass(NamedTuple):
+@dataclasses.dataclass
+class Pass:
     """A backward pass that is about to start."""
 
     roots: Sequence[Any]
     accumulates: bool
     is_inner: bool  # a node of another pass has started it
+
+    @functools.cached_property
+    def nodes(self) -> list[Any]:
+        return nodes_under(self.roots)
 
 
 class _Thread(threading.local):

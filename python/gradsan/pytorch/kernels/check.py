@@ -1,4 +1,5 @@
-"""Reaches the kernels that are inside a compiled graph, by running Dynamo's graph eagerly.
+"""The `kernel` check. A Follower has the kernels that run eagerly, and this reaches those inside a
+compiled graph, by running Dynamo's graph eagerly.
 
 In a distributed job, that waits until both passes of the compiled code have communicated nothing.
 """
@@ -13,10 +14,12 @@ import torch
 from torch import Tensor, fx
 
 from gradsan.base.errors import ObstacleError
+from gradsan.pytorch.checks.events import EventDispatcher
 from gradsan.pytorch.checks.sides import results_of, run_side
 from gradsan.pytorch.internals.hooks import Boxed
 from gradsan.pytorch.internals.taps import origins, training
 from gradsan.pytorch.internals.taps.collectives import COMMUNICATES, Listener
+from gradsan.pytorch.internals.taps.frames import Undo
 from gradsan.pytorch.internals.taps.groups import is_distributed
 from gradsan.pytorch.kernels.communication import refuse_groups
 from gradsan.pytorch.kernels.follower import Follower, shape_of
@@ -38,17 +41,11 @@ class _Waiting:
     had_backward: bool = False
 
 
-class GraphKernels:
-    """`hearer` passes the events of such a run on to the follower."""
-
-    def __init__(self, follower: Follower, hearer: Any) -> None:
-        self._follower, self._hearer = follower, hearer
-        self._names: weakref.WeakKeyDictionary[fx.GraphModule, list[str]] = (
-            weakref.WeakKeyDictionary()
-        )
-        self._waiting: weakref.WeakKeyDictionary[fx.GraphModule, _Waiting] = (
-            weakref.WeakKeyDictionary()
-        )
+class KernelCheck(Follower):
+    def __init__(self, name: str, dispatcher: EventDispatcher) -> None:
+        super().__init__(name, dispatcher)
+        self._names = weakref.WeakKeyDictionary[fx.GraphModule, list[str]]()
+        self._waiting = weakref.WeakKeyDictionary[fx.GraphModule, _Waiting]()
         self._communicating: weakref.WeakSet[fx.GraphModule] = weakref.WeakSet()
 
     def _names_in(self, program: fx.GraphModule) -> list[str]:
@@ -57,24 +54,23 @@ class GraphKernels:
             kernels = map(Kernel, origins.traced_into(program))
             names = [kernel.name for kernel in kernels if not kernel.is_pytorchs]
             for name in names:
-                self._follower.meet(name)
+                self.meet(name)
             operators = dict.fromkeys(map(origins.operator_name, origins.foreign_calls(program)))
-            names += filter(self._follower.has_met, operators)
+            names += filter(self.has_met, operators)
             self._names[program] = names or ["a compiled graph's operators"] * bool(operators)
         return self._names[program]
 
     def calling(self, program: fx.GraphModule, args: Sequence[Any]) -> None:
-        """Hears of each call of a graph that trains."""
-        follower, names = self._follower, self._names_in(program)
-        if not (names and follower.reruns) or is_capturing() or program in self._waiting:
+        names = self._names_in(program)
+        if not (names and self.reruns) or is_capturing() or program in self._waiting:
             return
         case = (id(program), shape_of(args))
-        if follower.is_new(names[0], case):
-            follower.finish(case)
+        if self.is_new(names[0], case):
+            self.finish(case)
             self._attempt(program, lambda: self._begin(program, args))
 
     def _attempt(self, program: fx.GraphModule, work: Callable[[], None]) -> None:
-        self._follower.attempt(self._names[program][0], work, also=self._names[program][1:])
+        self.attempt(self._names[program][0], work, also=self._names[program][1:])
 
     def _begin(self, program: fx.GraphModule, args: Sequence[Any]) -> None:
         constants = [(node.args, dict(node.kwargs)) for node in origins.foreign_calls(program)]
@@ -90,16 +86,15 @@ class GraphKernels:
     def _refuse_communication(self, program: fx.GraphModule) -> None:
         if program in self._communicating:
             raise ObstacleError("its compiled graph communicates with other ranks")
-        if self._follower.communicating.intersection(self._names[program]):
+        if self.communicating.intersection(self._names[program]):
             raise ObstacleError(COMMUNICATES)
 
-    def listening(self, program: fx.GraphModule, compiled: Boxed, *, backward: bool) -> Boxed:
-        """What to call in place of the compiled code of one pass."""
+    def running(self, program: fx.GraphModule, backward: bool) -> Callable[[Boxed], Boxed] | None:
         waiting = self._waiting.get(program)
         if waiting is None or (waiting.had_forward and not backward):
-            return compiled
+            return None
 
-        def listened_to(args: list[Any]) -> Sequence[Any]:
+        def listened_to(compiled: Boxed, args: list[Any]) -> Sequence[Any]:
             waiting.listener.start()
             try:
                 results = compiled(args)
@@ -109,12 +104,12 @@ class GraphKernels:
             waiting.had_backward |= backward
             return results
 
-        return listened_to
+        return lambda compiled: functools.partial(listened_to, compiled)
 
-    def backward(self, started: training.Pass, _: Any) -> training.After | None:
-        return self._after_pass if self._waiting and not started.is_inner else None
-
-    def _after_pass(self, results: Any) -> None:
+    def _after_pass(self, is_inner: bool, undos: list[Undo], results: Any) -> None:
+        super()._after_pass(is_inner, undos, results)
+        if is_inner or training.thread.is_ours or not self._waiting:
+            return
         has_ended = results is not None
         due = [k for k, one in self._waiting.items() if has_ended and one.had_backward]
         if training.compiles_passes():
@@ -136,8 +131,8 @@ class GraphKernels:
     def _run(self, program: fx.GraphModule, args: Sequence[Any], modes: Callable[[], Any]) -> None:
         devices = (one.device for one in args if isinstance(one, Tensor))
         device = max(devices, key=lambda one: one.type != "cpu", default=torch.device("cpu"))
-        self._follower.has_rerun = True
-        with running_again(device, draws=True), training.our_own(self._hearer):
+        self.has_rerun = True
+        with running_again(device, draws=True), training.our_own(self.dispatcher.only(self)):
             with modes(), origins.as_functions_again():
                 side = run_side(program.forward, args, wide=False)
             trained = {

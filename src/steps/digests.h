@@ -10,8 +10,8 @@
  * A gradient differs only if it does at both moments, so an edit neither causes a fault nor is its
  * cure missed. The ranks must also be at the same step, which uneven inputs can undo: their weights
  * agree, or some gradient does, or both are under `no_sync`. */
-#ifndef GS_JUDGE_REPLICAS_H
-#define GS_JUDGE_REPLICAS_H
+#ifndef GS_STEPS_DIGESTS_H
+#define GS_STEPS_DIGESTS_H
 
 #include "json/json.h"
 
@@ -19,9 +19,6 @@
  * size of the two digests' mean, and their distance from it. `sharded` says that one of those is in
  * our shard and not in theirs. */
 gs_json *gs_replicas_compare(gs_json_doc *doc, const gs_json *ours, const gs_json *theirs);
-
-/* The same as JSON text. Free the result with gs_free. */
-char *gs_replicas_compare_json(const char *ours, const char *theirs, gradsan_error *error);
 
 /* What one rank has seen since its gradients differed from another's. */
 typedef struct gs_drift {

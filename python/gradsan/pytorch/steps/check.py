@@ -1,118 +1,75 @@
-"""Follows a job's backward passes and optimizer steps, and applies the rules at those that are due.
+"""The `step` check. It follows a job's backward passes and optimizer steps, and reads what the
+rules in src/steps need at those that are due. At the others, nothing waits for the device.
 
-A step is some backward passes and the optimizer steps that follow them. At one that is not due,
-nothing waits for the device.
+The weights are scanned at those too, for as long as that is cheap. So a short job learns the very
+step of a fault, and a long one the steps between which it lies.
 """
 
+import contextlib
 import functools
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, fx
 from torch.nn import Module, Parameter
 from torch.optim import Optimizer
 
-from gradsan.base.shield import contained, deferring_signals
-from gradsan.core.steps import PATIENCE_STEPS, can_afford, step_is_due
-from gradsan.pytorch.checks.facts import Fact, Note, StepSeen
+from gradsan.base.shield import shielded
+from gradsan.core import steps as counting
+from gradsan.core.pace import Expense
+from gradsan.core.steps import PATIENCE_STEPS, Mark, Rule
+from gradsan.pytorch.checks.events import EventCheck, EventDispatcher
+from gradsan.pytorch.checks.facts import Fact
 from gradsan.pytorch.checks.failures import unfinished
 from gradsan.pytorch.internals.taps import checkpoints, training
 from gradsan.pytorch.internals.taps.frames import passed_over, unseen
 from gradsan.pytorch.internals.taps.optimizers import parameters_of
 from gradsan.pytorch.internals.taps.scaling import Clip
 from gradsan.pytorch.internals.tensors import tree_leaves
-from gradsan.pytorch.program.names import Names
 from gradsan.pytorch.steps.calls import EagerCalls, modules_behind, uses_in_graph
-from gradsan.pytorch.steps.cleared import CLEARED, Cleared
+from gradsan.pytorch.steps.cleared import Cleared
 from gradsan.pytorch.steps.clipping import Clipping
-from gradsan.pytorch.steps.counting import StepCounter
-from gradsan.pytorch.steps.findings import Line, users_line
-from gradsan.pytorch.steps.frozen import FROZEN_MOVES
-from gradsan.pytorch.steps.nonfinite import NON_FINITE
-from gradsan.pytorch.steps.reach import NO_GRADIENT, STALE, Reach
+from gradsan.pytorch.steps.counting import Updates
+from gradsan.pytorch.steps.findings import Line, ParameterNames, users_line
+from gradsan.pytorch.steps.frozen import Frozen
+from gradsan.pytorch.steps.nonfinite import NonFinite
+from gradsan.pytorch.steps.reach import Reach
 from gradsan.pytorch.steps.recomputes import Recomputes
 from gradsan.pytorch.steps.replicas import Replicas
-from gradsan.pytorch.steps.sums import NARROW, Sums, can_round_away
-from gradsan.pytorch.steps.uncleared import UNCLEARED, Uncleared
-from gradsan.pytorch.steps.updates import Updates
+from gradsan.pytorch.steps.sums import Sums, can_round_away
+from gradsan.pytorch.steps.uncleared import Uncleared
 from gradsan.pytorch.steps.values import is_nonzero
 from gradsan.pytorch.tensors.modes import aside, is_capturing
 
-# Of one step. A job that has no optimizer never ends its first.
-_MOST_PASSES = 4096
-_UNHEARD_PASSES = (
-    "An optimizer was given gradients from no backward pass that gradsan heard of, so its kernels "
-    "and its steps were not checked. That happens when a script calls autograd's engine itself, or "
-    "uses torch.func. Check once with loss.backward()."
-)
 
-
-class Observer:
-    """`enter` gets what is found. With `every`, steps are checked whatever that costs."""
-
-    def __init__(
-        self,
-        enter: Callable[[list[Fact]], None],
-        every: int | None,
-        hear_of_device: Callable[[torch.device], None],
-    ) -> None:
-        self._enter, self._every, self._hear_of_device = enter, every, hear_of_device
-        self._names, self._count = Names(), StepCounter()
-        self._sums = Sums(self._name_of, self._names.holder_of)
-        self._clipping, self._updates = Clipping(self._name_of), Updates(self._name_of)
-        self._cleared, self._uncleared = Cleared(self._name_of), Uncleared(self._name_of)
-        self._reach, self._replicas = Reach(self._names), Replicas(self._names)
-        self._recomputes = Recomputes()
+class StepCheck(EventCheck):
+    def __init__(self, name: str, dispatcher: EventDispatcher) -> None:
+        super().__init__(name, dispatcher)
+        self._names = names = ParameterNames()
+        self._count, self._updates = dispatcher.counter, Updates(dispatcher.counter)
+        self._sums, self._clipping, self._recomputes = Sums(names), Clipping(names), Recomputes()
+        self._non_finite, self._frozen = NonFinite(names), Frozen(names)
+        self._cleared, self._uncleared = Cleared(names), Uncleared(names)
+        self._reach, self._replicas = Reach(names), Replicas(names)
         self._calls = EagerCalls(self._hear_of_call, self._hear_of_detach)
-        self._is_due, self._was_due = True, False  # this step, and the one before
-        self._spent, self._start = 0.0, time.perf_counter()
         self._line: Line | None = None  # of the latest backward pass
+        self._update_line: Line | None = None  # of the latest optimizer step that was checked
         self._cut: tuple[Line | None] | None = None  # while a checkpoint that cuts is running
-        self._ends_after_pass = self._has_missed_passes = False
+        self._ends_after_pass = False
         self._is_scanning = self._follows_gradients = False  # in the update that is under way
-        self._rules: set[str] = set()  # that have had something to look at
         self._trained: list[int] = []  # the ids of the latest pass's leaves
 
-    @property
-    def optimizer_step(self) -> int:
-        """The step that is under way, from 0. With no optimizer, each backward pass is one."""
-        return self._count.current
-
-    @property
-    def steps_seen(self) -> int:
-        """How many have had a backward pass."""
-        return self._count.seen
-
-    def _name_of(self, parameter: Tensor) -> str:
-        self._names.learn([parameter])
-        return self._names.get(parameter) or f"a tensor of shape {list(parameter.shape)}"
-
     def _look(self, work: Callable[[], Iterable[Fact] | None], *, is_scan: bool = False) -> None:
-        def look() -> None:
-            with aside():
-                facts = list(work() or ())
-            if facts:
-                self._enter(facts)
-
         def fail(error: Exception) -> None:
-            self._enter([unfinished(error)])
+            self.enter([unfinished(error)])
 
-        start = time.perf_counter()
-        with deferring_signals():
-            contained(look, fail)
-        if is_scan:
-            self._updates.spend(time.perf_counter() - start)
-        else:
-            self._spent += time.perf_counter() - start
-
-    def _can_afford(self) -> bool:
-        return bool(self._every or can_afford(self._spent, time.perf_counter() - self._start))
+        with self.pace.charging(Expense.SCANS if is_scan else Expense.STEPS):
+            if facts := shielded(lambda: list(work() or ()), fail, aside, is_brief=True):
+                self.enter(facts)
 
     @property
     def _is_looking(self) -> bool:
-        return self._is_due and not is_capturing() and not training.is_traced()
+        return self._count.is_due and not is_capturing() and not training.is_traced()
 
     # ---- Forward ----
 
@@ -121,13 +78,12 @@ class Observer:
 
     def _sampled(self, tensor: Any, *, is_output: bool) -> checkpoints.Again | None:
         found: list[Any] = []
-        self._rules.add("recompute-differs")
+        self._count.rules |= Rule.RECOMPUTED
         self._look(lambda: found.append(self._recomputes.hear(tensor, is_output=is_output)))
         again = found[0] if found else None
         return again and (lambda second: self._look(lambda: again(second)))
 
     def checkpointing(self, node: Any) -> Any:
-        """Hears of a reentrant checkpoint."""
         return functools.partial(self._before_checkpoint, node) if self._is_looking else None
 
     def _before_checkpoint(self, node: Any, args: Sequence[Any], _: Any) -> Callable[[Any], None]:
@@ -140,7 +96,7 @@ class Observer:
         line = users_line(checkpoints.callers_of_checkpoint())
         self._cut = (line,)
         for module in modules_behind(function):
-            self._reach.hear_of_cut(module, line)
+            self._reach.hear_of_checkpoint(module, line)
 
     def _after_cut(self, outputs: Any) -> None:
         self._cut = None
@@ -165,48 +121,44 @@ class Observer:
 
     def _hear_of_call(self, module: Module) -> None:
         if self._cut is not None:
-            self._reach.hear_of_cut(module, self._cut[0])
+            self._reach.hear_of_checkpoint(module, self._cut[0])
         self._reach.hear_of_call(module)
 
     def _hear_of_detach(self, leaves: list[Tensor]) -> None:
         self._reach.hear_of_detach(leaves, users_line())
 
     def calling(self, program: fx.GraphModule, args: Sequence[Any]) -> None:
-        """Hears of each call of a compiled graph that trains."""
         self._notice_unheard_update()
         if self._is_looking:
             self._look(lambda: self._hear_of_graph(program, args))
 
     def _hear_of_graph(self, program: fx.GraphModule, args: Sequence[Any]) -> None:
-        self._reach.hear_of_graph(args)
-        if self._reach.wants_calls and any(map(self._reach.is_starved, args)):
-            for parameter, line in uses_in_graph(program, args, self._reach.is_starved):
-                self._reach.hear_of_use(parameter)
+        self._reach.give(Mark.IN_GRAPH, args)
+        is_starved = functools.partial(self._reach.has, Mark.STARVED)
+        if self._reach.wants_calls() and is_starved(*args):
+            for parameter, line in uses_in_graph(program, args, is_starved):
+                self._reach.give(Mark.USED, [parameter])
                 self._reach.hear_of_detach([parameter], line)
 
     # ---- Backward ----
 
     def _notice_unheard_update(self) -> None:
-        if self._count.passes and not training.is_in_a_pass() and self._count.has_stepped_unheard():
+        if (
+            self._count.passes
+            and not training.is_in_a_pass()
+            and self._updates.has_stepped_unheard()
+        ):
             self._end_step()
-            if self._updates.can_afford:
-                self._look(
-                    lambda: self._updates.between(
-                        self._known_weights(), self.steps_seen, self._line
-                    ),
-                    is_scan=True,
-                )
+            if self.pace.can_afford(Expense.SCANS):
+                self._look(self._scan_known_weights, is_scan=True)
 
-    def backward(
-        self, started: training.Pass, nodes: Callable[[], list[Any]]
-    ) -> training.After | None:
+    def backward(self, started: training.Pass) -> training.After | None:
         if not started.is_inner:
             self._notice_unheard_update()
-            if not self._count.passes and self._was_due:
+            if not self._count.passes and self._count.was_due:
                 self._replicas.forget_passes()
                 self._cleared.forget()
-            self._count.begin_pass()
-        if self._is_due and (self._count.passes > _MOST_PASSES or not self._can_afford()):
+        if counting.begin_pass(self._count, started.is_inner, self.pace.can_afford(Expense.STEPS)):
             self._stop_looking()
         follows = not started.is_inner and not is_capturing() and self._uncleared.is_following()
         if follows:
@@ -223,7 +175,9 @@ class Observer:
                 self._line = users_line()
                 self._clipping.forget()
                 self._sums.before_pass()
-            for node in filter(training.is_accumulator, nodes()) if started.accumulates else ():
+            for node in (
+                filter(training.is_accumulator, started.nodes) if started.accumulates else ()
+            ):
                 leaves.append(leaf := node.variable)
                 if can_round_away(leaf) and not training.compiles_passes():
                     handles.append(node.register_prehook(functools.partial(self._add, leaf)))
@@ -250,31 +204,42 @@ class Observer:
     def _end_pass(self, follows: bool) -> None:
         if follows:
             self._look(self._uncleared.after_pass)
-        self._count.end_pass()
+        self._count.finished_passes = self._count.all_passes
         if self._ends_after_pass:
             self._end_step()
 
     def _hear_of_leaves(self, leaves: list[Tensor]) -> None:
-        self._reach.hear_of_leaves(leaves)
-        self._count.hear_of_optimizers(self._reach.optimizers, set(map(id, leaves)))
+        self._reach.after_pass(leaves)
+        self._updates.hear_of_optimizers(self._reach.optimizers, set(map(id, leaves)))
         self._cleared.after_pass(leaves)
         for device in {one.device for one in leaves if not one.is_meta}:
-            self._hear_of_device(device)
+            self.dispatcher.hear_of_device(device)
 
     def _judge_pass(self, leaves: list[Tensor]) -> Iterator[Fact]:
-        step = self.optimizer_step
+        count, step = self._count, counting.current_step(self._count)
         self._sums.after_pass()
         self._replicas.after_pass(leaves, self._line)
         yield from self._recomputes.judge(step)
-        is_first = self._count.passes == 1 or not self._count.has_optimizer
-        is_due = step_is_due(step, self._every or 0) or self._updates.can_afford
-        if not self._count.has_heard_optimizer and is_first and is_due:
+        is_first = count.passes == 1 or not count.has_optimizer
+        is_due = counting.step_is_due(step, count.every) or self.pace.can_afford(Expense.SCANS)
+        if not count.has_heard_optimizer and is_first and is_due:
             weights = [one for one in leaves if isinstance(one, Parameter)]
             self._trained = list(map(id, weights)) or self._trained
-            self._rules.update([NON_FINITE] * bool(weights))
-            start = time.perf_counter()
-            yield from self._updates.between(weights, step, self._line)
-            self._updates.spend((time.perf_counter() - start) * bool(step))
+            count.rules |= Rule.NON_FINITE * bool(weights)
+            with self.pace.charging(Expense.SCANS) if step else contextlib.nullcontext():
+                yield from self._scan_between(weights, step)
+
+    def _scan_between(self, weights: Sequence[Tensor], step: int) -> Iterator[Fact]:
+        """Before that step, where no update was watched: it is compiled, or the script's own."""
+        self._non_finite.scan(weights, step, is_after=False)
+        return self._non_finite.judge(step, (), self._line, self._update_line)
+
+    def _scan_known_weights(self) -> Iterator[Fact]:
+        weights = [one for one in map(self._names.holder_of, self._trained) if one is not None]
+        held = [one for each in self._reach.optimizers for one in parameters_of(each)]
+        weights += [one for one in held if self._reach.has(Mark.FED, one)]
+        distinct = {id(one): one for one in weights}
+        return self._scan_between([*distinct.values()], counting.steps_seen(self._count))
 
     # ---- The update ----
 
@@ -284,7 +249,7 @@ class Observer:
 
     def unscaling(self, optimizer: Optimizer, scale: Tensor) -> None:
         if self._is_looking:
-            self._rules.add("clipped-while-scaled")
+            self._count.rules |= Rule.CLIPPED
             held, step = parameters_of(optimizer), self._count.steps
             self._look(lambda: self._clipping.judge(held, scale, step))
 
@@ -292,11 +257,11 @@ class Observer:
         """Its step, and whether that is checked. A second optimizer comes after the step's end."""
         if self._count.passes or not self._count.steps:
             return self._count.steps, self._is_looking
-        return self._count.steps - 1, self._was_due and not is_capturing()
+        return self._count.steps - 1, self._count.was_due and not is_capturing()
 
     def _is_new(self, optimizer: Optimizer) -> bool:
         """Or under suspicion. A sweep's models may each come and go between two checked steps."""
-        return self._uncleared.wants(optimizer) and self._can_afford()
+        return self._uncleared.wants(optimizer) and self.pace.can_afford(Expense.STEPS)
 
     def starting(self, optimizer: Optimizer, has_closure: bool) -> None:
         if is_capturing():
@@ -305,13 +270,15 @@ class Observer:
         step, is_due = self._update_under_way()
         if has_closure:
             step, is_due = self._count.steps, self._is_looking
-        self._is_scanning = is_due or self._updates.can_afford or self._is_new(optimizer)
+        self._is_scanning = is_due or self.pace.can_afford(Expense.SCANS) or self._is_new(optimizer)
 
         def before() -> None:
-            self._updates.before(optimizer, step, is_due=is_due)
+            held = parameters_of(optimizer)
+            self._scan(held, step, is_after=False, is_due=is_due)
+            self._frozen.before_update(held)
             if is_due and not training.is_in_a_pass():
                 self._cleared.before_update(optimizer)
-                self._reach.before_update(parameters_of(optimizer) if not has_closure else ())
+                self._reach.before_update(() if has_closure else held)
 
         if self._is_scanning:
             self._look(before, is_scan=not is_due)
@@ -319,7 +286,7 @@ class Observer:
     def given(self, optimizer: Optimizer) -> None:
         if is_capturing():
             return
-        if self._count.hear_of_step(optimizer) and not self._has_missed_passes:
+        if self._updates.hear_of_step(optimizer):
             self._look(lambda: self._judge_step_without_pass(optimizer))
         if self._replicas.has_suspects:
             self._look(lambda: self._replicas.before_step(optimizer))
@@ -338,13 +305,12 @@ class Observer:
     def _judge_step_without_pass(self, optimizer: Optimizer) -> Iterator[Fact]:
         """A script that skips a batch may still take a step, with gradients of 0."""
         if any(is_nonzero(one.grad) for one in parameters_of(optimizer)):
-            self._has_missed_passes = True
-            yield Note(_UNHEARD_PASSES, doubts=True)
+            yield from counting.miss_passes(self._count)
 
     def _judge(self, optimizer: Optimizer, step: int) -> Iterator[Fact]:
-        self._rules |= {NO_GRADIENT, STALE, CLEARED, *[NARROW] * self._sums.has_sums}
-        self._rules.update([UNCLEARED] * bool(step))
-        self._rules.update(["unsynced-replicas"] * self._replicas.has_models)
+        self._count.rules |= Rule.NO_GRADIENT | Rule.STALE | Rule.CLEARED
+        self._count.rules |= Rule.NARROW_SUM * self._sums.has_sums | Rule.UNCLEARED * bool(step)
+        self._count.rules |= Rule.UNSYNCED * self._replicas.has_models
         self._reach.look(optimizer)
         self._cleared.given(optimizer, step)
         yield from self._sums.judge(step, self._line)
@@ -354,8 +320,13 @@ class Observer:
         step, is_due = self._update_under_way()
 
         def after() -> Iterator[Fact]:
-            self._rules |= {NON_FINITE, FROZEN_MOVES}
-            yield from self._updates.after(optimizer, step, self._line, is_due=is_due)
+            self._count.rules |= Rule.NON_FINITE | Rule.FROZEN
+            held = parameters_of(optimizer)
+            self._update_line = users_line() if is_due else self._update_line
+            self._scan(held, step, is_after=True, is_due=is_due)
+            if is_due or self._non_finite.is_on_host:
+                yield from self._non_finite.judge(step, held, self._line, self._update_line)
+            yield from self._frozen.after_update(step)
             self._reach.after_update()
             self._cleared.after_update(optimizer)
 
@@ -365,54 +336,43 @@ class Observer:
             self._look(after, is_scan=not is_due)
         if self._replicas.has_suspects and not is_capturing():
             self._look(lambda: self._replicas.after_step(optimizer))
-        if self._count.passes and self._is_due and training.is_in_a_pass():
+        if self._count.passes and self._count.is_due and training.is_in_a_pass():
             self._ends_after_pass = True
         elif self._count.passes:
             self._end_step()
-        if self._is_due and self._reach.wants_calls and not training.is_in_a_pass():
+        if self._count.is_due and self._reach.wants_calls() and not training.is_in_a_pass():
             self._calls.start()
 
+    def _scan(self, held: Sequence[Tensor], step: int, *, is_after: bool, is_due: bool) -> None:
+        read = self._non_finite.scan(held, step, is_after=is_after)
+        self.pace.charge(Expense.SCANS, 0, 0 if is_due else read)
+
     def _stop_looking(self) -> None:
-        self._is_due = False
         self._calls.stop()
         self._sums.forget()
 
     def _end_step(self) -> None:
-        self._was_due = self._is_due
         self._stop_looking()
-        if self._was_due:
-            self._enter([StepSeen(rules=sorted(self._rules))])
-        self._count.end_step()
+        facts = counting.end_step(self._count, self.pace.can_afford(Expense.STEPS))
         steps, self._ends_after_pass = self._count.steps, False
-        self._is_due = step_is_due(steps, self._every or 0) and self._can_afford()
         self._recomputes.count, self._cut = 0, None
+        self.enter(facts)
         if self._replicas.has_suspects:
             self._look(lambda: self._replicas.conclude(steps))
         if steps == PATIENCE_STEPS:
-            self._look(lambda: [*self._reach.conclude(steps), *self._cleared.conclude()])
+            self._look(lambda: [*self._reach.conclude(steps, False), *self._cleared.conclude()])
 
-    def conclude(self, *, was_stopped: bool) -> None:
-        """At the job's end, what has not happened counts as never happening."""
+    def ended(self, was_stopped: bool) -> None:
+        """What has not happened by now counts as never happening."""
         self._notice_unheard_update()
+        self._count.is_due = False
         self._stop_looking()
-        if self._count.has_only_unheard_passes:
-            self._enter([Note(_UNHEARD_PASSES, doubts=True)])
-        if self._count.has_optimizer and not self._count.has_heard_optimizer:
-            self._enter(
-                [StepSeen("what the optimizer is given, as its step is compiled or not called")]
-            )
-        self._look(
-            lambda: self._updates.conclude(self._known_weights(), self.steps_seen, self._line)
-        )
+        self.enter(counting.conclude_counting(self._count))
+        self._look(lambda: self._non_finite.scan_kept(counting.steps_seen(self._count)))
+        self._look(self._scan_known_weights)
         self._look(lambda: [*self._cleared.conclude(), *self._uncleared.conclude()])
         if steps := self._count.steps:
-            self._look(lambda: self._reach.conclude(steps, has_ended=True))
+            self._look(lambda: self._reach.conclude(steps, True))
             self._look(
                 lambda: self._replicas.conclude(steps, has_ended=True, was_stopped=was_stopped)
             )
-
-    def _known_weights(self) -> list[Tensor]:
-        weights = [one for one in map(self._names.holder_of, self._trained) if one is not None]
-        held = [one for each in self._reach.optimizers for one in parameters_of(each)]
-        weights += [one for one in held if self._reach.has_fed(one)]
-        return [*{id(one): one for one in weights}.values()]

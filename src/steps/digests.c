@@ -1,9 +1,8 @@
-#include "judge/replicas.h"
+#include "steps/digests.h"
 
 #include <math.h>
-#include <string.h>
 
-#include "judge/steps.h"
+#include "steps/rules.h"
 
 /* An all-reduce gives each rank the same bits, but their hosts may round a digest differently. */
 #define SAME_GRADIENT 1e-3
@@ -70,15 +69,6 @@ gs_json *gs_replicas_compare(gs_json_doc *doc, const gs_json *ours, const gs_jso
     gs_json_set_bool(doc, result, "sharded", aligned && sharded);
     gs_json_set(doc, result, "differing", aligned ? differing : gs_json_object(doc));
     return result;
-}
-
-char *gs_replicas_compare_json(const char *ours, const char *theirs, gradsan_error *error) {
-    gs_json_doc *doc = gs_json_doc_new();
-    const gs_json *a = gs_json_parse(doc, ours, strlen(ours), error);
-    const gs_json *b = a ? gs_json_parse(doc, theirs, strlen(theirs), error) : NULL;
-    char *text = b ? gs_json_dump(doc, gs_replicas_compare(doc, a, b), error) : NULL;
-    gs_json_doc_free(doc);
-    return text;
 }
 
 int64_t gs_drift_patience(const gs_drift *drift) {

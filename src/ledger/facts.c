@@ -1,0 +1,178 @@
+#include "ledger/facts.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "ledger/ledger.h"
+#include "report/query.h"
+
+/* A fact, and what entering it gives. */
+typedef struct fact {
+    gs_ledger *ledger;
+    gs_json_doc *doc;
+    gs_json *keys;
+    const char *check;
+    int32_t graph;
+    char *news; /* NULL for none */
+    gradsan_error *error;
+} fact;
+
+static int64_t integer_of(const gs_json *object, const char *key) {
+    int64_t integer = -1;
+    return gs_json_as_integer(gs_json_get(object, key), &integer) ? integer : -1;
+}
+
+static bool enter_coverage(fact *one) {
+    bool ran = gs_json_get_bool(one->keys, "ran", false);
+    gs_ledger_check(one->ledger, one->check, one->graph, ran, gs_words(one->keys, "reason"));
+    if (ran) {
+        gs_ledger_finished(one->ledger, one->check, one->graph, NULL, gs_words(one->keys, "layer"));
+    }
+    return true;
+}
+
+static bool enter_unfinished(fact *one) {
+    int64_t cause = integer_of(one->keys, "cause");
+    if (cause < 0 || cause > GS_FATE_UNWATCHED) {
+        return gs_fail(one->error, GRADSAN_BAD_ARGUMENT, "an unfinished check needs a cause");
+    }
+    gs_ledger_check(one->ledger, one->check, one->graph, false, gs_words(one->keys, "reason"));
+    gs_ledger_unfinished(one->ledger, one->check, one->graph, gs_words(one->keys, "kernel"),
+                         gs_words(one->keys, "part"), (gs_fate)cause,
+                         gs_json_get_string(one->keys, "reason", ""));
+    return true;
+}
+
+static bool enter_finished(fact *one) {
+    gs_ledger_finished(one->ledger, one->check, one->graph, gs_words(one->keys, "kernel"),
+                       gs_words(one->keys, "part"));
+    return true;
+}
+
+static bool account(fact *one, int32_t graph, gs_fate fate) {
+    char *labels = gs_json_dump(one->doc, gs_list(one->keys, "gradients"), one->error);
+    bool entered = labels && gs_ledger_account(one->ledger, graph, labels, fate, one->error);
+    free(labels);
+    return entered;
+}
+
+static bool enter_fated(fact *one) {
+    return account(one, one->graph, (gs_fate)integer_of(one->keys, "fate"));
+}
+
+static bool enter_hazards(fact *one) {
+    char *hazards = gs_json_dump(one->doc, gs_list(one->keys, "entries"), one->error);
+    if (hazards) {
+        one->news = gs_ledger_hazards(one->ledger, one->graph, integer_of(one->keys, "step"),
+                                      integer_of(one->keys, "optimizer_step"), hazards, one->error);
+    }
+    free(hazards);
+    return one->news != NULL;
+}
+
+static bool enter_kernel(fact *one) {
+    gs_ledger_kernel(one->ledger, gs_json_get_string(one->keys, "name", ""),
+                     (gs_kernel_standing)integer_of(one->keys, "standing"),
+                     gs_words(one->keys, "reason"));
+    if (!gs_json_count(gs_list(one->keys, "gradients"))) {
+        return true;
+    }
+    if (!account(one, GS_OF_A_KERNEL, GS_FATE_JUDGED)) {
+        return false;
+    }
+    gs_ledger_check(one->ledger, one->check, -1, true, NULL);
+    gs_ledger_step_checked(one->ledger, integer_of(one->keys, "optimizer_step"));
+    return true;
+}
+
+static bool enter_note(fact *one) {
+    const char *text = gs_json_get_string(one->keys, "text", "");
+    if (gs_json_get_bool(one->keys, "doubts", false)) {
+        gs_ledger_doubt(one->ledger, text);
+    } else {
+        gs_ledger_note(one->ledger, text);
+    }
+    return true;
+}
+
+static bool enter_step(fact *one) {
+    const gs_json *rules = gs_list(one->keys, "rules");
+    for (size_t i = 0; i < gs_json_count(rules); i++) {
+        gs_ledger_step_rule(one->ledger, gs_json_as_string(gs_json_at(rules, i), ""));
+    }
+    gs_ledger_step(one->ledger);
+    return true;
+}
+
+static bool enter_undecided(fact *one) {
+    gs_ledger_step_undecided(one->ledger, gs_json_get_string(one->keys, "reason", ""));
+    return true;
+}
+
+static bool add_violator(const fact *one, gs_trial *trial, const gs_json *tensor) {
+    int32_t place = gs_trial_add(trial, (gradsan_dtype)integer_of(tensor, "dtype"),
+                                 gs_is(tensor, "kind", "gradient"));
+    if (place < 0) {
+        return gs_fail(one->error, GRADSAN_BAD_ARGUMENT, "%s could not be added to a trial",
+                       gs_json_get_string(tensor, "name", "a tensor"));
+    }
+    if (gs_has(one->keys, "note")) {
+        gs_trial_declare(trial, place, gs_report_verdict(one->keys), gs_words(one->keys, "note"));
+    } else {
+        gradsan_stats stats = {.count = 1,
+                               .norm = gs_figure(tensor, "norm"),
+                               .reference_norm = gs_figure(tensor, "reference_norm"),
+                               .distance = gs_figure(tensor, "distance")};
+        gs_trial_offer(trial, place, &stats);
+    }
+    return true;
+}
+
+static bool enter_violation(fact *one) {
+    const gs_json *tensors = gs_list(one->keys, "tensors");
+    gs_trial *trial = gs_trial_new(GRADSAN_FLOAT32, GS_FLOOR_MEASURED);
+    bool is_whole = trial != NULL || gs_no_memory(one->error);
+    for (size_t i = 0; is_whole && i < gs_json_count(tensors); i++) {
+        is_whole = add_violator(one, trial, gs_json_at(tensors, i));
+    }
+    /* The rules count in the optimizer's steps, and may speak of an earlier one. */
+    gs_json_set_integer(one->doc, one->keys, "optimizer_step", integer_of(one->keys, "step"));
+    char *context = is_whole ? gs_json_dump(one->doc, one->keys, one->error) : NULL;
+    if (context) {
+        gs_trial_judge(trial, NULL);
+        one->news = gs_ledger_enter(one->ledger, trial, context, one->error);
+    }
+    free(context);
+    gs_trial_free(trial);
+    return one->news != NULL;
+}
+
+static bool enter(fact *one) {
+    static const struct {
+        const char *kind;
+        bool (*enter)(fact *one);
+    } KINDS[] = {{"Coverage", enter_coverage},   {"Unfinished", enter_unfinished},
+                 {"Finished", enter_finished},   {"Fated", enter_fated},
+                 {"Hazards", enter_hazards},     {"KernelFate", enter_kernel},
+                 {"Note", enter_note},           {"StepSeen", enter_step},
+                 {"Undecided", enter_undecided}, {"Violation", enter_violation}};
+    for (size_t i = 0; i < GS_COUNT(KINDS); i++) {
+        if (gs_is(one->keys, "fact", KINDS[i].kind)) {
+            return KINDS[i].enter(one);
+        }
+    }
+    return gs_fail(one->error, GRADSAN_BAD_ARGUMENT, "no kind of fact is called \"%s\"",
+                   gs_json_get_string(one->keys, "fact", ""));
+}
+
+char *gs_ledger_enter_fact(gs_ledger *ledger, const char *fact_json, gradsan_error *error) {
+    fact one = {.ledger = ledger, .doc = gs_json_doc_new(), .error = error};
+    one.keys = gs_json_parse(one.doc, fact_json, strlen(fact_json), error);
+    one.check = gs_json_get_string(one.keys, "check", "");
+    one.graph = (int32_t)integer_of(one.keys, "graph");
+    if (one.keys && enter(&one) && !one.news) {
+        one.news = gs_json_dump(one.doc, gs_json_array(one.doc), error);
+    }
+    gs_json_doc_free(one.doc);
+    return one.news;
+}

@@ -1,0 +1,24 @@
+/* Entering what a check yields, other than a trial. */
+#ifndef GS_LEDGER_FACTS_H
+#define GS_LEDGER_FACTS_H
+
+#include "ledger/lists.h"
+
+/* `fact_json` is an object that says where it is from, with
+ *   check, graph, optimizer_step   as in the report
+ *   layer   optional: tells apart the layers that share the graph
+ * and what it is, with `fact` and the keys of that kind:
+ *   Coverage     ran, reason                  gs_ledger_check; a run also finishes the layer
+ *   Unfinished   cause, reason, kernel, part  gs_ledger_unfinished; it also counts as a skip
+ *   Finished     kernel, part                 gs_ledger_finished
+ *   Fated        gradients, fate              gs_ledger_account
+ *   Hazards      entries, step                gs_ledger_hazards
+ *   KernelFate   name, standing, reason       gs_ledger_kernel; its `gradients` count as judged
+ *   Note         text, doubts                 gs_ledger_note, or gs_ledger_doubt
+ *   StepSeen     rules                        gs_ledger_step, and gs_ledger_step_rule for each
+ *   Undecided    reason                       gs_ledger_step_undecided
+ *   Violation    as gs_violation makes it     gs_ledger_enter
+ * Returns a JSON array of the findings and hazards that are new, or NULL on failure. */
+char *gs_ledger_enter_fact(gs_ledger *ledger, const char *fact_json, gradsan_error *error);
+
+#endif
