@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "judge/wording.h"
 #include "tensor/dtype.h"
 
 #define RUINOUS_ERROR 0.05
@@ -75,4 +76,15 @@ double gs_estimate_error(const gs_probe *latest, double gap) {
 
 bool gs_headroom_is_short(double error, double ruinous_magnitude) {
     return error >= VISIBLE_ERROR || ruinous_magnitude <= REACHABLE_MAGNITUDE;
+}
+
+char *gs_headroom_json(gradsan_dtype dtype, const gs_exposure *exposure, double error_now,
+                       const gs_probe probes[2], gradsan_error *error) {
+    double ruinous = gs_ruinous_magnitude(dtype, exposure, error_now, probes);
+    gs_json_doc *doc = gs_json_doc_new();
+    gs_json *figures = gs_json_object(doc);
+    gs_json_set_number(doc, figures, "magnitude", exposure->magnitude);
+    gs_json_set_number(doc, figures, "magnitude_at_5_percent", ruinous);
+    gs_json_set_bool(doc, figures, "notable", gs_headroom_is_short(error_now, ruinous));
+    return gs_json_result(doc, figures, error);
 }

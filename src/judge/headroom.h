@@ -40,4 +40,9 @@ double gs_estimate_error(const gs_probe *latest, double gap);
 /* Whether that is worth a line in the terminal. */
 bool gs_headroom_is_short(double error, double ruinous_magnitude);
 
+/* A hazard's {magnitude, magnitude_at_5_percent, notable}, from the same arguments as
+ * gs_ruinous_magnitude. The caller frees it. NULL on failure. */
+char *gs_headroom_json(gradsan_dtype dtype, const gs_exposure *exposure, double error_now,
+                       const gs_probe probes[2], gradsan_error *error);
+
 #endif

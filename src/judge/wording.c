@@ -12,7 +12,9 @@ void gs_text_fill(gs_text *text, const char *pattern, const gs_json *words) {
         (void)snprintf(key, sizeof key, "%.*s", (int)(close - open - 1), open + 1);
         gs_text_append(text, pattern, (size_t)(open - pattern));
         const gs_json *word = gs_json_get(words, key);
-        if (gs_json_type_of(word) == GS_JSON_NUMBER) {
+        if (!word) {
+            gs_text_append(text, open, (size_t)(close - open + 1));
+        } else if (gs_json_type_of(word) == GS_JSON_NUMBER) {
             gs_text_format(text, "%.0f", gs_json_as_number(word, 0));
         } else {
             gs_text_add(text, gs_json_as_string(word, ""));

@@ -4,7 +4,7 @@
 
 #include "json/json.h"
 
-/* Appends `pattern`, with each `{key}` replaced by that string or integer of `words`. */
+/* Appends `pattern`, with each `{key}` that `words` has replaced by that string or integer. */
 void gs_text_fill(gs_text *text, const char *pattern, const gs_json *words);
 
 /* Appends the first few keys of an object, and how many more there are. */

@@ -22,6 +22,10 @@ static int64_t integer_of(const gs_json *object, const char *key) {
     return gs_json_as_integer(gs_json_get(object, key), &integer) ? integer : -1;
 }
 
+static bool is_a_fate(int64_t number) {
+    return number >= 0 && number <= GS_FATE_UNWATCHED;
+}
+
 static bool enter_coverage(fact *one) {
     bool ran = gs_json_get_bool(one->keys, "ran", false);
     gs_ledger_check(one->ledger, one->check, one->graph, ran, gs_words(one->keys, "reason"));
@@ -33,7 +37,7 @@ static bool enter_coverage(fact *one) {
 
 static bool enter_unfinished(fact *one) {
     int64_t cause = integer_of(one->keys, "cause");
-    if (cause < 0 || cause > GS_FATE_UNWATCHED) {
+    if (!is_a_fate(cause)) {
         return gs_fail(one->error, GRADSAN_BAD_ARGUMENT, "an unfinished check needs a cause");
     }
     gs_ledger_check(one->ledger, one->check, one->graph, false, gs_words(one->keys, "reason"));
@@ -49,15 +53,13 @@ static bool enter_finished(fact *one) {
     return true;
 }
 
-static bool account(fact *one, int32_t graph, gs_fate fate) {
-    char *labels = gs_json_dump(one->doc, gs_list(one->keys, "gradients"), one->error);
-    bool entered = labels && gs_ledger_account(one->ledger, graph, labels, fate, one->error);
-    free(labels);
-    return entered;
-}
-
 static bool enter_fated(fact *one) {
-    return account(one, one->graph, (gs_fate)integer_of(one->keys, "fate"));
+    int64_t fate = integer_of(one->keys, "fate");
+    if (!is_a_fate(fate)) {
+        return gs_fail(one->error, GRADSAN_BAD_ARGUMENT, "these gradients need a fate");
+    }
+    gs_account_for_labels(one->ledger, one->graph, gs_list(one->keys, "gradients"), (gs_fate)fate);
+    return true;
 }
 
 static bool enter_hazards(fact *one) {
@@ -74,14 +76,37 @@ static bool enter_kernel(fact *one) {
     gs_ledger_kernel(one->ledger, gs_json_get_string(one->keys, "name", ""),
                      (gs_kernel_standing)integer_of(one->keys, "standing"),
                      gs_words(one->keys, "reason"));
-    if (!gs_json_count(gs_list(one->keys, "gradients"))) {
-        return true;
+    return true;
+}
+
+static bool enter_judged_kernel(fact *one) {
+    const char *name = gs_json_get_string(one->keys, "name", "");
+    const char *excuse = gs_words(one->keys, "excuse"), *untold = gs_words(one->keys, "untold");
+    if (excuse) {
+        gs_ledger_note(one->ledger,
+                       gs_json_format(one->doc,
+                                      "The backward of %s is not the derivative of its forward. "
+                                      "That is %s, so this is taken for a deliberate surrogate.",
+                                      name, excuse));
+        gs_ledger_kernel(one->ledger, name, GS_KERNEL_TRUSTED, "a deliberate surrogate");
     }
-    if (!account(one, GS_OF_A_KERNEL, GS_FATE_JUDGED)) {
-        return false;
+    if (gs_json_get_bool(one->keys, "is_shared", false)) {
+        gs_ledger_kernel(
+            one->ledger, name, GS_KERNEL_TRUSTED,
+            "forward reads some inputs through a module, so only the others were judged");
     }
-    gs_ledger_check(one->ledger, one->check, -1, true, NULL);
-    gs_ledger_step_checked(one->ledger, integer_of(one->keys, "optimizer_step"));
+    if (untold) {
+        gs_ledger_kernel(
+            one->ledger, name, GS_KERNEL_TRUSTED,
+            gs_json_format(one->doc, "rounding could hide a large error for %s", untold));
+    }
+    if (gs_json_count(gs_list(one->keys, "gradients"))) {
+        gs_ledger_kernel(one->ledger, name, GS_KERNEL_JUDGED, NULL);
+        gs_account_for_labels(one->ledger, GS_OF_A_KERNEL, gs_list(one->keys, "gradients"),
+                              GS_FATE_JUDGED);
+        gs_ledger_check(one->ledger, one->check, -1, true, NULL);
+        gs_ledger_step_checked(one->ledger, integer_of(one->keys, "optimizer_step"));
+    }
     return true;
 }
 
@@ -151,11 +176,17 @@ static bool enter(fact *one) {
     static const struct {
         const char *kind;
         bool (*enter)(fact *one);
-    } KINDS[] = {{"Coverage", enter_coverage},   {"Unfinished", enter_unfinished},
-                 {"Finished", enter_finished},   {"Fated", enter_fated},
-                 {"Hazards", enter_hazards},     {"KernelFate", enter_kernel},
-                 {"Note", enter_note},           {"StepSeen", enter_step},
-                 {"Undecided", enter_undecided}, {"Violation", enter_violation}};
+    } KINDS[] = {{"Coverage", enter_coverage},
+                 {"Unfinished", enter_unfinished},
+                 {"Finished", enter_finished},
+                 {"Fated", enter_fated},
+                 {"Hazards", enter_hazards},
+                 {"KernelFate", enter_kernel},
+                 {"KernelJudged", enter_judged_kernel},
+                 {"Note", enter_note},
+                 {"StepSeen", enter_step},
+                 {"Undecided", enter_undecided},
+                 {"Violation", enter_violation}};
     for (size_t i = 0; i < GS_COUNT(KINDS); i++) {
         if (gs_is(one->keys, "fact", KINDS[i].kind)) {
             return KINDS[i].enter(one);

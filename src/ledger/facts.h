@@ -13,7 +13,9 @@
  *   Finished     kernel, part                 gs_ledger_finished
  *   Fated        gradients, fate              gs_ledger_account
  *   Hazards      entries, step                gs_ledger_hazards
- *   KernelFate   name, standing, reason       gs_ledger_kernel; its `gradients` count as judged
+ *   KernelFate   name, standing, reason       gs_ledger_kernel
+ *   KernelJudged name, gradients              the same, and they count as judged. With an `excuse`,
+ *                                             `is_shared` or `untold`, it is trusted in part
  *   Note         text, doubts                 gs_ledger_note, or gs_ledger_doubt
  *   StepSeen     rules                        gs_ledger_step, and gs_ledger_step_rule for each
  *   Undecided    reason                       gs_ledger_step_undecided

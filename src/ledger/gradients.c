@@ -44,6 +44,12 @@ static void account(gs_ledger *ledger, int32_t graph, const gs_json *label, gs_f
     gs_text_free(&key);
 }
 
+void gs_account_for_labels(gs_ledger *ledger, int32_t graph, const gs_json *labels, gs_fate fate) {
+    for (size_t i = 0; i < gs_json_count(labels); i++) {
+        account(ledger, graph, gs_json_at(labels, i), fate);
+    }
+}
+
 bool gs_ledger_account(gs_ledger *ledger, int32_t graph, const char *labels_json, gs_fate fate,
                        gradsan_error *error) {
     if ((unsigned)fate > GS_FATE_UNWATCHED) {
@@ -51,9 +57,7 @@ bool gs_ledger_account(gs_ledger *ledger, int32_t graph, const char *labels_json
     }
     gs_json_doc *scratch = gs_json_doc_new();
     const gs_json *labels = gs_json_parse(scratch, labels_json, strlen(labels_json), error);
-    for (size_t i = 0; i < gs_json_count(labels); i++) {
-        account(ledger, graph, gs_json_at(labels, i), fate);
-    }
+    gs_account_for_labels(ledger, graph, labels, fate);
     bool parsed = labels != NULL;
     gs_json_doc_free(scratch);
     return parsed;

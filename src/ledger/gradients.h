@@ -13,6 +13,7 @@ enum { GS_OF_A_KERNEL = -2 };
  * {name, internal}. GS_FATE_UNCHECKED only enters those that are new. False on failure. */
 bool gs_ledger_account(gs_ledger *ledger, int32_t graph, const char *labels_json, gs_fate fate,
                        gradsan_error *error);
+void gs_account_for_labels(gs_ledger *ledger, int32_t graph, const gs_json *labels, gs_fate fate);
 
 /* Takes the fates of gradients from a judged trial, whose context is as for gs_ledger_enter. Its
  * step counts as checked if it could vouch for one of them. */

@@ -57,6 +57,25 @@ void gs_ledger_doubt(gs_ledger *ledger, const char *reason) {
     }
 }
 
+void gs_ledger_self_test(gs_ledger *ledger, const char *version, const char *outcome) {
+    if (strcmp(outcome, "missed") == 0) {
+        gs_ledger_doubt(
+            ledger,
+            gs_json_format(
+                ledger->doc,
+                "On PyTorch %s, gradsan missed the fault that its self-test plants, so it would "
+                "miss others. Upgrade gradsan, or check with a PyTorch that it was tested with.",
+                version));
+    } else if (strcmp(outcome, "caught") != 0) {
+        gs_ledger_note(
+            ledger,
+            gs_json_format(
+                ledger->doc,
+                "gradsan was not tested with PyTorch %s, and its self-test could not run: %s",
+                version, outcome));
+    }
+}
+
 static gs_json *find_check(gs_ledger *ledger, const char *name, int32_t graph) {
     gs_json_doc *doc = ledger->doc;
     gs_json *checks = gs_report_list(ledger->doc, ledger->report, "checks");

@@ -21,6 +21,10 @@ void gs_ledger_note(gs_ledger *ledger, const char *note);
 /* Rules out `pass` and `warn`. The first reason is kept. */
 void gs_ledger_doubt(gs_ledger *ledger, const char *reason);
 
+/* Enters the `outcome` of the self-test on a PyTorch that gradsan was not tested with: "caught",
+ * "missed", or why it could not run. */
+void gs_ledger_self_test(gs_ledger *ledger, const char *version, const char *outcome);
+
 /* Counts one attempt at a check of `graph`, which is -1 for the whole program. `reason` may be
  * NULL. */
 void gs_ledger_check(gs_ledger *ledger, const char *name, int32_t graph, bool ran,

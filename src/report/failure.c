@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* The failure comes before any other reason, which it may well have caused. */
-static void note_failure(gs_json_doc *doc, gs_json *report, const char *reason) {
+void gs_report_note_failure(gs_json_doc *doc, gs_json *report, const char *reason) {
     const char *other = gs_report_doubt(report);
     if (other && strstr(other, reason)) {
         return;
@@ -25,10 +25,10 @@ void gs_report_note_exit(gs_json_doc *doc, gs_json *report) {
         char reason[96];
         (void)snprintf(reason, sizeof reason, "The job %s %.15g.",
                        status < 0 ? "was ended by signal" : "failed with status", fabs(status));
-        note_failure(doc, report, reason);
+        gs_report_note_failure(doc, report, reason);
     }
 }
 
 char *gs_report_note_failure_json(const char *json, const char *reason, gradsan_error *error) {
-    return gs_report_amended(note_failure, json, reason, error);
+    return gs_report_amended(gs_report_note_failure, json, reason, error);
 }

@@ -8,7 +8,8 @@
  * nothing. Ranks that are missing must not have been demanded yet. */
 void gs_report_note_exit(gs_json_doc *doc, gs_json *report);
 
-/* For the Python package: the same for a failure that `reason` tells of. Free with gs_free. */
+/* The same for a failure that `reason` tells of; and as JSON text, to be freed with gs_free. */
+void gs_report_note_failure(gs_json_doc *doc, gs_json *report, const char *reason);
 char *gs_report_note_failure_json(const char *json, const char *reason, gradsan_error *error);
 
 #endif

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from gradsan.base.errors import describe_failure
 from gradsan.base.shield import WATCH_SECONDS, contained, for_the_job, shielded, time_limit
-from gradsan.core.conclusions import accept
+from gradsan.core.conclusions import accept, metrics_of
 from gradsan.core.judge import Fate, Ledger
 from gradsan.core.memory import trim_store
 from gradsan.core.native import Entry, NativeError
@@ -140,7 +140,7 @@ class Watch:
         with session.lock:
             self._census.take()
             for work in (session.account_for_graphs, lambda: enter_self_test(self._ledger)):
-                contained(work, lambda error: session.doubt(describe_failure(error)))
+                contained(work, lambda error: self._ledger.doubt(describe_failure(error)))
 
     def _started(self) -> "Watcher":
         if self._watcher is None:
@@ -225,7 +225,9 @@ class Watch:
 
     def _report_data(self) -> Entry:
         if self._watcher is None:
-            report = self._report_of_nothing()
+            version = getattr(sys.modules.get("torch"), "__version__", None)
+            environment = {"torch": version, "device": None, "python": platform.python_version()}
+            report = self._ledger.report() | {"environment": environment}
         else:
             with self._watcher.session.lock:
                 self._ledger.steps_seen(steps_seen(self._watcher.dispatcher.counter))
@@ -239,11 +241,6 @@ class Watch:
             report = accept(report, self._baseline)
         return link_known_faults(report)
 
-    def _report_of_nothing(self) -> Entry:
-        version = getattr(sys.modules.get("torch"), "__version__", None)
-        environment = {"torch": version, "device": None, "python": platform.python_version()}
-        return self._ledger.report() | {"environment": environment}
-
     @property
     def report(self) -> Report:
         """What has been found so far."""
@@ -255,27 +252,8 @@ class Watch:
     def metrics(self) -> dict[str, float]:
         """Numbers to log, as of the latest check. Reading them at every step is cheap."""
         if self._metrics is None:
-            self._metrics = _metrics_of(self._report_data())
-        return dict(self._metrics)
-
-
-def _metrics_of(report: Entry) -> dict[str, float]:
-    verdicts = [finding["verdict"] for finding in report["findings"]]
-    training = report.get("training", {})
-    latest = {point["graph"]: point for point in report.get("history", ())}.values()
-    worst: Entry = max(latest, key=lambda point: point["error"] or 0.0, default={})
-    estimates = [hazard["error"] for hazard in report["hazards"] if hazard.get("error") is not None]
-    metrics = {
-        "faults": verdicts.count("fault"),
-        "warnings": verdicts.count("warn"),
-        "checks": training.get("checked", 0),
-        "failed_checks": training.get("failed", 0),
-        "overhead": training.get("overhead", 0),
-        "error": worst.get("error"),
-        "floor": worst.get("floor"),
-        "hazard_error": max(estimates, default=None),
-    }
-    return {f"gradsan/{name}": float(value) for name, value in metrics.items() if value is not None}
+            self._metrics = metrics_of(self._report_data())
+        return {name: float(value) for name, value in self._metrics.items()}
 
 
 def watch(

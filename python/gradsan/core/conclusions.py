@@ -14,6 +14,7 @@ load_accepted = function("gs_accept_load_json", JSON, PATH, ERROR)
 has_a_say = function("gs_report_has_a_say_json", c_bool, JSON)
 merge = function("gs_report_merge_json", JSON, JSON, ERROR)
 exit_status = function("gs_report_exit_status_json", c_int, JSON, c_bool)
+metrics_of = function("gs_report_metrics_json", JSON, JSON, ERROR)
 
 
 def unlocated_cause(check: str) -> Entry:

@@ -8,18 +8,9 @@ from typing import Any
 import pytest
 
 from gradsan.api.watch import Watch
-from gradsan.core.conclusions import has_a_say
 from gradsan.core.native import Entry, encode_json
+from gradsan.core.render import state_counts, state_of_test
 from gradsan.reports.report import Report
-
-EXEMPT, UNCHECKED = "exempt", "nothing checked"
-
-
-def state_of(report: Entry) -> str:
-    """The verdict, if compiled code gave a gradient or was wrong."""
-    if report["findings"] and all(one.get("accepted") for one in report["findings"]):
-        return "accepted"
-    return str(report["verdict"]) if has_a_say(report) else UNCHECKED
 
 
 class Sanitizer:
@@ -65,9 +56,9 @@ class Sanitizer:
             yield
             return
         report = watch and _report_of(watch)
-        state = state_of(report) if report else EXEMPT
+        state = state_of_test(report).decode()
         item.user_properties.append(("gradsan", state))
-        if not report or state == UNCHECKED:
+        if not report or not state_counts(state):
             report = None
         else:
             counts = f"{report['coverage']['judged']} of {report['coverage']['gradients']}"

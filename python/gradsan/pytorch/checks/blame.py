@@ -6,7 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from gradsan.core.conclusions import unlocated_cause
-from gradsan.core.graph import SPLIT_ROUNDING, Site
+from gradsan.core.graph import Site
+from gradsan.core.judge import likeliest_hazard, misuse_cause
 from gradsan.core.native import Entry
 from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.graph.joint import Joint
@@ -14,15 +15,7 @@ from gradsan.pytorch.internals.tensors import storage_address
 from gradsan.pytorch.tensors.layouts import sharing_memory
 
 _HAZARD_ONLY_KEYS = ("notable", "error", "magnitude", "magnitude_at_5_percent")
-# A split explains a wrong gradient if it accounts for at least this much error.
-_TELLING_ERROR = 0.005
-
-_OVERLAP = {
-    "mechanism": "missing-guard",
-    "stage": "aot-autograd",
-    "message": "This line writes to an input that overlaps another. The graph was compiled for "
-    "separate inputs, and no guard keeps it from being used for these. Pass a clone of one.",
-}
+_OVERLAP = "missing-guard"
 BLANK_CAUSE: Entry = {"mechanism": None, "node": None, "path": [], "kernels": []}
 
 
@@ -43,14 +36,14 @@ def overlap_among(joint: Joint, inputs: Mapping[int, Any]) -> Entry | None:
     shared = {k for group in sharing_memory(tensors) if len(group) > 1 for k in group}
     for node in (node for node in joint.mutations if node.inputs[0] in shared):
         sites = (joint.nodes[index].site for index in (node.index, *node.inputs[1:]))
-        return _OVERLAP | site_entry(next(filter(None, sites), None))
+        return misuse_cause(_OVERLAP, site_entry(next(filter(None, sites), None)))
     return None
 
 
 def blame(graph: Recording, check: str, wrong: Mapping[int, bool]) -> Entry:
     """A finding's keys, given which of the graph's nodes were seen wrong and right."""
     assert graph.joint is not None
-    if graph.misuse and (check == "eager" or graph.misuse["mechanism"] == _OVERLAP["mechanism"]):
+    if graph.misuse and (check == "eager" or graph.misuse["mechanism"] == _OVERLAP):
         return graph.misuse
     hazards = graph.hazards or dict(enumerate(graph.joint.analysis.descriptions))
     cause, suspects = _guess(check, graph.joint, wrong, hazards)
@@ -75,21 +68,10 @@ def _guess(
 ) -> tuple[Entry, list[int]]:
     cause = unlocated_cause(check)
     suspects, implicated = _suspects(joint, dict(wrong))
-
-    def weight(number: int) -> float:
-        hazard = hazards.get(number)
-        if hazard is None:
-            return 0.0
-        if joint.analysis.hazards[number].mechanism == SPLIT_ROUNDING:
-            return float(hazard.get("error") or 0.0) if check == "backward" else 0.0
-        return 1.0 if hazard["notable"] or hazard["mechanism"] == "tie-mask" else 0.0
-
-    likeliest = max(implicated, key=weight, default=None)
-    if likeliest is not None and weight(likeliest) >= _TELLING_ERROR:
-        return cause_of_hazard(hazards[likeliest]), [
-            joint.analysis.hazards[likeliest].node,
-            *suspects,
-        ]
+    place = likeliest_hazard([hazards.get(one) for one in implicated], check == "backward")
+    if place >= 0:
+        node = joint.analysis.hazards[implicated[place]].node
+        return cause_of_hazard(hazards[implicated[place]]), [node, *suspects]
     if suspects:
         first = joint.nodes[suspects[0]]
         cause |= site_entry(first.site) | {"node": first.name}

@@ -6,7 +6,7 @@ from gradsan.base.errors import describe_failure
 from gradsan.core.judge import Verdict
 from gradsan.pytorch.checks.blame import blame
 from gradsan.pytorch.checks.evidence import Evidence
-from gradsan.pytorch.checks.facts import Coverage, Fact, Judged, Note
+from gradsan.pytorch.checks.facts import Fact, Judged, Note
 from gradsan.pytorch.checks.recording import Subject
 from gradsan.pytorch.tensors.stats import cuda_obstacle
 
@@ -28,8 +28,7 @@ def conclude(
         )
         raise evidence.unsettled
     yield from first
-    passed_over = [Verdict.UNSEEN, *([Verdict.INCONCLUSIVE] if call.watched else [])]
-    yield from _coverage(evidence, passed_over)
+    yield from trial.coverage(trial.labels, call.watched, evidence.obstacles)
     # All values of the forward check lie inside the graph, and are reported only if wrong.
     if check == "forward" and not is_wrong:
         return
@@ -40,20 +39,3 @@ def conclude(
     }
     cause = blame(graph, check, seen) if is_wrong else None
     yield Judged(trial, call.step, cause, call.watched or not vouches, evidence.rough)
-
-
-def _coverage(evidence: Evidence, passed_over: list[Verdict]) -> Iterator[Coverage]:
-    # What was passed to a recorded operator is judged besides the results.
-    pairs = zip(evidence.trial.verdicts, evidence.trial.labels, strict=True)
-    own = [verdict for verdict, label in pairs if label["kind"] != "tensor"]
-    unjudged = sum(one in passed_over for one in own)
-    why = "they are not plain dense tensors"
-    if Verdict.INCONCLUSIVE in passed_over and Verdict.INCONCLUSIVE in own:
-        verdicts, with_nan = evidence.trial.verdicts, evidence.trial.with_nan
-        has_nan = any(verdicts[place] == Verdict.INCONCLUSIVE for place in with_nan)
-        why = "they hold NaN" if has_nan else "they overflowed"
-    elif evidence.obstacles:
-        why = f"they follow from a random draw or a side effect ({', '.join(evidence.obstacles)})"
-    reason = f"{unjudged} of {len(own)} tensors were left out: {why}" if unjudged else None
-    if own:
-        yield Coverage(unjudged < len(own), reason)

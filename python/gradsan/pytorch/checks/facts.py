@@ -64,12 +64,19 @@ class Note(NamedTuple):
 
 
 class KernelFate(NamedTuple):
-    """What has become of one call of a hand-written backward pass."""
+    """Why one call of a hand-written backward pass has not been judged."""
 
     name: str
     standing: KernelStanding
-    reason: str | None = None  # why it is trusted
+    reason: str
+
+
+class KernelJudged(NamedTuple):
+    name: str
     gradients: Sequence[Label] = ()  # that were judged
+    untold: str = ""  # the inputs in whose gradients rounding could hide a large error
+    is_shared: bool = False  # whether forward reads some inputs through a module
+    excuse: str | None = None  # what forward is, if that makes another backward deliberate
 
 
 class Undecided(NamedTuple):
@@ -78,16 +85,5 @@ class Undecided(NamedTuple):
     reason: str  # "whether ..."
 
 
-# An Entry is a fact that src/steps has made.
-Fact = (
-    Judged
-    | Fated
-    | Coverage
-    | Unfinished
-    | Finished
-    | Hazards
-    | Note
-    | KernelFate
-    | Undecided
-    | Entry
-)
+_OfCoverage = Fated | Coverage | Unfinished | Finished | KernelFate | KernelJudged | Undecided
+Fact = Judged | Hazards | Note | _OfCoverage | Entry  # An Entry is one that C has made.

@@ -10,7 +10,8 @@ from gradsan.core import judge
 from gradsan.core.graph import SPLIT_ROUNDING, Flag, Hazard, Role
 from gradsan.core.judge import Exposure, Probe
 from gradsan.core.memory import Room
-from gradsan.core.native import Entry
+from gradsan.core.native import Entry, array
+from gradsan.core.stats import dtype_code
 from gradsan.pytorch.checks.evidence import Tally
 from gradsan.pytorch.graph.joint import Joint
 from gradsan.pytorch.replay.received import Received
@@ -179,10 +180,12 @@ class HazardMeter:
             saved = [{one: received.saved[one] for one in statistics[index]} for index in due]
             errors.update(zip(due, _errors(received, saved, gradients), strict=True))
             self._latest |= {index: Probe(gaps[index], errors[index]) for index in due}
-        return {
-            index: judge.headroom(joint.nodes[index].dtype, own, errors[index], self._probes[index])
-            for index, own in exposures.items()
-        }
+        figures = {}
+        for index, own in exposures.items():
+            code, probes = dtype_code(joint.nodes[index].dtype), array(Probe, self._probes[index])
+            error = errors[index]
+            figures[index] = {"error": error} | judge.headroom(code, own, error, probes)
+        return figures
 
 
 def _probe(

@@ -1,17 +1,13 @@
 """Finds out, by making a kept call again, what its kernel does with its tensors' attributes."""
 
 import copy
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from gradsan.base.errors import OutOfTimeError
 from gradsan.pytorch.kernels.attributes import attributes_of, is_real
 from gradsan.pytorch.kernels.calls import KeptCall, Run, Tensors
-from gradsan.pytorch.kernels.trials import REPEATS, Trials, agree
-
-_FACTOR = -2.0  # by which a tangent can be scaled without rounding
+from gradsan.pytorch.kernels.trials import EXACT_FACTOR, REPEATS, Trials, agree
 
 
 def settle_attributes(call: KeptCall) -> list[str]:
@@ -25,7 +21,7 @@ def settle_attributes(call: KeptCall) -> list[str]:
         return []
     # The attribute may be a function of the input, such as a cached transpose or a scale.
     for place in sorted(call.attributes.places.intersection(call.varied)):
-        blanked = _attempt(call, trials.point, None, blank=place)
+        blanked = call.try_run(trials.point, None, blank=place)
         if blanked is None or not agree(blanked.outputs, trials.run.outputs, REPEATS):
             reasons[place] = "forward reads a tensor that hangs on {}, and may derive from it"
     for place in reasons:
@@ -33,21 +29,12 @@ def settle_attributes(call: KeptCall) -> list[str]:
     return [reason.format(call.kernel.input_name(place)) for place, reason in reasons.items()]
 
 
-def _attempt(call: KeptCall, point: Tensors, tangents: Tensors | None, **how: Any) -> Run | None:
-    try:
-        return call.run(point, tangents, **how)
-    except (OutOfTimeError, torch.OutOfMemoryError):
-        raise
-    except Exception:
-        return None
-
-
 def _needs_none(call: KeptCall, trials: Trials) -> bool:
     bare = copy.copy(call)
     bare.attributes = copy.copy(call.attributes)
     bare.attributes.exist = False
     ours, theirs = (
-        _attempt(one, trials.point, trials.tangents, poisons=True) for one in (bare, call)
+        one.try_run(trials.point, trials.tangents, poisons=True) for one in (bare, call)
     )
     if ours is None or theirs is None:
         return False
@@ -64,9 +51,9 @@ def _find_accumulators(call: KeptCall, point: Tensors, tangents: Tensors) -> dic
 
     def run(factor: float) -> Run:
         scaled = {place: factor * one for place, one in tangents.items()}
-        return _attempt(eager, point, scaled, poisons=True) or call.run(point, scaled)
+        return eager.try_run(point, scaled, poisons=True) or call.run(point, scaled)
 
-    first, second = run(1), run(_FACTOR)
+    first, second = run(1), run(EXACT_FACTOR)
     reasons = {}
     for place in call.varied:
         if not _same(first.gradients[place], second.gradients[place]):

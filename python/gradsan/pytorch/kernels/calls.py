@@ -3,13 +3,13 @@
 import contextlib
 import random
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from gradsan.base.errors import ObstacleError
+from gradsan.base.errors import ObstacleError, OutOfTimeError
 from gradsan.base.shield import tick
 from gradsan.pytorch.internals.dispatch import (
     empty_tensors_full_of_nan,
@@ -23,45 +23,13 @@ from gradsan.pytorch.kernels.kernel import Kernel
 from gradsan.pytorch.program.state import named_tensors
 from gradsan.pytorch.replay.float64 import Float64
 from gradsan.pytorch.tensors.copies import coarsest, duplicate, writable_alias
+from gradsan.pytorch.tensors.generators import Generators
 from gradsan.pytorch.tensors.modes import ambient_modes, aside
 from gradsan.pytorch.tensors.sketch import sketch
 from gradsan.pytorch.tensors.snapshots import Snapshot, snapshot_all
 from gradsan.pytorch.tensors.stats import comparable
 
 Tensors = dict[int, Tensor]  # by their places among the arguments, or among the outputs
-
-
-class Generators:
-    """The state of the default generators, which a kernel may draw from."""
-
-    def __init__(self, device: torch.device) -> None:
-        self._numpy = sys.modules.get("numpy.random")
-        gpus = [torch.cuda.default_generators[device.index]] if device.type == "cuda" else []
-        self._torch = [(one, one.get_state()) for one in (torch.default_generator, *gpus)]
-        self._states = (random.getstate(), self._numpy and self._numpy.get_state())
-
-    def _changed(self) -> list[Callable[[], object]]:
-        resets: list[Callable[[], object]] = [
-            lambda one=one, state=state: one.set_state(state)  # type: ignore[misc]
-            for one, state in self._torch
-            if not torch.equal(one.get_state(), state)
-        ]
-        python, numpy = self._states
-        if random.getstate() != python:
-            resets.append(lambda: random.setstate(python))
-        if (module := self._numpy) and numpy:
-            now = module.get_state()
-            if now[2] != numpy[2] or now[1][0] != numpy[1][0]:
-                resets.append(lambda: module.set_state(numpy))
-        return resets
-
-    @property
-    def have_moved(self) -> bool:
-        return bool(self._changed())
-
-    def restore(self) -> None:
-        for reset in self._changed():
-            reset()
 
 
 def listed(outputs: Any) -> list[Any]:
@@ -234,6 +202,15 @@ class KeptCall:
             returned = gradients_of([outputs[k] for k in tangents], leaves, given)
             kept = args if self.attributes.exist else ()
             return Run(values, self.attributes.gradients(args, returned), kept)
+
+    def try_run(self, point: Tensors, tangents: Tensors | None, **how: Any) -> Run | None:
+        """None if the kernel refuses that, which is no silent fault."""
+        try:
+            return self.run(point, tangents, **how)
+        except (OutOfTimeError, torch.OutOfMemoryError):
+            raise
+        except Exception:
+            return None
 
 
 def gradients_of(outputs: list[Tensor], leaves: Tensors, tangents: list[Tensor]) -> Tensors:

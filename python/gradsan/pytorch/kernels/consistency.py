@@ -4,13 +4,9 @@ import functools
 import math
 from collections.abc import Iterator
 
-import torch
-
-from gradsan.base.errors import ObstacleError, OutOfTimeError
+from gradsan.base.errors import ObstacleError
 from gradsan.core.judge import Trial
-from gradsan.pytorch.kernels.trials import REPEATS, Charge, Trials, agree, sketches
-
-_FACTOR = -2.0  # by which a tangent can be scaled without rounding
+from gradsan.pytorch.kernels.trials import EXACT_FACTOR, REPEATS, Charge, Trials, agree, sketches
 
 
 def repeats(trials: Trials) -> bool:
@@ -18,13 +14,8 @@ def repeats(trials: Trials) -> bool:
 
 
 def _varied(trials: Trials, factor: float = 1.0, **how: bool) -> Trial | None:
-    """None if the kernel refuses that, which is no silent fault."""
     tangents = {place: factor * one for place, one in trials.tangents.items()}
-    try:
-        run = trials.call.run(trials.point, tangents, None, **how)
-    except (OutOfTimeError, torch.OutOfMemoryError):
-        raise
-    except Exception:
+    if (run := trials.call.try_run(trials.point, tangents, **how)) is None:
         return None
     values = {place: one / factor for place, one in run.gradients.items()}
     if how.get("poisons") and not agree(run.outputs, trials.run.outputs, REPEATS):
@@ -33,13 +24,13 @@ def _varied(trials: Trials, factor: float = 1.0, **how: bool) -> Trial | None:
 
 
 def inconsistencies(trials: Trials) -> Iterator[Charge]:
-    together = _varied(trials, _FACTOR, poisons=True, redraws=True, spreads=True)
+    together = _varied(trials, EXACT_FACTOR, poisons=True, redraws=True, spreads=True)
     if together is None or together.judge().is_wrong:
         ways = {
             "unwritten-memory": lambda: _varied(trials, poisons=True),
             "unrepeatable-backward": lambda: _varied(trials, redraws=True),
             "assumed-strides": lambda: _varied(trials, spreads=True),
-            "ignored-grad-output": lambda: _varied(trials, _FACTOR),
+            "ignored-grad-output": lambda: _varied(trials, EXACT_FACTOR),
         }
         for mechanism, way in ways.items():
             trial = way()

@@ -109,12 +109,12 @@ class Derivative:
             if self._call.device.type != "cpu":
                 floor = max(floor, GPU_ROUNDING * stats_of(claims[0][1], claims[0][1]).norm)
             ladder = slopes.ladder(place, claims, floor)
-            ladder.offer(trial, k, count)
-            self._multiples += [place] * ladder.is_a_multiple
-            if len(ladder.rungs) > 1 and not trial.judge().is_wrong:
+            ladder.offer(trial.handle, k, count)
+            self._multiples += [place] * ladder.is_a_multiple()
+            if ladder.height() > 1 and not trial.judge().is_wrong:
                 # On average a staircase has the slope that its surrogate claims.
                 self.has_stairs |= dtype == torch.float64 and slopes.has_jumps(place)
-                slopes.ladder(place, claims, floor, aligned=True).offer(along, k, count)
+                slopes.ladder(place, claims, floor, aligned=True).offer(along.handle, k, count)
         trial.judge()
         return along if along.judge().is_wrong and not trial.judge().is_wrong else trial
 

@@ -10,9 +10,13 @@ from typing import Any
 import torch
 
 from gradsan.base.errors import ObstacleError
-from gradsan.base.staging import staged
+from gradsan.core.judge import kernel_measure
 from gradsan.core.native import Entry
+from gradsan.core.render import kernel_script
+from gradsan.core.secrets import Syntax, masked_bytes
+from gradsan.core.stats import dtype_code
 from gradsan.pytorch.export.graph_program import CASE_FILE
+from gradsan.pytorch.export.own_files import replacing
 from gradsan.pytorch.graph.sites import is_users_file
 from gradsan.pytorch.internals.taps.origins import operator_arguments
 from gradsan.pytorch.kernels.calls import KeptCall
@@ -22,51 +26,6 @@ from gradsan.pytorch.tensors.snapshots import Snapshot
 
 TENSOR_FILE = "repro_tensors.pt"
 _MEASURES = Path(__file__).with_name("measures.py")
-_MEASURE_OF = {
-    "assumed-strides": "other_strides",
-    "ignored-grad-output": "scaled_grad_output",
-    "unwritten-memory": "poisoned_memory",
-    "unrepeatable-backward": "second_call",
-    "wrong-first-call": "second_call",
-    "narrow-accumulator": "wider_dtype",
-    "overwritten-tensor": "overwritten_tensors",
-}
-_SCRIPT = '''"""Shows a fault in a hand-written backward, and exits 1 while that is there."""
-
-{imports}
-import contextlib
-from pathlib import Path
-from typing import Any
-
-import torch
-
-{definitions}
-
-
-def kernel({formals}):
-    return {call}
-
-
-{measures}
-
-
-DEVICE = {device!r}
-SAVED = torch.load(Path(__file__).with_name({file!r}), DEVICE)
-INPUTS = [one.requires_grad_(varied) for one, varied in zip(SAVED.values(), {varied})]
-AUTOCAST = {autocast}
-OUTPUTS = {outputs}  # those that get a gradient
-LIMIT = {limit}
-
-
-def case(device):
-    return (lambda *inputs: forward([x.clone() for x in inputs])), tuple(INPUTS)
-
-
-if __name__ == "__main__":
-    error = {measure}()
-    print(f"torch {{torch.__version__}} {measure}: error {{error:.3g}}, limit {{LIMIT}}")
-    raise SystemExit(not error <= LIMIT)
-'''
 
 
 class _Source:
@@ -143,33 +102,28 @@ def script_for(call: KeptCall, finding: Entry) -> tuple[str, dict[str, torch.Ten
     words = [f"input{k}" if k in places else source.literal(one) for k, one in enumerate(args)]
     words += [f"{key}={source.literal(one)}" for key, one in keywords.items()]
     definitions = source.definitions()
-    is_half = torch.finfo(call.precision).eps > torch.finfo(torch.float32).eps
-    script = _SCRIPT.format(
-        imports="\n".join(dict.fromkeys(source.imports)),
-        definitions=definitions,
-        formals=", ".join(f"input{place}" for place in places),
-        autocast=call.autocast,
-        call=f"{target}({', '.join(words)})",
-        measures=definitions_of(
-            str(_MEASURES), ["forward", measure := _measure(finding)], alone=True
-        ),
-        device=call.device.type,
-        file=TENSOR_FILE,
-        varied=[place in call.varied for place in places],
-        outputs=list(call.tangents or call.outputs),
-        limit=0.01 if is_half else 0.001,
-        measure=measure,
-    )
+    measure = kernel_measure(finding["mechanism"]).decode()
+    parts = {
+        "imports": "\n".join(dict.fromkeys(source.imports)),
+        "definitions": definitions,
+        "formals": ", ".join(f"input{place}" for place in places),
+        "autocast": str(call.autocast),
+        "call": f"{target}({', '.join(words)})",
+        "measures": definitions_of(str(_MEASURES), ["forward", measure], alone=True),
+        "device": repr(call.device.type),
+        "file": repr(TENSOR_FILE),
+        "varied": str([place in call.varied for place in places]),
+        "outputs": str(list(call.tangents or call.outputs)),
+        "measure": measure,
+    }
+    script = kernel_script(parts, dtype_code(call.precision))
     return script, {f"input{place}": args[place].on_host().clone() for place in places}
 
 
-def _measure(finding: Entry) -> str:
-    return _MEASURE_OF.get(finding["mechanism"], "finite_differences")
-
-
-def write_case(folder: str, call: KeptCall, finding: Entry) -> str:
-    script, inputs = script_for(call, finding)
-    with staged(Path(folder), [CASE_FILE, TENSOR_FILE]) as staging:
-        (staging / CASE_FILE).write_text(script, encoding="utf-8")
+def write_dump(call: KeptCall, folder: str, finding: Entry) -> str:
+    """Returns the path of the case."""
+    with replacing(Path(folder), [CASE_FILE, TENSOR_FILE]) as staging:
+        script, inputs = script_for(call, finding)
+        (staging / CASE_FILE).write_bytes(masked_bytes(script.encode(), Syntax.PYTHON))
         torch.save(inputs, staging / TENSOR_FILE)
-    return os.path.join(folder, CASE_FILE)
+    return str(Path(folder, CASE_FILE))

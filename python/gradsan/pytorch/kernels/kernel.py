@@ -7,34 +7,12 @@ from typing import Any
 
 import torch
 
-from gradsan.core.judge import Label
+from gradsan.core.judge import Label, kernel_cause
 from gradsan.core.native import Entry
 from gradsan.pytorch.checks.blame import site_entry
 from gradsan.pytorch.graph.sites import is_library_file, site_at
 from gradsan.pytorch.internals.taps.collectives import COLLECTIVE_NAME
 from gradsan.pytorch.internals.taps.origins import Origin, origin_of
-
-# What follows "The backward of X", for each mechanism.
-_MESSAGES = {
-    "wrong-derivative": "does not give the derivative of its forward for {input}. Look for a wrong "
-    "or missing term, also in the last block of this shape. If it is meant to differ, as with a "
-    "solver's tolerance or with statistics that are computed outside it, use --baseline.",
-    "assumed-strides": "gives a result for {input} that changes with the strides of grad_output. "
-    "Call contiguous() on that, or pass its strides to the kernel.",
-    "ignored-grad-output": "gives a result for {input} that does not scale with grad_output. That "
-    "is wrong under accumulation, loss scaling or a weighted loss.",
-    "unwritten-memory": "gives a result for {input} that depends on memory which nothing has "
-    "written. Start from zeros, or write every element.",
-    "unrepeatable-backward": "gives another result for {input} each time. It draws anew what "
-    "forward drew, or it has a race.",
-    "wrong-first-call": "gave another result for {input} in the program than when it is called "
-    "again. Calls may share state, or an autotuner's trial runs may add up: give that "
-    "reset_to_zero or restore_value.",
-    "narrow-accumulator": "gives another result for {input} than the same code does in a wider "
-    "dtype. Keep its sums in float32.",
-    "overwritten-tensor": "overwrites {input}, which {reader} has yet to read. Write to a "
-    "new tensor.",
-}
 
 
 def code_of(function: Any) -> Any:
@@ -69,12 +47,9 @@ class Kernel:
     def label(self, name: str, kind: str = "gradient") -> Label:
         return Label(f"{name} of {self.name}", kind, internal=True)
 
-    def cause(
-        self, mechanism: str, detail: str = "", part: str = "backward", **words: str
-    ) -> Entry:
-        message = f"The {part} of {self.name} {_MESSAGES[mechanism].format(**words)} {detail}"
-        keys = {"mechanism": mechanism, "kernel": self.name, "message": message.strip()}
-        return keys | site_entry(self.site)
+    def cause(self, mechanism: str, **words: str) -> Entry:
+        """As src/judge/kernel_faults.h has the words."""
+        return kernel_cause(mechanism, site_entry(self.site), words | {"kernel": self.name})
 
 
 def _line_of_def(code: Any) -> int:

@@ -4,18 +4,12 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from gradsan.core.judge import KernelStanding, Verdict
-from gradsan.pytorch.checks.facts import Fact, Judged, KernelFate, Note
+from gradsan.core.judge import Verdict
+from gradsan.pytorch.checks.facts import Fact, Judged, KernelJudged
 from gradsan.pytorch.kernels import consistency
 from gradsan.pytorch.kernels.calls import KeptCall
 from gradsan.pytorch.kernels.derivative import BY_FORWARD, STAIRCASE, Derivative
 from gradsan.pytorch.kernels.trials import Charge, Trials
-
-_SURROGATE = (
-    "The backward of {} is not the derivative of its forward. That is {}, so this is taken for a "
-    "deliberate surrogate."
-)
-_COMPILED = "Dynamo compiles its forward but not its backward, so the two may draw other numbers."
 
 
 class Probes:
@@ -56,32 +50,22 @@ class Probes:
         kernel = self._kernel
         charge, excuse = self._of_second_call() if is_second else self._worst()
         if excuse:
-            yield Note(_SURROGATE.format(kernel.name, excuse))
-            yield KernelFate(kernel.name, KernelStanding.TRUSTED, "a deliberate surrogate")
+            yield KernelJudged(kernel.name, excuse=excuse)
             return
         if charge:
             pairs = zip(self._call.varied, charge.trial.verdicts, strict=True)
             names = " and ".join(kernel.input_name(k) for k, one in pairs if one.is_wrong)
-            cause = kernel.cause(charge.mechanism, self._describe(), input=names)
-            if self._call.compiler and self._call.draws and charge.against == BY_FORWARD:
-                cause |= {"stage": "dynamo", "mechanism": "repeated-random-draw"}
-                cause["message"] = (
-                    f"The backward of {kernel.name} is wrong for {names}. {_COMPILED}"
-                )
+            redraws = self._call.compiler and self._call.draws and charge.against == BY_FORWARD
+            mechanism = "repeated-random-draw" if redraws else charge.mechanism
+            cause = kernel.cause(mechanism, input=names, call=self._describe())
             yield Judged(charge.trial, self._step, cause, lenient=True, against=charge.against)
-        if is_second:
-            return
-        if self._call.shared:
-            reason = "forward reads some inputs through a module, so only the others were judged"
-            yield KernelFate(kernel.name, KernelStanding.TRUSTED, reason)
-        told = [k for k in self._call.varied if k not in self._derivative.untold]
-        if told:
-            labels = [kernel.label(kernel.input_name(place)) for place in told]
-            yield KernelFate(kernel.name, KernelStanding.JUDGED, None, labels)
-        if self._derivative.untold and not charge:
-            names = " and ".join(map(kernel.input_name, self._derivative.untold))
-            reason = f"rounding could hide a large error for {names}"
-            yield KernelFate(kernel.name, KernelStanding.TRUSTED, reason)
+        if not is_second:
+            untold = self._derivative.untold
+            told = [
+                kernel.label(kernel.input_name(k)) for k in self._call.varied if k not in untold
+            ]
+            names = "" if charge else " and ".join(map(kernel.input_name, untold))
+            yield KernelJudged(kernel.name, told, names, is_shared=bool(self._call.shared))
 
     def _describe(self) -> str:
         def one(place: int, tensor: Tensor) -> str:
@@ -89,4 +73,4 @@ class Probes:
             return f"{self._kernel.input_name(place)} {dtype}{list(tensor.shape)}"
 
         point = self._trials.point
-        return f"It was called with {', '.join(one(k, point[k]) for k in self._call.varied)}."
+        return ", ".join(one(k, point[k]) for k in self._call.varied)

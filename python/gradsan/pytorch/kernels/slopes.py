@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gradsan.core import slopes
-from gradsan.core.slopes import FIRST_RUNG, SLOPES_SUSPECT, Ladder, Response
+from gradsan.core.slopes import FIRST_RUNG, SLOPE_RUNGS, SLOPES_SUSPECT, Ladder, Response
 from gradsan.core.stats import dtype_code
 from gradsan.pytorch.kernels.calls import KeptCall, Tensors
 
@@ -131,13 +131,13 @@ class Slopes:
                 for tangents, gradient in claims:
                     measured = sum(_dot(tangents[k], one) for k, one in outputs.items())
                     pair = (one / (2 * size * unit) for one in (measured, _dot(gradient, step)))
-                    a, b = (one if math.isfinite(one) else math.inf for one in pair)
-                    ladder.rungs.setdefault(rung, []).append((a, b))
+                    ladder.add(rung, *pair)
 
         count = _ALIGNED_DIRECTIONS if aligned else _FIRST_SAMPLES // len(claims)
         while (rung := ladder.next_rung()) >= 0:
             take(rung, range(count))
-        for rung in list(ladder.rungs) if ladder.next_rung() == SLOPES_SUSPECT else ():
+        is_suspect = ladder.next_rung() == SLOPES_SUSPECT
+        for rung in filter(ladder.has, range(SLOPE_RUNGS)) if is_suspect else ():
             take(rung, range(count, count + _FURTHER_DIRECTIONS))
         return ladder
 

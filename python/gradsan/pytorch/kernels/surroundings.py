@@ -10,8 +10,8 @@ from torch import Tensor
 from gradsan.base.errors import ObstacleError
 from gradsan.pytorch.checks.sides import saving
 from gradsan.pytorch.internals.taps.silence import silenced
-from gradsan.pytorch.kernels.calls import Generators
 from gradsan.pytorch.program.state import State, named_tensors
+from gradsan.pytorch.tensors.generators import Generators
 from gradsan.pytorch.tensors.modes import aside
 from gradsan.pytorch.tensors.room import borrowing
 from gradsan.pytorch.tensors.stats import comparable

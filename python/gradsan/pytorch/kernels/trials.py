@@ -18,6 +18,7 @@ from gradsan.pytorch.tensors.stats import stats_of
 
 # Forward is the same function if its outputs are this near: called again, and in a wider dtype.
 REPEATS, SAME_FUNCTION = 0.01, 0.1
+EXACT_FACTOR = -2.0  # by which a tangent can be scaled without rounding
 # Triton multiplies float32 in TF32 unless it is told otherwise.
 GPU_ROUNDING = 2.0**-11
 
@@ -94,12 +95,8 @@ class Trials:
     def empty_trial(self) -> Trial:
         trial = Trial(dtype_code(self.call.precision))
         for place in self.call.varied:
-            tensor = self.point[place]
-            trial.add(
-                self.call.kernel.label(self.call.kernel.input_name(place)),
-                tensor.dtype,
-                tensor.shape,
-            )
+            kernel, tensor = self.call.kernel, self.point[place]
+            trial.add(kernel.label(kernel.input_name(place)), tensor.dtype, tensor.shape)
         return trial
 
     def trial(

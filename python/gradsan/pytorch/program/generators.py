@@ -7,6 +7,8 @@ from collections.abc import Iterator
 
 import torch
 
+from gradsan.pytorch.tensors.generators import Generators
+
 
 def seed_everything(seed: int) -> None:
     torch.manual_seed(seed)
@@ -28,14 +30,11 @@ def generator_states() -> list[bytes]:
 @contextlib.contextmanager
 def preserved_generators() -> Iterator[None]:
     """Restores all that `seed_everything` changes."""
-    numpy = sys.modules.get("numpy")
-    python_state, numpy_state = random.getstate(), numpy and numpy.random.get_state()
+    getattr(sys.modules.get("numpy"), "random", None)  # which NumPy imports only when asked
     # Without waking a GPU that is not in use.
     gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    saved = Generators(*(torch.device("cuda", index) for index in gpus))
     try:
-        with torch.random.fork_rng(gpus):
-            yield
+        yield
     finally:
-        random.setstate(python_state)
-        if numpy:
-            numpy.random.set_state(numpy_state)
+        saved.restore()

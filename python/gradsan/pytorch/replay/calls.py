@@ -83,7 +83,7 @@ class Pass:
 class Layer:
     """One of the sets of parameters that a graph is called with, and how far its checks are."""
 
-    number: int | None = None  # in the pace of a watch
+    number: int = -1  # in the pace of a watch, once it has one
     calls: int = 0
     labels: list[Label] | None = None  # as of its latest call that was followed
     astray: bool = False  # whether its latest call could not be followed to a backward pass

@@ -18,7 +18,7 @@ from gradsan.pytorch.internals.hooks import Boxed
 from gradsan.pytorch.internals.tensors import storage_address
 from gradsan.pytorch.replay.calls import Call
 from gradsan.pytorch.session.handover import Handover, handed_to
-from gradsan.pytorch.session.listener import Listener, device_of, parameter_addresses
+from gradsan.pytorch.session.listener import Listener, new_call, parameter_addresses
 from gradsan.pytorch.session.session import Session
 from gradsan.pytorch.tensors.modes import is_capturing
 
@@ -61,14 +61,7 @@ class CapturedRecorder(Listener):
         session.accounts.hear_captured_pass()
         layer = roster.layer_of(graph, args)
         due, _ = session.policy.due(graph, layer) if graph.joint is not None else ((), False)
-        call = Call(
-            graph.calls,
-            layer,
-            due,
-            session.policy.watches,
-            device_of(args),
-            session.optimizer_step(),
-        )
+        call = new_call(session, graph.calls, layer, due, args)
         graph.calls, graph.backward_calls, layer.calls = (call.step + 1,) * 2 + (layer.calls + 1,)
         if "backward" not in due or is_capturing():
             return None

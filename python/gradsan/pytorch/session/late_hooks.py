@@ -14,19 +14,13 @@ from torch import Tensor, fx
 from torch.nn import Module
 from torch.utils.hooks import RemovableHandle
 
+from gradsan.core.judge import misuse_cause
 from gradsan.core.native import Entry
 from gradsan.pytorch.checks.blame import site_entry
 from gradsan.pytorch.graph.sites import site_at
 from gradsan.pytorch.internals.dynamo import modules_called_in
 from gradsan.pytorch.internals.modules import PARAMETERS, hooks_of, table_of
 from gradsan.pytorch.replay.calls import Layer
-
-_IGNORED = {
-    "mechanism": "ignored-hook",
-    "stage": "dynamo",
-    "message": "This hook never runs: the graph that calls its module was compiled without it. If "
-    "it changes a value or a gradient, training is wrong. Add it before the first call.",
-}
 
 
 class LateHooks:
@@ -84,4 +78,4 @@ def _cause(hook: Any, path: str) -> Entry:
     function = hook if inspect.isroutine(hook) else type(hook).__call__
     code = getattr(function, "__code__", None)
     site = code and site_at(code.co_filename, code.co_firstlineno)
-    return _IGNORED | site_entry(site) | {"module": path or None}
+    return misuse_cause("ignored-hook", site_entry(site) | {"module": path or None})

@@ -5,7 +5,7 @@ The compiled code is called exactly once, outside every handler of ours.
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ from gradsan.pytorch.checks.table import AT_MOMENT
 from gradsan.pytorch.internals.codegen import Codegen
 from gradsan.pytorch.internals.hooks import Boxed
 from gradsan.pytorch.internals.tensors import is_batched, storage_address
-from gradsan.pytorch.replay.calls import Call, Pass
+from gradsan.pytorch.replay.calls import Call, Layer, Pass
 from gradsan.pytorch.replay.tape import Tape
 from gradsan.pytorch.session.session import Session
 from gradsan.pytorch.tensors.copies import is_plain
@@ -28,9 +28,15 @@ from gradsan.pytorch.tensors.snapshots import snapshot_all
 _HOST = torch.device("cpu")
 
 
-def device_of(args: Iterable[Any]) -> torch.device:
+def _device_of(args: Iterable[Any]) -> torch.device:
     devices = [arg.device for arg in args if isinstance(arg, Tensor) and not arg.is_cpu]
     return devices[0] if devices else _HOST
+
+
+def new_call(session: Session, step: int, layer: Layer, due: Collection[str], args: Any) -> Call:
+    return Call(
+        step, layer, due, session.policy.watches, _device_of(args), session.optimizer_step()
+    )
 
 
 def parameter_addresses(args: Iterable[Any]) -> set[int]:

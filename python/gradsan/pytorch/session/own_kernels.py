@@ -6,7 +6,7 @@ from typing import cast
 from gradsan.base.shield import CHECK_SECONDS, time_limit
 from gradsan.core.pace import Pace
 from gradsan.pytorch.checks.events import EventDispatcher
-from gradsan.pytorch.checks.facts import Fact, Judged, KernelFate, Unfinished
+from gradsan.pytorch.checks.facts import Fact, Judged, KernelJudged, Unfinished
 from gradsan.pytorch.internals.interception import Subscriber, intercepting
 from gradsan.pytorch.kernels.calls import KeptCall
 from gradsan.pytorch.kernels.check import KernelCheck
@@ -30,7 +30,7 @@ class OwnKernels:
 
     @property
     def has_judged(self) -> bool:
-        return any(isinstance(one, KernelFate) and one.gradients for one in self.facts)
+        return any(isinstance(one, KernelJudged) and one.gradients for one in self.facts)
 
     @property
     def failures(self) -> list[Fact]:

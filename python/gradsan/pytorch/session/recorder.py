@@ -25,7 +25,7 @@ from gradsan.pytorch.replay.stand_in import StandIn
 from gradsan.pytorch.replay.tape import Tape
 from gradsan.pytorch.session.handover import Handover
 from gradsan.pytorch.session.late_hooks import LateHooks
-from gradsan.pytorch.session.listener import Listener, device_of, parameter_addresses
+from gradsan.pytorch.session.listener import Listener, new_call, parameter_addresses
 from gradsan.pytorch.session.session import Session
 from gradsan.pytorch.tensors.modes import is_capturing
 from gradsan.pytorch.tensors.snapshots import snapshot_all
@@ -86,8 +86,7 @@ class Recorder(Listener):
         if graph.trains and layer.labels is not None:
             cause = self._late_hooks.find(layer, args, session.policy.owner_of)
             if cause is not None:
-                misused = Call(step, layer, (), True, device_of(args), session.optimizer_step())
-                session.hear_of_misuse(graph, misused, cause)
+                session.hear_of_misuse(graph, new_call(session, step, layer, (), args), cause)
         # A check must never be what makes the backward graph compile.
         now = session.policy.watches and (graph.backward_calls > 0 or not graph.trains)
         traces = (
@@ -98,9 +97,7 @@ class Recorder(Listener):
         )
         if not (due or traces or follows) or graph.joint is None or is_capturing():
             return None
-        call = Call(
-            step, layer, due, session.policy.watches, device_of(args), session.optimizer_step()
-        )
+        call = new_call(session, step, layer, due, args)
         call.spare_after = layer.checks if spare else None
         graph.run_with = functools.partial(_run_with, self._local, compiled)
         first = "backward" if graph.trains else "forward"

@@ -25,7 +25,6 @@ class Roster:
         self.is_full = False  # whether further layers have gone unnoticed
         self.unentered: set[Layer] = set()
         self.backward_calls = 0
-        self.is_accounted_for = False
         self._slots: list[int] | None = None  # of the parameters among the arguments
         self._place = 0
 
@@ -45,6 +44,10 @@ class Roster:
             self.layers[key] = Layer()
             self.unentered.add(self.layers[key])
         return self.layers[key]
+
+    def mark_entered(self, layer: Layer) -> None:
+        layer.entered = True
+        self.unentered.discard(layer)
 
     def count_backward_call(self) -> None:
         self.backward_calls += 1

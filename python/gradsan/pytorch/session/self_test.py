@@ -34,19 +34,8 @@ def enter_self_test(ledger: Ledger) -> None:
     version = str(torch.__version__)
     if version.partition("+")[0] in measured_versions():
         return
-    if ledger.report()["verdict"] not in ("pass", "warn"):
-        return
-    outcome = _outcome(version)
-    if outcome == "missed":
-        ledger.doubt(
-            f"On PyTorch {version}, gradsan missed the fault that its self-test plants, so it "
-            "would miss others. Upgrade gradsan, or check with a PyTorch that it was tested with."
-        )
-    elif outcome != "caught":
-        ledger.note(
-            f"gradsan was not tested with PyTorch {version}, and its self-test could not run: "
-            f"{outcome}"
-        )
+    if ledger.report()["verdict"] in ("pass", "warn"):
+        ledger.self_test(version, _outcome(version))
 
 
 @functools.cache

@@ -65,10 +65,6 @@ class Session:
         graph.number, graph.meter.most = roster.number, self.policy.measured_hazards
         return roster
 
-    def doubt(self, reason: str) -> None:
-        with self.lock:
-            self.ledger.doubt(reason)
-
     # ---- Running checks ----
 
     def attempt(

@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,17 +15,14 @@ from gradsan.base.shield import contained, shielded
 from gradsan.core.judge import Fate, Label, Ledger
 from gradsan.core.native import Entry
 from gradsan.core.pace import Due, Pace, Want, Work
-from gradsan.core.secrets import Syntax, masked_bytes
 from gradsan.pytorch.checks.events import EventDispatcher
 from gradsan.pytorch.checks.facts import Fact
 from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.checks.table import CHECKS, EVENT_CHECKS
 from gradsan.pytorch.export import dump
-from gradsan.pytorch.export.graph_program import CASE_FILE
-from gradsan.pytorch.export.own_files import replacing
 from gradsan.pytorch.internals.caches import caches_of_our_own
 from gradsan.pytorch.kernels.calls import KeptCall
-from gradsan.pytorch.kernels.export import TENSOR_FILE, write_case
+from gradsan.pytorch.kernels.export import write_dump
 from gradsan.pytorch.program.names import Names
 from gradsan.pytorch.replay.calls import Call, KeptArguments, Layer
 from gradsan.pytorch.session.host import recorder_for
@@ -44,10 +40,6 @@ def place_in_group() -> tuple[int, int] | None:
         ranks = torch.distributed.get_world_size()
         return (torch.distributed.get_rank(), ranks) if ranks > 1 else None
     return None
-
-
-def _paced(call: Call) -> int:
-    return -1 if call.layer.number is None else call.layer.number
 
 
 class Watcher(Policy):
@@ -123,7 +115,7 @@ class Watcher(Policy):
     def due(self, graph: Recording, layer: Layer) -> tuple[Collection[str], bool]:
         with self._pacing:
             self._counts["calls"] += 1
-            if layer.number is None:
+            if layer.number < 0:
                 layer.number = self._pace.add(self._first_layers.get(graph.number, -1))
                 if layer.number < 0:
                     raise MemoryError
@@ -167,7 +159,7 @@ class Watcher(Policy):
         forward = moment == "forward" and moment in call.due
         work = Work.ONCE if moment == "once" else Work.FORWARD if forward else Work.BACKWARD
         with self._pacing:
-            self._pace.spend(_paced(call), work, seconds)
+            self._pace.spend(call.layer.number, work, seconds)
 
     def failed(self, graph: Recording, check: str, error: Exception) -> None:
         self._counts["failed"] += 1
@@ -189,9 +181,9 @@ class Watcher(Policy):
             if verdict == "fault":
                 self._faulty.add(graph.number)
             with self._pacing:
-                self._pace.hurry(_paced(call), graph.number not in self._faulty)
-            if self._dumps and verdict not in (None, self._dumped_verdict) and call.arguments:
-                self._try("The case could not be dumped", lambda: self._write(graph, call, entry))  # noqa: B023
+                self._pace.hurry(call.layer.number, graph.number not in self._faulty)
+            if verdict and call.arguments:
+                self._try_dump(entry, partial(self._write_graph, graph, call))
         self._tell(news)
 
     def _enter(self, check: str, facts: list[Fact], call: KeptCall | None = None) -> None:
@@ -206,24 +198,23 @@ class Watcher(Policy):
         news = [*news, *self._renewed()]
         if call is not None:
             self.hear_of_device(call.device)
-        for entry in news:
-            if self._dumps and call and entry["verdict"] != self._dumped_verdict:
-                self._try("The case could not be dumped", partial(self._write_kernel, call, entry))
+            for entry in news:
+                self._try_dump(entry, partial(write_dump, call))
         self._tell(news)
 
-    def _write_kernel(self, call: KeptCall, finding: Entry) -> None:
-        if self._dump_folder and (folder := self._dump_folder(finding)):
-            with replacing(Path(folder), [CASE_FILE, TENSOR_FILE]) as staging:
-                case = Path(write_case(str(staging), call, finding))
-                case.write_bytes(masked_bytes(case.read_bytes(), Syntax.PYTHON))
-            self._dump, self._dumped_verdict = str(Path(folder, CASE_FILE)), finding["verdict"]
+    def _try_dump(self, finding: Entry, write: Callable[[str, Entry], str]) -> None:
+        """`write` gets the folder and the finding, and gives the path of the case."""
 
-    def _write(self, graph: Recording, call: Call, finding: Entry) -> None:
-        if self._dump_folder and (folder := self._dump_folder(finding)):
-            self._dump = dump.write(
-                folder, graph.program, graph.compile_keywords, call, self._names.get, finding
-            )
-            self._dumped_verdict = finding["verdict"]
+        def work() -> None:
+            if self._dump_folder and (folder := self._dump_folder(finding)):
+                self._dump, self._dumped_verdict = write(folder, finding), finding["verdict"]
+
+        if self._dumps and finding["verdict"] != self._dumped_verdict:
+            self._try("The case could not be dumped", work)
+
+    def _write_graph(self, graph: Recording, call: Call, folder: str, finding: Entry) -> str:
+        keywords = graph.compile_keywords
+        return dump.write(folder, graph.program, keywords, call, self._names.get, finding)
 
     def summary(self) -> Entry:
         """The report's keys that the ledger lacks."""
