@@ -227,7 +227,7 @@ class Watch:
         if self._watcher is None:
             version = getattr(sys.modules.get("torch"), "__version__", None)
             environment = {"torch": version, "device": None, "python": platform.python_version()}
-            report = self._ledger.report() | {"environment": environment}
+            report: Entry = self._ledger.report() | {"environment": environment}
         else:
             with self._watcher.session.lock:
                 self._ledger.steps_seen(steps_seen(self._watcher.dispatcher.counter))

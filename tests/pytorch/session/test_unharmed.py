@@ -167,7 +167,7 @@ def test_the_job_goes_on_when_a_hook_fails(plain_weights, tmp_path, owner, name)
     ):
         weights = trained_weights(backend)
     assert weights == plain_weights[backend]
-    reports_failures = name in ("fail", "_enter_failure", "does_not_apply", "innermost_watch")
+    reports_failures = name in ("fail", "fact_of", "does_not_apply", "innermost_watch")
     assert not failures or reports_failures or "a hook failed" in watch.report.to_json()
 
 
