@@ -1,11 +1,11 @@
 #include "experiment/causes.h"
 
+#include "report/checks.h"
+
 static const struct {
     const char *mechanism, *stage, *message;
 } CAUSES[] = {
-    [GS_CAUSE_DIFFERS_FROM_EAGER] =
-        {NULL, NULL,
-         "The step differs from eager mode, although each compiled graph is consistent."},
+    [GS_CAUSE_DIFFERS_FROM_EAGER] = {0}, /* Its message is the `eager` check's. */
     [GS_CAUSE_STALE_CACHE] =
         {"stale-cache", "aot-autograd",
          "The step is right with the graph caches off and wrong with them on: a cached graph is "
@@ -23,7 +23,8 @@ gs_json *gs_cause_entry(gs_json_doc *doc, gs_cause cause) {
     if (CAUSES[cause].stage) {
         gs_json_set_string(doc, entry, "stage", CAUSES[cause].stage);
     }
-    gs_json_set_string(doc, entry, "message", CAUSES[cause].message);
+    const char *message = CAUSES[cause].message;
+    gs_json_set_string(doc, entry, "message", message ? message : gs_check_named("eager")->message);
     return entry;
 }
 
