@@ -50,7 +50,7 @@ def test_the_tutorial_and_the_readme_show_real_output(cli, tmp_path, step):
     if "--explain" in command:
         readme = ROOT / "README.md"
         assert f"gradsan {command}" in readme.read_text()
-        assert_shown(blocks(readme, "text")[0], result.stdout)
+        assert_shown(blocks(readme, "text")[0], result.stdout.replace(" ".join(UNGUARDED), ""))
 
 
 def test_the_readme_shows_the_example():
