@@ -98,6 +98,10 @@ def main() -> None:
         "torch_archive": [files["archive.pt"], torch_archive(zipfile.ZIP_DEFLATED)],
         "torch_index": torch_indexes(len(files["archive.pt"])),
         "report": reports,
+        "origins": [
+            b"def graph(x):\n    # model.py:12: y = x.sin()\n    return x.sin()\ncase.py:3:sin\n"
+            b"2.10.0, 2.14.1rc1.dev2+cpu"
+        ],
         "secrets": [
             b"train.py\n--api-key\nabc\n-kabc\na.password=1\nhttps://me:abc@host/?sig=1\n-m\nx",
             b"TOKEN: str = '''hf_" + b"aB3" * 12 + b"'''  # secret: x\nget('auth', default='y')",

@@ -18,9 +18,9 @@ enum {
     FIELD_BYTES = 64
 };
 
-const char *const gs_dump_files[] = {"case.py", "case.safetensors", "repro_tensors.pt", NULL};
-const char *const gs_repro_files[] = {"repro.py", "test_regression.py", "issue.md",
-                                      "repro_tensors.pt", NULL};
+const char *const gs_dump_files[] = {"case.py", GS_DUMP_TENSORS, GS_REPRO_TENSORS, NULL};
+const char *const gs_repro_files[] = {GS_REPRO_SCRIPT, GS_REPRO_TEST, GS_REPRO_ISSUE,
+                                      GS_REPRO_TENSORS, NULL};
 
 typedef struct file {
     char path[PATH_MAX];

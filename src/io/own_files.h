@@ -8,8 +8,14 @@
 #include "base/error.h"
 
 #define GS_CHECKSUMS_FILE ".gradsan-checksums"
+#define GS_REPRO_SCRIPT "repro.py"
+#define GS_REPRO_TEST "test_regression.py"
+#define GS_REPRO_ISSUE "issue.md"
+#define GS_REPRO_TENSORS "repro_tensors.pt"
+#define GS_REPRO_COPIES "repro_case"
+#define GS_DUMP_TENSORS "case.safetensors"
 
-/* What a dump and a reproducer may write, less the copies in `repro_case`. Each ends with NULL. */
+/* What a dump and a reproducer may write, less GS_REPRO_COPIES. Each ends with NULL. */
 extern const char *const gs_dump_files[];
 extern const char *const gs_repro_files[];
 

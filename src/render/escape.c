@@ -121,6 +121,23 @@ void gs_add_shell_words(gs_text *out, const gs_json *words) {
     }
 }
 
+void gs_add_python_string(gs_text *out, const char *text) {
+    gs_text_add(out, "\"");
+    while (*text) {
+        character next = decode(text);
+        if (!next.valid) {
+            gs_text_format(out, "\\udc%02x", next.code);
+        } else if (is_hidden(next)) {
+            spell_out(out, next);
+        } else {
+            gs_text_add(out, strchr("\"\\", *text) ? "\\" : "");
+            gs_text_append(out, text, next.length);
+        }
+        text += next.length;
+    }
+    gs_text_add(out, "\"");
+}
+
 size_t gs_columns(const char *text, size_t length) {
     size_t columns = 0;
     for (size_t at = 0; at < length;) {

@@ -1,4 +1,5 @@
-/* Making users' text safe to show in a terminal, in HTML or XML, and in a shell command. */
+/* Making users' text safe to show in a terminal, in HTML or XML, in a shell command and in Python.
+ */
 #ifndef GS_RENDER_ESCAPE_H
 #define GS_RENDER_ESCAPE_H
 
@@ -17,6 +18,9 @@ void gs_add_shell_word(gs_text *out, const char *word);
 
 /* The same for each string of an array, with spaces between. */
 void gs_add_shell_words(gs_text *out, const gs_json *words);
+
+/* Appends a literal, on one line, that Python reads back as it would decode a file's name. */
+void gs_add_python_string(gs_text *out, const char *text);
 
 /* The terminal columns that the first `length` bytes of visible text take. */
 size_t gs_columns(const char *text, size_t length);

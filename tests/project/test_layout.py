@@ -10,7 +10,7 @@ from conftest import ROOT
 PACKAGE = ROOT / "python/gradsan"
 C_LAYERS = (
     "base json tensor stats graph memory judge steps search io report ledger diff model render job "
-    "record run experiment"
+    "record repro run experiment"
 )
 # Of Python itself: named tuples, frames, ctypes, and what ends an interpreter.
 PYTHONS = {

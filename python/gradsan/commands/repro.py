@@ -12,8 +12,7 @@ from typing import Any
 
 import torch
 
-from gradsan.base.errors import UsageError, describe_failure
-from gradsan.commands.repro_kernel import reproduce
+from gradsan.base.errors import ObstacleError, describe_failure
 from gradsan.commands.subjects import open_case
 from gradsan.core.experiment import conduct, remedy_named, spell
 from gradsan.core.judge import Ledger
@@ -21,23 +20,16 @@ from gradsan.core.native import Entry
 from gradsan.pytorch.backend import backend
 from gradsan.pytorch.export.graph_program import CASE_FILE, GraphProgram
 from gradsan.pytorch.export.origins import Origins
-from gradsan.pytorch.export.own_files import require_replaceable
+from gradsan.pytorch.kernels.calls import KeptCall
+from gradsan.pytorch.kernels.export import script_for
 from gradsan.pytorch.program.case import choose_device, load_case
 from gradsan.pytorch.program.compiler import Variant
 from gradsan.pytorch.program.generators import seed_everything
-from gradsan.pytorch.repro.copies import screen
 from gradsan.pytorch.repro.graphs import capture_graphs
-from gradsan.pytorch.repro.issue import Learnt, issue_text
 from gradsan.pytorch.repro.neighbours import Neighbours
 from gradsan.pytorch.repro.oracle import find_oracle
-from gradsan.pytorch.repro.output import ISSUE, SCRIPT, TEST, Output
-from gradsan.pytorch.repro.script import (
-    CASE_FOLDER,
-    TENSOR_FILE,
-    Reproducer,
-    Setting,
-    original_source,
-)
+from gradsan.pytorch.repro.output import Output
+from gradsan.pytorch.repro.script import SCRIPT, Learnt, Reproducer, Setting, Source
 from gradsan.pytorch.repro.shrink import Shrinker, rounding_for, suspects_in
 from gradsan.pytorch.runners.case import CaseRunner
 from gradsan.pytorch.session.examine import Examination, Examiner
@@ -51,7 +43,6 @@ _NO_GRAPH = (
     "and give that to `repro`."
 )
 _LOST = "Taken out of the script, the graph does not show the fault."
-_LEFTOVER = "The folder also holds {} from an earlier run, which may have your weights or data."
 
 
 class _Reproduction:
@@ -59,45 +50,35 @@ class _Reproduction:
 
     def __init__(self, job: Job, examination: Examination, output: Output) -> None:
         self._job, self._examination, self._output = job, examination, output
-        self._report: Entry = link_known_faults(examination.report()) | {"command": "repro"}
+        self._report: Entry = link_known_faults(examination.report())
         self._setting = Setting(choose_device(job.options["device"]), examination.program.seed)
         self._nodes = sum(_node_count(graph.program) for graph in examination.graphs)
         self._origins = Origins(job.options["case"])
-        self._summary: Entry = {}
-        self.notes: list[str] = []
 
     @property
     def _finding(self) -> Entry:
         return self._report["findings"][0]
 
     def report(self) -> Entry:
-        summary = self._summary if self._output.files else {"shrunk": False}
-        repro = {"directory": self._job.options["output"], "files": self._output.files} | summary
-        return self._report | {"repro": repro, "notes": self._report.get("notes", []) + self.notes}
+        return self._output.added_to(self._report)
 
     def _write(self, reproducer: Reproducer, learnt: Learnt | None = None) -> None:
-        report = self._origins.translate(self._report)
-        issue = issue_text(reproducer, report, learnt or Learnt(report["findings"]))
-        source, script = reproducer.source, reproducer.script()
-        try:
-            self._output.replace(source, {SCRIPT: script, TEST: reproducer.test(), ISSUE: issue})
-        except OSError as error:
-            raise UsageError(f"cannot write to {self._output.folder}: {error}") from None
-        self._summary = {
-            "shrunk": source.program is not None,
+        program = reproducer.source.program
+        size = {
+            "shrunk": program is not None,
             "nodes_before": self._nodes,
-            "nodes_after": len(source.program.steps) if source.program else self._nodes,
-            "lines": script.count("\n"),
-            "holds_user_data": source.holds_user_data,
-        } | self._output.withheld
+            "nodes_after": len(program.steps) if program else self._nodes,
+        }
+        report = self._origins.translate(self._report)
+        self._output.replace(reproducer, report, learnt or Learnt(), size)
         self._job.publish(self.report())
 
     def _progress(self, message: str) -> None:
         self._job.progress(message, compiled=True)
 
-    def _run(self, cure: Variant | None = None) -> tuple[int | None, str]:
-        caching = self._finding["mechanism"] == "stale-cache"
-        return self._output.run(self._job.scratch, cure, caching=caching)
+    @property
+    def _needs_caches(self) -> bool:
+        return self._finding["mechanism"] == "stale-cache"
 
     def _graphs(self) -> list[GraphProgram]:
         """The graphs that can be written as source, the likeliest to have the fault first."""
@@ -105,7 +86,9 @@ class _Reproduction:
         try:
             captured = capture_graphs(self._examination.program)
         except Exception as error:
-            self.notes.append(f"The graphs could not be captured: {describe_failure(error)}")
+            self._output.notes.append(
+                f"The graphs could not be captured: {describe_failure(error)}"
+            )
             return []
         graphs = []
         for number, graph in enumerate(captured):
@@ -113,7 +96,7 @@ class _Reproduction:
                 blamed = number == self._finding.get("graph")
                 graphs.append((not blamed, not suspects_in(graph, self._finding), number, graph))
             else:
-                self.notes.append(f"Graph {number} cannot be written as source: {graph}.")
+                self._output.notes.append(f"Graph {number} cannot be written as source: {graph}.")
         return [entry[-1] for entry in sorted(graphs)]
 
     def shrunk(self) -> list[Reproducer]:
@@ -125,7 +108,9 @@ class _Reproduction:
         )
         any(map(shrinker.shrink, self._graphs()))
         if time.monotonic() >= deadline:
-            self.notes.append("The time for shrinking ran out. A larger --budget may shrink more.")
+            self._output.notes.append(
+                "The time for shrinking ran out. A larger --budget may shrink more."
+            )
         return shrinker.kept[::-1]
 
     def unshrunk(self, copies: dict[str, Path]) -> Iterator[Reproducer]:
@@ -157,19 +142,16 @@ class _Reproduction:
             insist=self._report["verdict"] == "fault",
         )
         if oracle is not None:
-            name = os.path.basename(path)
-            files = {name: Path(os.path.abspath(path))} | copies
-            yield Reproducer(original_source(name, screen(files), program.seed), oracle)
+            files = {os.path.basename(path): Path(os.path.abspath(path))} | copies
+            yield Reproducer(Source(originals=files), oracle)
 
     def confirm(self, reproducer: Reproducer) -> bool:
         """Writes the files, and sees in fresh processes that the script fails and can be cured."""
         self._write(reproducer)
         self._progress(f"running {SCRIPT}")
-        status, printed = self._run()
-        if status != 1:
-            self.notes.append(f"A reproducer was set aside, as by itself it gave: {printed}")
+        learnt = Learnt()
+        if not self._output.shows_fault(learnt, caching=self._needs_caches):
             return False
-        learnt = Learnt(self._origins.translate(self._report)["findings"], printed)
         self._write(reproducer, learnt)
         with self._examined(reproducer) as examination:
             cured = self._cure(examination, learnt)
@@ -177,9 +159,11 @@ class _Reproduction:
                 return False
             self._write(reproducer, learnt)
             explained = link_known_faults(CaseRunner(examination).conduct("check", explain=True))
-        learnt.findings = explained["findings"] or learnt.findings
-        if not reproducer.oracle.is_sound:
-            self.notes.append(f"Rounding alone could move {SCRIPT}'s measure past its limit.")
+        learnt.findings = explained["findings"]
+        if reproducer.oracle and not reproducer.oracle.is_sound:
+            self._output.notes.append(
+                f"Rounding alone could move {SCRIPT}'s measure past its limit."
+            )
         self._write(reproducer, learnt)
         return True
 
@@ -208,11 +192,14 @@ class _Reproduction:
             return True
         cure = min(plain, key=lambda one: not one["keeps_inductor"])
         self._progress(f"running {SCRIPT} with {cure['name']}")
-        status, printed = self._run(Variant(cure["backend"], cure["options"]))
+        variant = Variant(cure["backend"], cure["options"])
+        status, printed = self._output.run(variant, caching=self._needs_caches)
         if status == 0:
             learnt.cured = (cure["name"], printed)
         else:
-            self.notes.append(f"A reproducer did not pass with {cure['name']}, a cure: {printed}")
+            self._output.notes.append(
+                f"A reproducer did not pass with {cure['name']}, a cure: {printed}"
+            )
         return status == 0
 
 
@@ -220,33 +207,21 @@ def _node_count(module: torch.fx.GraphModule) -> int:
     return sum(node.op.startswith("call_") for node in module.graph.nodes)
 
 
-def _open_output(job: Job) -> Output:
-    """The executable has looked at the files that have fixed names."""
-    folder = Path(os.path.abspath(job.options["output"]))
-    subject = Path(os.path.abspath(job.options["case"] or job.options["script"]))
-    if job.options["case"]:
-        _refuse_clashes(folder, subject)
-    return Output(folder, subject)
-
-
-def _refuse_clashes(folder: Path, case: Path) -> None:
-    """For what the case itself may read, and the copies that may be made of that."""
-    copies, home = folder / CASE_FOLDER, case.parent.resolve()
-    if home.is_relative_to(copies.resolve()) or (
-        home == folder.resolve() and TENSOR_FILE.encode() in case.read_bytes()
-    ):
-        raise UsageError(f"The reproducer would replace files of {case}. Choose another --output.")
-    there = (path.relative_to(copies) for path in copies.rglob("*") if not path.is_dir())
-    names = [
-        f"{CASE_FOLDER}/{name}"
-        for name in there
-        if not any(part.startswith((".", "__pycache__")) for part in name.parts)
-        and (name.exists() or (case.parent / name).exists())
-    ]
+def _of_kernel(job: Job, output: Output, report: Entry, call: KeptCall) -> Entry:
+    """For a fault in a hand-written backward: the kernel alone, on its real inputs."""
     try:
-        require_replaceable(folder, names)
-    except FileExistsError as error:
-        raise UsageError(f"{error}.") from None
+        script, tensors = script_for(call, report["findings"][0])
+    except ObstacleError as obstacle:
+        output.notes.append(f"{call.kernel.name} cannot be written out alone: {obstacle}.")
+        return output.added_to(report)
+    reproducer, learnt = Reproducer(Source(script, tensors=tensors)), Learnt()
+    size = {"shrunk": True, "nodes_after": 1}
+    output.replace(reproducer, report, learnt, size)
+    job.progress(f"running {SCRIPT}", compiled=True)
+    if is_confirmed := output.shows_fault(learnt):
+        output.replace(reproducer, report, learnt, size)
+    output.close(is_confirmed=is_confirmed)
+    return output.added_to(report)
 
 
 def _of_script(job: Job, output: Output) -> Entry:
@@ -254,7 +229,7 @@ def _of_script(job: Job, output: Output) -> Entry:
     dump = job.scratch / "dump"
     script = describe_script(job.options, job.scratch) | {"dump": spell(dump)}
     found = link_known_faults(conduct("check", {"command": "repro", "script": script}, job))
-    found["repro"] = {"directory": job.options["output"], "files": [], "shrunk": False}
+    found["repro"] = output.summary
     job.publish(found)
     cases, notes = sorted(dump.rglob(CASE_FILE)), found.get("notes") or []
     if not cases:
@@ -271,7 +246,9 @@ def _of_script(job: Job, output: Output) -> Entry:
 
 
 def main(job: Job) -> dict[str, Any]:
-    return (_of_script if job.options["script"] else _of_case)(job, _open_output(job))
+    case, script = job.options["case"], job.options["script"]
+    output = Output(job.options["output"], case or script, job.scratch, is_case=bool(case))
+    return (_of_script if script else _of_case)(job, output)
 
 
 def _of_case(job: Job, output: Output) -> Entry:
@@ -282,14 +259,14 @@ def _of_case(job: Job, output: Output) -> Entry:
         found = examination.report()
         worst: Entry = next(iter(found["findings"]), {})
         if worst.get("kernel") in examination.faulty_kernels and not worst["stage"]:
-            return reproduce(job, output, found, examination.faulty_kernels[worst["kernel"]])
+            return _of_kernel(job, output, found, examination.faulty_kernels[worst["kernel"]])
         copies = neighbours.collect()
         work = _Reproduction(job, examination, output)
         if not work.report()["findings"]:
             return work.report()
         job.publish(work.report())
-        if not any(map(work.confirm, itertools.chain(work.shrunk(), work.unshrunk(copies)))):
-            output.withdraw()
-            work.notes.append("No script that needs only PyTorch was seen to show this.")
-        work.notes += map(_LEFTOVER.format, output.leftovers())
+        candidates = itertools.chain(work.shrunk(), work.unshrunk(copies))
+        if not (is_confirmed := any(map(work.confirm, candidates))):
+            output.notes.append("No script that needs only PyTorch was seen to show this.")
+        output.close(is_confirmed=is_confirmed)
         return work.report()

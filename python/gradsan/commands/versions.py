@@ -5,7 +5,7 @@ import os
 import re
 import sys
 
-from gradsan.base.staging import cache_folder
+from gradsan.base.cache import cache_folder
 from gradsan.core.experiment import spell
 from gradsan.core.native import Entry
 from gradsan.worker.job import Job

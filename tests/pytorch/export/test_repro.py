@@ -13,11 +13,9 @@ from test_graph_program import captured
 
 from gradsan.pytorch.program.compiler import Variant
 from gradsan.pytorch.repro import edits
-from gradsan.pytorch.repro.copies import screen
-from gradsan.pytorch.repro.issue import code, fenced
 from gradsan.pytorch.repro.oracle import Rounding, find_oracle
-from gradsan.pytorch.repro.output import Output, write_sources
-from gradsan.pytorch.repro.script import Setting, Source, graph_source
+from gradsan.pytorch.repro.output import Output
+from gradsan.pytorch.repro.script import Setting, graph_source
 
 pytestmark = pytest.mark.slow
 
@@ -88,9 +86,7 @@ def test_the_measure_tells_split_rounding_from_another_consistent_rounding(
 
 
 def load(folder, program):
-    source = graph_source(program)
-    write_sources(folder, source, {"part.py": source.text("A part.")})
-    return runpy.run_path(str(folder / "part.py"))["case"]("cpu")
+    return runpy.run_path(graph_source(program).write_case(folder))["case"]("cpu")
 
 
 def test_a_cut_has_the_values_and_gradients_that_it_had_in_the_whole(tmp_path):
@@ -114,7 +110,7 @@ def test_seeded_and_resized_inputs_keep_their_spread_layout_and_range(tmp_path):
     program, _ = captured(lambda x, at: x.gather(1, at), x, torch.randint(0, 64, (40, 30)))
     smaller = edits.resized(edits.with_seeded(program, edits.stored_names(program)), 64, 16)
     function, (x, at) = load(tmp_path, smaller)
-    assert [path.name for path in tmp_path.glob("[!.]*")] == ["part.py"]
+    assert [path.name for path in tmp_path.glob("[!.]*")] == ["repro.py"]
     assert (x.shape, x.stride(), x.requires_grad) == ((40, 16), (1, 40), True)
     assert (x.mean().item(), x.std().item()) == pytest.approx((50, 3), abs=1)
     assert function(x, at).shape == (40, 30)
@@ -129,51 +125,6 @@ def test_one_output_keeps_its_sources_and_the_writes_in_place():
     part = edits.with_one_output(program, program.results[1])
     assert [step.target for step in part.steps] == ["operator.setitem", "operator.mul", ".sin"]
     assert sorted(part.inputs) == ["state", "x"]
-
-
-def test_only_its_own_files_leave_the_folder(tmp_path):
-    (tmp_path / "repro_case").mkdir()
-    (tmp_path / "repro_case" / "notes.txt").write_text("mine")
-    output = Output(tmp_path)
-    copies = screen({"sub/a.py": ROOT / "LICENSE"})
-    output.replace(Source((), "", {"x": torch.ones(2)}, copies), {"repro.py": "first"})
-    output.replace(Source((), ""), {"repro.py": "second"})
-    left = sorted(path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*"))
-    assert left == [".gradsan-checksums", "repro.py", "repro_case", "repro_case/notes.txt"]
-
-
-def test_a_later_run_replaces_or_restores_only_what_is_unedited(tmp_path):
-    script, issue = tmp_path / "repro.py", tmp_path / "issue.md"
-    Output(tmp_path).replace(Source((), ""), {"repro.py": "old", "issue.md": "old"})
-    script.chmod(0o600)
-    output = Output(tmp_path)
-    output.replace(Source((), ""), {"repro.py": "new", "issue.md": "new"})
-    assert (script.read_text(), script.stat().st_mode & 0o777) == ("new", 0o600)
-    issue.write_text("own")
-    with pytest.raises(FileExistsError, match=r"issue\.md: it has been changed"):
-        output.replace(Source((), ""), {"repro.py": "newer", "issue.md": "newer"})
-    output.withdraw()
-    assert (script.read_text(), issue.read_text()) == ("old", "own")
-    Output(tmp_path).replace(Source((), ""), {"repro.py": "last"})
-    assert (script.read_text(), script.stat().st_mode & 0o777) == ("last", 0o600)
-
-
-def test_copies_are_screened_by_name_and_content(tmp_path):
-    files = {
-        ".case.py": b"x = 1",
-        "tokenizer.json": b'{"password": 7, "eos_token": "</s>"}',
-        "settings.yaml": b"name: \xe9\napi_key: abc\n",
-        "weights.pt": b"\0\1",
-        "arguments.pt": b"\0\x25" + TOKEN.encode(),
-        "hf_token.txt": b"abc",
-        ".config/size": b"5",
-    }
-    (tmp_path / ".config").mkdir()
-    for name, content in files.items():
-        (tmp_path / name).write_bytes(content)
-    copies = screen({name: tmp_path / name for name in files})
-    assert copies.left_out == ("arguments.pt", "hf_token.txt", ".config/size")
-    assert copies.masked == {"settings.yaml": b"name: \xe9\napi_key: ***\n"}
 
 
 def test_a_reproducer_holds_no_secret_and_names_what_it_lacks(cli, tmp_path):
@@ -199,11 +150,6 @@ assert len(HUB) > 30 and open(".env").read()
     assert (out / "issue.md").stat().st_mode & 0o007 == 0
     alone = run_alone(out / "repro.py", cwd=tmp_path)
     assert alone.returncode == 2 and "First supply .env" in alone.stderr
-
-
-def test_the_users_text_cannot_close_a_fence():
-    assert fenced("a\n````\nb").splitlines()[::4] == ["`````", "`````"]
-    assert code("`x`\n<b>") == "`` `x`\\n<b> ``"
 
 
 def test_a_case_is_never_replaced_by_its_reproducer(cli, tmp_path):
@@ -254,10 +200,8 @@ def test_a_cure_is_in_force_in_the_fresh_process(tmp_path):
         "raise SystemExit(not torch._inductor.config.emulate_precision_casts)\n"
     )
     cure = Variant(options={"emulate_precision_casts": True})
-    assert Output(tmp_path).run(tmp_path, cure, caching=False) == (
-        0,
-        f"{torch.__version__} error 1, limit 0",
-    )
+    output = Output(str(tmp_path), "train.py", tmp_path, is_case=False)
+    assert output.run(cure, caching=False) == (0, f"{torch.__version__} error 1, limit 0")
 
 
 @pytest.mark.real_process

@@ -146,13 +146,8 @@ def _statements(body: Body, compact: bool) -> list[tuple[Step, _Text]]:
 
 
 def _comment(site: Site) -> str:
+    """src/repro/origins.c reads these."""
     return plain_text(f"# {os.path.basename(site.file)}:{site.line}: {site.source or ''}").rstrip()
-
-
-def comment_parts(line: str) -> tuple[str, int, str] | None:
-    """The file, line and source that a line of `function_source` names, if it is such a comment."""
-    found = re.match(r" +# (.+?):([0-9]+):(.*)", line)
-    return (found[1], int(found[2]), found[3].strip()) if found else None
 
 
 def function_source(body: Body, *, compact: bool = False) -> list[str]:

@@ -13,7 +13,7 @@ from gradsan.base.errors import ObstacleError
 from gradsan.core.judge import kernel_measure
 from gradsan.core.native import Entry
 from gradsan.core.render import kernel_script
-from gradsan.core.secrets import Syntax, masked_bytes
+from gradsan.core.secrets import Syntax, masked
 from gradsan.core.stats import dtype_code
 from gradsan.pytorch.export.graph_program import CASE_FILE
 from gradsan.pytorch.export.own_files import replacing
@@ -124,6 +124,6 @@ def write_dump(call: KeptCall, folder: str, finding: Entry) -> str:
     """Returns the path of the case."""
     with replacing(Path(folder), [CASE_FILE, TENSOR_FILE]) as staging:
         script, inputs = script_for(call, finding)
-        (staging / CASE_FILE).write_bytes(masked_bytes(script.encode(), Syntax.PYTHON))
+        (staging / CASE_FILE).write_text(masked(script, Syntax.PYTHON), encoding="utf-8")
         torch.save(inputs, staging / TENSOR_FILE)
     return str(Path(folder, CASE_FILE))

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from gradsan.core.inference import Measure, choose_measure
+from gradsan.core.render import run_source
 from gradsan.pytorch.internals.caches import caches_read_only
 from gradsan.pytorch.internals.dynamo import forced_eager
 from gradsan.pytorch.internals.settings import settings_in_force
@@ -38,7 +39,7 @@ class Survey:
     def __init__(self, names: Mapping[str, Any], setting: Setting, rounding: Rounding) -> None:
         self._setting, self._rounding = setting, rounding
         self._names = {"torch": torch, **names}
-        exec(setting.run_source("locals()"), self._names)
+        exec(run_source(setting.described(), "locals()"), self._names)
         self._descriptions: dict[str, str] = {}
         self._eager = self._run(eval(setting.eager, self._names))
         torch.compiler.reset()

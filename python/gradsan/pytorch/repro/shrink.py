@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import os
 import shutil
 import time
 from collections.abc import Callable
@@ -17,7 +16,6 @@ from gradsan.pytorch.export.graph_program import GraphProgram
 from gradsan.pytorch.program.case import load_case
 from gradsan.pytorch.repro import edits
 from gradsan.pytorch.repro.oracle import Rounding, find_oracle
-from gradsan.pytorch.repro.output import write_sources
 from gradsan.pytorch.repro.script import Oracle, Reproducer, Setting, graph_source
 from gradsan.pytorch.session.examine import Examiner
 
@@ -147,8 +145,7 @@ class Shrinker:
             folder, found = self.scratch / f"probe{self.probes}", None
             # A candidate that cannot even run has not got the fault.
             with contextlib.suppress(Exception):
-                write_sources(folder, source, {"repro.py": source.text("A candidate.")})
-                found = self._probe(program, os.fspath(folder / "repro.py"))
+                found = self._probe(program, source.write_case(folder))
             shutil.rmtree(folder, ignore_errors=True)
             self._seen[key] = found is not None
             if found is not None:

@@ -16,8 +16,8 @@ from typing import Any
 import torch
 from torch import fx
 
+from gradsan.base.cache import cache_folder
 from gradsan.base.errors import describe_failure
-from gradsan.base.staging import cache_folder
 from gradsan.core.judge import Ledger
 from gradsan.core.native import VERSION
 from gradsan.pytorch.session.host import listening
