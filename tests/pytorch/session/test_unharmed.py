@@ -116,7 +116,7 @@ def trained_weights(backend):
 TRAMPOLINES = {
     *("compile_for", "_through_handler", "Tape._record", "Session.attempt", "Session.check"),
     *("Recorder.call", "Recorder.forward", "Recorder.backward", "Recorder._forward"),
-    *("Listener._run", "Session._tell"),
+    *("Listener._run", "Session._tell", "Watcher._enter"),
 }
 CODEGEN_HOOKS = {"_note_kernel", "noting_codegen", "caches_of_our_own"}
 
