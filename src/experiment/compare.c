@@ -95,9 +95,9 @@ static bool is_left_out(const judging *at, const char *key, int32_t place) {
     for (size_t list = 0; list < GS_COUNT(lists); list++) {
         for (int32_t i = 0; lists[list] && i < lists[list]->count; i++) {
             const gs_event_difference *event = &lists[list]->events[i];
-            const gs_tensor_difference *same = strcmp(event->source, at->event->source) == 0
-                                                   ? gs_same_tensor(event, key, place)
-                                                   : NULL;
+            bool is_alike = strcmp(event->process, at->event->process) == 0 &&
+                            strcmp(event->source, at->event->source) == 0;
+            const gs_tensor_difference *same = is_alike ? gs_same_tensor(event, key, place) : NULL;
             if (same && same->is_measured &&
                 (list ? same->stats.error > ERRATIC_ERROR : same->stats.nonfinite_mismatches > 0)) {
                 return true;
@@ -121,7 +121,9 @@ static bool repeats(const judging *at, const gs_event_difference *event) {
         }
         same_kind = same_kind && !tensor->mismatch;
     }
-    return same_kind && distance <= gs_least_bar(at->comparer->plan.precision) * norm;
+    const gs_comparer_plan *plan = &at->comparer->plan;
+    return same_kind &&
+           distance <= (plan->drifts ? gs_least_bar(plan->precision) : GS_POWERLESS_FLOOR) * norm;
 }
 
 static bool is_aligned(const judging *at, const gs_event_difference *event) {
@@ -342,6 +344,13 @@ static gs_gap look_closer(judging *at, gs_trial **trial, const gs_difference *fl
     return GS_GAP_NONE;
 }
 
+static void clear(gs_compared_event *event) {
+    gs_trial_free(event->trial);
+    gs_trial_free(event->casts);
+    gs_trial_free(event->quirks);
+    *event = (gs_compared_event){0};
+}
+
 static void count_power(gs_compared_event *result) {
     for (int32_t i = 0; i < result->trial->count; i++) {
         const gs_defendant *one = &result->trial->tensors[i];
@@ -374,13 +383,12 @@ static void judge(judging *at, gs_compared_event *result) {
     }
     result->quirks = quirks_of(at);
     count_power(result);
-}
-
-static void clear(gs_compared_event *event) {
-    gs_trial_free(event->trial);
-    gs_trial_free(event->casts);
-    gs_trial_free(event->quirks);
-    *event = (gs_compared_event){0};
+    /* A floor that is this wide may be no rounding at all. */
+    const gs_difference *repeat = result->gap ? from_reference(at, GS_RUN_REPEAT) : NULL;
+    if (repeat && !gradients_repeat(repeat) && !holds_so_far(at, repeat, repeats)) {
+        clear(result);
+        result->gap = GS_GAP_UNREPEATABLE;
+    }
 }
 
 gs_comparer *gs_comparer_new(const gs_comparer_plan *plan, const gs_difference *difference) {

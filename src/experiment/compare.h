@@ -8,7 +8,8 @@
  * The floor of a step is sampled, in turn, by:
  *
  *   1. the reference in float64
- *   2. the reference once more. If that gives other gradients, the steps from there on are left out
+ *   2. the reference once more. If that gives other gradients, the steps from there on cannot be
+ * compared
  *   3. the reference from inputs that are moved by a rounding. One distance can be small by luck: a
  *      ReLU, a maximum or a router that nearly ties may flip in the candidate alone. Moving the
  *      inputs flips it in some run of the reference too
@@ -47,7 +48,10 @@ typedef struct gs_comparer_plan {
     bool confirms;          /* A difference must also show with both sides' weights moved. */
     bool allocates;         /* A result may hold memory that nothing has filled. */
     bool rounds_on_purpose; /* so a skipped cast is looked for */
-    bool needs_power;       /* A floor that would hide any error rules out a pass. */
+    /* An optimizer makes each step build on the last, so rounding grows. A difference between two
+     * runs of the reference then makes the later steps meaningless, however small it is. */
+    bool drifts;
+    bool needs_power; /* A floor that would hide any error rules out a pass. */
 } gs_comparer_plan;
 
 /* Why an event was not compared, in the order of what tells most. */

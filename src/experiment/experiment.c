@@ -157,11 +157,15 @@ gs_json_doc *gs_doc(const gs_experiment *experiment) {
     return experiment->doc;
 }
 
-void *gs_allocate(gs_experiment *experiment, size_t count, size_t size) {
-    void *memory = gs_json_allocate(experiment->doc, count, size);
-    if (!memory) {
+void gs_require_memory(gs_experiment *experiment, bool has_memory) {
+    if (!has_memory) {
         end(experiment);
     }
+}
+
+void *gs_allocate(gs_experiment *experiment, size_t count, size_t size) {
+    void *memory = gs_json_allocate(experiment->doc, count, size);
+    gs_require_memory(experiment, memory != NULL);
     return memory;
 }
 

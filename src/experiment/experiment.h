@@ -36,6 +36,8 @@ void gs_experiment_free(gs_experiment *experiment);
  * experiment. So all that it owns is in its document, or has been given to gs_defer. ---- */
 
 gs_json_doc *gs_doc(const gs_experiment *experiment);
+/* For an allocation that is made elsewhere. */
+void gs_require_memory(gs_experiment *experiment, bool has_memory);
 /* Zeroed. */
 void *gs_allocate(gs_experiment *experiment, size_t count, size_t size);
 /* Returns `resource`, which is released with the experiment. NULL means that memory ran out. */

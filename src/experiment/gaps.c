@@ -67,7 +67,7 @@ static bool blocks(const gs_comparer *comparer, const gs_comparer_plan *plan,
                             */
         return !is_known(comparer, plan, difference, place, difference->count);
     default:
-        return matters && !is_known(comparer, plan, difference, place, place);
+        return matters && !(plan->drifts && is_known(comparer, plan, difference, place, place));
     }
 }
 

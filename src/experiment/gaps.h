@@ -12,9 +12,9 @@ typedef struct gs_gaps {
 
 /* For a comparer that has judged all. `against` names the reference, as in a report.
  *
- * Rounding grows from step to step, so a later step that cannot be compared is only left out. A
- * pass is ruled out if that happens before an optimizer's gradients have been compared once, or if
- * the sides take other steps. With `needs_power`, it also is if no gradient is compared at all. */
+ * Where the steps drift, a later one that cannot be compared is only left out. A pass is ruled out
+ * if that happens before an optimizer's gradients have been compared once, or if the sides take
+ * other steps. With `needs_power`, it also is if no gradient is compared at all. */
 void gs_find_gaps(const gs_comparer *comparer, const gs_comparer_plan *plan,
                   const gs_difference *difference, const char *against, gs_gaps *gaps);
 

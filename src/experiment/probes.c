@@ -124,15 +124,13 @@ gs_prober gs_prober_for(gs_runner *runner) {
 }
 
 /* Gradients inside graphs have other names in each compile. So where the original left some out
- * too, only a name that it judged tells. */
+ * too, only their number tells, or a name that it judged. */
 static bool leaves_out_more(const gs_prober *prober, const gs_outcome *outcome) {
     const gs_outcome *original = &prober->original;
     const gs_json *more =
         gs_tensors_among(prober->doc, outcome->unjudged, original->unjudged, false);
-    if (gs_json_count(original->unjudged)) {
-        more = gs_tensors_among(prober->doc, more, original->errors, true);
-    }
-    return gs_json_count(more) > 0;
+    return gs_json_count(outcome->unjudged) > gs_json_count(original->unjudged) ||
+           gs_json_count(gs_tensors_among(prober->doc, more, original->errors, true));
 }
 
 gs_outcome gs_probe_variant(const gs_prober *prober, const gs_variant *variant, const char *doing) {

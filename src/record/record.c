@@ -19,26 +19,32 @@ static int64_t integer(const gs_json *entry, const char *key, int64_t fallback) 
     return fallback;
 }
 
-static void read_events(gs_json_doc *doc, const char *text, gs_process *process) {
+static const char *kept(gs_json_doc *doc, const gs_json *line, const char *key) {
+    return gs_json_format(doc, "%s", gs_json_get_string(line, key, ""));
+}
+
+/* The text is parsed in `scratch`, which the events' tensors then belong to. */
+static void read_events(gs_json_doc *doc, gs_json_doc *scratch, const char *text,
+                        gs_process *process) {
     size_t lines = 0;
     for (const char *end = text; (end = strchr(end, '\n')); end++) {
         lines++;
     }
     process->events = gs_json_allocate(doc, lines, sizeof(gs_event));
     for (const char *end = NULL; process->events && (end = strchr(text, '\n')); text = end + 1) {
-        const gs_json *line = gs_json_parse(doc, text, (size_t)(end - text), NULL);
+        const gs_json *line = gs_json_parse(scratch, text, (size_t)(end - text), NULL);
         if (line) {
             process->events[process->count++] =
-                (gs_event){.name = gs_json_get_string(line, "name", ""),
-                           .source = gs_json_get_string(line, "source", ""),
-                           .draws = gs_json_get_string(line, "draws", ""),
+                (gs_event){.name = kept(doc, line, "name"),
+                           .source = kept(doc, line, "source"),
+                           .draws = kept(doc, line, "draws"),
                            .step = integer(line, "step", 0),
                            .optimizer_step = integer(line, "optimizer_step", 0),
                            .loss = gs_figure(line, "loss"),
                            .seconds = gs_figure(line, "seconds"),
                            .peak_bytes = gs_figure(line, "peak"),
                            .has_compiled = gs_json_get_bool(line, "compiled", false),
-                           .tensors = gs_json_get(line, "tensors")};
+                           .tensors = scratch == doc ? gs_json_get(line, "tensors") : NULL};
         }
     }
 }
@@ -65,7 +71,8 @@ static void add_facts(gs_run_facts *all, const gs_json *facts) {
     }
 }
 
-static void add_process(gs_json_doc *doc, gs_record *record, const char *folder, const char *name) {
+static void add_process(gs_json_doc *doc, gs_record *record, const char *folder, const char *name,
+                        bool with_tensors) {
     int stem = (int)(strlen(name) - strlen(WHO));
     const gs_json *who = gs_record_file(doc, folder, name);
     if (!gs_words(who, "key")) {
@@ -82,15 +89,18 @@ static void add_process(gs_json_doc *doc, gs_record *record, const char *folder,
                             .settings = gs_json_get(facts, "settings"),
                             .hooks = gs_json_get(facts, "hooks")};
     const char *events = gs_json_format(doc, "%.*s.events", stem, name);
-    read_events(doc, gs_folder_read(doc, folder, events), process);
+    gs_json_doc *scratch = with_tensors ? doc : gs_json_doc_new();
+    read_events(doc, scratch, gs_folder_read(scratch, folder, events), process);
+    gs_json_doc_free(with_tensors ? NULL : scratch);
 }
 
-gs_record gs_record_load(gs_json_doc *doc, const char *folder) {
+gs_record gs_record_load(gs_json_doc *doc, const char *folder, bool with_tensors) {
     const gs_json *names = gs_folder_names(doc, folder, WHO);
     gs_record record = {.facts.precision = GRADSAN_FLOAT32};
     record.processes = gs_json_allocate(doc, gs_json_count(names), sizeof(gs_process));
     for (size_t i = 0; record.processes && i < gs_json_count(names); i++) {
-        add_process(doc, &record, folder, gs_json_as_string(gs_json_at(names, i), WHO));
+        add_process(doc, &record, folder, gs_json_as_string(gs_json_at(names, i), WHO),
+                    with_tensors);
     }
     return record;
 }

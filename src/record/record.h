@@ -62,8 +62,9 @@ typedef struct gs_record {
     gs_run_facts facts;
 } gs_record;
 
-/* All of it belongs to `doc`. A line that was cut short is left out. */
-gs_record gs_record_load(gs_json_doc *doc, const char *folder);
+/* All of it belongs to `doc`. A line that was cut short is left out. The tensors' labels take 180
+ * MB for a thousand parameters on 16 ranks, so only a comparison should ask for them. */
+gs_record gs_record_load(gs_json_doc *doc, const char *folder, bool with_tensors);
 
 /* A file of the folder that holds one JSON value; NULL if there is none. */
 gs_json *gs_record_file(gs_json_doc *doc, const char *folder, const char *name);

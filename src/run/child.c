@@ -1,9 +1,11 @@
 #include "run/child.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -37,6 +39,22 @@ static char **environment_with(gs_json_doc *doc, const gs_json *changes) {
     return strings_of(doc, entries);
 }
 
+/* The user's shell may have left a file open for writing, which the file guard would not see. */
+static int close_other_files(posix_spawn_file_actions_t *files) {
+    DIR *listing = opendir("/dev/fd");
+    int code = listing ? 0 : errno;
+    for (const struct dirent *entry = NULL; listing && !code && (entry = readdir(listing));) {
+        int descriptor = (int)strtol(entry->d_name, NULL, 10);
+        if (descriptor > STDERR_FILENO && !(fcntl(descriptor, F_GETFD) & FD_CLOEXEC)) {
+            code = posix_spawn_file_actions_addclose(files, descriptor);
+        }
+    }
+    if (listing) {
+        (void)closedir(listing);
+    }
+    return code;
+}
+
 static int spawn(pid_t *id, char *const *words, char *const *environment, const char *output) {
     posix_spawn_file_actions_t files;
     posix_spawnattr_t attributes;
@@ -54,7 +72,8 @@ static int spawn(pid_t *id, char *const *words, char *const *environment, const 
     (void)sigaddset(&signals, SIGPIPE);
     (void)sigaddset(&signals, SIGXFSZ);
     (void)posix_spawnattr_setsigdefault(&attributes, &signals);
-    int code = posix_spawnp(id, words[0], &files, &attributes, words, environment);
+    int code = close_other_files(&files);
+    code = code ? code : posix_spawnp(id, words[0], &files, &attributes, words, environment);
     (void)posix_spawnattr_destroy(&attributes);
     (void)posix_spawn_file_actions_destroy(&files);
     return code;

@@ -14,7 +14,7 @@ typedef struct gs_child {
 
 /* `words` is an array of strings, the first of which is looked for in PATH. `variables` is an
  * object of changes to the environment, in which null unsets. The child reads nothing, and writes
- * both streams to the file `output`. Returns 0 or an errno value. */
+ * both streams to the file `output`. It inherits no other file. Returns 0 or an errno value. */
 int gs_child_start(gs_child *child, const gs_json *words, const gs_json *variables,
                    const char *output);
 

@@ -108,6 +108,11 @@ static errors never_repeats(gs_run value, gs_run reference) {
     return value.kind == GS_RUN_FLOAT64 ? healthy(value, reference) : (errors){{0.5, 0.5}};
 }
 
+static errors always_random(gs_run value, gs_run reference) {
+    (void)value, (void)reference;
+    return (errors){{0.5, 0.5}};
+}
+
 static errors runs_once(gs_run value, gs_run reference) {
     return value.kind == GS_RUN_CANDIDATE ? faulty(value, reference) : (errors){{NAN, NAN}};
 }
@@ -123,9 +128,15 @@ static errors skips_a_cast(gs_run value, gs_run reference) {
     return value.kind == GS_RUN_KEEPING_CASTS ? NOISE : (errors){{0.1, 0.1}};
 }
 
+/* As atomic additions make it. */
+static errors faulty_and_a_little_random(gs_run value, gs_run reference) {
+    (void)reference;
+    return value.kind == GS_RUN_CANDIDATE ? (errors){{1, 1e-7}} : (errors){{2e-3, 1e-7}};
+}
+
 static errors noisy(gs_run value, gs_run reference) {
-    (void)value, (void)reference;
-    return (errors){{0.5, 0.5}};
+    (void)reference;
+    return value.kind == GS_RUN_REPEAT ? NOISE : (errors){{0.5, 0.5}};
 }
 
 int main(void) {
@@ -145,6 +156,9 @@ int main(void) {
 
     seen = compare(never_repeats, plain);
     CHECK(seen.gap == GS_GAP_UNREPEATABLE && seen.gaps.blocks_pass);
+    CHECK(compare(always_random, plain).gaps.blocks_pass);
+    CHECK(compare(faulty_and_a_little_random, plain).verdict == GRADSAN_FAULT);
+    CHECK(compare(faulty_and_a_little_random, (gs_comparer_plan){.drifts = true}).gaps.blocks_pass);
     seen = compare(runs_once, plain);
     CHECK(seen.gap == GS_GAP_FAILED && seen.gaps.blocks_pass);
 

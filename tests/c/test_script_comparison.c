@@ -46,7 +46,7 @@ static run launch_of(int steps, int stride, double factor, int from, const char 
     (void)fputs("{\"name\":\"cut sho", events);
     CHECK((fclose(who) | fclose(events) | fclose(values)) == 0);
     gs_launch *made = gs_allocate(script.experiment, 1, sizeof *made);
-    made->record = gs_record_load(doc, path_of(launches++, ""));
+    made->folder = path_of(launches++, "");
     return made;
 }
 

@@ -132,6 +132,16 @@ def test_faults_outside_the_graphs(cli, tmp_path, name, fresh_compiler):
 
 @pytest.mark.slow
 @pytest.mark.long
+def test_a_dropped_hook_is_confirmed_at_its_line(cli, tmp_path, fresh_compiler):
+    case = CATALOGUE / "hook_after_graph_break.py"
+    words = ["--explain", *UNGUARDED, "--script", SCRIPTS / "of_case.py", case]
+    found = cli("check", *words, cwd=tmp_path).report["findings"]
+    expected = [("dropped-hook", True, line_of(case, "register_hook"))] * has_fault(case)
+    assert [(one["mechanism"], one["confirmed"], one["line"]) for one in found] == expected
+
+
+@pytest.mark.slow
+@pytest.mark.long
 def test_a_script_that_starts_its_own_ranks(cli, tmp_path):
     script, variables = ROOT / "tests/scripts/launched/ddp.py", {"GLOO_SOCKET_IFNAME": "lo"}
     result = cli("check", *UNGUARDED, "--script", script, "--spawn", cwd=tmp_path, env=variables)

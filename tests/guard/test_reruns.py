@@ -39,6 +39,20 @@ def test_a_fault_is_found_in_a_script_that_resumes_rotates_and_changes_folder(cl
     assert result.report["findings"][0]["file"] == str(project / "experiment.py")
 
 
+def test_a_file_that_the_shell_left_open_is_not_written(tmp_path):
+    (tmp_path / "log").write_text("keep")
+    (tmp_path / "train.py").write_text("import os\nos.ftruncate(3, 0)\n")
+    done = subprocess.run(
+        ["sh", "-c", 'exec "$0" check --script train.py 3>>log', EXECUTABLE],
+        env={**os.environ, "GRADSAN_PYTHON": sys.executable},
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 2 and "OSError" in done.stderr, done.stderr
+    assert (tmp_path / "log").read_text() == "keep"
+
+
 @pytest.mark.gpu
 def test_on_a_gpu(cli, project):
     with untouched(project):

@@ -60,7 +60,7 @@ class Plan(ctypes.Structure):
     _fields_ = fields(
         (c_int, "precision"),
         (c_int32, "moves"),
-        (c_bool, "confirms allocates rounds_on_purpose needs_power"),
+        (c_bool, "confirms allocates rounds_on_purpose drifts needs_power"),
     )
 
 

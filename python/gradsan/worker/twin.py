@@ -181,6 +181,7 @@ class Twin:
         facts |= {"steps": self._record.steps, "graphs": self._record.graphs.count}
         facts |= {"cache_hits": cache_hits(), "compile_seconds": compile_seconds()}
         facts |= {"rank": self._rank, "suspects": None, "has_rerun": has_rerun}
+        facts["hooks"] = [site._asdict() for site in facts.get("hooks", ())]
         known = len(graphs) >= self._record.graphs.count
         facts["may_draw"] = not known or any(graph.may_draw for graph in graphs)
         if self.plan["suspects"]:

@@ -292,7 +292,7 @@ const gs_launch *gs_launch_script(gs_script *script, const char *doing,
     launch->folder = folder;
     launch->doing = doing;
     launch->was_stopped = gs_folder_has(folder, "stopped");
-    launch->record = gs_record_load(doc, folder);
+    launch->record = gs_record_load(doc, folder, false);
     launch->report = gs_record_file(doc, folder, "report.json");
     launch->failure = failure_of(script, launch, child.status);
     return launch;

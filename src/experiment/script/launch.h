@@ -60,8 +60,8 @@ typedef struct gs_launch {
     const char *folder, *doing;
     const char *failure; /* what follows "the script", if it went wrong */
     bool was_stopped;
-    gs_record record;
-    gs_json *report; /* if it was watched */
+    gs_record record; /* without its tensors */
+    gs_json *report;  /* if it was watched */
 } gs_launch;
 
 /* `options` are `{invocation, seed, words, writable, scratch, executable, python}`. All but the

@@ -60,8 +60,8 @@ static void blur(gs_json_doc *doc, gs_json *tensor) {
 
 static void collect(gs_json_doc *doc, gs_json *to, const gs_json *entries, int64_t rank) {
     for (size_t i = 0; i < gs_json_count(entries); i++) {
-        gs_json *entry = gs_json_at(entries, i);
-        if (gs_report_verdict(entry) != GRADSAN_PASS) {
+        if (gs_report_verdict(gs_json_at(entries, i)) != GRADSAN_PASS) {
+            gs_json *entry = gs_json_copy(doc, gs_json_at(entries, i));
             blur(doc, entry);
             gs_json_set(doc, entry, "rank",
                         rank < 0 ? gs_json_null(doc) : gs_json_integer(doc, rank));
@@ -97,12 +97,15 @@ gs_script_result gs_script_result_of(gs_json_doc *doc, const gs_comparer *compar
     gs_json *tensors = gs_json_array(doc), *findings = gs_json_array(doc);
     for (int32_t place = 0; place < difference->count;) {
         int64_t rank = difference->events[place].rank;
-        const gs_json *report = report_of_process(doc, comparer, difference, &place, meaning);
-        if (!report) {
-            return (gs_script_result){.doubt = "Memory ran out.", .has_failed = true};
-        }
+        gs_json_doc *scratch = gs_json_doc_new();
+        const gs_json *report = report_of_process(scratch, comparer, difference, &place, meaning);
         collect(doc, tensors, gs_list(report, "tensors"), rank);
         collect(doc, findings, gs_list(report, "findings"), rank);
+        bool is_whole = report != NULL;
+        gs_json_doc_free(scratch);
+        if (!is_whole) {
+            return (gs_script_result){.doubt = "Memory ran out.", .has_failed = true};
+        }
     }
     gs_json_sort(doc, findings, gs_is_more_severe);
     gs_gaps gaps;

@@ -34,23 +34,49 @@ static const gs_launch *launch_for(gs_series *candidate, gs_series *reference, g
     }
 }
 
-static const gs_difference *difference_of(gs_experiment *experiment, const gs_launch *value,
+/* What one comparison holds, which is too large to keep until the experiment ends. */
+typedef struct comparison {
+    gs_experiment *experiment;
+    gs_json_doc *doc;
+    gs_comparer *comparer;
+    gs_comparer_plan plan;
+    const gs_difference *difference;
+} comparison;
+
+static void release(void *resource) {
+    comparison *self = resource;
+    gs_comparer_free(self->comparer);
+    gs_json_doc_free(self->doc);
+    self->comparer = NULL;
+    self->doc = NULL;
+}
+
+static const gs_difference *difference_of(const comparison *self, const gs_launch *value,
                                           const gs_launch *reference) {
-    gs_difference *difference = gs_allocate(experiment, 1, sizeof *difference);
-    *difference = gs_difference_of(gs_doc(experiment), &value->record, &reference->record);
+    gs_record ours = gs_record_load(self->doc, value->folder, true);
+    gs_record theirs = gs_record_load(self->doc, reference->folder, true);
+    gs_difference *difference = gs_allocate(self->experiment, 1, sizeof *difference);
+    *difference = gs_difference_of(self->doc, &ours, &theirs);
     difference->has_failed |= value->failure || reference->failure;
+    gs_require_memory(self->experiment, !gs_json_failed(self->doc));
     return difference;
 }
 
-static void free_comparer(void *comparer) {
-    gs_comparer_free(comparer);
-}
-
-static gs_comparer_plan plan_for(gradsan_dtype precision, bool confirms) {
-    return (gs_comparer_plan){.precision = precision,
-                              .moves = GS_SCRIPT_MOVES,
-                              .confirms = confirms,
-                              .needs_power = true};
+static comparison *begin(gs_series *candidate, gs_series *reference, gradsan_dtype precision,
+                         bool confirms) {
+    gs_experiment *experiment = reference->script->experiment;
+    comparison *self = gs_defer(experiment, release, gs_allocate(experiment, 1, sizeof *self));
+    *self = (comparison){.experiment = experiment,
+                         .doc = gs_json_doc_new(),
+                         .plan = {.precision = precision,
+                                  .moves = GS_SCRIPT_MOVES,
+                                  .confirms = confirms,
+                                  .drifts = true,
+                                  .needs_power = true}};
+    self->difference = difference_of(self, gs_first_launch(candidate), gs_first_launch(reference));
+    self->comparer = gs_comparer_new(&self->plan, self->difference);
+    gs_require_memory(experiment, self->comparer != NULL);
+    return self;
 }
 
 gs_script_result gs_compare_series(gs_series *candidate, gs_series *reference,
@@ -61,35 +87,31 @@ gs_script_result gs_compare_series(gs_series *candidate, gs_series *reference,
     if (expected->failure || actual->failure) {
         return gs_failed_result(script, meaning->against, expected->failure ? expected : actual);
     }
-    gs_comparer_plan plan = plan_for(precision, confirms);
-    const gs_difference *difference = difference_of(script->experiment, actual, expected);
-    gs_comparer *comparer =
-        gs_defer(script->experiment, free_comparer, gs_comparer_new(&plan, difference));
-    for (gs_run value, other; gs_comparer_next(comparer, &value, &other);) {
+    comparison *self = begin(candidate, reference, precision, confirms);
+    for (gs_run value, other; gs_comparer_next(self->comparer, &value, &other);) {
         const gs_launch *first = launch_for(candidate, reference, value);
         if (first && first->failure && value.kind == GS_RUN_REPEAT) {
+            release(self);
             return gs_failed_result(script, meaning->against, first);
         }
         const gs_launch *second = first ? launch_for(candidate, reference, other) : NULL;
-        gs_comparer_feed(comparer,
-                         second ? difference_of(script->experiment, first, second) : NULL);
+        gs_comparer_feed(self->comparer, second ? difference_of(self, first, second) : NULL);
     }
-    return gs_script_result_of(gs_doc(script->experiment), comparer, &plan, difference, meaning);
+    gs_script_result result = gs_script_result_of(gs_doc(script->experiment), self->comparer,
+                                                  &self->plan, self->difference, meaning);
+    release(self);
+    return result;
 }
 
 bool gs_series_differ(gs_series *candidate, gs_series *reference, gradsan_dtype precision) {
-    gs_experiment *experiment = reference->script->experiment;
-    gs_comparer_plan plan = plan_for(precision, false);
-    const gs_difference *difference =
-        difference_of(experiment, gs_first_launch(candidate), gs_first_launch(reference));
-    gs_comparer *comparer = gs_defer(experiment, free_comparer, gs_comparer_new(&plan, difference));
-    for (gs_run value, other; gs_comparer_next(comparer, &value, &other);) {
-        if (value.kind == GS_RUN_REPEAT) {
-            return true;
-        }
-        gs_comparer_feed(comparer, NULL);
+    comparison *self = begin(candidate, reference, precision, false);
+    bool differ = false;
+    for (gs_run value, other; !differ && gs_comparer_next(self->comparer, &value, &other);) {
+        differ = value.kind == GS_RUN_REPEAT;
+        gs_comparer_feed(self->comparer, NULL);
     }
-    return false;
+    release(self);
+    return differ;
 }
 
 gs_script_result gs_failed_result(const gs_script *script, const char *against,

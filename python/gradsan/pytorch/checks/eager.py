@@ -154,7 +154,7 @@ def _check_cached(steps: CompiledSteps) -> Iterator[Fact]:
         return
     differences = [Difference(*pair) for pair in zip(cached, fresh, strict=False)]
     verdict = EagerVerdict(differences, steps.reference, steps.graphs, None)
-    if verdict.is_wrong:
+    if verdict.is_wrong or verdict.has_gaps:
         yield from verdict.facts(STALE_CACHE)
 
 

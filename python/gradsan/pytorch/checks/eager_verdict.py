@@ -75,6 +75,10 @@ class EagerVerdict:
             if event.trial
         )
 
+    @property
+    def has_gaps(self) -> bool:
+        return not all(event.trial for event in self._events)
+
     def facts(self, cause: Entry | None = None, *, recorded: bool = False) -> Iterator[Fact]:
         """Without a `cause`, the graphs' hazards suggest one.
 

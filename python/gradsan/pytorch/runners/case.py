@@ -11,11 +11,20 @@ from gradsan.pytorch.export.origins import Origins
 from gradsan.pytorch.graph.sites import dropping_hooks
 from gradsan.pytorch.internals.caches import caches_off
 from gradsan.pytorch.program.compiler import Variant
+from gradsan.pytorch.program.difference import Sample
 from gradsan.pytorch.program.reference import EagerReference
 from gradsan.pytorch.runners.cures import code_for, settings_of
 from gradsan.pytorch.runners.timing import measure_costs
 from gradsan.pytorch.session.examine import ALL_CHECKS, Examination
 from gradsan.pytorch.session.suspects import suspects_of
+
+
+class _WithoutHooks(EagerReference):
+    """Its further runs must lack them too."""
+
+    def sample(self, kind: RunKind, move: int = 0, epsilon: float = 0) -> Sample | None:
+        with dropping_hooks():
+            return super().sample(kind, move, epsilon)
 
 
 class CaseRunner:
@@ -43,10 +52,9 @@ class CaseRunner:
     def check_without_hooks(self) -> Entry | None:
         unhooked = copy.copy(self._examiner)
         with dropping_hooks() as sites:
-            unhooked.reference = EagerReference(self._program, self._examiner.reference.count)
-            if not sites:
-                return None
-            unhooked.reference.sample(RunKind.FLOAT64)  # which must lack them too
+            unhooked.reference = _WithoutHooks(self._program, self._examiner.reference.count)
+        if not sites:
+            return None
         with unhooked.probing("comparing with eager mode less its hooks"):
             report = unhooked.examine(checks=["eager"], as_shipped=False).report()
         return {"report": report, "site": sites[0]._asdict()}
