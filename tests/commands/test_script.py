@@ -47,7 +47,7 @@ def test_a_healthy_script_passes_and_is_stopped(cli, tmp_path, twist):
     [
         ("eager-crashes", "running without compiling, the script"),
         pytest.param("eager-hangs", "showed no training step", marks=pytest.mark.exhaustive),
-        ("fresh-data", "the script does not repeat"),
+        ("fresh-data", "the program does not repeat"),
     ],
 )
 def test_a_script_that_cannot_be_compared_is_inconclusive(cli, tmp_path, twist, why):

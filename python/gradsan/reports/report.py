@@ -79,6 +79,7 @@ class TensorResult(_Entry):
 
     name: str = ""
     kind: str | None = None
+    internal: bool = False
     verdict: Verdict = "inconclusive"
     check: str | None = None
     against: str | None = None
