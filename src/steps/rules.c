@@ -6,7 +6,7 @@ typedef struct rule_row {
     const char *message; /* NULL if the rule has several */
     const char *note;    /* on each tensor; NULL if they have figures, against this: */
     const char *against;
-    bool is_of_weights;
+    const char *kind; /* of its tensors; NULL for gradients */
 } rule_row;
 
 static const rule_row RULES[] = {
@@ -23,7 +23,7 @@ static const rule_row RULES[] = {
      .message = "{names} no longer requires a gradient, but still has one of zeros. So this step "
                 "goes on moving it, by its momentum and its weight decay. Set .grad to None when "
                 "you freeze it.",
-     .note = "it is frozen, and moves", .is_of_weights = true},
+     .note = "it is frozen, and moves", .kind = "state"},
     {GS_RULE_NARROW_SUM, "narrow-accumulation",
      .message = "{passes} backward passes are summed in a {dtype} .grad, where the later ones "
                 "round away. Keep the parameters in float32 and use autocast, or add each pass's "
@@ -33,7 +33,7 @@ static const rule_row RULES[] = {
      .message = "The forward pass uses {names}, but in {steps} steps no gradient came back. "
                 "{advice} If that is meant, set requires_grad to False.",
      .note = "it never gets a gradient"},
-    {GS_RULE_NON_FINITE, "non-finite-weights", .is_of_weights = true},
+    {GS_RULE_NON_FINITE, "non-finite-weights", .kind = "state"},
     {GS_RULE_RECOMPUTED, "recompute-differs",
      .message = "This checkpoint computes other values in the backward pass than in the forward "
                 "pass, so the gradients belong to neither. Leave preserve_rng_state on, draw only "
@@ -107,7 +107,7 @@ gs_json *gs_violation(gs_json_doc *doc, gs_step_rule rule, int64_t step, gs_json
     for (size_t i = 0; i < gs_json_count(tensors); i++) {
         gs_json *label = gs_json_push(doc, labels, gs_json_object(doc));
         gs_json_set_string(doc, label, "name", gs_json_key_at(tensors, i));
-        gs_json_set_string(doc, label, "kind", row->is_of_weights ? "state" : "gradient");
+        gs_json_set_string(doc, label, "kind", row->kind ? row->kind : "gradient");
         gs_json_set_bool(doc, label, "internal", true); /* It is listed only if it is wrong. */
         gs_json_set(doc, label, "dtype", gs_json_copy(doc, gs_json_at(gs_json_at(tensors, i), 0)));
         gs_json_set(doc, label, "shape", gs_json_copy(doc, gs_json_at(gs_json_at(tensors, i), 1)));
