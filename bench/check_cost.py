@@ -16,7 +16,7 @@ from gradsan.core.judge import Ledger
 from gradsan.core.memory import store_sizes
 from gradsan.pytorch.program.case import load_case
 from gradsan.pytorch.program.reference import EagerReference
-from gradsan.pytorch.session.examine import STEPS
+from gradsan.pytorch.session.case_check import STEPS
 from gradsan.pytorch.session.host import listening
 from gradsan.pytorch.session.policy import Policy
 from gradsan.pytorch.session.session import Session

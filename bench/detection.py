@@ -15,7 +15,7 @@ import torch
 from gradsan.pytorch.internals.caches import caches_read_only
 from gradsan.pytorch.program.case import load_case
 from gradsan.pytorch.replay.float64 import Float64
-from gradsan.pytorch.session.examine import Examiner
+from gradsan.pytorch.session.case_check import CaseChecker
 from gradsan.reports import catalogue
 
 HEALTHY = sorted((Path(__file__).parent.parent / "tests" / "cases" / "healthy").glob("*.py"))
@@ -57,8 +57,8 @@ def first_step(program, function, prepare=None):
 def alarms(path, device):
     """Whether each method objects to the case."""
     program = load_case(str(path)).program(device, 0)
-    with Examiner(program, path.name) as examiner:
-        found = {"gradsan": examiner.examine().report()["verdict"] in ("warn", "fault")}
+    with CaseChecker(program, path.name) as checker:
+        found = {"gradsan": checker.check_variant().report()["verdict"] in ("warn", "fault")}
         eager = first_step(program, program.compiler.eager)
         # The peers get their best chance on random programs.
         with caches_read_only(), torch._inductor.config.patch(fallback_random=True):

@@ -16,7 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 JOBS = {
-    "tiny": [ROOT / "tests/scripts/twins/loop.py"],
+    "tiny": [ROOT / "tests/scripts/compared/loop.py"],
     "loader": [ROOT / "tests/scripts/writers/experiment.py", "inductor", "workers", "no-files"],
     "llama": [ROOT / "bench/jobs/lm.py"],
 }

@@ -9,15 +9,15 @@ import argparse
 import os
 
 from gradsan.pytorch.program.case import load_case
-from gradsan.pytorch.session.examine import Examiner
+from gradsan.pytorch.session.case_check import CaseChecker
 
 OFFSETS = [round(8 * 2 ** (step / 2)) for step in range(17)]
 
 
 def check_at(path, device, offset):
     os.environ["OFFSET"] = str(offset)
-    with Examiner(load_case(path).program(device, 0), path) as examiner:
-        return examiner.examine(checks=["backward"], as_shipped=False).report()
+    with CaseChecker(load_case(path).program(device, 0), path) as checker:
+        return checker.check_variant(checks=["backward"], as_shipped=False).report()
 
 
 def worst_error(report):

@@ -5,8 +5,8 @@
 #include "io/file.h"
 #include "job/folder.h"
 #include "job/gather.h"
-#include "keeper.h"
 #include "launch.h"
+#include "monitor.h"
 #include "paths.h"
 #include "relay.h"
 #include "render/render.h"
@@ -45,7 +45,7 @@ static bool open_job(const gs_cli *cli, const char *folder, const gs_json *setti
                      gradsan_error *error) {
     char *text = gs_json_dump(cli->doc, settings, error);
     bool opened = text && gs_folder_write(folder, "settings", text, error) &&
-                  gs_keeper_start(folder, error) && announce(cli, folder, error);
+                  gs_monitor_start(folder, error) && announce(cli, folder, error);
     free(text);
     return opened;
 }
@@ -80,8 +80,8 @@ static char **command_words(const gs_cli *cli, gs_json *start) {
 
 /* Returns the status to exit with. */
 static int conclude(const gs_cli *cli, const char *folder, const gs_json *settings, int status) {
-    const char *twin = gs_settings_path(cli->doc, settings, "twin");
-    status = twin && gs_folder_has(twin, "stopped") ? 0 : status;
+    const char *record = gs_settings_path(cli->doc, settings, "record");
+    status = record && gs_folder_has(record, "stopped") ? 0 : status;
     for (int waited = 0; status == 0 && waited < GS_JOB_PATIENCE_SECONDS * MS_A_SECOND &&
                          gs_job_is_busy(folder) && gs_relay_pause(PAUSE_MS);) {
         waited += PAUSE_MS;
@@ -99,7 +99,7 @@ static int conclude(const gs_cli *cli, const char *folder, const gs_json *settin
     gs_style style = {gs_wants_colour(STDERR_FILENO), gs_terminal_width(STDERR_FILENO)};
     gs_text text = {0};
     gs_text_add(&text, "\n");
-    if (!twin) {
+    if (!record) {
         gs_report_render(&text, report, GS_REPORT_TEXT, &style);
     }
     (void)gs_write_all(STDERR_FILENO, text.data, text.length);
@@ -158,7 +158,8 @@ gs_json *gs_cli_run(gs_cli *cli, gradsan_error *error) {
     if (first && !gs_find_target(cli->doc, first, &start, error)) {
         return NULL;
     }
-    if (first && !start && getenv(GS_TWIN_VARIABLE) && !start_as_child(cli, first, &start, error)) {
+    if (first && !start && getenv(GS_RECORD_VARIABLE) &&
+        !start_as_child(cli, first, &start, error)) {
         return NULL;
     }
     const gs_json *settings = gs_run_settings(cli, !start, error);

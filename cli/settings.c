@@ -5,7 +5,7 @@
 #include "job/id.h"
 #include "job/place.h"
 #include "job/processes.h"
-#include "judge/remedies.h"
+#include "judge/known_cures.h"
 #include "render/escape.h"
 #include "report/command_line.h"
 
@@ -134,7 +134,7 @@ static gs_json *cures_of(const gs_cli *cli, gradsan_error *error) {
     gs_json *cures = gs_json_array(cli->doc);
     for (size_t i = 0; i < gs_json_count(names); i++) {
         const char *name = gs_json_as_string(gs_json_at(names, i), "");
-        gs_json *cure = gs_remedy_named(cli->doc, name, error);
+        gs_json *cure = gs_cure_named(cli->doc, name, error);
         if (!cure) {
             return NULL;
         }
@@ -153,9 +153,9 @@ gs_json *gs_run_settings(gs_cli *cli, bool is_script, gradsan_error *error) {
         return NULL;
     }
     gs_json_set(doc, settings, "cures", cures);
-    if (getenv(GS_TWIN_VARIABLE)) {
-        gs_settings_set_path(doc, settings, "twin", getenv(GS_TWIN_VARIABLE));
-        (void)unsetenv(GS_TWIN_VARIABLE);
+    if (getenv(GS_RECORD_VARIABLE)) {
+        gs_settings_set_path(doc, settings, "record", getenv(GS_RECORD_VARIABLE));
+        (void)unsetenv(GS_RECORD_VARIABLE);
     }
     gs_json *invocation = gs_json_set(doc, settings, "invocation", gs_json_object(doc));
     gs_json_set(doc, invocation, "before", words_before(cli, launcher, world));

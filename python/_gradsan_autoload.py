@@ -19,7 +19,7 @@ def join() -> None:
     if os.environ.get("GRADSAN_GUARDED") and not os.access("/proc/gradsan-guard", os.F_OK):
         _run_startup(os.path.join(os.path.dirname(__file__), "gradsan", "startup"))  # It refuses.
     job = os.environ.get("GRADSAN_JOB")
-    if not job or sys.flags.ignore_environment or "gradsan.worker.member" in sys.modules:
+    if not job or sys.flags.ignore_environment or "gradsan.worker.watched_process" in sys.modules:
         return
     with contextlib.suppress(OSError), open(os.path.join(job, "startup"), "rb") as startup:
         names = _run_startup(os.fsdecode(startup.read()))

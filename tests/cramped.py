@@ -52,7 +52,7 @@ def snapshots_can_hold(item):
 def cramped(budget, limit=2**40):
     """Yields a Meter. As on a GPU, what comes from the host is copied, and counts."""
     meter = Meter()
-    hear, steps_of = evidence.Hearing._hear, replay.steps_of
+    hear, steps_of = evidence.ReplayComparison._hear, replay.steps_of
 
     def hear_metered(*args):
         with in_this_thread(meter):
@@ -70,7 +70,7 @@ def cramped(budget, limit=2**40):
         mock.patch.object(room, "room_on", lambda device: Room(budget, limit)),
         mock.patch.object(snapshots, "_LEAST_MAPPED", 1),
         mock.patch.object(snapshots.Snapshot, "_uploaded", lambda self, host: host.clone()),
-        mock.patch.object(evidence.Hearing, "_hear", hear_metered),
+        mock.patch.object(evidence.ReplayComparison, "_hear", hear_metered),
         mock.patch.object(replay, "steps_of", counted_steps),
     ):
         yield meter

@@ -8,7 +8,7 @@ import torch
 
 from gradsan.base.shield import deferring_signals, tick
 from gradsan.pytorch.checks.table import CHECKS
-from gradsan.pytorch.internals.taps import training
+from gradsan.pytorch.internals.hooks import training
 from gradsan.pytorch.kernels.probes import Probes
 from gradsan.pytorch.steps.sums import Sums
 

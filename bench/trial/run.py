@@ -14,7 +14,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 PRELOADED = [
-    "gradsan.pytorch.session.examine",
+    "gradsan.pytorch.session.case_check",
     "torch._inductor.compile_fx",
     "timm",
     "transformers.modeling_utils",
@@ -65,13 +65,13 @@ def try_one(name, device):
     from programs import PRETRAINED, PROGRAMS
 
     from gradsan.pytorch.program.program import Program
-    from gradsan.pytorch.session.examine import Examiner
+    from gradsan.pytorch.session.case_check import CaseChecker
 
     torch.manual_seed(0)
     model, arguments = (PROGRAMS | PRETRAINED)[name]()
     program = Program(model.to(device), tuple(one.to(device) for one in arguments))
-    with Examiner(program, name) as examiner:
-        report = examiner.examine(as_shipped=False).report()
+    with CaseChecker(program, name) as checker:
+        report = checker.check_variant(as_shipped=False).report()
         wrong = [one for one in report["tensors"] if one["verdict"] != "pass"]
         result = {
             "verdict": report["verdict"],

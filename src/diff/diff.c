@@ -140,19 +140,20 @@ static void conclude(gs_json_doc *doc, gs_json *report, const gs_match *matches,
     for (size_t i = 1; i < gs_json_count(tensors); i++) {
         worst = gs_worse_outcome(worst, gs_json_at(tensors, i));
     }
-    gs_text doubt = {0};
+    gs_text blocker = {0};
     if (!worst) {
-        gs_text_add(&doubt, "A and B hold no tensors");
+        gs_text_add(&blocker, "A and B hold no tensors");
     } else if (gs_report_verdict(worst) == GRADSAN_INCONCLUSIVE) {
-        gs_text_format(&doubt, "%s cannot be judged: %s", gs_json_get_string(worst, "name", ""),
+        gs_text_format(&blocker, "%s cannot be judged: %s", gs_json_get_string(worst, "name", ""),
                        gs_json_get_string(worst, "note", ""));
     } else if (!gs_is(worst, "verdict", "fault") && reference_excuses_anything(matches, count)) {
-        gs_text_add(&doubt, "B differs from A, and the reference is too far from A to judge it by");
+        gs_text_add(&blocker,
+                    "B differs from A, and the reference is too far from A to judge it by");
     }
-    bool doubted = doubt.length || doubt.failed;
-    gs_report_set_verdict(doc, report, doubted ? GRADSAN_INCONCLUSIVE : gs_report_verdict(worst),
-                          doubt.data);
-    gs_text_free(&doubt);
+    bool is_blocked = blocker.length || blocker.failed;
+    gs_report_set_verdict(doc, report, is_blocked ? GRADSAN_INCONCLUSIVE : gs_report_verdict(worst),
+                          blocker.data);
+    gs_text_free(&blocker);
 }
 
 static gs_text listing(const char *opening, const gs_json *paths) {
@@ -176,8 +177,8 @@ static void tell_left_out(gs_json_doc *doc, gs_json *report, const gs_tensor_set
                           bool is_compared) {
     gs_text others = listing("Not read as tensors: ", set->left_out);
     gs_text unread = listing("Not read, though they may hold tensors: ", set->unread);
-    if (unread.length && is_compared && !gs_report_doubt(report)) {
-        gs_report_cast_doubt(doc, report, unread.data);
+    if (unread.length && is_compared && !gs_report_blocker(report)) {
+        gs_report_mark_inconclusive(doc, report, unread.data);
     }
     if (gs_is(report, "reason", unread.data ? unread.data : "")) {
         gs_text_free(&unread);

@@ -59,11 +59,11 @@ static bool compare_tile(task *job, const gs_tiling *tiling, int64_t index,
             return false;
         }
     }
-    gs_comparison list[] = {{.value = views[GS_B], .reference = views[GS_A]},
-                            {.value = views[GS_B],
-                             .reference = views[GS_REFERENCE],
-                             .other = views[GS_A],
-                             .has_other = true}};
+    gs_view_pair list[] = {{.value = views[GS_B], .reference = views[GS_A]},
+                           {.value = views[GS_B],
+                            .reference = views[GS_REFERENCE],
+                            .other = views[GS_A],
+                            .has_other = true}};
     if (!gs_compare_list(list, sides == GS_SIDES ? 2 : 1, error)) {
         return false;
     }

@@ -1,6 +1,6 @@
 #include "experiment/case_runner.h"
 
-#include "judge/remedies.h"
+#include "judge/known_cures.h"
 #include "report/query.h"
 
 static gs_json *about(const gs_runner *runner, const gs_variant *variant) {
@@ -33,7 +33,7 @@ static const gs_json *suspects(gs_runner *runner) {
 static const gs_json *settings(gs_runner *runner) {
     gs_json_doc *doc = gs_doc(runner->experiment);
     gs_json *arguments = gs_json_object(doc);
-    gs_json_set(doc, arguments, "cures", gs_remedies(doc));
+    gs_json_set(doc, arguments, "cures", gs_known_cures(doc));
     return gs_ask(runner->experiment, "settings", arguments);
 }
 

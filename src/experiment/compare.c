@@ -35,7 +35,7 @@ typedef struct judging {
     const gs_difference *poisoned, *erratic; /* that show what to leave out, or NULL */
 } judging;
 
-typedef void evidence(gs_trial *trial, int32_t tensor, const gradsan_stats *stats);
+typedef void evidence(gs_comparison *comparison, int32_t tensor, const gradsan_stats *stats);
 
 static const gs_run REFERENCE = {GS_RUN_REFERENCE, 0, false};
 static const gs_difference FAILED = {.has_failed = true};
@@ -144,76 +144,78 @@ static bool holds_so_far(const judging *at, const gs_difference *difference,
     return true;
 }
 
-/* ---- Trials ---- */
+/* ---- Comparisons ---- */
 
-static gs_trial *empty_trial(const judging *at) {
-    gs_trial *trial = gs_trial_new(at->comparer->plan.precision, GS_FLOOR_MEASURED);
-    for (int32_t i = 0; trial && i < at->event->count; i++) {
+static gs_comparison *empty_comparison(const judging *at) {
+    gs_comparison *comparison = gs_comparison_new(at->comparer->plan.precision, GS_FLOOR_MEASURED);
+    for (int32_t i = 0; comparison && i < at->event->count; i++) {
         const gs_tensor_difference *tensor = &at->event->tensors[i];
-        if (gs_trial_add(trial, tensor->dtype, tensor->is_gradient) < 0) {
-            gs_trial_free(trial);
-            trial = NULL;
+        if (gs_comparison_add(comparison, tensor->dtype, tensor->is_gradient) < 0) {
+            gs_comparison_free(comparison);
+            comparison = NULL;
         }
     }
-    at->comparer->has_no_memory |= !trial;
-    return trial;
+    at->comparer->has_no_memory |= !comparison;
+    return comparison;
 }
 
-static void enter(const judging *at, gs_trial *trial, int32_t place) {
+static void enter(const judging *at, gs_comparison *comparison, int32_t place) {
     const gs_tensor_difference *tensor = &at->event->tensors[place];
     if (is_left_out(at, tensor->key, place)) {
         return;
     }
     if (tensor->mismatch) {
-        gs_trial_declare(trial, place, GRADSAN_FAULT, tensor->mismatch);
+        gs_comparison_declare(comparison, place, GRADSAN_FAULT, tensor->mismatch);
     } else if (tensor->is_measured) {
-        gs_trial_offer(trial, place, &tensor->stats);
+        gs_comparison_offer(comparison, place, &tensor->stats);
     }
 }
 
 /* With no floor yet. */
-static gs_trial *new_trial(const judging *at) {
-    gs_trial *trial = empty_trial(at);
-    for (int32_t i = 0; trial && i < trial->count; i++) {
-        enter(at, trial, i);
+static gs_comparison *new_comparison(const judging *at) {
+    gs_comparison *comparison = empty_comparison(at);
+    for (int32_t i = 0; comparison && i < comparison->count; i++) {
+        enter(at, comparison, i);
     }
-    return trial;
+    return comparison;
 }
 
-static gradsan_verdict verdict_of(gs_trial *trial) {
-    return trial ? gs_trial_judge(trial, NULL) : GRADSAN_INCONCLUSIVE;
+static gradsan_verdict verdict_of(gs_comparison *comparison) {
+    return comparison ? gs_comparison_judge(comparison, NULL) : GRADSAN_INCONCLUSIVE;
 }
 
-static bool is_wrong(gs_trial *trial) {
-    gradsan_verdict verdict = verdict_of(trial);
+static bool is_wrong(gs_comparison *comparison) {
+    gradsan_verdict verdict = verdict_of(comparison);
     return verdict == GRADSAN_WARN || verdict == GRADSAN_FAULT;
 }
 
-/* Returns whether the trial is wrong with that evidence. */
-static bool add(const judging *at, gs_trial *trial, evidence *as, const gs_difference *other) {
-    for (int32_t i = 0; trial && i < trial->count; i++) {
-        const gradsan_stats *stats = trial->tensors[i].compared ? stats_in(at, other, i) : NULL;
+/* Returns whether the comparison is wrong with that evidence. */
+static bool add(const judging *at, gs_comparison *comparison, evidence *as,
+                const gs_difference *other) {
+    for (int32_t i = 0; comparison && i < comparison->count; i++) {
+        const gradsan_stats *stats =
+            comparison->tensors[i].compared ? stats_in(at, other, i) : NULL;
         if (stats) {
-            as(trial, i, stats);
+            as(comparison, i, stats);
         }
     }
-    return is_wrong(trial);
+    return is_wrong(comparison);
 }
 
-static bool all_agree(gs_trial *trial) {
-    (void)verdict_of(trial);
-    for (int32_t i = 0; trial && i < trial->count; i++) {
-        const gs_defendant *one = &trial->tensors[i];
-        if (one->compared && !(one->judgement.error < gs_least_bar(trial->precision))) {
+static bool all_agree(gs_comparison *comparison) {
+    (void)verdict_of(comparison);
+    for (int32_t i = 0; comparison && i < comparison->count; i++) {
+        const gs_comparison_row *one = &comparison->tensors[i];
+        if (one->compared && !(one->judgement.error < gs_least_bar(comparison->precision))) {
             return false;
         }
     }
     return true;
 }
 
-static void replace(gs_trial **trial, gs_trial *other) {
-    gs_trial_free(*trial);
-    *trial = other;
+static void replace(gs_comparison **comparison, gs_comparison *other) {
+    gs_comparison_free(*comparison);
+    *comparison = other;
 }
 
 /* ---- Second looks ---- */
@@ -224,8 +226,8 @@ static gs_run paired(const judging *at, gs_run_kind kind, int32_t move) {
 }
 
 /* The least that a move does is what it does without a flip, and any rounding may do that. */
-static void widen_by_least_move(const judging *at, gs_trial *trial) {
-    for (int32_t i = 0; i < trial->count; i++) {
+static void widen_by_least_move(const judging *at, gs_comparison *comparison) {
+    for (int32_t i = 0; i < comparison->count; i++) {
         const gradsan_stats *least = NULL;
         for (int32_t move = 1; move <= at->comparer->plan.moves; move++) {
             const gs_difference *moved = between(at, REFERENCE, paired(at, GS_RUN_REFERENCE, move));
@@ -233,14 +235,15 @@ static void widen_by_least_move(const judging *at, gs_trial *trial) {
             least = stats && (!least || stats->distance < least->distance) ? stats : least;
         }
         if (least) {
-            gs_trial_widen(trial, i, least);
+            gs_comparison_widen(comparison, i, least);
         }
     }
 }
 
-/* Whether the trial, which has no floor yet, is wrong however the inputs of both sides move. */
-static bool lasts(const judging *at, gs_trial *trial, const gs_difference *float64) {
-    if (float64->has_failed || !add(at, trial, gs_trial_widen, float64)) {
+/* Whether the comparison, which has no floor yet, is wrong however the inputs of both sides move.
+ */
+static bool lasts(const judging *at, gs_comparison *comparison, const gs_difference *float64) {
+    if (float64->has_failed || !add(at, comparison, gs_comparison_widen, float64)) {
         return false;
     }
     for (int32_t move = 1; move <= at->comparer->plan.moves; move++) {
@@ -249,18 +252,18 @@ static bool lasts(const judging *at, gs_trial *trial, const gs_difference *float
         const gs_difference *floor = candidate->has_failed
                                          ? &FAILED
                                          : between(at, paired(at, GS_RUN_FLOAT64, move), reference);
-        add(at, trial, gs_trial_offer, candidate);
-        if (floor->has_failed || !add(at, trial, gs_trial_widen, floor)) {
+        add(at, comparison, gs_comparison_offer, candidate);
+        if (floor->has_failed || !add(at, comparison, gs_comparison_widen, floor)) {
             return false;
         }
     }
-    widen_by_least_move(at, trial);
-    return is_wrong(trial);
+    widen_by_least_move(at, comparison);
+    return is_wrong(comparison);
 }
 
 /* A value that nearly ties can flip on one side by chance, so both run from other weights too. If
  * the reference cannot, both run once more as they are. Returns that difference. */
-static const gs_difference *confirm(const judging *at, gs_trial *trial) {
+static const gs_difference *confirm(const judging *at, gs_comparison *comparison) {
     gs_run moved = {GS_RUN_REFERENCE, 1, true}, candidate = {GS_RUN_CANDIDATE, 1, true};
     if (between(at, moved, REFERENCE)->has_failed) {
         moved = (gs_run){GS_RUN_REPEAT, 0, false};
@@ -268,92 +271,92 @@ static const gs_difference *confirm(const judging *at, gs_trial *trial) {
     }
     const gs_difference *pair = between(at, candidate, moved);
     if (!pair->has_failed) {
-        add(at, trial, gs_trial_offer, pair);
-        add(at, trial, gs_trial_widen,
+        add(at, comparison, gs_comparison_offer, pair);
+        add(at, comparison, gs_comparison_widen,
             between(at, candidate, (gs_run){GS_RUN_CANDIDATE, 0, false}));
     }
     return pair;
 }
 
 /* Float64 erases a cast that the program means, so it would side with a candidate that skips it. */
-static gs_trial *skipped_casts(const judging *at, const gs_difference *erased) {
+static gs_comparison *skipped_casts(const judging *at, const gs_difference *erased) {
     const gs_difference *kept =
         erased->has_failed ? &FAILED : from_reference(at, GS_RUN_KEEPING_CASTS);
-    gs_trial *trial = empty_trial(at);
-    for (int32_t i = 0; trial && i < trial->count; i++) {
+    gs_comparison *comparison = empty_comparison(at);
+    for (int32_t i = 0; comparison && i < comparison->count; i++) {
         const gradsan_stats *with = stats_in(at, kept, i), *without = stats_in(at, erased, i);
         if (with && without && EXPLAINED_BY_CASTS * with->distance < without->distance) {
-            enter(at, trial, i);
+            enter(at, comparison, i);
         }
     }
-    add(at, trial, gs_trial_widen, kept);
-    if (verdict_of(trial) != GRADSAN_FAULT) {
-        replace(&trial, NULL);
+    add(at, comparison, gs_comparison_widen, kept);
+    if (verdict_of(comparison) != GRADSAN_FAULT) {
+        replace(&comparison, NULL);
     }
-    return trial;
+    return comparison;
 }
 
-static gs_trial *quirks_of(const judging *at) {
-    gs_trial *trial = NULL;
+static gs_comparison *quirks_of(const judging *at) {
+    gs_comparison *comparison = NULL;
     for (int32_t i = 0; i < at->event->count; i++) {
         const gs_tensor_difference *tensor = &at->event->tensors[i];
         if (tensor->quirk && !is_left_out(at, tensor->key, i) &&
-            (trial || (trial = empty_trial(at)))) {
-            enter(at, trial, i);
-            gs_trial_declare(trial, i, GRADSAN_WARN, tensor->quirk);
+            (comparison || (comparison = empty_comparison(at)))) {
+            enter(at, comparison, i);
+            gs_comparison_declare(comparison, i, GRADSAN_WARN, tensor->quirk);
         }
     }
-    (void)verdict_of(trial);
-    return trial;
+    (void)verdict_of(comparison);
+    return comparison;
 }
 
 /* ---- One event ---- */
 
 /* Samples the floor only until it explains the difference. */
-static gs_gap look_closer(judging *at, gs_trial **trial, const gs_difference *float64) {
+static gs_gap look_closer(judging *at, gs_comparison **comparison, const gs_difference *float64) {
     const gs_difference *repeat = from_reference(at, GS_RUN_REPEAT);
     if (repeat->has_failed || (at->poisoned && at->poisoned->has_failed)) {
         return GS_GAP_FAILED;
     }
     if (gradients_repeat(repeat)) {
         at->erratic = repeat;
-        replace(trial, new_trial(at));
-        add(at, *trial, gs_trial_widen, float64);
+        replace(comparison, new_comparison(at));
+        add(at, *comparison, gs_comparison_widen, float64);
     }
-    if (!all_agree(*trial) && !holds_so_far(at, repeat, repeats)) {
+    if (!all_agree(*comparison) && !holds_so_far(at, repeat, repeats)) {
         return GS_GAP_UNREPEATABLE;
     }
-    if (!all_agree(*trial) && !holds_so_far(at, at->comparer->difference, is_aligned)) {
+    if (!all_agree(*comparison) && !holds_so_far(at, at->comparer->difference, is_aligned)) {
         return GS_GAP_MISALIGNED;
     }
     const gs_difference *floor = repeat;
-    for (int32_t move = 1; add(at, *trial, gs_trial_widen, floor) && !floor->has_failed &&
+    for (int32_t move = 1; add(at, *comparison, gs_comparison_widen, floor) && !floor->has_failed &&
                            move <= at->comparer->plan.moves;
          move++) {
         floor = between(at, (gs_run){GS_RUN_REFERENCE, move, true}, REFERENCE);
     }
-    if (at->comparer->plan.confirms && is_wrong(*trial) &&
-        !holds_so_far(at, confirm(at, *trial), is_aligned) && !all_agree(*trial)) {
+    if (at->comparer->plan.confirms && is_wrong(*comparison) &&
+        !holds_so_far(at, confirm(at, *comparison), is_aligned) && !all_agree(*comparison)) {
         return GS_GAP_MISALIGNED;
     }
-    if (verdict_of(*trial) != GRADSAN_FAULT) {
-        gs_trial *other = new_trial(at);
+    if (verdict_of(*comparison) != GRADSAN_FAULT) {
+        gs_comparison *other = new_comparison(at);
         bool is_lasting = other && lasts(at, other, float64);
-        replace(is_lasting ? trial : &other, is_lasting ? other : NULL);
+        replace(is_lasting ? comparison : &other, is_lasting ? other : NULL);
     }
     return GS_GAP_NONE;
 }
 
 static void clear(gs_compared_event *event) {
-    gs_trial_free(event->trial);
-    gs_trial_free(event->casts);
-    gs_trial_free(event->quirks);
+    gs_comparison_free(event->comparison);
+    gs_comparison_free(event->casts);
+    gs_comparison_free(event->quirks);
     *event = (gs_compared_event){0};
 }
 
 static void count_power(gs_compared_event *result) {
-    for (int32_t i = 0; i < result->trial->count; i++) {
-        const gs_defendant *one = &result->trial->tensors[i];
+    for (int32_t i = 0; i < result->comparison->count; i++) {
+        const gs_comparison_row *one = &result->comparison->tensors[i];
         bool counts = one->compared && one->is_gradient;
         result->gradients += counts;
         result->powerless += counts && one->judgement.floor >= GS_POWERLESS_FLOOR;
@@ -369,16 +372,17 @@ static void judge(judging *at, gs_compared_event *result) {
     }
     at->poisoned = comparer->plan.allocates ? from_reference(at, GS_RUN_POISONED) : NULL;
     const gs_difference *float64 = from_reference(at, GS_RUN_FLOAT64);
-    result->trial = new_trial(at);
-    if (add(at, result->trial, gs_trial_widen, float64) ||
-        (!all_agree(result->trial) && !holds_so_far(at, comparer->difference, is_aligned))) {
-        result->gap = look_closer(at, &result->trial, float64);
+    result->comparison = new_comparison(at);
+    if (add(at, result->comparison, gs_comparison_widen, float64) ||
+        (!all_agree(result->comparison) && !holds_so_far(at, comparer->difference, is_aligned))) {
+        result->gap = look_closer(at, &result->comparison, float64);
     }
-    if (result->gap || !result->trial) {
-        replace(&result->trial, NULL);
+    if (result->gap || !result->comparison) {
+        replace(&result->comparison, NULL);
         return;
     }
-    if (!add(at, result->trial, gs_trial_know, float64) && comparer->plan.rounds_on_purpose) {
+    if (!add(at, result->comparison, gs_comparison_know, float64) &&
+        comparer->plan.rounds_on_purpose) {
         result->casts = skipped_casts(at, float64);
     }
     result->quirks = quirks_of(at);

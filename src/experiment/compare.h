@@ -20,7 +20,7 @@
 #ifndef GS_EXPERIMENT_COMPARE_H
 #define GS_EXPERIMENT_COMPARE_H
 
-#include "judge/trial.h"
+#include "judge/comparison.h"
 #include "record/difference.h"
 
 /* With a floor this wide, even a gradient of the wrong sign is no fault. */
@@ -64,12 +64,13 @@ typedef enum gs_gap {
     GS_GAP_FAILED     /* It looks wrong, and the reference cannot be run again. */
 } gs_gap;
 
-/* Each trial has all the event's tensors, in their order. One that was left out has no evidence. */
+/* Each comparison has all the event's tensors, in their order. One that was left out has no
+ * evidence. */
 typedef struct gs_compared_event {
     gs_gap gap;
-    gs_trial *trial;  /* NULL unless the gap is NONE or POWERLESS */
-    gs_trial *casts;  /* NULL unless the candidate skips a cast that matters */
-    gs_trial *quirks; /* NULL unless a tensor has one */
+    gs_comparison *comparison; /* NULL unless the gap is NONE or POWERLESS */
+    gs_comparison *casts;      /* NULL unless the candidate skips a cast that matters */
+    gs_comparison *quirks;     /* NULL unless a tensor has one */
     int32_t gradients, powerless;
 } gs_compared_event;
 

@@ -1,7 +1,7 @@
 #include "experiment/cure_search.h"
 
 #include "experiment/interventions.h"
-#include "judge/remedies.h"
+#include "judge/known_cures.h"
 #include "report/amend.h"
 #include "report/query.h"
 
@@ -29,15 +29,15 @@ static bool keep_changes(gs_json_doc *doc, gs_variant *variant, const gs_json *s
 
 gs_cure_search gs_cure_search_for(gs_runner *runner) {
     gs_json_doc *doc = gs_doc(runner->experiment);
-    const gs_json *remedies = gs_remedies(doc), *settings = runner->kind->settings(runner);
+    const gs_json *rows = gs_known_cures(doc), *settings = runner->kind->settings(runner);
     gs_cure_search search = {.runner = runner, .report = gs_json_copy(doc, runner->report)};
     gs_report_blame_compiler(doc, search.report);
     gradsan_verdict verdict = gs_report_verdict(search.report);
     search.is_needed = verdict == GRADSAN_FAULT || verdict == GRADSAN_WARN;
-    search.attempts = gs_allocate(runner->experiment, gs_json_count(remedies), sizeof(gs_attempt));
-    search.cures = gs_allocate(runner->experiment, gs_json_count(remedies), sizeof(gs_cure));
-    for (size_t i = 0; i < gs_json_count(remedies); i++) {
-        const gs_json *row = gs_json_at(remedies, i);
+    search.attempts = gs_allocate(runner->experiment, gs_json_count(rows), sizeof(gs_attempt));
+    search.cures = gs_allocate(runner->experiment, gs_json_count(rows), sizeof(gs_cure));
+    for (size_t i = 0; i < gs_json_count(rows); i++) {
+        const gs_json *row = gs_json_at(rows, i);
         gs_attempt attempt = {.name = gs_words(row, "name"),
                               .variant = gs_variant_from(row),
                               .needs_lines = gs_json_get_bool(row, "needs_lines", false)};

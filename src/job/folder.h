@@ -10,7 +10,7 @@
  *     NAME.note       a sentence for the report
  *     startup         the folder of the sitecustomize.py that makes a Python join
  *
- * python/gradsan/startup and python/gradsan/worker/member.py are the other side. */
+ * python/gradsan/startup and python/gradsan/worker/watched_process.py are the other side. */
 #ifndef GS_JOB_FOLDER_H
 #define GS_JOB_FOLDER_H
 
@@ -20,7 +20,7 @@
 
 #define GS_JOB_VARIABLE "GRADSAN_JOB"
 /* Makes a `run` one launch of a `--script` command. It names the folder of record/record.h. */
-#define GS_TWIN_VARIABLE "GRADSAN_TWIN"
+#define GS_RECORD_VARIABLE "GRADSAN_RECORD"
 
 /* False if the path would be too long. */
 bool gs_folder_path(char path[PATH_MAX], const char *folder, const char *name);

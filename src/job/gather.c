@@ -20,7 +20,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-static gs_json *report_of_doubt(gs_json_doc *doc, const char *reason) {
+static gs_json *report_of_blocker(gs_json_doc *doc, const char *reason) {
     gs_json *report = gs_report_new(doc, "run", NULL);
     gs_report_set_verdict(doc, report, GRADSAN_INCONCLUSIVE, reason);
     gs_json_set(doc, report, "coverage", gs_coverage_new(doc, NULL, 0, 0));
@@ -29,7 +29,7 @@ static gs_json *report_of_doubt(gs_json_doc *doc, const char *reason) {
 
 gs_json *gs_job_command_report(gs_json_doc *doc, const int *status) {
     bool complete = status && *status >= 0;
-    gs_json *report = report_of_doubt(
+    gs_json *report = report_of_blocker(
         doc, complete
                  ? "Nothing was compiled in any process that could be watched: torch.compile "
                    "was not called, its backend does not go through AOTAutograd, or Python ran "
@@ -60,7 +60,7 @@ static bool has_checks(const gs_json *report) {
 
 /* A process starts its record as it first compiles, so one with no check may be about to train. */
 static bool counts(const gs_json *record) {
-    return gs_report_has_a_say(record) || (!is_complete(record) && !has_checks(record));
+    return gs_report_has_results(record) || (!is_complete(record) && !has_checks(record));
 }
 
 static bool lower_rank(const gs_json *a, const gs_json *b) {
@@ -74,7 +74,7 @@ static void add_unwatched(gs_json_doc *doc, gs_json *parts, const char *folder) 
         long id = strtol(name_at(names, i), NULL, 10);
         (void)snprintf(mark, sizeof mark, "%ld.watched", id);
         if (!gs_folder_has(folder, mark)) {
-            gs_json *part = report_of_doubt(doc, gs_folder_read(doc, folder, name_at(names, i)));
+            gs_json *part = report_of_blocker(doc, gs_folder_read(doc, folder, name_at(names, i)));
             gs_json_set_integer(doc, gs_json_push(doc, parts, part), "process", id);
         }
     }
@@ -83,7 +83,7 @@ static void add_unwatched(gs_json_doc *doc, gs_json *parts, const char *folder) 
 /* Those that have not compiled yet have no record to say that they are unfinished. */
 static void note_lingering(gs_json_doc *doc, const char *folder, gs_json *report) {
     const gs_json *ids = gs_lingering(doc, folder, false);
-    if (gs_json_count(ids) && !gs_report_doubt(report)) {
+    if (gs_json_count(ids) && !gs_report_blocker(report)) {
         char reason[128];
         (void)snprintf(reason, sizeof reason,
                        "Process %.0f had loaded PyTorch, and was still running when the job ended.",
@@ -113,12 +113,13 @@ static void add_eager_ranks(gs_json_doc *doc, gs_json *parts, const gs_json *sil
 /* The reports to merge. If no process has a say, it is the one that tells best why. */
 static gs_json *parts_of(gs_json_doc *doc, const char *folder, gs_json *top, const char *id) {
     gs_json *parts = gs_json_array(doc), *silent = gs_json_array(doc), *fallback = top;
-    gs_json_push(doc, gs_report_has_a_say(top) ? parts : silent, top);
+    gs_json_push(doc, gs_report_has_results(top) ? parts : silent, top);
     const gs_json *names = gs_folder_names(doc, folder, ".record");
     for (size_t i = 0; i < gs_json_count(names); i++) {
         gs_json *record = read_report(doc, folder, name_at(names, i));
         if (!record) {
-            gs_json_push(doc, parts, report_of_doubt(doc, "A process could not save its report."));
+            gs_json_push(doc, parts,
+                         report_of_blocker(doc, "A process could not save its report."));
         } else if (counts(record)) {
             gs_json_push(doc, parts, record);
         } else {
@@ -163,7 +164,7 @@ static gs_json *gather(gs_json_doc *doc, const char *folder, const gs_json *sett
     gs_copy_member(doc, report, top, "script_exit");
     gs_json_set_bool(doc, report, "complete", is_complete(report));
     if (!is_complete(top) && is_complete(report)) {
-        gs_report_cut_short(doc, report, gs_report_doubt(top));
+        gs_report_cut_short(doc, report, gs_report_blocker(top));
     }
     if (gs_has(top, "script_exit")) {
         note_lingering(doc, folder, report);
@@ -173,9 +174,10 @@ static gs_json *gather(gs_json_doc *doc, const char *folder, const gs_json *sett
         gs_report_add_note(doc, report, gs_folder_read(doc, folder, name_at(notes, i)));
     }
     if (!gs_folder_has(folder, "settings")) {
-        gs_report_cast_doubt(doc, report,
-                             "gradsan's temporary folder was removed, and with it the reports of "
-                             "other processes.");
+        gs_report_mark_inconclusive(
+            doc, report,
+            "gradsan's temporary folder was removed, and with it the reports of "
+            "other processes.");
     }
     gs_report_note_exit(doc, report);
     if (!gs_has(settings, "rank") && !is_lone_rank(doc, folder, settings, report)) {
@@ -219,7 +221,7 @@ static gs_json *publish(gs_json_doc *doc, const char *folder, const gs_json *set
     return gs_json_failed(doc) ? NULL : result;
 }
 
-/* The top process and its keeper take turns, so that a report never replaces a later one. */
+/* The top process and its monitor take turns, so that a report never replaces a later one. */
 static int lock(const char *folder) {
     int descriptor = open(folder, O_RDONLY | O_CLOEXEC);
     (void)flock(descriptor, LOCK_EX);

@@ -27,7 +27,7 @@ typedef struct gs_sighting {
 /* How long a process may take to load PyTorch, and where its start is in /proc/PID/stat. */
 enum { YOUNG_SECONDS = 3, FIELDS_FROM_PARENT_TO_START = 18 };
 
-/* Inductor's workers and its trials of instruction sets, our self-test, and Python's servers. */
+/* Inductor's workers and its probes of instruction sets, our self-test, and Python's servers. */
 static const char *const HELPERS[] = {"/torch/_inductor/", "from ctypes import cdll",
                                       "gradsan.pytorch.session.self_test",
                                       "multiprocessing.resource_tracker"};
@@ -100,17 +100,17 @@ gs_json *gs_process_words(gs_json_doc *doc, pid_t id) {
     return words;
 }
 
-static bool belongs(const gs_lookout *lookout, pid_t id) {
+static bool belongs(const gs_process_scan *scan, pid_t id) {
     pid_t ancestor = id;
-    for (int depth = 0; depth < DEEPEST && ancestor > 0 && ancestor != lookout->top; depth++) {
+    for (int depth = 0; depth < DEEPEST && ancestor > 0 && ancestor != scan->top; depth++) {
         ancestor = status_of(ancestor).parent;
     }
-    bool found = ancestor == lookout->top;
+    bool found = ancestor == scan->top;
     gs_text variables = found ? (gs_text){0} : read_about(id, "environ");
     for (size_t at = 0; at < variables.length; at += strlen(variables.data + at) + 1) {
         const char *entry = variables.data + at;
         found = found || (strncmp(entry, GS_JOB_VARIABLE "=", sizeof GS_JOB_VARIABLE) == 0 &&
-                          strcmp(entry + sizeof GS_JOB_VARIABLE, lookout->folder) == 0);
+                          strcmp(entry + sizeof GS_JOB_VARIABLE, scan->folder) == 0);
     }
     gs_text_free(&variables);
     return found;
@@ -128,7 +128,7 @@ static bool has_word(pid_t id, const char *const *parts, size_t count) {
     return found;
 }
 
-static void tell_unwatched(const gs_lookout *lookout, pid_t id) {
+static void tell_unwatched(const gs_process_scan *scan, pid_t id) {
     bool is_helper = has_word(id, HELPERS, GS_COUNT(HELPERS));
     gs_json_doc *doc = gs_json_doc_new();
     gs_text command = {0}, sentence = {0};
@@ -144,8 +144,8 @@ static void tell_unwatched(const gs_lookout *lookout, pid_t id) {
     char name[64];
     (void)snprintf(name, sizeof name, "%ld.unwatched", (long)id);
     /* A process that is exiting has lost its words, and might be a helper. */
-    if (command.length && !is_helper && !gs_folder_has(lookout->folder, name)) {
-        (void)gs_folder_write(lookout->folder, name, sentence.failed ? "" : sentence.data, NULL);
+    if (command.length && !is_helper && !gs_folder_has(scan->folder, name)) {
+        (void)gs_folder_write(scan->folder, name, sentence.failed ? "" : sentence.data, NULL);
     }
     gs_text_free(&command);
     gs_text_free(&sentence);
@@ -156,18 +156,18 @@ static bool has_torch(const gs_text *maps) {
     return maps->data && strstr(maps->data, "/libtorch_python.");
 }
 
-static void look_at(const gs_lookout *lookout, gs_sighting *process) {
+static void look_at(const gs_process_scan *scan, gs_sighting *process) {
     gs_text maps = read_about(process->id, "maps");
-    if (maps.data && strstr(maps.data, gs_base_name(lookout->folder))) {
+    if (maps.data && strstr(maps.data, gs_base_name(scan->folder))) {
         process->looks++;
     } else if (has_torch(&maps)) {
         process->looks = SETTLED;
-        tell_unwatched(lookout, process->id);
+        tell_unwatched(scan, process->id);
     }
     gs_text_free(&maps);
 }
 
-static bool lingers(const gs_lookout *job, pid_t id, double since, double young_since) {
+static bool lingers(const gs_process_scan *job, pid_t id, double since, double young_since) {
     /* What a fork server starts has its words, and is known by its record alone. */
     static const char *const server[] = {"multiprocessing.forkserver"};
     status process = status_of(id);
@@ -182,7 +182,7 @@ static bool lingers(const gs_lookout *job, pid_t id, double since, double young_
 }
 
 gs_json *gs_lingering(gs_json_doc *doc, const char *folder, bool young) {
-    gs_lookout job = {.folder = folder, .top = getpid()};
+    gs_process_scan job = {.folder = folder, .top = getpid()};
     gs_json *ids = gs_json_array(doc);
     gs_text uptime = {0};
     bool timed = young && gs_file_read("/proc/uptime", LARGEST_FILE, &uptime, NULL);
@@ -207,23 +207,22 @@ static int by_id(const void *a, const void *b) {
     return ((const gs_sighting *)a)->id - ((const gs_sighting *)b)->id;
 }
 
-static gs_sighting sight(const gs_lookout *lookout, pid_t id) {
+static gs_sighting sight(const gs_process_scan *scan, pid_t id) {
     gs_sighting process = {.id = id};
     const gs_sighting *known =
-        lookout->count ? bsearch(&process, lookout->seen, lookout->count, sizeof process, by_id)
-                       : NULL;
+        scan->count ? bsearch(&process, scan->seen, scan->count, sizeof process, by_id) : NULL;
     if (known) {
         process = *known;
-    } else if (!belongs(lookout, id)) {
+    } else if (!belongs(scan, id)) {
         process.looks = SETTLED;
     }
     if (process.looks < SETTLED) {
-        look_at(lookout, &process);
+        look_at(scan, &process);
     }
     return process;
 }
 
-void gs_lookout_scan(gs_lookout *lookout) {
+void gs_process_scan_run(gs_process_scan *scan) {
     DIR *listing = opendir("/proc");
     if (!listing) {
         return;
@@ -235,20 +234,20 @@ void gs_lookout_scan(gs_lookout *lookout) {
         gs_sighting *grown = id > 0 ? gs_reserve(seen, &capacity, count + 1, sizeof *seen) : NULL;
         if (grown) {
             seen = grown;
-            seen[count++] = sight(lookout, id);
+            seen[count++] = sight(scan, id);
         }
     }
     (void)closedir(listing);
     if (seen) {
         qsort(seen, count, sizeof *seen, by_id);
     }
-    free(lookout->seen);
-    lookout->seen = seen;
-    lookout->count = count;
+    free(scan->seen);
+    scan->seen = seen;
+    scan->count = count;
 }
 
-void gs_lookout_free(gs_lookout *lookout) {
-    free(lookout->seen);
-    lookout->seen = NULL;
-    lookout->count = 0;
+void gs_process_scan_free(gs_process_scan *scan) {
+    free(scan->seen);
+    scan->seen = NULL;
+    scan->count = 0;
 }

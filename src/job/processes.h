@@ -26,15 +26,15 @@ gs_json *gs_lingering(gs_json_doc *doc, const char *folder, bool young);
 
 /* Looks for processes of a job that have loaded PyTorch without that mark. Start from the first two
  * fields. A process is the job's if it descends from `top`, or has the job's variable. */
-typedef struct gs_lookout {
+typedef struct gs_process_scan {
     const char *folder;
     pid_t top;
     struct gs_sighting *seen; /* by their ids */
     size_t count;
-} gs_lookout;
+} gs_process_scan;
 
 /* Leaves a file in the folder for each one that is new. */
-void gs_lookout_scan(gs_lookout *lookout);
-void gs_lookout_free(gs_lookout *lookout);
+void gs_process_scan_run(gs_process_scan *scan);
+void gs_process_scan_free(gs_process_scan *scan);
 
 #endif

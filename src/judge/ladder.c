@@ -76,6 +76,6 @@ bool gs_ladder_is_a_multiple(gs_ladder *ladder) {
     return gs_slopes_are_a_multiple(slopes_of(ladder));
 }
 
-void gs_ladder_offer(gs_ladder *ladder, gs_trial *trial, int32_t tensor, int64_t count) {
-    gs_slopes_offer(slopes_of(ladder), trial, tensor, count);
+void gs_ladder_offer(gs_ladder *ladder, gs_comparison *comparison, int32_t tensor, int64_t count) {
+    gs_slopes_offer(slopes_of(ladder), comparison, tensor, count);
 }

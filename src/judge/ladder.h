@@ -22,6 +22,6 @@ int32_t gs_ladder_height(const gs_ladder *ladder);
 /* As the functions of a gs_slopes. Each rung that has been taken must have as many samples. */
 int32_t gs_ladder_next(gs_ladder *ladder);
 bool gs_ladder_is_a_multiple(gs_ladder *ladder);
-void gs_ladder_offer(gs_ladder *ladder, gs_trial *trial, int32_t tensor, int64_t count);
+void gs_ladder_offer(gs_ladder *ladder, gs_comparison *comparison, int32_t tensor, int64_t count);
 
 #endif

@@ -15,14 +15,14 @@ static const char *why_unseen(gs_json_doc *doc, const gs_json *obstacles) {
                : "they are not plain dense tensors";
 }
 
-char *gs_trial_coverage(const gs_trial *trial, const char *labels_json, bool is_watched,
-                        const char *obstacles_json, gradsan_error *error) {
+char *gs_comparison_coverage(const gs_comparison *comparison, const char *labels_json,
+                             bool is_watched, const char *obstacles_json, gradsan_error *error) {
     gs_json_doc *doc = gs_json_doc_new();
     const gs_json *labels = gs_json_argument(doc, labels_json);
     int own = 0, unseen = 0, overflowed = 0;
     bool has_nan = false;
-    for (int32_t i = 0; i < trial->count; i++) {
-        const gs_defendant *tensor = &trial->tensors[i];
+    for (int32_t i = 0; i < comparison->count; i++) {
+        const gs_comparison_row *tensor = &comparison->tensors[i];
         bool is_inconclusive =
             tensor->compared && tensor->judgement.verdict == GRADSAN_INCONCLUSIVE;
         has_nan = has_nan || (is_inconclusive && tensor->evidence.stats.nan);

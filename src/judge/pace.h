@@ -56,7 +56,7 @@ int32_t gs_pace_add(gs_pace *pace, int32_t first_layer);
  * train has only its first call checked. */
 gs_due gs_pace_due(gs_pace *pace, int32_t number, bool trains, int64_t step, double now);
 
-/* Accounts for work on the graph's latest check. Only both passes have forward work. */
+/* Counts the cost of work on the graph's latest check. Only both passes have forward work. */
 void gs_pace_spend(gs_pace *pace, int32_t number, gs_work work, double seconds);
 
 /* Asks that the next call be checked too. `checks` counts those of the backward pass so far. */
@@ -70,7 +70,8 @@ void gs_pace_drop(gs_pace *pace, int32_t number, double seconds, double now);
 /* Says whether the graph's error is growing towards a fault. */
 void gs_pace_hurry(gs_pace *pace, int32_t number, bool hurry);
 
-/* Accounts for such work, which may also have given a device bytes to read without waiting. */
+/* Counts the cost of such work, which may also have given a device bytes to read without waiting.
+ */
 void gs_pace_charge(gs_pace *pace, gs_expense expense, double seconds, double device_bytes);
 
 /* Whether it may go on. With a fixed period, all but the scans do whatever that costs. */

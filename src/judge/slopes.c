@@ -102,16 +102,17 @@ int32_t gs_slopes_next(const gs_slopes *slopes) {
     return best.error > HOPELESS_FLOORS * best.floor ? GS_SLOPES_SUSPECT : GS_SLOPES_SETTLED;
 }
 
-void gs_slopes_offer(const gs_slopes *slopes, gs_trial *trial, int32_t tensor, int64_t count) {
+void gs_slopes_offer(const gs_slopes *slopes, gs_comparison *comparison, int32_t tensor,
+                     int64_t count) {
     reading best = read_ladder(slopes);
     if (!isfinite(best.error)) {
         return;
     }
     gradsan_stats stats = {
         .count = count, .norm = best.claim, .reference_norm = best.size, .distance = best.error};
-    gs_trial_offer(trial, tensor, &stats);
+    gs_comparison_offer(comparison, tensor, &stats);
     stats.distance = fmax(slopes->least_floor, is_clear(slopes, &best) ? 0 : best.floor);
-    gs_trial_widen(trial, tensor, &stats);
+    gs_comparison_widen(comparison, tensor, &stats);
 }
 
 bool gs_slopes_are_a_multiple(const gs_slopes *slopes) {

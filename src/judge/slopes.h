@@ -8,7 +8,7 @@
 #ifndef GS_JUDGE_SLOPES_H
 #define GS_JUDGE_SLOPES_H
 
-#include "judge/trial.h"
+#include "judge/comparison.h"
 
 enum { GS_SLOPE_RUNGS = 6, GS_FIRST_RUNG = 2 };
 
@@ -30,7 +30,8 @@ enum { GS_SLOPES_SETTLED = -1, GS_SLOPES_SUSPECT = -2 };
 int32_t gs_slopes_next(const gs_slopes *slopes);
 
 /* Gives the tensor, which has `count` elements, its error and its floor. */
-void gs_slopes_offer(const gs_slopes *slopes, gs_trial *trial, int32_t tensor, int64_t count);
+void gs_slopes_offer(const gs_slopes *slopes, gs_comparison *comparison, int32_t tensor,
+                     int64_t count);
 
 /* Whether the claims are the measured slopes times one factor, as no surrogate's are. */
 bool gs_slopes_are_a_multiple(const gs_slopes *slopes);

@@ -22,8 +22,8 @@ static int64_t integer_of(const gs_json *object, const char *key) {
     return gs_json_as_integer(gs_json_get(object, key), &integer) ? integer : -1;
 }
 
-static bool is_a_fate(int64_t number) {
-    return number >= 0 && number <= GS_FATE_UNWATCHED;
+static bool is_a_status(int64_t number) {
+    return number >= 0 && number <= GS_COVERAGE_UNWATCHED;
 }
 
 static bool enter_coverage(fact *one) {
@@ -37,12 +37,12 @@ static bool enter_coverage(fact *one) {
 
 static bool enter_unfinished(fact *one) {
     int64_t cause = integer_of(one->keys, "cause");
-    if (!is_a_fate(cause)) {
+    if (!is_a_status(cause)) {
         return gs_fail(one->error, GRADSAN_BAD_ARGUMENT, "an unfinished check needs a cause");
     }
     gs_ledger_check(one->ledger, one->check, one->graph, false, gs_words(one->keys, "reason"));
     gs_ledger_unfinished(one->ledger, one->check, one->graph, gs_words(one->keys, "kernel"),
-                         gs_words(one->keys, "part"), (gs_fate)cause,
+                         gs_words(one->keys, "part"), (gs_coverage_status)cause,
                          gs_json_get_string(one->keys, "reason", ""));
     return true;
 }
@@ -53,12 +53,13 @@ static bool enter_finished(fact *one) {
     return true;
 }
 
-static bool enter_fated(fact *one) {
-    int64_t fate = integer_of(one->keys, "fate");
-    if (!is_a_fate(fate)) {
-        return gs_fail(one->error, GRADSAN_BAD_ARGUMENT, "these gradients need a fate");
+static bool enter_not_judged(fact *one) {
+    int64_t status = integer_of(one->keys, "status");
+    if (!is_a_status(status)) {
+        return gs_fail(one->error, GRADSAN_BAD_ARGUMENT, "these gradients need a status");
     }
-    gs_account_for_labels(one->ledger, one->graph, gs_list(one->keys, "gradients"), (gs_fate)fate);
+    gs_cover_labels(one->ledger, one->graph, gs_list(one->keys, "gradients"),
+                    (gs_coverage_status)status);
     return true;
 }
 
@@ -74,7 +75,7 @@ static bool enter_hazards(fact *one) {
 
 static bool enter_kernel(fact *one) {
     gs_ledger_kernel(one->ledger, gs_json_get_string(one->keys, "name", ""),
-                     (gs_kernel_standing)integer_of(one->keys, "standing"),
+                     (gs_kernel_status)integer_of(one->keys, "status"),
                      gs_words(one->keys, "reason"));
     return true;
 }
@@ -102,8 +103,8 @@ static bool enter_judged_kernel(fact *one) {
     }
     if (gs_json_count(gs_list(one->keys, "gradients"))) {
         gs_ledger_kernel(one->ledger, name, GS_KERNEL_JUDGED, NULL);
-        gs_account_for_labels(one->ledger, GS_OF_A_KERNEL, gs_list(one->keys, "gradients"),
-                              GS_FATE_JUDGED);
+        gs_cover_labels(one->ledger, GS_OF_A_KERNEL, gs_list(one->keys, "gradients"),
+                        GS_COVERAGE_JUDGED);
         gs_ledger_check(one->ledger, one->check, -1, true, NULL);
         gs_ledger_step_checked(one->ledger, integer_of(one->keys, "optimizer_step"));
     }
@@ -112,8 +113,8 @@ static bool enter_judged_kernel(fact *one) {
 
 static bool enter_note(fact *one) {
     const char *text = gs_json_get_string(one->keys, "text", "");
-    if (gs_json_get_bool(one->keys, "doubts", false)) {
-        gs_ledger_doubt(one->ledger, text);
+    if (gs_json_get_bool(one->keys, "blocks_pass", false)) {
+        gs_ledger_mark_inconclusive(one->ledger, text);
     } else {
         gs_ledger_note(one->ledger, text);
     }
@@ -134,41 +135,42 @@ static bool enter_undecided(fact *one) {
     return true;
 }
 
-static bool add_violator(const fact *one, gs_trial *trial, const gs_json *tensor) {
-    int32_t place = gs_trial_add(trial, (gradsan_dtype)integer_of(tensor, "dtype"),
-                                 gs_is(tensor, "kind", "gradient"));
+static bool add_violator(const fact *one, gs_comparison *comparison, const gs_json *tensor) {
+    int32_t place = gs_comparison_add(comparison, (gradsan_dtype)integer_of(tensor, "dtype"),
+                                      gs_is(tensor, "kind", "gradient"));
     if (place < 0) {
         return gs_fail(one->error, GRADSAN_BAD_ARGUMENT, "%s could not be added to a trial",
                        gs_json_get_string(tensor, "name", "a tensor"));
     }
     if (gs_has(one->keys, "note")) {
-        gs_trial_declare(trial, place, gs_report_verdict(one->keys), gs_words(one->keys, "note"));
+        gs_comparison_declare(comparison, place, gs_report_verdict(one->keys),
+                              gs_words(one->keys, "note"));
     } else {
         gradsan_stats stats = {.count = 1,
                                .norm = gs_figure(tensor, "norm"),
                                .reference_norm = gs_figure(tensor, "reference_norm"),
                                .distance = gs_figure(tensor, "distance")};
-        gs_trial_offer(trial, place, &stats);
+        gs_comparison_offer(comparison, place, &stats);
     }
     return true;
 }
 
 static bool enter_violation(fact *one) {
     const gs_json *tensors = gs_list(one->keys, "tensors");
-    gs_trial *trial = gs_trial_new(GRADSAN_FLOAT32, GS_FLOOR_MEASURED);
-    bool is_whole = trial != NULL || gs_no_memory(one->error);
+    gs_comparison *comparison = gs_comparison_new(GRADSAN_FLOAT32, GS_FLOOR_MEASURED);
+    bool is_whole = comparison != NULL || gs_no_memory(one->error);
     for (size_t i = 0; is_whole && i < gs_json_count(tensors); i++) {
-        is_whole = add_violator(one, trial, gs_json_at(tensors, i));
+        is_whole = add_violator(one, comparison, gs_json_at(tensors, i));
     }
     /* The rules count in the optimizer's steps, and may speak of an earlier one. */
     gs_json_set_integer(one->doc, one->keys, "optimizer_step", integer_of(one->keys, "step"));
     char *context = is_whole ? gs_json_dump(one->doc, one->keys, one->error) : NULL;
     if (context) {
-        gs_trial_judge(trial, NULL);
-        one->news = gs_ledger_enter(one->ledger, trial, context, one->error);
+        gs_comparison_judge(comparison, NULL);
+        one->news = gs_ledger_enter(one->ledger, comparison, context, one->error);
     }
     free(context);
-    gs_trial_free(trial);
+    gs_comparison_free(comparison);
     return one->news != NULL;
 }
 
@@ -179,9 +181,9 @@ static bool enter(fact *one) {
     } KINDS[] = {{"Coverage", enter_coverage},
                  {"Unfinished", enter_unfinished},
                  {"Finished", enter_finished},
-                 {"Fated", enter_fated},
+                 {"NotJudged", enter_not_judged},
                  {"Hazards", enter_hazards},
-                 {"KernelFate", enter_kernel},
+                 {"KernelNotJudged", enter_kernel},
                  {"KernelJudged", enter_judged_kernel},
                  {"Note", enter_note},
                  {"StepSeen", enter_step},

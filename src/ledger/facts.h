@@ -1,4 +1,4 @@
-/* Entering what a check yields, other than a trial. */
+/* Entering what a check yields, other than a comparison. */
 #ifndef GS_LEDGER_FACTS_H
 #define GS_LEDGER_FACTS_H
 
@@ -11,12 +11,12 @@
  *   Coverage     ran, reason                  gs_ledger_check; a run also finishes the layer
  *   Unfinished   cause, reason, kernel, part  gs_ledger_unfinished; it also counts as a skip
  *   Finished     kernel, part                 gs_ledger_finished
- *   Fated        gradients, fate              gs_ledger_account
+ *   NotJudged        gradients, status              gs_ledger_cover
  *   Hazards      entries, step                gs_ledger_hazards
- *   KernelFate   name, standing, reason       gs_ledger_kernel
+ *   KernelNotJudged   name, status, reason         gs_ledger_kernel
  *   KernelJudged name, gradients              the same, and they count as judged. With an `excuse`,
  *                                             `is_shared` or `untold`, it is trusted in part
- *   Note         text, doubts                 gs_ledger_note, or gs_ledger_doubt
+ *   Note         text, blocks_pass                 gs_ledger_note, or gs_ledger_mark_inconclusive
  *   StepSeen     rules                        gs_ledger_step, and gs_ledger_step_rule for each
  *   Undecided    reason                       gs_ledger_step_undecided
  *   Violation    as gs_violation makes it     gs_ledger_enter

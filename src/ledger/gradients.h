@@ -2,22 +2,24 @@
 #ifndef GS_LEDGER_GRADIENTS_H
 #define GS_LEDGER_GRADIENTS_H
 
-#include "judge/trial.h"
+#include "judge/comparison.h"
 #include "ledger/lists.h"
 #include "report/coverage.h"
 
 /* In place of a graph: the gradient is a result of a hand-written backward pass. */
 enum { GS_OF_A_KERNEL = -2 };
 
-/* Gives a fate to gradients of `graph`, which is -1 for none. `labels_json` is an array of
- * {name, internal}. GS_FATE_UNCHECKED only enters those that are new. False on failure. */
-bool gs_ledger_account(gs_ledger *ledger, int32_t graph, const char *labels_json, gs_fate fate,
-                       gradsan_error *error);
-void gs_account_for_labels(gs_ledger *ledger, int32_t graph, const gs_json *labels, gs_fate fate);
+/* Gives a status to gradients of `graph`, which is -1 for none. `labels_json` is an array of
+ * {name, internal}. GS_COVERAGE_UNCHECKED only enters those that are new. False on failure. */
+bool gs_ledger_cover(gs_ledger *ledger, int32_t graph, const char *labels_json,
+                     gs_coverage_status status, gradsan_error *error);
+void gs_cover_labels(gs_ledger *ledger, int32_t graph, const gs_json *labels,
+                     gs_coverage_status status);
 
-/* Takes the fates of gradients from a judged trial, whose context is as for gs_ledger_enter. Its
- * step counts as checked if it could vouch for one of them. */
-void gs_account_for_trial(gs_ledger *ledger, const gs_trial *trial, const gs_json *context);
+/* Takes the statuses of gradients from a judged comparison, whose context is as for
+ * gs_ledger_enter. Its step counts as checked if it could vouch for one of them. */
+void gs_cover_comparison(gs_ledger *ledger, const gs_comparison *comparison,
+                         const gs_json *context);
 
 /* The report's `coverage`. A gradient between two graphs counts only if it is left out, or if no
  * other was judged. */

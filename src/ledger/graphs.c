@@ -17,12 +17,12 @@ static bool is(const gs_json *entry, const char *key) {
     return gs_json_get_bool(entry, key, false);
 }
 
-static void account_unnamed(gs_ledger *ledger, gs_json_doc *doc, int32_t graph, const char *name,
-                            gs_fate fate) {
+static void cover_unnamed(gs_ledger *ledger, gs_json_doc *doc, int32_t graph, const char *name,
+                          gs_coverage_status status) {
     gs_json *labels = gs_json_array(doc), *label = gs_json_push(doc, labels, gs_json_object(doc));
     gs_json_set_string(doc, label, "name", name);
     gs_json_set_bool(doc, label, "internal", true);
-    gs_account_for_labels(ledger, graph, labels, fate);
+    gs_cover_labels(ledger, graph, labels, status);
 }
 
 static void close_graph(gs_ledger *ledger, gs_json_doc *doc, const gs_json *graph,
@@ -32,7 +32,7 @@ static void close_graph(gs_ledger *ledger, gs_json_doc *doc, const gs_json *grap
     bool has_run = gs_figure(graph, "backward_calls") > 0;
     if (!(gs_figure(graph, "layers") > 0)) {
         if (has_run) {
-            gs_account_for_labels(ledger, number, gs_list(graph, "gradients"), GS_FATE_FAILED);
+            gs_cover_labels(ledger, number, gs_list(graph, "gradients"), GS_COVERAGE_FAILED);
         }
         return;
     }
@@ -41,15 +41,15 @@ static void close_graph(gs_ledger *ledger, gs_json_doc *doc, const gs_json *grap
     for (size_t i = 0; i < gs_json_count(waiting); i++) {
         const gs_json *layer = gs_json_at(waiting, i);
         if ((is_unseen && !is(layer, "captured")) || (has_run && all_wait) || is(layer, "lost")) {
-            gs_account_for_labels(ledger, number, gs_list(layer, "gradients"),
-                                  is(graph, "is_recorded") ? GS_FATE_UNRECORDED : GS_FATE_FAILED);
+            gs_cover_labels(ledger, number, gs_list(layer, "gradients"),
+                            is(graph, "is_recorded") ? GS_COVERAGE_UNRECORDED : GS_COVERAGE_FAILED);
             gs_json_push(doc, entered, gs_json_integer(doc, (int64_t)i));
         }
     }
     if (is(graph, "is_full")) {
-        account_unnamed(ledger, doc, number,
-                        gs_json_format(doc, "further layers of graph %d", (int)number),
-                        GS_FATE_UNCHECKED);
+        cover_unnamed(ledger, doc, number,
+                      gs_json_format(doc, "further layers of graph %d", (int)number),
+                      GS_COVERAGE_UNCHECKED);
     }
     const char *key = gs_json_format(doc, "%d", (int)number);
     if (!(gs_figure(graph, "backward_checks") > 0) &&
@@ -64,8 +64,7 @@ static void close_graph(gs_ledger *ledger, gs_json_doc *doc, const gs_json *grap
 
 /* A graph of compiled autograd's that ran unheard may have taken over from the backward passes that
  * were judged. Where a layer still waits, that layer rules out a pass. */
-static void account_for_unheard_capture(gs_ledger *ledger, gs_json_doc *doc,
-                                        const gs_json *graphs) {
+static void cover_unheard_capture(gs_ledger *ledger, gs_json_doc *doc, const gs_json *graphs) {
     int32_t last = -1;
     for (size_t i = 0; i < gs_json_count(graphs); i++) {
         const gs_json *graph = gs_json_at(graphs, i), *waiting = gs_list(graph, "waiting");
@@ -74,7 +73,7 @@ static void account_for_unheard_capture(gs_ledger *ledger, gs_json_doc *doc,
         }
         last = number_of(graph) > last ? number_of(graph) : last;
     }
-    account_unnamed(ledger, doc, last, "the gradients of compiled autograd", GS_FATE_UNRECORDED);
+    cover_unnamed(ledger, doc, last, "the gradients of compiled autograd", GS_COVERAGE_UNRECORDED);
 }
 
 char *gs_ledger_close_graphs(gs_ledger *ledger, const char *state_json, gradsan_error *error) {
@@ -86,7 +85,7 @@ char *gs_ledger_close_graphs(gs_ledger *ledger, const char *state_json, gradsan_
     }
     const gs_json *graphs = gs_list(state, "graphs"), *captures = gs_json_get(state, "captures");
     if (gs_figure(captures, "now") > gs_figure(captures, "heard")) {
-        account_for_unheard_capture(ledger, doc, graphs);
+        cover_unheard_capture(ledger, doc, graphs);
     }
     gs_json *entered = gs_json_array(doc);
     for (size_t i = 0; i < gs_json_count(graphs); i++) {

@@ -5,13 +5,13 @@
 /* It lies beside the places of the lists, and so stays out of the report. */
 #define KERNELS "kernels"
 
-void gs_ledger_kernel(gs_ledger *ledger, const char *name, gs_kernel_standing standing,
+void gs_ledger_kernel(gs_ledger *ledger, const char *name, gs_kernel_status status,
                       const char *reason) {
     gs_json_doc *doc = ledger->doc;
     gs_json *kernels = gs_ledger_table(ledger, KERNELS);
-    if (standing > gs_json_get_number(gs_json_get(kernels, name), "standing", -1)) {
+    if (status > gs_json_get_number(gs_json_get(kernels, name), "status", -1)) {
         gs_json *entry = gs_json_set(doc, kernels, name, gs_json_object(doc));
-        gs_json_set_integer(doc, entry, "standing", standing);
+        gs_json_set_integer(doc, entry, "status", status);
         gs_json_set_string(doc, entry, "reason", reason);
     }
 }

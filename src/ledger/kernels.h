@@ -4,15 +4,15 @@
 
 #include "ledger/lists.h"
 
-/* Of a kernel's calls, the latest standing here counts. One that was only MET is trusted too. */
-typedef enum gs_kernel_standing {
+/* Of a kernel's calls, the latest status here counts. One that was only MET is trusted too. */
+typedef enum gs_kernel_status {
     GS_KERNEL_MET,
     GS_KERNEL_JUDGED,
     GS_KERNEL_TRUSTED
-} gs_kernel_standing;
+} gs_kernel_status;
 
 /* `reason` is a phrase on why it is trusted, and NULL if it was judged. */
-void gs_ledger_kernel(gs_ledger *ledger, const char *name, gs_kernel_standing standing,
+void gs_ledger_kernel(gs_ledger *ledger, const char *name, gs_kernel_status status,
                       const char *reason);
 
 /* Gives `coverage` its `kernels`, if there are any: each one's name, and its reason or null. One

@@ -35,8 +35,8 @@ static void compact(gs_ledger *ledger) {
     gs_ledger moved = {.doc = gs_json_doc_new(), .steps = ledger->steps};
     moved.report = gs_json_copy(moved.doc, ledger->report);
     moved.places = gs_json_copy(moved.doc, ledger->places);
-    if (ledger->doubt) {
-        gs_ledger_doubt(&moved, ledger->doubt);
+    if (ledger->blocker) {
+        gs_ledger_mark_inconclusive(&moved, ledger->blocker);
     }
     if (gs_json_failed(moved.doc) || gs_json_failed(ledger->doc)) {
         gs_json_doc_free(moved.doc);
@@ -50,16 +50,16 @@ void gs_ledger_note(gs_ledger *ledger, const char *note) {
     gs_report_add_note(ledger->doc, ledger->report, note);
 }
 
-void gs_ledger_doubt(gs_ledger *ledger, const char *reason) {
-    if (!ledger->doubt) {
+void gs_ledger_mark_inconclusive(gs_ledger *ledger, const char *reason) {
+    if (!ledger->blocker) {
         reason = *reason ? reason : "No reason is known.";
-        ledger->doubt = gs_json_keep(ledger->doc, reason, strlen(reason));
+        ledger->blocker = gs_json_keep(ledger->doc, reason, strlen(reason));
     }
 }
 
 void gs_ledger_self_test(gs_ledger *ledger, const char *version, const char *outcome) {
     if (strcmp(outcome, "missed") == 0) {
-        gs_ledger_doubt(
+        gs_ledger_mark_inconclusive(
             ledger,
             gs_json_format(
                 ledger->doc,
@@ -158,30 +158,30 @@ static void tell_lack_of_checks(const gs_json *report, gs_text *why) {
 }
 
 /* Writes why no check can vouch for the result, if that is so. */
-static void find_doubt(const gs_ledger *ledger, const gs_json *report, gs_text *doubt) {
-    if (ledger->doubt) {
-        gs_text_add(doubt, ledger->doubt);
+static void find_blocker(const gs_ledger *ledger, const gs_json *report, gs_text *blocker) {
+    if (ledger->blocker) {
+        gs_text_add(blocker, ledger->blocker);
         return;
     }
     const gs_json *tensors = gs_json_get(ledger->report, "tensors");
     for (size_t i = 0; i < gs_json_count(tensors); i++) {
         const gs_json *tensor = gs_json_at(tensors, i);
         if (gs_report_verdict(tensor) == GRADSAN_INCONCLUSIVE) {
-            gs_text_format(doubt, "%s cannot be judged: %s.",
+            gs_text_format(blocker, "%s cannot be judged: %s.",
                            gs_json_get_string(tensor, "name", ""),
                            gs_json_get_string(tensor, "note", "it has no reference"));
             return;
         }
     }
-    gs_tell_shortfall(ledger, doubt);
-    if (!doubt->length) {
-        gs_tell_unfinished(gs_json_get(report, "coverage"), doubt);
+    gs_tell_shortfall(ledger, blocker);
+    if (!blocker->length) {
+        gs_tell_unfinished(gs_json_get(report, "coverage"), blocker);
     }
     /* A warning of the script's own code needs no compiled graph to stand. */
     const gs_json *findings = gs_list(ledger->report, "findings");
     bool only_warns = gs_count_own(findings) && !gs_count_equal(findings, "verdict", "fault");
-    if (!doubt->length && !only_warns) {
-        tell_lack_of_checks(report, doubt);
+    if (!blocker->length && !only_warns) {
+        tell_lack_of_checks(report, blocker);
     }
 }
 
@@ -205,19 +205,19 @@ char *gs_ledger_report(const gs_ledger *ledger, gradsan_error *error) {
     gradsan_verdict verdict =
         gs_json_count(findings) ? gs_report_verdict(gs_json_at(findings, 0)) : GRADSAN_PASS;
     gs_report_set_verdict(doc, report, verdict, NULL);
-    gs_text doubt = {0};
-    find_doubt(ledger, report, &doubt);
-    if (doubt.length) {
-        gs_report_cast_doubt(doc, report, doubt.data);
+    gs_text blocker = {0};
+    find_blocker(ledger, report, &blocker);
+    if (blocker.length) {
+        gs_report_mark_inconclusive(doc, report, blocker.data);
     }
 
     char *json = NULL;
-    if (doubt.failed || gs_json_failed(ledger->doc)) {
+    if (blocker.failed || gs_json_failed(ledger->doc)) {
         gs_no_memory(error);
     } else {
         json = gs_json_dump(doc, report, error);
     }
-    gs_text_free(&doubt);
+    gs_text_free(&blocker);
     gs_json_doc_free(doc);
     return json;
 }

@@ -19,7 +19,7 @@ void gs_ledger_free(gs_ledger *ledger);
 void gs_ledger_note(gs_ledger *ledger, const char *note);
 
 /* Rules out `pass` and `warn`. The first reason is kept. */
-void gs_ledger_doubt(gs_ledger *ledger, const char *reason);
+void gs_ledger_mark_inconclusive(gs_ledger *ledger, const char *reason);
 
 /* Enters the `outcome` of the self-test on a PyTorch that gradsan was not tested with: "caught",
  * "missed", or why it could not run. */
@@ -34,20 +34,19 @@ void gs_ledger_check(gs_ledger *ledger, const char *name, int32_t graph, bool ra
  * fail in it, that counts as a run, and makes up for earlier failures. */
 void gs_ledger_step(gs_ledger *ledger);
 
-/* Enters a judged trial. `context_json` is an object with
+/* Enters a judged comparison. `context_json` is an object with
  *   check, graph, step   as in the report
  *   against   as in the report, if it is not what the check's row says
  *   optimizer_step   as in the report, if it is not `step`
- *   tensors   for each of the trial's: {name, kind, shape, internal}; an internal one is entered
- *             only if it is wrong
- *   cause     the keys that a finding would have, such as its line
+ *   tensors   for each of the comparison's: {name, kind, shape, internal}; an internal one is
+ * entered only if it is wrong cause     the keys that a finding would have, such as its line
  *   lenient   if true, tensors that no verdict was reached on are left out
- *   rough     if true, the trial has passed, and its figures replace no earlier ones
+ *   rough     if true, the comparison has passed, and its figures replace no earlier ones
  *   warn_only if true, a fault counts as a warning
- *   vouches_for  graphs whose gradients this trial of a whole step judges. A trial of the
+ *   vouches_for  graphs whose gradients this comparison of a whole step judges. A comparison of the
  *             `backward` check judges those of its own graph
  * Returns a JSON array of the findings that are new, or NULL on failure. */
-char *gs_ledger_enter(gs_ledger *ledger, const gs_trial *trial, const char *context_json,
+char *gs_ledger_enter(gs_ledger *ledger, const gs_comparison *comparison, const char *context_json,
                       gradsan_error *error);
 
 /* The report so far, or NULL on failure. */

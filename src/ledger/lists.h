@@ -15,7 +15,7 @@ typedef struct gs_ledger {
     gs_json *report;
     gs_json *places; /* for each list that is searched by name, the place of each name; and
  what the report gets only as a summary */
-    const char *doubt;
+    const char *blocker;
     uint32_t attempts;
     gs_step_counts steps;
 } gs_ledger;

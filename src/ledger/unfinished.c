@@ -12,20 +12,20 @@ static void write_key(gs_text *key, const char *check, int32_t graph, const char
 }
 
 void gs_ledger_unfinished(gs_ledger *ledger, const char *check, int32_t graph, const char *kernel,
-                          const char *part, gs_fate cause, const char *reason) {
+                          const char *part, gs_coverage_status cause, const char *reason) {
     gs_json_doc *doc = ledger->doc;
     gs_json *all = gs_ledger_table(ledger, UNFINISHED);
     gs_text key = {0};
     write_key(&key, check, graph, kernel, part);
     const char *name = key.failed ? check : key.data;
-    bool blocks = cause != GS_FATE_MEMORY || !gs_check_named(check)->may_lack_memory;
+    bool blocks = cause != GS_COVERAGE_MEMORY || !gs_check_named(check)->may_lack_memory;
     if (!gs_json_get_bool(gs_json_get(all, name), "blocks", false)) {
         gs_json *entry = gs_json_set(doc, all, name, gs_json_object(doc));
         gs_json_set_string(doc, entry, "check", check);
         gs_json_set(doc, entry, "graph",
                     graph < 0 ? gs_json_null(doc) : gs_json_integer(doc, graph));
         gs_json_set_string(doc, entry, "kernel", kernel);
-        gs_json_set_string(doc, entry, "cause", gs_fate_word(cause));
+        gs_json_set_string(doc, entry, "cause", gs_coverage_word(cause));
         gs_json_set_string(doc, entry, "reason", reason);
         gs_json_set_bool(doc, entry, "blocks", blocks);
     }
@@ -49,14 +49,14 @@ void gs_ledger_finished(gs_ledger *ledger, const char *check, int32_t graph, con
 
 void gs_cover_unfinished(gs_json_doc *doc, gs_json *coverage, const gs_ledger *ledger) {
     const gs_json *all = gs_json_get(ledger->places, UNFINISHED);
-    gs_json *standing = gs_json_array(doc);
+    gs_json *status = gs_json_array(doc);
     for (size_t i = 0; i < gs_json_count(all); i++) {
         if (gs_json_type_of(gs_json_at(all, i)) == GS_JSON_OBJECT) {
-            gs_json_push(doc, standing, gs_json_at(all, i));
+            gs_json_push(doc, status, gs_json_at(all, i));
         }
     }
-    gs_coverage_set_unfinished(doc, coverage, standing);
-    if (gs_count_true(standing, "blocks")) {
+    gs_coverage_set_unfinished(doc, coverage, status);
+    if (gs_count_true(status, "blocks")) {
         gs_json_set_integer(doc, coverage, "processes_judged", 0);
     }
 }

@@ -8,11 +8,11 @@
 /* A check is of `graph`, which is -1 for none, and of `kernel`, which may be NULL. `part` tells
  * apart what is checked separately within those, such as layers or shapes; NULL is for any part. */
 
-/* Enters a check that crashed (GS_FATE_FAILED), ran out of time or memory, or could not compare
- * (GS_FATE_UNREPEATABLE). It rules out `pass` and `warn`, unless it lacked memory and its row
+/* Enters a check that crashed (GS_COVERAGE_FAILED), ran out of time or memory, or could not compare
+ * (GS_COVERAGE_UNREPEATABLE). It rules out `pass` and `warn`, unless it lacked memory and its row
  * allows that. `reason` is a phrase. */
 void gs_ledger_unfinished(gs_ledger *ledger, const char *check, int32_t graph, const char *kernel,
-                          const char *part, gs_fate cause, const char *reason);
+                          const char *part, gs_coverage_status cause, const char *reason);
 
 /* Hears that a check of the same thing has finished. */
 void gs_ledger_finished(gs_ledger *ledger, const char *check, int32_t graph, const char *kernel,

@@ -64,7 +64,7 @@ static double transfer_cost(const gs_value *value, const gs_box *box, double byt
     return bytes * GS_HOST_COST;
 }
 
-/* Accounts for one operator. `live` is the bytes of the pieces that are held. */
+/* Counts the cost of one operator. `live` is the bytes of the pieces that are held. */
 static void compute(gs_planner *planner, int32_t place, bool emit, double *live, cost *total) {
     gs_ingredient *own = &planner->recipe[place];
     const gs_value *values = planner->demand->values;

@@ -36,7 +36,7 @@ const char *gs_suite_state(const char *report_json) {
     const char *state = gradsan_verdict_name(gs_report_verdict(report));
     if (gs_json_count(findings) && gs_count_true(findings, "accepted") == gs_json_count(findings)) {
         state = "accepted";
-    } else if (report && !gs_report_has_a_say(report)) {
+    } else if (report && !gs_report_has_results(report)) {
         state = UNCHECKED;
     }
     gs_json_doc_free(doc);
@@ -158,7 +158,7 @@ static void tell_findings(summary *run) {
 }
 
 /* Returns whether some test is inconclusive, and has a check that did not finish. */
-static bool tell_doubts(summary *run) {
+static bool tell_blockers(summary *run) {
     size_t count = 0;
     bool has_unfinished = false;
     for (size_t i = 0; i < gs_json_count(run->reports); i++) {
@@ -199,7 +199,7 @@ static gs_json *summarise(summary *run) {
     bool strict = gs_json_get_bool(run->run, "strict", false);
     add_line(run, headline, NULL);
     tell_findings(run);
-    bool has_unfinished = tell_doubts(run);
+    bool has_unfinished = tell_blockers(run);
     if (!(gs_figure(gs_json_get(run->whole, "coverage"), "judged") > 0)) {
         const char *nothing = gs_json_count(findings) ? NO_GRADIENT : NOTHING;
         headline = gs_json_format(doc, "%s %s", headline, nothing);

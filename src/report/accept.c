@@ -203,7 +203,7 @@ static bool rests_on_findings(const gs_json *report) {
     return gs_is(report, "command", "run") || gs_is(report, "command", "check");
 }
 
-gradsan_verdict gs_standing_verdict(const gs_json *report) {
+gradsan_verdict gs_kernel_verdict(const gs_json *report) {
     const gs_json *findings = gs_list(report, "findings"), *parts = gs_list(report, "parts");
     if (!gs_count_true(findings, "accepted") || !(parts || rests_on_findings(report))) {
         return gs_report_verdict(report);
@@ -218,7 +218,7 @@ gradsan_verdict gs_standing_verdict(const gs_json *report) {
         }
     }
     gradsan_verdict verdict = worst ? gs_report_verdict(worst) : GRADSAN_PASS;
-    return verdict != GRADSAN_FAULT && gs_report_doubt(report) ? GRADSAN_INCONCLUSIVE : verdict;
+    return verdict != GRADSAN_FAULT && gs_report_blocker(report) ? GRADSAN_INCONCLUSIVE : verdict;
 }
 
 gs_json *gs_accept_load(gs_json_doc *doc, const char *path, gradsan_error *error) {

@@ -52,7 +52,7 @@ void gs_report_take_note(gs_json_doc *doc, gs_json *report, gs_text *sentence) {
     gs_text_free(sentence);
 }
 
-void gs_report_cast_doubt(gs_json_doc *doc, gs_json *report, const char *reason) {
+void gs_report_mark_inconclusive(gs_json_doc *doc, gs_json *report, const char *reason) {
     if (gs_report_verdict(report) == GRADSAN_FAULT) {
         gs_json_set_string(doc, report, "doubt", reason);
     } else {
@@ -62,7 +62,7 @@ void gs_report_cast_doubt(gs_json_doc *doc, gs_json *report, const char *reason)
 
 void gs_report_cut_short(gs_json_doc *doc, gs_json *report, const char *reason) {
     gs_json_set_bool(doc, report, "complete", false);
-    gs_report_cast_doubt(doc, report, reason);
+    gs_report_mark_inconclusive(doc, report, reason);
 }
 
 /* Whether, for some seed, the first arm has the same loss at every checkpoint. */
@@ -132,12 +132,12 @@ void gs_report_blame_compiler(gs_json_doc *doc, gs_json *report) {
             gs_json_push(doc, kept, gs_json_at(tensors, i));
         }
     }
-    const char *doubt = gs_report_doubt(report);
+    const char *blocker = gs_report_blocker(report);
     gs_report_set_verdict(
         doc, report, gs_json_count(left) ? gs_report_verdict(gs_json_at(left, 0)) : GRADSAN_PASS,
         NULL);
-    if (doubt) {
-        gs_report_cast_doubt(doc, report, doubt);
+    if (blocker) {
+        gs_report_mark_inconclusive(doc, report, blocker);
     }
 }
 

@@ -25,7 +25,7 @@ void gs_report_add_note(gs_json_doc *doc, gs_json *report, const char *sentence)
 void gs_report_take_note(gs_json_doc *doc, gs_json *report, gs_text *sentence);
 
 /* Rules out `pass` and `warn` for this reason. A fault stays one, and keeps it as its `doubt`. */
-void gs_report_cast_doubt(gs_json_doc *doc, gs_json *report, const char *reason);
+void gs_report_mark_inconclusive(gs_json_doc *doc, gs_json *report, const char *reason);
 
 /* Marks the work as unfinished. A fault that was found stays one; any better verdict has not been
  * earned, and becomes `inconclusive` for this reason. */

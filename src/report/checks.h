@@ -26,7 +26,7 @@ typedef struct gs_check {
     /* Its function or class, as `module:name` within gradsan.pytorch, and when that runs.
      * checks/table.py lists the moments. Both are NULL if a command runs the check by itself. */
     const char *python, *moment;
-    const char *against; /* its reference, unless a trial names another */
+    const char *against; /* its reference, unless a comparison names another */
     gs_scope scope;
     gs_vouches vouches;
     gs_blames blames;
@@ -38,7 +38,7 @@ typedef struct gs_check {
 /* Never NULL: a name that this release does not know gets a row of zeros. */
 const gs_check *gs_check_named(const char *name);
 
-/* The row of a finding, a tensor or a trial, by its `check`. */
+/* The row of a finding, a tensor or a comparison, by its `check`. */
 const gs_check *gs_check_of(const gs_json *entry);
 
 /* Whether the entry's check blames the program; and for how many of a list that is so. */

@@ -8,81 +8,83 @@
 
 static const struct {
     const char *word, *advice;
-} FATES[] = {
-    [GS_FATE_TRUSTED] = {"trusted", ""},
-    [GS_FATE_JUDGED] = {"judged", ""},
-    [GS_FATE_UNCHECKED] = {"unchecked", "No check fell on a call that gave a gradient. Train for "
-                                        "more steps, or check each one with --every 1."},
-    [GS_FATE_OVERFLOW] = {"overflow",
-                          "Each check met NaN or infinity on both sides. If a loss scale is the "
-                          "cause, train until it has settled, or lower it."},
-    [GS_FATE_NOISE] = {"noise", "Rounding alone could hide an error of 50 %. Check with other "
-                                "inputs, a loss that depends on them more, or a wider dtype."},
-    [GS_FATE_UNREPEATABLE] = {"unrepeatable",
-                              "A replay cannot get past an operator. Keep that one out of the "
-                              "compiled code, or check once without CUDA graphs and C++ wrappers."},
-    [GS_FATE_TIME] = {"time", "The check ran out of time. Raise GRADSAN_TIME_LIMIT."},
-    [GS_FATE_MEMORY] = {"memory", "The check ran out of memory. Check with a smaller batch."},
-    [GS_FATE_FAILED] = {"failed", "The check failed. Please report that, with this report."},
-    [GS_FATE_UNRECORDED] = {"unrecorded",
-                            "The backward pass ran where it could not be recorded. Check once "
-                            "without a CUDA graph of your own, and with Inductor as the backend "
-                            "of compiled autograd."},
-    [GS_FATE_UNWATCHED] = {"unwatched",
-                           "PyTorch compiled a training graph that gradsan did not see. Check once "
-                           "with plain torch.compile, and no saved or precompiled graphs."}};
+} STATUSES[] = {
+    [GS_COVERAGE_TRUSTED] = {"trusted", ""},
+    [GS_COVERAGE_JUDGED] = {"judged", ""},
+    [GS_COVERAGE_UNCHECKED] = {"unchecked",
+                               "No check fell on a call that gave a gradient. Train for "
+                               "more steps, or check each one with --every 1."},
+    [GS_COVERAGE_OVERFLOW] =
+        {"overflow", "Each check met NaN or infinity on both sides. If a loss scale is the "
+                     "cause, train until it has settled, or lower it."},
+    [GS_COVERAGE_NOISE] = {"noise", "Rounding alone could hide an error of 50 %. Check with other "
+                                    "inputs, a loss that depends on them more, or a wider dtype."},
+    [GS_COVERAGE_UNREPEATABLE] =
+        {"unrepeatable", "A replay cannot get past an operator. Keep that one out of the "
+                         "compiled code, or check once without CUDA graphs and C++ wrappers."},
+    [GS_COVERAGE_TIME] = {"time", "The check ran out of time. Raise GRADSAN_TIME_LIMIT."},
+    [GS_COVERAGE_MEMORY] = {"memory", "The check ran out of memory. Check with a smaller batch."},
+    [GS_COVERAGE_FAILED] = {"failed", "The check failed. Please report that, with this report."},
+    [GS_COVERAGE_UNRECORDED] =
+        {"unrecorded", "The backward pass ran where it could not be recorded. Check once "
+                       "without a CUDA graph of your own, and with Inductor as the backend "
+                       "of compiled autograd."},
+    [GS_COVERAGE_UNWATCHED] = {
+        "unwatched", "PyTorch compiled a training graph that gradsan did not see. Check once "
+                     "with plain torch.compile, and no saved or precompiled graphs."}};
 
-bool gs_fate_blocks(gs_fate fate) {
-    return fate > GS_FATE_JUDGED;
+bool gs_coverage_blocks(gs_coverage_status status) {
+    return status > GS_COVERAGE_JUDGED;
 }
 
-const char *gs_fate_word(gs_fate fate) {
-    return FATES[(size_t)fate < GS_COUNT(FATES) ? fate : GS_FATE_FAILED].word;
+const char *gs_coverage_word(gs_coverage_status status) {
+    return STATUSES[(size_t)status < GS_COUNT(STATUSES) ? status : GS_COVERAGE_FAILED].word;
 }
 
-const char *gs_fate_advice(gs_fate fate) {
-    return FATES[fate].advice;
+const char *gs_coverage_advice(gs_coverage_status status) {
+    return STATUSES[status].advice;
 }
 
 /* A word from a later release is a gap all the same. */
-static gs_fate fate_named(const char *word) {
-    for (size_t fate = 0; fate < GS_COUNT(FATES); fate++) {
-        if (strcmp(FATES[fate].word, word) == 0) {
-            return (gs_fate)fate;
+static gs_coverage_status status_named(const char *word) {
+    for (size_t status = 0; status < GS_COUNT(STATUSES); status++) {
+        if (strcmp(STATUSES[status].word, word) == 0) {
+            return (gs_coverage_status)status;
         }
     }
-    return GS_FATE_FAILED;
+    return GS_COVERAGE_FAILED;
 }
 
-void gs_fates_add(gs_json_doc *doc, gs_json *fates, const char *name, gs_fate fate) {
-    if (fate > gs_json_get_number(fates, name, -1)) {
-        gs_json_set_integer(doc, fates, name, fate);
+void gs_statuses_add(gs_json_doc *doc, gs_json *statuses, const char *name,
+                     gs_coverage_status status) {
+    if (status > gs_json_get_number(statuses, name, -1)) {
+        gs_json_set_integer(doc, statuses, name, status);
     }
 }
 
-gs_json *gs_coverage_new(gs_json_doc *doc, const gs_json *fates, size_t graphs,
+gs_json *gs_coverage_new(gs_json_doc *doc, const gs_json *statuses, size_t graphs,
                          size_t graphs_judged) {
-    int64_t counts[GS_COUNT(FATES)] = {0};
+    int64_t counts[GS_COUNT(STATUSES)] = {0};
     gs_json *left_out = gs_json_object(doc), *gaps = gs_json_array(doc);
-    for (size_t i = 0; i < gs_json_count(fates); i++) {
-        size_t fate = (size_t)gs_figure_at(fates, i);
-        counts[fate]++;
-        if (fate != GS_FATE_JUDGED) {
-            gs_json_set_string(doc, left_out, gs_json_key_at(fates, i), FATES[fate].word);
+    for (size_t i = 0; i < gs_json_count(statuses); i++) {
+        size_t status = (size_t)gs_figure_at(statuses, i);
+        counts[status]++;
+        if (status != GS_COVERAGE_JUDGED) {
+            gs_json_set_string(doc, left_out, gs_json_key_at(statuses, i), STATUSES[status].word);
         }
     }
-    bool whole = counts[GS_FATE_JUDGED] > 0;
-    for (size_t fate = GS_COUNT(FATES); fate-- > 0;) {
-        if (counts[fate] && fate != GS_FATE_JUDGED) {
+    bool whole = counts[GS_COVERAGE_JUDGED] > 0;
+    for (size_t status = GS_COUNT(STATUSES); status-- > 0;) {
+        if (counts[status] && status != GS_COVERAGE_JUDGED) {
             gs_json *gap = gs_json_push(doc, gaps, gs_json_object(doc));
-            gs_json_set_string(doc, gap, "reason", FATES[fate].word);
-            gs_json_set_integer(doc, gap, "count", counts[fate]);
-            whole = whole && !gs_fate_blocks((gs_fate)fate);
+            gs_json_set_string(doc, gap, "reason", STATUSES[status].word);
+            gs_json_set_integer(doc, gap, "count", counts[status]);
+            whole = whole && !gs_coverage_blocks((gs_coverage_status)status);
         }
     }
     gs_json *coverage = gs_json_object(doc);
-    gs_json_set_integer(doc, coverage, "gradients", (int64_t)gs_json_count(fates));
-    gs_json_set_integer(doc, coverage, "judged", counts[GS_FATE_JUDGED]);
+    gs_json_set_integer(doc, coverage, "gradients", (int64_t)gs_json_count(statuses));
+    gs_json_set_integer(doc, coverage, "judged", counts[GS_COVERAGE_JUDGED]);
     gs_json_set_integer(doc, coverage, "graphs", (int64_t)graphs);
     gs_json_set_integer(doc, coverage, "graphs_judged", (int64_t)graphs_judged);
     gs_json_set_integer(doc, coverage, "processes", 1);
@@ -114,31 +116,31 @@ void gs_coverage_set_unfinished(gs_json_doc *doc, gs_json *coverage, const gs_js
     }
 }
 
-bool gs_report_has_a_say(const gs_json *report) {
+bool gs_report_has_results(const gs_json *report) {
     const gs_json *coverage = gs_json_get(report, "coverage"), *gaps = gs_list(coverage, "gaps");
     return gs_json_count(gs_list(report, "findings")) || gs_figure(coverage, "judged") > 0 ||
            gs_count_true(gs_list(coverage, "unfinished"), "blocks") ||
-           gs_json_count(gaps) > gs_count_equal(gaps, "reason", FATES[GS_FATE_TRUSTED].word);
+           gs_json_count(gaps) > gs_count_equal(gaps, "reason", STATUSES[GS_COVERAGE_TRUSTED].word);
 }
 
-bool gs_report_has_a_say_json(const char *json) {
+bool gs_report_has_results_json(const char *json) {
     gs_json_doc *doc = gs_json_doc_new();
     const gs_json *report = gs_json_parse(doc, json, strlen(json), NULL);
-    bool has = !report || gs_report_has_a_say(report);
+    bool has = !report || gs_report_has_results(report);
     gs_json_doc_free(doc);
     return has;
 }
 
-static void add_of_subject(gs_json_doc *doc, gs_json *fates, const char *subject, const char *name,
-                           gs_fate fate) {
+static void add_of_subject(gs_json_doc *doc, gs_json *statuses, const char *subject,
+                           const char *name, gs_coverage_status status) {
     gs_text key = {0};
     gs_text_format(&key, "%s%s%s", subject ? subject : "", subject ? ": " : "", name);
-    gs_fates_add(doc, fates, key.failed || !key.data ? name : key.data, fate);
+    gs_statuses_add(doc, statuses, key.failed || !key.data ? name : key.data, status);
     gs_text_free(&key);
 }
 
 /* Returns how many gradients the report has judged besides those that it lists by name. */
-static double add_report(gs_json_doc *doc, gs_json *fates, const gs_json *report,
+static double add_report(gs_json_doc *doc, gs_json *statuses, const gs_json *report,
                          const char *subject) {
     const gs_json *coverage = gs_json_get(report, "coverage");
     const gs_json *left_out = gs_json_get(coverage, "left_out");
@@ -146,14 +148,14 @@ static double add_report(gs_json_doc *doc, gs_json *fates, const gs_json *report
     double nameless = gs_json_get_number(coverage, "judged", 0);
     for (size_t i = 0; i < gs_json_count(left_out); i++) {
         const char *name = gs_json_key_at(left_out, i);
-        gs_fate fate = fate_named(gs_json_as_string(gs_json_at(left_out, i), ""));
-        add_of_subject(doc, fates, subject, name ? name : "", fate);
+        gs_coverage_status status = status_named(gs_json_as_string(gs_json_at(left_out, i), ""));
+        add_of_subject(doc, statuses, subject, name ? name : "", status);
     }
     for (size_t i = 0; i < gs_json_count(tensors) && nameless > 0; i++) {
         const gs_json *tensor = gs_json_at(tensors, i);
         const char *name = gs_json_get_string(tensor, "name", "");
         if (gs_is(tensor, "kind", "gradient") && !gs_has(left_out, name)) {
-            add_of_subject(doc, fates, subject, name, GS_FATE_JUDGED);
+            add_of_subject(doc, statuses, subject, name, GS_COVERAGE_JUDGED);
             nameless--;
         }
     }
@@ -231,13 +233,13 @@ gs_json *gs_coverage_merge(gs_json_doc *doc, gs_json *const *reports, size_t cou
         }
         one_subject = one_subject && gs_agree(reports[0], reports[i], "subject");
     }
-    gs_json *fates = gs_json_object(doc);
+    gs_json *statuses = gs_json_object(doc);
     double nameless = 0;
     for (size_t i = 0; i < count; i++) {
         const char *subject = one_subject ? NULL : gs_words(reports[i], "subject");
-        nameless = fmax(nameless, add_report(doc, fates, reports[i], subject));
+        nameless = fmax(nameless, add_report(doc, statuses, reports[i], subject));
     }
-    gs_json *merged = gs_coverage_new(doc, fates, 0, 0);
+    gs_json *merged = gs_coverage_new(doc, statuses, 0, 0);
     increase(doc, merged, "gradients", nameless);
     increase(doc, merged, "judged", nameless);
     for (size_t key = 0; key < GS_COUNT(sums); key++) {

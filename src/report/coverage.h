@@ -4,35 +4,37 @@
 
 #include "report/report.h"
 
-/* What became of a gradient. Where one has several fates, the later one here counts. */
-typedef enum gs_fate {
-    GS_FATE_TRUSTED,
-    GS_FATE_JUDGED,
-    GS_FATE_UNCHECKED,
-    GS_FATE_OVERFLOW,
-    GS_FATE_NOISE,
-    GS_FATE_UNREPEATABLE,
-    GS_FATE_TIME,
-    GS_FATE_MEMORY,
-    GS_FATE_FAILED,
-    GS_FATE_UNRECORDED,
-    GS_FATE_UNWATCHED
-} gs_fate;
+/* What became of a gradient. Where one has several statuses, the later one here counts. */
+typedef enum gs_coverage_status {
+    GS_COVERAGE_TRUSTED,
+    GS_COVERAGE_JUDGED,
+    GS_COVERAGE_UNCHECKED,
+    GS_COVERAGE_OVERFLOW,
+    GS_COVERAGE_NOISE,
+    GS_COVERAGE_UNREPEATABLE,
+    GS_COVERAGE_TIME,
+    GS_COVERAGE_MEMORY,
+    GS_COVERAGE_FAILED,
+    GS_COVERAGE_UNRECORDED,
+    GS_COVERAGE_UNWATCHED
+} gs_coverage_status;
 
-/* Whether a gradient with this fate rules out `pass`. */
-bool gs_fate_blocks(gs_fate fate);
+/* Whether a gradient with this status rules out `pass`. */
+bool gs_coverage_blocks(gs_coverage_status status);
 
 /* How a report spells it. */
-const char *gs_fate_word(gs_fate fate);
+const char *gs_coverage_word(gs_coverage_status status);
 
 /* Why such gradients were not judged, and what would close the gap, in sentences. */
-const char *gs_fate_advice(gs_fate fate);
+const char *gs_coverage_advice(gs_coverage_status status);
 
-/* Gives the gradient of this name one more fate. `fates` is an object from names to fates. */
-void gs_fates_add(gs_json_doc *doc, gs_json *fates, const char *name, gs_fate fate);
+/* Gives the gradient of this name one more status. `statuses` is an object from names to statuses.
+ */
+void gs_statuses_add(gs_json_doc *doc, gs_json *statuses, const char *name,
+                     gs_coverage_status status);
 
-/* The coverage of one process with these fates and so many graphs. `fates` may be NULL. */
-gs_json *gs_coverage_new(gs_json_doc *doc, const gs_json *fates, size_t graphs,
+/* The coverage of one process with these statuses and so many graphs. `statuses` may be NULL. */
+gs_json *gs_coverage_new(gs_json_doc *doc, const gs_json *statuses, size_t graphs,
                          size_t graphs_judged);
 
 /* Gives a coverage its `step_counts`. `last` counts only if a step was checked. */
@@ -47,8 +49,8 @@ void gs_coverage_set_unfinished(gs_json_doc *doc, gs_json *coverage, const gs_js
 
 /* Whether compiled code gave a gradient, there is a finding, or a check's failure rules out a pass;
  * and the same of a report's JSON text. */
-bool gs_report_has_a_say(const gs_json *report);
-bool gs_report_has_a_say_json(const char *json);
+bool gs_report_has_results(const gs_json *report);
+bool gs_report_has_results_json(const char *json);
 
 /* The coverage of all these reports, in which a name counts once for each subject. NULL unless
  * each of them has one. */

@@ -9,13 +9,13 @@
 
 /* The failure comes before any other reason, which it may well have caused. */
 void gs_report_note_failure(gs_json_doc *doc, gs_json *report, const char *reason) {
-    const char *other = gs_report_doubt(report);
+    const char *other = gs_report_blocker(report);
     if (other && strstr(other, reason)) {
         return;
     }
     gs_text both = {0};
     gs_text_format(&both, "%s%s%s", reason, other ? " " : "", other ? other : "");
-    gs_report_cast_doubt(doc, report, both.failed ? reason : both.data);
+    gs_report_mark_inconclusive(doc, report, both.failed ? reason : both.data);
     gs_text_free(&both);
 }
 

@@ -106,12 +106,12 @@ static int exit_severity(const gs_json *report) {
 /* The keys for which the first report's value would hide another's bad news. */
 static void settle_outcome(const merger *merge) {
     const gs_json *worst = merge->reports[0];
-    const char *doubt = NULL;
+    const char *blocker = NULL;
     gs_json *training = gs_json_object(merge->doc);
     for (size_t i = 0; i < merge->count; i++) {
         const gs_json *report = merge->reports[i];
         worst = gs_worse_outcome(worst, report);
-        doubt = doubt ? doubt : gs_report_doubt(report);
+        blocker = blocker ? blocker : gs_report_blocker(report);
         if (!gs_json_get_bool(report, "complete", true)) {
             gs_json_set_bool(merge->doc, merge->merged, "complete", false);
         }
@@ -129,8 +129,8 @@ static void settle_outcome(const merger *merge) {
     gs_copy_member(merge->doc, merge->merged, worst, "verdict");
     gs_copy_member(merge->doc, merge->merged, worst, "reason");
     gs_copy_member(merge->doc, merge->merged, worst, "environment");
-    if (doubt && gs_report_verdict(worst) == GRADSAN_FAULT) {
-        gs_report_cast_doubt(merge->doc, merge->merged, doubt);
+    if (blocker && gs_report_verdict(worst) == GRADSAN_FAULT) {
+        gs_report_mark_inconclusive(merge->doc, merge->merged, blocker);
     }
 }
 

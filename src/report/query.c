@@ -89,11 +89,11 @@ gs_json *gs_group(gs_json_doc *doc, const gs_json *list, const char *const *keys
     return kinds;
 }
 
-const char *gs_report_doubt(const gs_json *report) {
+const char *gs_report_blocker(const gs_json *report) {
     bool inconclusive = gs_report_verdict(report) == GRADSAN_INCONCLUSIVE;
-    const char *doubt = gs_words(report, inconclusive ? "reason" : "doubt");
-    if (doubt || !(inconclusive || !gs_json_get_bool(report, "complete", true))) {
-        return doubt;
+    const char *blocker = gs_words(report, inconclusive ? "reason" : "doubt");
+    if (blocker || !(inconclusive || !gs_json_get_bool(report, "complete", true))) {
+        return blocker;
     }
     return inconclusive ? "No reason is known." : "The command had not finished.";
 }

@@ -32,7 +32,7 @@ bool gs_repeats(const gs_json *list, size_t index, const char *const *keys);
 gs_json *gs_group(gs_json_doc *doc, const gs_json *list, const char *const *keys);
 
 /* Why a report is inconclusive, or would be if it had no fault; else NULL. */
-const char *gs_report_doubt(const gs_json *report);
+const char *gs_report_blocker(const gs_json *report);
 
 /* Whether a finding is of the program's own code, with no stage of the compiler to blame; and how
  * many of a list are so. */

@@ -93,10 +93,10 @@ static void enter(gs_json_doc *doc, gs_json *report, gs_json *missing, int64_t w
     count_processes(doc, report, (double)gs_json_count(missing));
     gs_text reason = {0};
     describe(&reason, missing, world, jobs);
-    if (gs_report_doubt(report)) {
-        gs_text_format(&reason, " %s", gs_report_doubt(report));
+    if (gs_report_blocker(report)) {
+        gs_text_format(&reason, " %s", gs_report_blocker(report));
     }
-    gs_report_cast_doubt(doc, report, reason.failed ? "A rank is missing." : reason.data);
+    gs_report_mark_inconclusive(doc, report, reason.failed ? "A rank is missing." : reason.data);
     gs_text_free(&reason);
 }
 

@@ -34,7 +34,7 @@ static double cosine_of(scaled dot, scaled value, scaled reference) {
                               dot.exponent - (value.exponent + reference.exponent) / 2));
 }
 
-void gs_finish(gs_comparison *comparison, int side, const gs_sums *sums, int64_t count) {
+void gs_finish(gs_view_pair *comparison, int side, const gs_sums *sums, int64_t count) {
     scaled value = normalise(sums->value);
     scaled reference = normalise(sums->reference);
     scaled difference = normalise(sums->difference);

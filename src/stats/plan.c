@@ -42,13 +42,13 @@ static bool check_side(const gradsan_view *side, const char *name, const gradsan
                    expected.text);
 }
 
-static int64_t step_cost(const gs_comparison *comparison, int axis) {
+static int64_t step_cost(const gs_view_pair *comparison, int axis) {
     return llabs(comparison->value.strides[axis]) + llabs(comparison->reference.strides[axis]) +
            (comparison->has_other ? llabs(comparison->other.strides[axis]) : 0);
 }
 
 /* Short steps go first, so tensors that share a permutation are read straight through. */
-static axis_order order_axes(const gs_comparison *comparison) {
+static axis_order order_axes(const gs_view_pair *comparison) {
     axis_order order = {0};
     for (int axis = comparison->reference.rank - 1; axis >= 0; axis--) {
         if (comparison->reference.shape[axis] > 1) {
@@ -109,7 +109,7 @@ static gs_arithmetic arithmetic_for(gradsan_dtype side, gradsan_dtype reference)
     return single ? GS_SINGLE : GS_DOUBLE;
 }
 
-static bool plan(const gs_comparison *comparison, gs_job *job, gradsan_error *error) {
+static bool plan(const gs_view_pair *comparison, gs_job *job, gradsan_error *error) {
     const gradsan_view *reference = &comparison->reference;
     if (!gs_view_check(reference, "reference", error) ||
         !check_side(&comparison->value, "value", reference, error) ||
@@ -132,7 +132,7 @@ static bool plan(const gs_comparison *comparison, gs_job *job, gradsan_error *er
     return true;
 }
 
-gs_job *gs_plan_list(const gs_comparison *list, size_t count, gradsan_error *error) {
+gs_job *gs_plan_list(const gs_view_pair *list, size_t count, gradsan_error *error) {
     gs_job *jobs = calloc(count ? count : 1, sizeof *jobs);
     if (!jobs) {
         gs_no_memory(error);

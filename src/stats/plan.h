@@ -7,9 +7,9 @@
 
 /* Validates the views and lays out a job for each comparison, for the caller to free. NULL on
  * failure. A job with no elements has no operands either. */
-gs_job *gs_plan_list(const gs_comparison *list, size_t count, gradsan_error *error);
+gs_job *gs_plan_list(const gs_view_pair *list, size_t count, gradsan_error *error);
 
 /* Stores the statistics of one side of a comparison of `count` elements. */
-void gs_finish(gs_comparison *comparison, int side, const gs_sums *sums, int64_t count);
+void gs_finish(gs_view_pair *comparison, int side, const gs_sums *sums, int64_t count);
 
 #endif

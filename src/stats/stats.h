@@ -6,14 +6,14 @@
 
 /* One comparison: `value` against `reference` and, if `has_other`, `other` against the same
  * reference in the same pass. */
-typedef struct gs_comparison {
+typedef struct gs_view_pair {
     gradsan_view value, reference, other;
     bool has_other;
     gradsan_stats stats, other_stats; /* the results */
-} gs_comparison;
+} gs_view_pair;
 
 /* Fills in the results of comparisons whose views are in host memory. */
-bool gs_compare_list(gs_comparison *list, size_t count, gradsan_error *error);
+bool gs_compare_list(gs_view_pair *list, size_t count, gradsan_error *error);
 
 /* Extends `total` by the statistics of the elements that follow it in row-major order. Start from
  * a zeroed `total`. */
@@ -28,7 +28,7 @@ void gs_stats_add_box(gradsan_stats *total, const gradsan_stats *part, int32_t r
  * (a CUstream), which it waits for. `nvrtc` is the path of NVRTC's shared library, or NULL to
  * search the usual names. Fails with GRADSAN_UNAVAILABLE if NVRTC or the driver cannot be loaded.
  */
-bool gs_compare_list_cuda(gs_comparison *list, size_t count, int device, void *stream,
+bool gs_compare_list_cuda(gs_view_pair *list, size_t count, int device, void *stream,
                           const char *nvrtc, gradsan_error *error);
 
 #endif

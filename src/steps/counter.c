@@ -40,8 +40,8 @@ bool gs_steps_begin_pass(gs_step_counter *counter, bool is_inner, bool can_affor
     return stops;
 }
 
-bool gs_steps_hear_of_update(gs_step_counter *counter, gs_optimizer_history *history,
-                             bool has_gradients) {
+bool gs_steps_on_update(gs_step_counter *counter, gs_optimizer_history *history,
+                        bool has_gradients) {
     counter->has_optimizer = counter->has_heard_optimizer = true;
     bool is_repeat = history->passes == counter->all_passes && has_gradients;
     history->steps++;

@@ -37,8 +37,8 @@ bool gs_steps_begin_pass(gs_step_counter *counter, bool is_inner, bool can_affor
 
 /* Hears of an optimizer's step. Returns whether its gradients may be from a pass that nobody heard
  * of, which is so if it has taken more steps than there were passes, the last ones with none. */
-bool gs_steps_hear_of_update(gs_step_counter *counter, gs_optimizer_history *history,
-                             bool has_gradients);
+bool gs_steps_on_update(gs_step_counter *counter, gs_optimizer_history *history,
+                        bool has_gradients);
 
 /* These return an array of facts. The first is for when such gradients prove not to be 0. */
 char *gs_steps_miss_passes(gs_step_counter *counter, gradsan_error *error);

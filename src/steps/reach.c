@@ -150,7 +150,7 @@ bool gs_reach_any(const gs_reach *reach, gs_reach_flag mark, const int64_t *ids,
     return false;
 }
 
-bool gs_reach_hear_of_leaves(gs_reach *reach, const gs_leaf *leaves, size_t count) {
+bool gs_reach_on_leaves(gs_reach *reach, const gs_leaf *leaves, size_t count) {
     bool searches = false;
     for (const gs_leaf *leaf = leaves; leaf < leaves + count; leaf++) {
         parameter *one = find_or_add(reach, leaf->id);
@@ -174,8 +174,7 @@ bool gs_reach_hear_of_leaves(gs_reach *reach, const gs_leaf *leaves, size_t coun
     return searches;
 }
 
-void gs_reach_hear_of_gradients(gs_reach *reach, bool is_checked, const int64_t *ids,
-                                size_t count) {
+void gs_reach_on_gradients(gs_reach *reach, bool is_checked, const int64_t *ids, size_t count) {
     for (size_t i = 0; i < count; i++) {
         parameter *one = find_or_add(reach, ids[i]);
         if (one && is_checked) {
@@ -188,7 +187,7 @@ void gs_reach_hear_of_gradients(gs_reach *reach, bool is_checked, const int64_t 
     prune_starved(reach, is_checked ? GS_REACH_FED : 0);
 }
 
-void gs_reach_hear_of_move(gs_reach *reach, int64_t id) {
+void gs_reach_on_move(gs_reach *reach, int64_t id) {
     parameter *one = find_or_add(reach, id);
     if (one) {
         reach->has_copies = true;
@@ -197,8 +196,8 @@ void gs_reach_hear_of_move(gs_reach *reach, int64_t id) {
     }
 }
 
-void gs_reach_hear_of_cut(gs_reach *reach, const char *site, bool by_checkpoint, const int64_t *ids,
-                          size_t count) {
+void gs_reach_on_cut(gs_reach *reach, const char *site, bool by_checkpoint, const int64_t *ids,
+                     size_t count) {
     const gs_json *where = kept(reach, site);
     for (size_t i = 0; i < count; i++) {
         parameter *one = find_or_add(reach, ids[i]);

@@ -35,18 +35,18 @@ void gs_reach_mark(gs_reach *reach, gs_reach_flag mark, const int64_t *ids, size
 bool gs_reach_any(const gs_reach *reach, gs_reach_flag mark, const int64_t *ids, size_t count);
 
 /* Returns whether to look for optimizers that may hold some of them. */
-bool gs_reach_hear_of_leaves(gs_reach *reach, const gs_leaf *leaves, size_t count);
+bool gs_reach_on_leaves(gs_reach *reach, const gs_leaf *leaves, size_t count);
 
 /* Hears which of an optimizer's parameters have a gradient, at a step that may be checked. */
-void gs_reach_hear_of_gradients(gs_reach *reach, bool is_checked, const int64_t *ids, size_t count);
+void gs_reach_on_gradients(gs_reach *reach, bool is_checked, const int64_t *ids, size_t count);
 
 /* A weight that an update moves has had a gradient, by whatever way. */
-void gs_reach_hear_of_move(gs_reach *reach, int64_t id);
+void gs_reach_on_move(gs_reach *reach, int64_t id);
 
 /* These tensors are cut off from their gradients at the site: by a detach or the like, or by a
  * reentrant checkpoint that no gradient can enter. */
-void gs_reach_hear_of_cut(gs_reach *reach, const char *site, bool by_checkpoint, const int64_t *ids,
-                          size_t count);
+void gs_reach_on_cut(gs_reach *reach, const char *site, bool by_checkpoint, const int64_t *ids,
+                     size_t count);
 
 /* Each enters the only one of `tensors`. An orphan `is_among_trained` if an optimizer trains its
  * model. A starved one `is_stray` if it belongs to no model that trains, and `is_all_idle` if all

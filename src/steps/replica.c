@@ -64,8 +64,8 @@ void gs_replica_free(gs_replica *replica) {
     }
 }
 
-bool gs_replica_hear_of_pass(gs_replica *replica, const char *site, bool is_no_sync, bool has_hook,
-                             gradsan_error *error) {
+bool gs_replica_on_pass(gs_replica *replica, const char *site, bool is_no_sync, bool has_hook,
+                        gradsan_error *error) {
     free(replica->site);
     replica->site = site ? strdup(site) : NULL;
     replica->is_no_sync = is_no_sync;
@@ -74,7 +74,7 @@ bool gs_replica_hear_of_pass(gs_replica *replica, const char *site, bool is_no_s
 }
 
 /* Whether the digest of the weights is another than last time. NaN always is. */
-static bool hear_of_weights(gs_replica *replica, const gs_json *ours, const gs_json *tensors) {
+static bool on_weights(gs_replica *replica, const gs_json *ours, const gs_json *tensors) {
     const char *first = gs_json_count(tensors) ? gs_json_key_at(tensors, 0) : "";
     const gs_json *now = gs_json_get(ours, "weights");
     const gs_json *before = gs_json_get(replica->weights, first);
@@ -100,7 +100,7 @@ bool gs_replica_open(gs_replica *replica, const char *key, int64_t step, int32_t
     const gs_json *ranks = gs_json_argument(scratch, peers);
     const gs_json *digests = gs_json_argument(scratch, ours);
     const gs_json *named = gs_json_argument(scratch, tensors);
-    bool has_moved = hear_of_weights(replica, digests, named);
+    bool has_moved = on_weights(replica, digests, named);
     comparison *all = gs_reserve(replica->comparisons, &replica->capacity,
                                  replica->count + gs_json_count(ranks), sizeof *all);
     replica->comparisons = all ? all : replica->comparisons;
@@ -170,7 +170,7 @@ static gs_json *cause_of(const gs_replica *replica, const comparison *one) {
     return cause;
 }
 
-static void hear_of_difference(gs_replica *replica, const comparison *one, const gs_json *result) {
+static void on_difference(gs_replica *replica, const comparison *one, const gs_json *result) {
     gs_json_doc *doc = replica->doc;
     const gs_json *differing = gs_json_get(result, "differing");
     gs_json *tensors = gs_json_object(doc);
@@ -197,7 +197,7 @@ static void weigh(gs_replica *replica, const comparison *one, const gs_json *res
         return;
     }
     if (!replica->violation && gs_json_count(gs_json_get(result, "differing"))) {
-        hear_of_difference(replica, one, result);
+        on_difference(replica, one, result);
     } else if (replica->violation && one->step > replica->differed_at &&
                one->peer == replica->differed_from) {
         replica->met_again = replica->met_again || gs_json_get_bool(result, "same_weights", false);

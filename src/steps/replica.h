@@ -14,8 +14,8 @@ gs_replica *gs_replica_new(void);
 void gs_replica_free(gs_replica *replica);
 
 /* Hears of a backward pass through the model. False on failure. */
-bool gs_replica_hear_of_pass(gs_replica *replica, const char *site, bool is_no_sync, bool has_hook,
-                             gradsan_error *error);
+bool gs_replica_on_pass(gs_replica *replica, const char *site, bool is_no_sync, bool has_hook,
+                        gradsan_error *error);
 
 /* Opens a comparison with each of `peers`, an array of ranks. `ours` are this rank's digests of
  * `tensors`, and `key` is where the store has those of a step. False on failure. */

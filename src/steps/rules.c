@@ -127,10 +127,10 @@ void gs_add_undecided(gs_json_doc *doc, gs_json *facts, const char *reason) {
     gs_json_set_string(doc, gs_json_push(doc, facts, new_fact(doc, "Undecided")), "reason", reason);
 }
 
-void gs_add_note(gs_json_doc *doc, gs_json *facts, const char *text, bool doubts) {
+void gs_add_note(gs_json_doc *doc, gs_json *facts, const char *text, bool blocks_pass) {
     gs_json *fact = gs_json_push(doc, facts, new_fact(doc, "Note"));
     gs_json_set_string(doc, fact, "text", text);
-    gs_json_set_bool(doc, fact, "doubts", doubts);
+    gs_json_set_bool(doc, fact, "blocks_pass", blocks_pass);
 }
 
 char *gs_violation_json(gs_step_rule rule, int64_t step, const char *site, const char *tensors,

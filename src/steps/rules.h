@@ -46,7 +46,7 @@ void gs_violation_measure(gs_json_doc *doc, gs_json *violation, size_t tensor, d
 void gs_add_undecided(gs_json_doc *doc, gs_json *facts, const char *reason);
 
 /* Appends a sentence for the report, which may rule out a pass. */
-void gs_add_note(gs_json_doc *doc, gs_json *facts, const char *text, bool doubts);
+void gs_add_note(gs_json_doc *doc, gs_json *facts, const char *text, bool blocks_pass);
 
 /* gs_violation, with the rule's own message. */
 char *gs_violation_json(gs_step_rule rule, int64_t step, const char *site, const char *tensors,

@@ -84,7 +84,7 @@ static void check_layout(gradsan_view shape, bool dense) {
         add_exactly(&exact[0], place(&views[0], position, 0), reference, position);
         add_exactly(&exact[1], place(&views[2], position, 1 << 25), reference, position);
     }
-    gs_comparison both = {
+    gs_view_pair both = {
         .value = views[0], .reference = views[1], .other = views[2], .has_other = true};
     CHECK(compare_list(&both, 1, NULL) && both.stats.count == count);
     check_exact(both.stats, &exact[0], 0, NORM_BOUND_FLOAT64);
@@ -115,9 +115,9 @@ static void test_list(void) {
     }
     store(arenas[0].start, GRADSAN_FLOAT32, 600000, 0x1p26);
     store(arenas[2].start, GRADSAN_FLOAT32, 333333, NAN);
-    gs_comparison list[LENGTH];
+    gs_view_pair list[LENGTH];
     for (int item = 0; item < LENGTH; item++) {
-        list[item] = (gs_comparison){
+        list[item] = (gs_view_pair){
             .value = gradsan_vector(arenas[0].start, GRADSAN_FLOAT32, counts[item]),
             .reference = gradsan_vector(arenas[1].start, GRADSAN_FLOAT32, counts[item]),
             .other = gradsan_vector(arenas[2].start, GRADSAN_FLOAT32, counts[item]),

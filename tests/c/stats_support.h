@@ -11,10 +11,10 @@
 #include "tensor/dtype.h"
 
 /* The backend under test. */
-static bool (*compare_list)(gs_comparison *list, size_t count, gradsan_error *error);
+static bool (*compare_list)(gs_view_pair *list, size_t count, gradsan_error *error);
 
 static inline gradsan_stats compare(gradsan_view value, gradsan_view reference) {
-    gs_comparison comparison = {.value = value, .reference = reference};
+    gs_view_pair comparison = {.value = value, .reference = reference};
     CHECK(compare_list(&comparison, 1, NULL));
     return comparison.stats;
 }

@@ -112,19 +112,20 @@ static void test_causes(void) {
 }
 
 static void test_tensors_that_are_left_out(void) {
-    gs_trial *trial = gs_trial_new(GRADSAN_FLOAT32, GS_FLOOR_MEASURED);
+    gs_comparison *comparison = gs_comparison_new(GRADSAN_FLOAT32, GS_FLOOR_MEASURED);
     gradsan_stats equal = {.count = 1, .norm = 1, .reference_norm = 1};
-    gs_trial_offer(trial, gs_trial_add(trial, GRADSAN_FLOAT32, true), &equal);
-    gs_trial_add(trial, GRADSAN_FLOAT32, true);
-    gs_trial_add(trial, GRADSAN_FLOAT32, false);
-    gs_trial_judge(trial, NULL);
+    gs_comparison_offer(comparison, gs_comparison_add(comparison, GRADSAN_FLOAT32, true), &equal);
+    gs_comparison_add(comparison, GRADSAN_FLOAT32, true);
+    gs_comparison_add(comparison, GRADSAN_FLOAT32, false);
+    gs_comparison_judge(comparison, NULL);
     const char *labels = json("[{'kind': 'gradient'}, {'kind': 'gradient'}, {'kind': 'tensor'}]");
-    const gs_json *facts = parse(gs_trial_coverage(trial, labels, true, json("['rand']"), NULL));
+    const gs_json *facts =
+        parse(gs_comparison_coverage(comparison, labels, true, json("['rand']"), NULL));
     CHECK(gs_count_true(facts, "ran") == 1);
     CHECK(gs_is(
         gs_json_at(facts, 0), "reason",
         "1 of 2 tensors were left out: they follow from a random draw or a side effect (rand)"));
-    gs_trial_free(trial);
+    gs_comparison_free(comparison);
 }
 
 /* Of a job whose graph 0 was judged. Graph 1 has two layers. */

@@ -65,9 +65,9 @@ static result compare(program *run, gs_comparer_plan plan) {
         gs_comparer_feed(comparer, store(&all[++seen.runs], run(value, reference)));
     }
     const gs_compared_event *event = gs_comparer_event(comparer, 0);
-    if (event->trial) {
-        seen.verdict = gs_trial_judge(event->trial, NULL);
-        seen.has_output = event->trial->tensors[OUTPUT].compared;
+    if (event->comparison) {
+        seen.verdict = gs_comparison_judge(event->comparison, NULL);
+        seen.has_output = event->comparison->tensors[OUTPUT].compared;
     }
     seen.gap = event->gap;
     seen.skips_cast = event->casts != NULL;

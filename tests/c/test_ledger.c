@@ -54,12 +54,12 @@ typedef struct sight {
     bool internal;
 } sight;
 
-/* Enters a trial of one gradient, and returns the number of new findings. */
+/* Enters a comparison of one gradient, and returns the number of new findings. */
 static size_t enter(gs_ledger *ledger, sight seen) {
-    gs_trial *trial = gs_trial_new(GRADSAN_BFLOAT16, GS_FLOOR_MEASURED);
+    gs_comparison *comparison = gs_comparison_new(GRADSAN_BFLOAT16, GS_FLOOR_MEASURED);
     gradsan_stats stats = isnan(seen.error) ? compare_pairs(1, NAN, 1, NAN) : off_by(seen.error);
-    gs_trial_offer(trial, gs_trial_add(trial, GRADSAN_FLOAT32, true), &stats);
-    gs_trial_judge(trial, NULL);
+    gs_comparison_offer(comparison, gs_comparison_add(comparison, GRADSAN_FLOAT32, true), &stats);
+    gs_comparison_judge(comparison, NULL);
     char context[512];
     (void)snprintf(context, sizeof context,
                    "{\"check\": \"%s\", \"graph\": %d, \"step\": %d, \"tensors\": [{\"name\": "
@@ -67,17 +67,17 @@ static size_t enter(gs_ledger *ledger, sight seen) {
                    seen.check ? seen.check : "backward", seen.graph, seen.step,
                    seen.name ? seen.name : "weight", seen.internal ? "true" : "false",
                    seen.more_keys ? seen.more_keys : "");
-    size_t news = gs_json_count(parse(gs_ledger_enter(ledger, trial, context, NULL)));
-    gs_trial_free(trial);
+    size_t news = gs_json_count(parse(gs_ledger_enter(ledger, comparison, context, NULL)));
+    gs_comparison_free(comparison);
     return news;
 }
 #define ENTER(ledger, ...) enter(ledger, (sight){.error = __VA_ARGS__})
 
-static gradsan_verdict verdict_after(double error, const char *more_keys, const char *doubt) {
+static gradsan_verdict verdict_after(double error, const char *more_keys, const char *blocker) {
     gs_ledger *ledger = checked_ledger("check");
     ENTER(ledger, error, .more_keys = more_keys);
-    if (doubt) {
-        gs_ledger_doubt(ledger, doubt);
+    if (blocker) {
+        gs_ledger_mark_inconclusive(ledger, blocker);
     }
     return gs_report_verdict(finish(ledger));
 }
@@ -96,11 +96,12 @@ static void test_the_verdict_on_the_whole(void) {
     CHECK(says(finish(gs_ledger_new("check", NULL, NULL)), "reason", "No check of the gradients"));
 }
 
-static void account(gs_ledger *ledger, int graph, const char *name, bool internal, gs_fate fate) {
+static void account(gs_ledger *ledger, int graph, const char *name, bool internal,
+                    gs_coverage_status status) {
     char labels[128];
     (void)snprintf(labels, sizeof labels, "[{\"name\": \"%s\", \"internal\": %s}]", name,
                    internal ? "true" : "false");
-    CHECK(gs_ledger_account(ledger, graph, labels, fate, NULL));
+    CHECK(gs_ledger_cover(ledger, graph, labels, status, NULL));
 }
 
 static gs_json *so_far(const gs_ledger *ledger) {
@@ -115,23 +116,23 @@ static bool covers(const gs_json *report, const char *verdict, double judged, do
 
 static void test_a_gradient_must_be_judged_in_each_graph_that_gives_it(void) {
     gs_ledger *ledger = checked_ledger("run");
-    account(ledger, -1, "weight", false, GS_FATE_TRUSTED);
-    account(ledger, -1, "head", false, GS_FATE_TRUSTED);
+    account(ledger, -1, "weight", false, GS_COVERAGE_TRUSTED);
+    account(ledger, -1, "head", false, GS_COVERAGE_TRUSTED);
     ENTER(ledger, 0);
     CHECK(covers(so_far(ledger), "pass", 1, 2));
-    account(ledger, 1, "weight", false, GS_FATE_UNCHECKED);
+    account(ledger, 1, "weight", false, GS_COVERAGE_UNCHECKED);
     CHECK(covers(so_far(ledger), "inconclusive", 0, 2));
     gs_ledger_check(ledger, "backward", 1, false, "the device is full");
-    account(ledger, 1, "weight", false, GS_FATE_MEMORY);
-    account(ledger, 1, "weight", false, GS_FATE_UNCHECKED);
+    account(ledger, 1, "weight", false, GS_COVERAGE_MEMORY);
+    account(ledger, 1, "weight", false, GS_COVERAGE_UNCHECKED);
     gs_json *report = so_far(ledger);
     CHECK(says(report, "reason", "weight (the device is full). The check ran out of memory"));
     CHECK(says(entry_of(gs_json_get(report, "coverage"), "gaps", 0), "reason", "memory"));
     CHECK(has(gs_json_get(report, "coverage"), "graphs_judged", 1));
     ENTER(ledger, 0, .graph = 1);
-    account(ledger, 1, "weight", false, GS_FATE_TIME);
+    account(ledger, 1, "weight", false, GS_COVERAGE_TIME);
     ENTER(ledger, NAN, .graph = 1, .more_keys = ", \"lenient\": true");
-    CHECK(!gs_ledger_account(ledger, 0, "[", GS_FATE_TIME, NULL));
+    CHECK(!gs_ledger_cover(ledger, 0, "[", GS_COVERAGE_TIME, NULL));
     CHECK(covers(finish(ledger), "pass", 1, 2));
 }
 
@@ -141,14 +142,14 @@ static void test_a_gradient_between_graphs_counts_while_it_is_left_out(void) {
     CHECK(covers(so_far(ledger), "pass", 1, 1));
     ENTER(ledger, 0);
     CHECK(covers(so_far(ledger), "pass", 1, 1));
-    account(ledger, 1, "y", true, GS_FATE_FAILED);
+    account(ledger, 1, "y", true, GS_COVERAGE_FAILED);
     CHECK(covers(finish(ledger), "inconclusive", 1, 2));
 }
 
 static void test_a_whole_step_vouches_only_for_the_graphs_that_it_names(void) {
     gs_ledger *ledger = checked_ledger("check");
-    account(ledger, 0, "weight", false, GS_FATE_UNREPEATABLE);
-    account(ledger, 1, "x", true, GS_FATE_UNREPEATABLE);
+    account(ledger, 0, "weight", false, GS_COVERAGE_UNREPEATABLE);
+    account(ledger, 1, "x", true, GS_COVERAGE_UNREPEATABLE);
     ENTER(ledger, 0, .check = "eager");
     CHECK(covers(so_far(ledger), "inconclusive", 0, 2));
     ENTER(ledger, 0, .check = "eager", .more_keys = ", \"vouches_for\": [0]");
@@ -163,8 +164,8 @@ static void test_ranks_count_a_gradient_once(void) {
         gs_ledger *ledger = checked_ledger("run");
         ENTER(ledger, 0);
         ENTER(ledger, 0, .name = rank ? "later stage" : "first stage");
-        account(ledger, -1, "head", false, GS_FATE_TRUSTED);
-        account(ledger, 1, "weight", false, rank == 2 ? GS_FATE_TIME : GS_FATE_JUDGED);
+        account(ledger, -1, "head", false, GS_COVERAGE_TRUSTED);
+        account(ledger, 1, "weight", false, rank == 2 ? GS_COVERAGE_TIME : GS_COVERAGE_JUDGED);
         ranks[rank] = finish(ledger);
     }
     gs_json *pair[2] = {gs_report_merge(doc, ranks, 2), ranks[2]};
@@ -232,11 +233,11 @@ static size_t enter_hazard(gs_ledger *ledger, int graph, int step, int line, dou
 static void test_a_long_run_stays_small(void) {
     enum { STEPS = 5000 };
     gs_ledger *ledger = checked_ledger("run");
-    gs_ledger_doubt(ledger, "first");
+    gs_ledger_mark_inconclusive(ledger, "first");
     for (int step = 0; step < STEPS; step++) {
         gs_ledger_check(ledger, "backward", 0, true, NULL);
         gs_ledger_note(ledger, "once");
-        gs_ledger_doubt(ledger, "later");
+        gs_ledger_mark_inconclusive(ledger, "later");
         ENTER(ledger, 0, .graph = 0, .step = step);
         ENTER(ledger, 0, .graph = 1, .step = step);
         enter_hazard(ledger, 0, step, 7, 0.001);
@@ -286,15 +287,16 @@ static void test_three_hazards_of_different_lines_are_notable(void) {
 
 static void test_bad_input_changes_nothing(void) {
     gs_ledger *ledger = checked_ledger("check");
-    gs_trial *trial = gs_trial_new(GRADSAN_FLOAT32, GS_FLOOR_MEASURED);
-    gs_trial_declare(trial, gs_trial_add(trial, GRADSAN_FLOAT32, true), GRADSAN_FAULT, "missing");
-    gs_trial_judge(trial, NULL);
+    gs_comparison *comparison = gs_comparison_new(GRADSAN_FLOAT32, GS_FLOOR_MEASURED);
+    gs_comparison_declare(comparison, gs_comparison_add(comparison, GRADSAN_FLOAT32, true),
+                          GRADSAN_FAULT, "missing");
+    gs_comparison_judge(comparison, NULL);
     gradsan_error error = {0};
-    CHECK(!gs_ledger_enter(ledger, trial, "{\"tensors\": []}", &error) &&
+    CHECK(!gs_ledger_enter(ledger, comparison, "{\"tensors\": []}", &error) &&
           strstr(error.message, "label"));
-    CHECK(!gs_ledger_enter(ledger, trial, "{", &error) && error.status == GRADSAN_BAD_FORMAT);
+    CHECK(!gs_ledger_enter(ledger, comparison, "{", &error) && error.status == GRADSAN_BAD_FORMAT);
     CHECK(!gs_ledger_hazards(ledger, 0, 0, 0, "[{}", NULL));
-    gs_trial_free(trial);
+    gs_comparison_free(comparison);
     gs_json *report = finish(ledger);
     CHECK(says(report, "verdict", "pass") && count_of(report, "hazards") == 0);
 }
@@ -305,16 +307,16 @@ static bool passes(const gs_ledger *ledger) {
 
 static void test_only_the_same_check_makes_up_for_an_unfinished_one(void) {
     gs_ledger *ledger = checked_ledger("run");
-    gs_ledger_unfinished(ledger, "trace", 0, NULL, NULL, GS_FATE_MEMORY, "no room");
+    gs_ledger_unfinished(ledger, "trace", 0, NULL, NULL, GS_COVERAGE_MEMORY, "no room");
     CHECK(passes(ledger));
-    gs_ledger_unfinished(ledger, "forward", 0, NULL, "first", GS_FATE_TIME, "too slow");
+    gs_ledger_unfinished(ledger, "forward", 0, NULL, "first", GS_COVERAGE_TIME, "too slow");
     gs_ledger_finished(ledger, "forward", 0, NULL, "second");
     gs_ledger_finished(ledger, "forward", 1, NULL, "first");
     gs_ledger_finished(ledger, "backward", 0, NULL, "first");
     CHECK(!passes(ledger));
     gs_ledger_finished(ledger, "forward", 0, NULL, "first");
     CHECK(passes(ledger));
-    gs_ledger_unfinished(ledger, "step", -1, NULL, NULL, GS_FATE_FAILED, "a crash");
+    gs_ledger_unfinished(ledger, "step", -1, NULL, NULL, GS_COVERAGE_FAILED, "a crash");
     gs_ledger_step(ledger);
     CHECK(!passes(ledger));
     gs_ledger_step(ledger);

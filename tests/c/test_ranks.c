@@ -30,7 +30,7 @@ static void test_a_job_can_be_merged_in_stages(void) {
     CHECK(gs_figure_at(gs_list(two, "missing_ranks"), 0) == 2 && processes(two) == 3);
     gs_json *all = merged(rank_of(2, 3, "pass"), two);
     CHECK(gs_report_verdict(all) == GRADSAN_WARN && processes(all) == 3);
-    CHECK(!gs_has(all, "missing_ranks") && !gs_report_doubt(all));
+    CHECK(!gs_has(all, "missing_ranks") && !gs_report_blocker(all));
 }
 
 static void test_no_other_report_stands_in_for_a_rank(void) {

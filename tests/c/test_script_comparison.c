@@ -82,7 +82,7 @@ static const gs_json *finding_of(runs given) {
 
 static void test_a_difference_is_a_fault_at_its_step(run eager, run off) {
     gs_script_result same = compare(pair(eager, eager));
-    CHECK(!same.doubt && !same.left_out && !gs_json_count(same.findings));
+    CHECK(!same.blocker && !same.left_out && !gs_json_count(same.findings));
     const gs_json *finding =
         finding_of((runs){.value = off, .reference = eager, .moved_value = off});
     CHECK(gs_is(finding, "verdict", "fault") && gs_is(finding, "tensor", "w"));

@@ -26,11 +26,11 @@ static outcome climb(gradsan_dtype dtype, double noise, double factor) {
             claimed[rung * SAMPLES + i] = factor * cos(i);
         }
     }
-    gs_trial *trial = gs_trial_new(GRADSAN_FLOAT32, GS_FLOOR_MEASURED);
-    gs_slopes_offer(&slopes, trial, gs_trial_add(trial, GRADSAN_FLOAT32, true), 1);
-    result.verdict = gs_trial_judge(trial, NULL);
-    result.tells = gs_trial_tells(trial, 0);
-    gs_trial_free(trial);
+    gs_comparison *comparison = gs_comparison_new(GRADSAN_FLOAT32, GS_FLOOR_MEASURED);
+    gs_slopes_offer(&slopes, comparison, gs_comparison_add(comparison, GRADSAN_FLOAT32, true), 1);
+    result.verdict = gs_comparison_judge(comparison, NULL);
+    result.tells = gs_comparison_tells(comparison, 0);
+    gs_comparison_free(comparison);
     return result;
 }
 

@@ -53,15 +53,15 @@ static void test_counting(void) {
     gs_optimizer_history history = {0};
     CHECK(!gs_steps_begin_pass(&counter, false, true) &&
           !gs_steps_begin_pass(&counter, true, true));
-    CHECK(gs_steps_seen(&counter) == 1 && !gs_steps_hear_of_update(&counter, &history, true));
+    CHECK(gs_steps_seen(&counter) == 1 && !gs_steps_on_update(&counter, &history, true));
     const gs_json *seen = gs_json_at(parse(gs_steps_end_step(&counter, true, NULL)), 0);
     CHECK_HAS(gs_json_as_string(gs_json_at(gs_list(seen, "rules"), 1), ""), "stale-optimizer");
     CHECK(gs_steps_current(&counter) == 1 && counter.was_due);
     /* One more step with no pass is no sign of passes that go unheard, and two are. */
-    CHECK(!gs_steps_hear_of_update(&counter, &history, true) && !counter.passes);
-    CHECK(gs_steps_hear_of_update(&counter, &history, true) && counter.passes == 1);
-    CHECK(gs_count_true(parse(gs_steps_miss_passes(&counter, NULL)), "doubts") == 1);
-    CHECK(!gs_steps_hear_of_update(&counter, &history, true));
+    CHECK(!gs_steps_on_update(&counter, &history, true) && !counter.passes);
+    CHECK(gs_steps_on_update(&counter, &history, true) && counter.passes == 1);
+    CHECK(gs_count_true(parse(gs_steps_miss_passes(&counter, NULL)), "blocks_pass") == 1);
+    CHECK(!gs_steps_on_update(&counter, &history, true));
     CHECK(gs_steps_begin_pass(&counter, false, false));
     CHECK(!gs_json_count(parse(gs_steps_end_step(&counter, true, NULL))));
     CHECK(!gs_json_count(parse(gs_steps_conclude(&counter, NULL))));
@@ -150,9 +150,9 @@ static const int64_t TRAINED = 1, STARVED = 2, ORPHAN = 3;
 static gs_reach *with_a_starved_parameter(bool is_stray) {
     gs_reach *reach = gs_reach_new();
     gs_reach_mark(reach, GS_REACH_HELD, (int64_t[]){TRAINED, STARVED}, 2);
-    CHECK(gs_reach_hear_of_leaves(reach, &(gs_leaf){TRAINED, 0, true, true}, 1));
-    CHECK(!gs_reach_hear_of_leaves(reach, &(gs_leaf){TRAINED, 1, true, true}, 1));
-    gs_reach_hear_of_gradients(reach, true, &TRAINED, 1);
+    CHECK(gs_reach_on_leaves(reach, &(gs_leaf){TRAINED, 0, true, true}, 1));
+    CHECK(!gs_reach_on_leaves(reach, &(gs_leaf){TRAINED, 1, true, true}, 1));
+    gs_reach_on_gradients(reach, true, &TRAINED, 1);
     gs_reach_add_starved(reach, STARVED, TENSOR("old", "[4, 8]"), SITE(1), is_stray, false);
     return reach;
 }
@@ -170,8 +170,8 @@ static void test_starved_parameters(void) {
     gs_reach *reach = with_a_starved_parameter(false);
     CHECK(gs_reach_wants_calls(reach));
     gs_reach_mark(reach, GS_REACH_USED, &STARVED, 1);
-    gs_reach_hear_of_cut(reach, SITE(2), false, &STARVED, 1);
-    gs_reach_hear_of_cut(reach, SITE(3), false, &STARVED, 1);
+    gs_reach_on_cut(reach, SITE(2), false, &STARVED, 1);
+    gs_reach_on_cut(reach, SITE(3), false, &STARVED, 1);
     CHECK(!gs_reach_wants_calls(reach));
     CHECK(!gs_json_count(parse(gs_reach_conclude(reach, 5, false, NULL))));
     const gs_json *fact = conclusion(reach);
@@ -180,15 +180,15 @@ static void test_starved_parameters(void) {
     CHECK(line_of(fact) == 2);
 
     reach = with_a_starved_parameter(false);
-    gs_reach_hear_of_cut(reach, SITE(4), true, &STARVED, 1);
+    gs_reach_on_cut(reach, SITE(4), true, &STARVED, 1);
     CHECK(gs_json_count(parse(gs_reach_conclude(reach, 5, false, NULL))) == 1);
-    gs_reach_hear_of_gradients(reach, false, &STARVED, 1);
+    gs_reach_on_gradients(reach, false, &STARVED, 1);
     CHECK(!gs_reach_has_suspects(reach) && !conclusion(reach));
 }
 
 static gs_reach *with_an_orphan(const char *tensors) {
     gs_reach *reach = with_a_starved_parameter(true);
-    CHECK(gs_reach_hear_of_leaves(reach, &(gs_leaf){ORPHAN, 0, true, true}, 1));
+    CHECK(gs_reach_on_leaves(reach, &(gs_leaf){ORPHAN, 0, true, true}, 1));
     CHECK(gs_reach_any(reach, GS_REACH_NEW_ORPHAN, &ORPHAN, 1));
     gs_reach_add_orphan(reach, ORPHAN, tensors, true);
     return reach;
@@ -200,7 +200,7 @@ static void test_orphans(void) {
     CHECK_HAS(gs_words(conclusion(with_an_orphan(TENSOR("new", "[8]"))), "text"),
               "No optimizer holds new. If that is meant");
     gs_reach *reach = with_an_orphan(TENSOR("new", "[2, 8]"));
-    gs_reach_hear_of_leaves(reach, &(gs_leaf){ORPHAN, 1, true, true}, 1); /* updated by hand */
+    gs_reach_on_leaves(reach, &(gs_leaf){ORPHAN, 1, true, true}, 1); /* updated by hand */
     CHECK(gs_is(conclusion(reach), "fact", "Undecided"));
 }
 
@@ -218,7 +218,7 @@ static void test_a_replica(void) {
     for (int meets_again = 0; meets_again < 2; meets_again++) {
         gs_replica *replica = gs_replica_new();
         gs_drift signs = {0};
-        CHECK(gs_replica_hear_of_pass(replica, SITE(1), false, false, NULL));
+        CHECK(gs_replica_on_pass(replica, SITE(1), false, false, NULL));
         CHECK(open_step(replica, 0, DIGESTS(1, 5)) == 1);
         parse(gs_replica_answer(replica, 0, NULL, false, NULL)); /* The peer is late. */
         CHECK(!gs_replica_may_drift(replica, true, &signs));

@@ -138,7 +138,7 @@ def test_a_harmful_fault_trains_worse(cli, write):
 @pytest.fixture
 def without_cures(monkeypatch):
     """No variant is compiled, and each gives the report of the case as it is."""
-    monkeypatch.setattr(TrainingRunner, "check", lambda self, **plan: self._examination.report())
+    monkeypatch.setattr(TrainingRunner, "check", lambda self, **plan: self._checked.report())
 
 
 def test_an_arm_that_only_rounds_otherwise_is_not_worse(write, without_cures):

@@ -11,7 +11,7 @@ from conftest import ROOT
 from plain import has_fault
 
 import gradsan
-from gradsan.core.experiment import remedy_named
+from gradsan.core.experiment import cure_named
 from gradsan.pytorch.backend.uncompiled import selector_of
 from gradsan.pytorch.export.graph_program import capture, write_case
 from gradsan.pytorch.export.origins import Origins
@@ -22,7 +22,7 @@ from gradsan.pytorch.program.program import Program
 from gradsan.pytorch.runners import cures
 from gradsan.pytorch.runners.case import CaseRunner
 from gradsan.pytorch.runners.timing import measure_costs
-from gradsan.pytorch.session.examine import Examiner
+from gradsan.pytorch.session.case_check import CaseChecker
 from gradsan.reports.catalogue import FOLDER
 
 pytestmark = pytest.mark.slow
@@ -73,8 +73,8 @@ def verdict_after_pasting(case, code, folder):
 
 
 def required_cures(program):
-    with Examiner(program, "test") as examiner:
-        return by_name(CaseRunner(examiner.examine()).conduct("cures"))
+    with CaseChecker(program, "test") as checker:
+        return by_name(CaseRunner(checker.check_variant()).conduct("cures"))
 
 
 @pytest.mark.real_process
@@ -99,8 +99,8 @@ def test_the_guilty_operator_alone_is_left_uncompiled(tmp_path, monkeypatch):
     if not has_fault(case):
         pytest.skip("plain PyTorch does not show the fault")
     monkeypatch.setattr(CaseRunner, "time", lambda self, changes: {})
-    with Examiner(load_case(str(case)).program("cpu", 0), "test") as examiner:
-        cure = by_name(CaseRunner(examiner.examine()).conduct("fix"))["uncompiled operators"]
+    with CaseChecker(load_case(str(case)).program("cpu", 0), "test") as checker:
+        cure = by_name(CaseRunner(checker.check_variant()).conduct("fix"))["uncompiled operators"]
     assert cure["recommended"]
     code = cure["code"]
     assert code.count(f"{case.name}:") == 1
@@ -185,8 +185,8 @@ def test_a_switch_reaches_the_backward_pass_of_a_program_that_compiles_itself():
         seen.append(torch._inductor.config.allow_buffer_reuse)
 
     step = torch.compile(lambda w: w.sin().sum(), options={"post_grad_custom_post_pass": spy})
-    with Examiner(Program(step, (torch.ones(4, requires_grad=True),)), "test") as examiner:
-        examiner.examine(Variant(options={"allow_buffer_reuse": False}), ["backward"])
+    with CaseChecker(Program(step, (torch.ones(4, requires_grad=True),)), "test") as checker:
+        checker.check_variant(Variant(options={"allow_buffer_reuse": False}), ["backward"])
     assert seen == [False, False]
 
 
@@ -213,7 +213,7 @@ def test_the_settings_are_those_that_exist_with_the_programs_values():
     names = ["pattern_matcher=False", "inplace_buffers=False", "backward_pass_autocast=off"]
     program = Program(torch.sin, (), None, {"options": {"pattern_matcher": False}})
     unknown = {"options": {"no_such_setting": True}, "functorch": {}, "dynamo": {}}
-    found = cures.settings_of(program, [*map(remedy_named, names), unknown])
+    found = cures.settings_of(program, [*map(cure_named, names), unknown])
     assert [found["options"][name] for name in ("pattern_matcher", "inplace_buffers")] == [
         False,
         True,

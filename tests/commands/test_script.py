@@ -10,7 +10,7 @@ from plain import has_fault
 
 import gradsan
 
-SCRIPTS = ROOT / "tests/scripts/twins"
+SCRIPTS = ROOT / "tests/scripts/compared"
 LOOP, MIXTURE = SCRIPTS / "loop.py", ROOT / "examples/train.py"
 GROUPS = SCRIPTS / "groups.py"
 CATALOGUE = ROOT / "python/gradsan/catalogue"

@@ -7,6 +7,8 @@ import torch.nn.functional as F
 from gradsan.core import model
 from gradsan.core.native import NativeError
 
+EXACT = 8  # GS_MODEL_EXACT: nothing is rounded anywhere
+
 
 def draw(offset, kernel=3):
     torch.manual_seed(0)
@@ -38,7 +40,7 @@ def distance(value, gradients):
 @pytest.mark.parametrize("kernel", [1, 3, 5])
 @pytest.mark.parametrize(
     ("policy", "dtype", "tolerance"),
-    [(model.EXACT, torch.float64, 1e-10), (model.EAGER, torch.bfloat16, 2**-8)],
+    [(EXACT, torch.float64, 1e-10), (model.EAGER, torch.bfloat16, 2**-8)],
 )
 def test_matches_autograd(policy, dtype, tolerance, kernel):
     x, weight, bias, targets = tensors = draw(1000, kernel)

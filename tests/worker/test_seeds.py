@@ -14,7 +14,7 @@ from conftest import ROOT
 @pytest.mark.every_torch
 @pytest.mark.real_process
 def test_each_generator_repeats_and_draws_numbers_of_its_own():
-    command = [sys.executable, ROOT / "tests/scripts/twins/draws.py"]
+    command = [sys.executable, ROOT / "tests/scripts/compared/draws.py"]
     first, second = (json.loads(subprocess.check_output(command + w)) for w in ([], ["noisy"]))
     assert first["draws"] == second["draws"]
     draws = [number for process in first["draws"] for number in process]

@@ -39,20 +39,20 @@ def check(
     from gradsan.base.errors import ProgramError
     from gradsan.pytorch.backend.backend import register
     from gradsan.pytorch.program.program import Program
-    from gradsan.pytorch.session.examine import Examiner
+    from gradsan.pytorch.session.case_check import CaseChecker
 
     register()
     program = Program(fn, tuple(args), kwargs, compile, seed)
     program.compiler.compile()  # so that a wrong keyword raises here
     try:
-        with Examiner(program, getattr(fn, "__name__", type(fn).__name__)) as examiner:
-            examination = examiner.examine()
-            report = examination.report()
+        with CaseChecker(program, getattr(fn, "__name__", type(fn).__name__)) as checker:
+            checked = checker.check_variant()
+            report = checked.report()
             if explain and report["findings"]:
                 # It brings in the pin and the searches, which a plain check does not need.
                 from gradsan.pytorch.runners.case import CaseRunner
 
-                report = CaseRunner(examination).conduct("check", explain=True)
+                report = CaseRunner(checked).conduct("check", explain=True)
             return Report._from_dict(link_known_faults(report))
     except ProgramError as error:
         raise error.__cause__ or error from None

@@ -1,6 +1,6 @@
 """`gradsan.cure`."""
 
-from gradsan.core.experiment import remedy_named
+from gradsan.core.experiment import cure_named
 from gradsan.core.native import NativeError
 from gradsan.pytorch.backend import everywhere
 
@@ -15,7 +15,7 @@ def cure(name: str) -> None:
     if not isinstance(name, str):
         raise TypeError(f"name must be a string, not {type(name).__name__}")
     try:
-        remedy = remedy_named(name)
+        change = cure_named(name)
     except NativeError as error:
         raise ValueError(str(error)) from None
-    everywhere.apply(remedy)
+    everywhere.apply(change)

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from gradsan.base.errors import describe_failure
 from gradsan.base.shield import WATCH_SECONDS, contained, for_the_job, shielded, time_limit
 from gradsan.core.conclusions import accept, metrics_of
-from gradsan.core.judge import Fate, Ledger
+from gradsan.core.judge import CoverageStatus, Ledger
 from gradsan.core.memory import trim_store
 from gradsan.core.native import Entry, NativeError
 from gradsan.core.render import can_dump
 from gradsan.core.steps import steps_seen
 from gradsan.pytorch.checks.facts import Unfinished
-from gradsan.pytorch.internals.census import Census
+from gradsan.pytorch.internals.hooks.job_ids import membership
 from gradsan.pytorch.internals.interception import Subscriber, innermost_watch, intercepting
-from gradsan.pytorch.internals.taps.job_ids import membership
+from gradsan.pytorch.internals.unwatched import UnwatchedGraphs
 from gradsan.pytorch.session.imports import importing_before_any_group
 from gradsan.reports import console
 from gradsan.reports.catalogue import link_known_faults
@@ -33,7 +33,7 @@ _LONGEST_PERIOD = 2**63 - 1
 
 def _innermost_session() -> "Session | None":
     """None while a check is running the job's code again."""
-    from gradsan.pytorch.internals.taps.training import thread
+    from gradsan.pytorch.internals.hooks.training import thread
 
     watch = innermost_watch()
     return watch._for_graphs().session if watch and not thread.is_ours else None
@@ -53,7 +53,7 @@ class Watch:
     """What `gradsan.watch` returns. It can be read inside its `with` block, and afterwards."""
 
     # Under `gradsan run`, hears of each watch that begins, finds something or closes.
-    _overseer: ClassVar[Callable[["Watch"], None]] = lambda watch: None
+    _observer_of_watches: ClassVar[Callable[["Watch"], None]] = lambda watch: None
 
     def __init__(self) -> None:
         raise TypeError("a Watch is made by gradsan.watch")
@@ -97,12 +97,12 @@ class Watch:
     def __enter__(self) -> "Watch":
         if self._stack is not None:
             raise RuntimeError("a watch is entered only once: call gradsan.watch again")
-        self._stack, self._census = contextlib.ExitStack(), Census(self._ledger)
+        self._stack, self._unwatched = contextlib.ExitStack(), UnwatchedGraphs(self._ledger)
         subscriber = Subscriber(
             self._for_events,
             self._deaf,
             lambda: self._for_graphs().listen,
-            self._census.missed,
+            self._unwatched.missed,
             self,
         )
         self._stack.enter_context(intercepting(subscriber))
@@ -114,7 +114,9 @@ class Watch:
         error = exception[1] if exception else None
         self._was_stopped |= error is not None
         if was_open and _is_failure(error):
-            self._ledger.doubt(f"The watched block was ended by {type(error).__name__}.")
+            self._ledger.mark_inconclusive(
+                f"The watched block was ended by {type(error).__name__}."
+            )
         if self._stack is not None:
             self._stack.close()
         if was_open:
@@ -122,7 +124,7 @@ class Watch:
         self._take_stock()
         if self._watcher is not None:
             trim_store(wholly=True)
-            Watch._overseer(self)
+            Watch._observer_of_watches(self)
 
     def _conclude(self) -> None:
         """The job has ended, as far as this watch will see."""
@@ -132,15 +134,17 @@ class Watch:
     def _take_stock(self) -> None:
         """Enters what no check has heard of, and could rule out a pass."""
         if self._watcher is None:
-            self._census.take()
+            self._unwatched.take()
             return
         from gradsan.pytorch.session.self_test import enter_self_test
 
         session = self._watcher.session
         with session.lock:
-            self._census.take()
-            for work in (session.account_for_graphs, lambda: enter_self_test(self._ledger)):
-                contained(work, lambda error: self._ledger.doubt(describe_failure(error)))
+            self._unwatched.take()
+            for work in (session.cover_graphs, lambda: enter_self_test(self._ledger)):
+                contained(
+                    work, lambda error: self._ledger.mark_inconclusive(describe_failure(error))
+                )
 
     def _started(self) -> "Watcher":
         if self._watcher is None:
@@ -164,7 +168,7 @@ class Watch:
         watcher = self._started()
         if not self._has_compiled:
             self._has_compiled = True
-            Watch._overseer(self)
+            Watch._observer_of_watches(self)
         return watcher
 
     def _for_events(self) -> Any:
@@ -175,11 +179,13 @@ class Watch:
     def _deaf(self, error: Exception) -> None:
         self._is_deaf = True
         reason = f"kernels and steps could not be watched: {describe_failure(error)}"
-        self._ledger.enter_fact(Unfinished(Fate.FAILED, reason, part="hooks"), check="step")
+        self._ledger.enter_fact(
+            Unfinished(CoverageStatus.FAILED, reason, part="hooks"), check="step"
+        )
 
     def _graphs(self) -> list[Any]:
         """The recordings of those that still live."""
-        return [*self._watcher.session.accounts.rosters] if self._watcher else []
+        return [*self._watcher.session.coverage.tables] if self._watcher else []
 
     def _has_rerun(self) -> bool:
         """Whether a check has run some of the job's own code again."""
@@ -220,7 +226,7 @@ class Watch:
             finding["accepted"] = True
             self._accepted.add(_identity(finding))
         if news:
-            Watch._overseer(self)
+            Watch._observer_of_watches(self)
         self._hear([(Finding if "verdict" in e else Hazard)._from_dict(e) for e in ranked])
 
     def _report_data(self) -> Entry:
@@ -232,7 +238,7 @@ class Watch:
             with self._watcher.session.lock:
                 self._ledger.steps_seen(steps_seen(self._watcher.dispatcher.counter))
                 report = self._ledger.report() | self._watcher.summary()
-                if notes := self._watcher.session.accounts.notes():
+                if notes := self._watcher.session.coverage.notes():
                     report["notes"] = [*report.get("notes", ()), *notes]
         report |= self._place()
         for finding in report["findings"]:

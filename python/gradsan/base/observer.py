@@ -1,4 +1,4 @@
-"""Who hears how far an examination has come."""
+"""Who hears how far a check has come."""
 
 from typing import Any
 

@@ -16,7 +16,7 @@ def main(job: Job) -> Entry:
     from gradsan.pytorch.program.case import blaming_input, choose_device, load_case
     from gradsan.pytorch.runners.arms import TrainingRunner, blaming_case
     from gradsan.pytorch.runners.training import Training
-    from gradsan.pytorch.session.examine import Examiner
+    from gradsan.pytorch.session.case_check import CaseChecker
 
     job.progress(f"loading {job.options['case']}")
     case, device = load_case(job.options["case"]), choose_device(job.options["device"])
@@ -26,7 +26,7 @@ def main(job: Job) -> Entry:
         training.rehearse()
     with contextlib.ExitStack() as stack:
         stack.enter_context(blaming_input(case.path))
-        examiner = stack.enter_context(Examiner(training.program, case.path, job))
-        examination = examiner.examine(ledger=Ledger("converge", case.path))
-        runner = TrainingRunner(examination, case, device, stack)
+        checker = stack.enter_context(CaseChecker(training.program, case.path, job))
+        checked = checker.check_variant(ledger=Ledger("converge", case.path))
+        runner = TrainingRunner(checked, case, device, stack)
         return link_known_faults(runner.conduct("converge", Linking(job), **options))

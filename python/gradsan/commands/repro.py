@@ -14,7 +14,7 @@ import torch
 
 from gradsan.base.errors import ObstacleError, describe_failure
 from gradsan.commands.subjects import open_case
-from gradsan.core.experiment import conduct, remedy_named, spell
+from gradsan.core.experiment import conduct, cure_named, spell
 from gradsan.core.judge import Ledger
 from gradsan.core.native import Entry
 from gradsan.pytorch.backend import backend
@@ -32,7 +32,7 @@ from gradsan.pytorch.repro.output import Output
 from gradsan.pytorch.repro.script import SCRIPT, Learnt, Reproducer, Setting, Source
 from gradsan.pytorch.repro.shrink import Shrinker, rounding_for, suspects_in
 from gradsan.pytorch.runners.case import CaseRunner
-from gradsan.pytorch.session.examine import Examination, Examiner
+from gradsan.pytorch.session.case_check import CaseChecker, CheckedCase
 from gradsan.reports.catalogue import link_known_faults
 from gradsan.worker.job import Job
 from gradsan.worker.script_options import describe_script
@@ -48,11 +48,11 @@ _LOST = "Taken out of the script, the graph does not show the fault."
 class _Reproduction:
     """Keeps the user's folder and the published report at the best that is known."""
 
-    def __init__(self, job: Job, examination: Examination, output: Output) -> None:
-        self._job, self._examination, self._output = job, examination, output
-        self._report: Entry = link_known_faults(examination.report())
-        self._setting = Setting(choose_device(job.options["device"]), examination.program.seed)
-        self._nodes = sum(_node_count(graph.program) for graph in examination.graphs)
+    def __init__(self, job: Job, checked: CheckedCase, output: Output) -> None:
+        self._job, self._checked, self._output = job, checked, output
+        self._report: Entry = link_known_faults(checked.report())
+        self._setting = Setting(choose_device(job.options["device"]), checked.program.seed)
+        self._nodes = sum(_node_count(graph.program) for graph in checked.graphs)
         self._origins = Origins(job.options["case"])
 
     @property
@@ -84,7 +84,7 @@ class _Reproduction:
         """The graphs that can be written as source, the likeliest to have the fault first."""
         self._progress("capturing the graphs")
         try:
-            captured = capture_graphs(self._examination.program)
+            captured = capture_graphs(self._checked.program)
         except Exception as error:
             self._output.notes.append(
                 f"The graphs could not be captured: {describe_failure(error)}"
@@ -116,8 +116,8 @@ class _Reproduction:
     def unshrunk(self, copies: dict[str, Path]) -> Iterator[Reproducer]:
         """A reproducer around the original case, if some measure shows its fault."""
         self._progress("measuring the original case")
-        path, program = self._job.options["case"], self._examination.program
-        reference = self._examination.examiner.reference
+        path, program = self._job.options["case"], self._checked.program
+        reference = self._checked.checker.reference
 
         def case(device: str) -> Any:
             module = load_case(path).module
@@ -138,7 +138,7 @@ class _Reproduction:
                 for forced in sorted({setting.compiles_itself, True})
                 for steps in sorted({1, reference.count})
             ],
-            rounding_for(self._finding, torch.finfo(self._examination.precision()).eps),
+            rounding_for(self._finding, torch.finfo(self._checked.precision()).eps),
             insist=self._report["verdict"] == "fault",
         )
         if oracle is not None:
@@ -153,12 +153,12 @@ class _Reproduction:
         if not self._output.shows_fault(learnt, caching=self._needs_caches):
             return False
         self._write(reproducer, learnt)
-        with self._examined(reproducer) as examination:
-            cured = self._cure(examination, learnt)
+        with self._checking(reproducer) as checked:
+            cured = self._cure(checked, learnt)
             if not cured and reproducer.source.program is not None:
                 return False
             self._write(reproducer, learnt)
-            explained = link_known_faults(CaseRunner(examination).conduct("check", explain=True))
+            explained = link_known_faults(CaseRunner(checked).conduct("check", explain=True))
         learnt.findings = explained["findings"]
         if reproducer.oracle and not reproducer.oracle.is_sound:
             self._output.notes.append(
@@ -168,25 +168,23 @@ class _Reproduction:
         return True
 
     @contextlib.contextmanager
-    def _examined(self, reproducer: Reproducer) -> Iterator[Examination]:
+    def _checking(self, reproducer: Reproducer) -> Iterator[CheckedCase]:
         """A shrunk script is itself a case, in which causes and cures are quicker to find."""
         if reproducer.source.program is None:
-            yield self._examination
+            yield self._checked
             return
         path = os.fspath(self._output.folder / SCRIPT)
         linecache.checkcache(path)
         program = load_case(path).program(self._setting.device, self._setting.seed)
-        with Examiner(program, path, self._job) as examiner:
-            with examiner.probing(f"checking {SCRIPT}"):
-                examination = examiner.examine(as_shipped=False)
-            yield examination
+        with CaseChecker(program, path, self._job) as checker:
+            with checker.probing(f"checking {SCRIPT}"):
+                checked = checker.check_variant(as_shipped=False)
+            yield checked
 
-    def _cure(self, examination: Examination, learnt: Learnt) -> bool:
+    def _cure(self, checked: CheckedCase, learnt: Learnt) -> bool:
         """False if the script still fails under a cure that works and needs only PyTorch."""
-        learnt.workarounds = CaseRunner(examination).conduct("cures")["workarounds"]
-        cures = [
-            remedy_named(one["name"]) for one in learnt.workarounds if one["verdict"] == "pass"
-        ]
+        learnt.workarounds = CaseRunner(checked).conduct("cures")["workarounds"]
+        cures = [cure_named(one["name"]) for one in learnt.workarounds if one["verdict"] == "pass"]
         plain = [cure for cure in cures if cure["backend"] != backend.NAME]
         if not plain:
             return True
@@ -255,13 +253,13 @@ def _of_case(job: Job, output: Output) -> Entry:
     path = job.options["case"]
     neighbours = Neighbours(path)
     with contextlib.ExitStack() as stack:
-        examination = open_case(job, path, stack).examine(ledger=Ledger("repro", path))
-        found = examination.report()
+        checked = open_case(job, path, stack).check_variant(ledger=Ledger("repro", path))
+        found = checked.report()
         worst: Entry = next(iter(found["findings"]), {})
-        if worst.get("kernel") in examination.faulty_kernels and not worst["stage"]:
-            return _of_kernel(job, output, found, examination.faulty_kernels[worst["kernel"]])
+        if worst.get("kernel") in checked.faulty_kernels and not worst["stage"]:
+            return _of_kernel(job, output, found, checked.faulty_kernels[worst["kernel"]])
         copies = neighbours.collect()
-        work = _Reproduction(job, examination, output)
+        work = _Reproduction(job, checked, output)
         if not work.report()["findings"]:
             return work.report()
         job.publish(work.report())

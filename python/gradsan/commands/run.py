@@ -17,15 +17,15 @@ from gradsan.core.native import EXECUTABLE, Entry, NativeError
 from gradsan.core.render import Format, save_report
 from gradsan.reports import console
 from gradsan.worker.job import Job, find_torch
-from gradsan.worker.member import Member, read_settings, stand_in
 from gradsan.worker.ranks import check_out
 from gradsan.worker.script import enter_folder_of, leave, run_script
+from gradsan.worker.watched_process import WatchedProcess, read_settings, stand_in
 
 _EXIT_UNSAVED = 2
 _PAUSE_SECONDS = 0.1
 
 
-class _Top(Member):
+class _Top(WatchedProcess):
     """Saves the report of the whole job, and delivers it."""
 
     def _name(self, report: Entry) -> str:
@@ -69,7 +69,7 @@ class _Top(Member):
     def _hand_over(self) -> bool:
         read_settings(self.folder)  # Without them, gradsan could not start the program.
         self.watch.__exit__()
-        Member._save(self, self.report(finished=True))
+        WatchedProcess._save(self, self.report(finished=True))
         (self.folder / "top").unlink(missing_ok=True)
         return True
 
@@ -112,7 +112,7 @@ def main(job: Job) -> NoReturn:
         _refuse_unknown_module(module)
     folder = Path(os.environ["GRADSAN_JOB"])
     top = _Top(folder, read_settings(folder))
-    top.enrol()
+    top.announce()
     top.save_progress()
     top.outlive_exec()
     status = run_script(script, module, job.options["arguments"])

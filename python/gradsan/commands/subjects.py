@@ -12,7 +12,7 @@ from gradsan.worker.job import Job
 from gradsan.worker.script_options import describe_script
 
 if TYPE_CHECKING:
-    from gradsan.pytorch.session.examine import Examiner
+    from gradsan.pytorch.session.case_check import CaseChecker
 
 
 class Linking(Observer):
@@ -28,17 +28,17 @@ class Linking(Observer):
         self._job.publish(link_known_faults(report))
 
 
-def open_case(job: Job, path: str, stack: contextlib.ExitStack) -> "Examiner":
-    """An examiner for a case file, on the job's device and seed, until `stack` closes."""
+def open_case(job: Job, path: str, stack: contextlib.ExitStack) -> "CaseChecker":
+    """A checker for a case file, on the job's device and seed, until `stack` closes."""
     from gradsan.pytorch.program.case import blaming_input, choose_device, load_case
-    from gradsan.pytorch.session.examine import Examiner
+    from gradsan.pytorch.session.case_check import CaseChecker
 
     job.progress(f"loading {path}")
     program = load_case(path).program(
         choose_device(job.options["device"]), job.options["seed"] or 0
     )
     stack.enter_context(blaming_input(path))
-    return stack.enter_context(Examiner(program, path, job))
+    return stack.enter_context(CaseChecker(program, path, job))
 
 
 def experiment(job: Job, name: str, command: str, **options: object) -> Entry:
@@ -50,5 +50,5 @@ def experiment(job: Job, name: str, command: str, **options: object) -> Entry:
 
     with contextlib.ExitStack() as stack:
         path = job.options["case"]
-        runner = CaseRunner(open_case(job, path, stack).examine(ledger=Ledger(command, path)))
+        runner = CaseRunner(open_case(job, path, stack).check_variant(ledger=Ledger(command, path)))
         return link_known_faults(runner.conduct(name, Linking(job), **options))

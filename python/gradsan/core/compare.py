@@ -5,7 +5,7 @@ import enum
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_int32, c_int64, c_void_p
 
-from gradsan.core.judge import Label, Trial
+from gradsan.core.judge import Comparison, Label
 from gradsan.core.native import ERROR, JSON, TEXT, Entry, array, fields, function, owned
 from gradsan.core.stats import Stats
 
@@ -68,7 +68,7 @@ class ComparedEvent(ctypes.Structure):
     """`gs_compared_event`."""
 
     _fields_ = fields(
-        (c_int, "gap"), (c_void_p, "trial casts quirks"), (c_int32, "gradients powerless")
+        (c_int, "gap"), (c_void_p, "comparison casts quirks"), (c_int32, "gradients powerless")
     )
 
 
@@ -120,7 +120,7 @@ class Comparer:
         return gaps
 
 
-class ComparedTrial(Trial):
+class JudgedComparison(Comparison):
     """One that a comparer has judged, and owns."""
 
     def __init__(self, comparer: Comparer, handle: int, labels: list[Entry]) -> None:

@@ -16,7 +16,7 @@ _new = function("gs_experiment_new", c_void_p, TEXT, JSON, ERROR)
 _next = function("gs_experiment_next", JSON, c_void_p, ERROR)
 _feed = function("gs_experiment_feed", c_bool, c_void_p, JSON, ERROR)
 _free = function("gs_experiment_free", None, c_void_p)
-remedy_named = function("gs_remedy_named_json", JSON, TEXT, ERROR)
+cure_named = function("gs_cure_named_json", JSON, TEXT, ERROR)
 
 
 def spell(word: str | os.PathLike[str]) -> str:

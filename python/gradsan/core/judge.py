@@ -1,4 +1,4 @@
-"""The binding to src/judge: trials of tensors, the ledger that gathers them, and headroom."""
+"""The binding to src/judge: comparisons of tensors, the ledger that gathers them, and headroom."""
 
 import ctypes
 import enum
@@ -25,13 +25,13 @@ class Verdict(enum.IntEnum):
 
 
 Floor = enum.IntEnum("Floor", "MEASURED SIMULATED OF_FLOAT64", start=0)
-Fate = enum.IntEnum(
-    "Fate",
+CoverageStatus = enum.IntEnum(
+    "CoverageStatus",
     "TRUSTED JUDGED UNCHECKED OVERFLOW NOISE UNREPEATABLE TIME MEMORY FAILED UNRECORDED UNWATCHED",
     start=0,
 )
 
-KernelStanding = enum.IntEnum("KernelStanding", "MET JUDGED TRUSTED", start=0)
+KernelStatus = enum.IntEnum("KernelStatus", "MET JUDGED TRUSTED", start=0)
 
 
 class Exposure(ctypes.Structure):
@@ -53,12 +53,12 @@ misuse_cause = function("gs_misuse_cause", JSON, TEXT, JSON, ERROR)
 likeliest_hazard = function("gs_likeliest_hazard", c_int32, JSON, c_bool)
 tell_only_zeros = function("gs_tell_only_zeros", TEXT, JSON, ERROR)
 
-_add = function("gs_trial_add", c_int32, c_void_p, c_int, c_bool)
-_declare = function("gs_trial_declare", None, c_void_p, c_int32, c_int, TEXT)
-_judge = function("gs_trial_judge", c_int, c_void_p, c_void_p)
+_add = function("gs_comparison_add", c_int32, c_void_p, c_int, c_bool)
+_declare = function("gs_comparison_declare", None, c_void_p, c_int32, c_int, TEXT)
+_judge = function("gs_comparison_judge", c_int, c_void_p, c_void_p)
 
 _check = function("gs_ledger_check", None, c_void_p, TEXT, c_int32, c_bool, TEXT)
-_account = function("gs_ledger_account", c_bool, c_void_p, c_int32, JSON, c_int, ERROR)
+_cover = function("gs_ledger_cover", c_bool, c_void_p, c_int32, JSON, c_int, ERROR)
 _enter = function("gs_ledger_enter", JSON, c_void_p, c_void_p, JSON, ERROR)
 _enter_fact = function("gs_ledger_enter_fact", JSON, c_void_p, JSON, ERROR)
 _report = function("gs_ledger_report", JSON, c_void_p, ERROR)
@@ -78,20 +78,20 @@ class Label(NamedTuple):
     internal: bool = False
 
 
-class Trial(Handle):
-    """A `gs_trial`, with a label for each tensor; src/judge/trial.h describes each call."""
+class Comparison(Handle):
+    """A `gs_comparison`, with a label for each tensor. Its header describes each call."""
 
-    new = function("gs_trial_new", c_void_p, c_int, c_int)
-    free = function("gs_trial_free", None, c_void_p)
-    offer = method("gs_trial_offer", None, c_int32, _STATS)
-    widen = method("gs_trial_widen", None, c_int32, _STATS)
-    know = method("gs_trial_know", None, c_int32, _STATS)
-    is_clear = property(method("gs_trial_is_clear", c_bool))
-    tells = method("gs_trial_tells", c_bool, c_int32)
-    assume_floor = method("gs_trial_assume_floor", None, c_int32, c_double)
-    error = method("gs_trial_error", c_double, c_int32)
-    floor = method("gs_trial_floor", c_double, c_int32)
-    coverage = method("gs_trial_coverage", JSON, JSON, c_bool, JSON, ERROR)
+    new = function("gs_comparison_new", c_void_p, c_int, c_int)
+    free = function("gs_comparison_free", None, c_void_p)
+    offer = method("gs_comparison_offer", None, c_int32, _STATS)
+    widen = method("gs_comparison_widen", None, c_int32, _STATS)
+    know = method("gs_comparison_know", None, c_int32, _STATS)
+    is_clear = property(method("gs_comparison_is_clear", c_bool))
+    tells = method("gs_comparison_tells", c_bool, c_int32)
+    assume_floor = method("gs_comparison_assume_floor", None, c_int32, c_double)
+    error = method("gs_comparison_error", c_double, c_int32)
+    floor = method("gs_comparison_floor", c_double, c_int32)
+    coverage = method("gs_comparison_coverage", JSON, JSON, c_bool, JSON, ERROR)
 
     def __init__(self, precision: int, *, floor: Floor = Floor.MEASURED) -> None:
         super().__init__(precision, floor)
@@ -123,7 +123,7 @@ class Ledger(Handle):
     new = function("gs_ledger_new", c_void_p, TEXT, TEXT, ERROR)
     free = function("gs_ledger_free", None, c_void_p)
     note = method("gs_ledger_note", None, TEXT)
-    doubt = method("gs_ledger_doubt", None, TEXT)
+    mark_inconclusive = method("gs_ledger_mark_inconclusive", None, TEXT)
     self_test = method("gs_ledger_self_test", None, TEXT, TEXT)
     steps_seen = method("gs_ledger_steps_seen", None, c_int64)
     close_graphs = method("gs_ledger_close_graphs", JSON, JSON, ERROR)
@@ -138,16 +138,18 @@ class Ledger(Handle):
     def labels(self, labels: Iterable[Label]) -> list[Entry]:
         return [label._asdict() | {"name": label.name + self.suffix} for label in labels]
 
-    def account(self, graph: int | None, gradients: Iterable[Label], fate: Fate) -> None:
-        _account(self.handle, -1 if graph is None else graph, self.labels(gradients), fate)
+    def cover(self, graph: int | None, gradients: Iterable[Label], status: CoverageStatus) -> None:
+        _cover(self.handle, -1 if graph is None else graph, self.labels(gradients), status)
 
-    def enter(self, trial: Trial, check: str, against: str | None, **context: Any) -> list[Entry]:
-        """Judges and enters a trial, and returns the findings that are new."""
-        trial.judge()
-        labels = [label | {"name": label["name"] + self.suffix} for label in trial.labels]
+    def enter(
+        self, comparison: Comparison, check: str, against: str | None, **context: Any
+    ) -> list[Entry]:
+        """Judges and enters a comparison, and returns the findings that are new."""
+        comparison.judge()
+        labels = [label | {"name": label["name"] + self.suffix} for label in comparison.labels]
         context = {key: value for key, value in context.items() if value is not None}
         context |= {"check": check, "against": against, "tensors": labels}
-        return _enter(self.handle, trial.handle, context)
+        return _enter(self.handle, comparison.handle, context)
 
     def enter_fact(self, fact: Any, **context: Any) -> list[Entry]:
         """As src/ledger/facts.h has it. A named tuple's class has the name of its kind."""

@@ -13,7 +13,6 @@ ROUNDED_LOG_SUM = 2
 ROUNDED_BACKWARD = 4
 POLICIES = range(8)
 EAGER = ROUNDED_MAXIMUM | ROUNDED_LOG_SUM | ROUNDED_BACKWARD
-EXACT = 8  # In place of a policy: nothing is rounded anywhere.
 
 
 class Problem(ctypes.Structure):

@@ -40,15 +40,15 @@ class Stats(ctypes.Structure):
     )
 
 
-class Comparison(ctypes.Structure):
-    """`gs_comparison`."""
+class ViewPair(ctypes.Structure):
+    """`gs_view_pair`."""
 
     _fields_ = fields(
         (View, "value reference other"), (c_bool, "has_other"), (Stats, "stats other_stats")
     )
 
 
-_LIST = (POINTER(Comparison), ctypes.c_size_t)
+_LIST = (POINTER(ViewPair), ctypes.c_size_t)
 compare_on_host = function("gs_compare_list", c_bool, *_LIST, ERROR)
 compare_on_cuda = function("gs_compare_list_cuda", c_bool, *_LIST, c_int, c_void_p, PATH, ERROR)
 _add_box = function("gs_stats_add_box", None, *[POINTER(Stats)] * 2, c_int32, *[c_void_p] * 3)

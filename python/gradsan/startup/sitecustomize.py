@@ -56,9 +56,9 @@ def join() -> None:
             assert spec is not None and spec.loader is not None
             sys.modules["gradsan"] = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(sys.modules["gradsan"])
-        from gradsan.worker import member
+        from gradsan.worker import watched_process
 
-        member.join(_JOB)
+        watched_process.join(_JOB)
     except Exception as error:
         process = str(os.getpid())
         sentence = "Process " + process + " (" + sys.executable + ") could not be watched: "

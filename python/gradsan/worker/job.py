@@ -116,7 +116,7 @@ def _parse_options(words: list[str]) -> dict[str, Any]:
     return options
 
 
-def _fate_of_writes(options: dict[str, Any]) -> str:
+def _where_writes_go(options: dict[str, Any]) -> str:
     if "/" in writable_folders(options):
         return "will run several times, and really write and delete files each time."
     kept = f", except below {', '.join(options['writable'])}" if options["writable"] else ""
@@ -143,7 +143,7 @@ def _look_at_subject(job: Job) -> None:
         raise UsageError(f"cannot read {options['script']}: no such file.")
     else:
         conduct("guard", {"script": describe_script(options, job.scratch)}, job)
-        print(f"gradsan: {options['script']} {_fate_of_writes(options)}", file=sys.stderr)
+        print(f"gradsan: {options['script']} {_where_writes_go(options)}", file=sys.stderr)
 
 
 @naming_what_is_missing()

@@ -21,7 +21,7 @@ from typing import Any
 from gradsan.base.imports import when_imported
 from gradsan.core.job import launchers_place
 
-_PARENT_VARIABLE = "GRADSAN_TWIN_PARENT"
+_PARENT_VARIABLE = "GRADSAN_SEED_PARENT"
 # These make a generator or a process only on behalf of their caller.
 _INTERMEDIARIES = ("gradsan", "random", "numpy", "multiprocessing", "concurrent")
 # As in `--rank 1` and `--device=cuda:1`. A port or a temporary name may differ in each launch.

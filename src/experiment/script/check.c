@@ -92,10 +92,10 @@ static watched watch(gs_script_runner *self, const char *doing, gs_launch_plan p
     gs_json *report =
         reframed(self, launch->report ? launch->report : empty_report(self->runner.experiment));
     if (launch->failure) {
-        gs_report_cast_doubt(doc, report,
-                             gs_json_format(doc, "When compiled, the script %s: %s",
-                                            launch->failure,
-                                            gs_launch_error(&self->script, launch)));
+        gs_report_mark_inconclusive(doc, report,
+                                    gs_json_format(doc, "When compiled, the script %s: %s",
+                                                   launch->failure,
+                                                   gs_launch_error(&self->script, launch)));
         gs_json_set_bool(doc, report, "complete", true);
     }
     return (watched){doing, plan.change, launch, NULL, report};
@@ -179,10 +179,10 @@ static void compare_unfused(gs_script_runner *self, const char *doing, gs_varian
     change.backend = "eager";
     gs_script_result other = compare_backend(self, doing, &change, confirms, &later_obstacle);
     if (gs_json_count(other.findings) ||
-        (!other.doubt && (!later_obstacle || compared->result.doubt))) {
+        (!other.blocker && (!later_obstacle || compared->result.blocker))) {
         compared->result = other;
         compared->note =
-            other.doubt
+            other.blocker
                 ? NULL
                 : gs_json_format(doc,
                                  "With the backend aot_eager the script %s, so eager mode was "
@@ -361,8 +361,8 @@ gs_json *gs_check_script_without_hooks(gs_runner *runner, const gs_json **site) 
     gs_json *report = gs_json_copy(doc, runner->report), *check = gs_json_object(doc);
     gs_json_set(doc, report, "tensors", gs_json_copy(doc, result.tensors));
     gs_json_set_string(doc, check, "name", "eager");
-    gs_json_set_bool(doc, check, "ran", !result.doubt && !result.left_out);
+    gs_json_set_bool(doc, check, "ran", !result.blocker && !result.left_out);
     gs_json_push(doc, gs_json_set(doc, report, "checks", gs_json_array(doc)), check);
-    gs_report_set_verdict(doc, report, GRADSAN_INCONCLUSIVE, result.doubt);
+    gs_report_set_verdict(doc, report, GRADSAN_INCONCLUSIVE, result.blocker);
     return report;
 }

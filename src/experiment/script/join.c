@@ -57,28 +57,28 @@ static gs_json *eager_check(gs_json_doc *doc, gs_json *report) {
 /* The check has run if it has found something, or if none of its comparisons is in doubt. */
 static void join_check(gs_json_doc *doc, gs_json *report, const gs_script_result *result) {
     gs_json *check = eager_check(doc, report);
-    bool has_doubt = result->doubt != NULL;
-    bool skipped = has_doubt || gs_json_get_number(check, "skips", 0) > 0;
+    bool is_blocked = result->blocker != NULL;
+    bool skipped = is_blocked || gs_json_get_number(check, "skips", 0) > 0;
     bool ran = !skipped || gs_json_count(result->findings) ||
                gs_count_equal(gs_list(report, "findings"), "check", "eager");
     gs_json_set_bool(doc, check, "ran", ran);
     gs_json_set_integer(doc, check, "runs", ran);
     gs_json_set_integer(doc, check, "skips", skipped);
-    if (has_doubt || (!skipped && result->left_out)) {
+    if (is_blocked || (!skipped && result->left_out)) {
         gs_json_set_string(doc, check, "reason",
-                           has_doubt ? "the runs could not be compared"
-                                     : "the notes say what it could not compare");
+                           is_blocked ? "the runs could not be compared"
+                                      : "the notes say what it could not compare");
     }
     gs_report_add_note(doc, report, result->left_out);
 }
 
 /* An earlier reason keeps its place. */
-static void join_doubt(gs_json_doc *doc, gs_json *report, const char *doubt) {
-    const char *known = gs_report_doubt(report);
-    if (doubt && !known) {
-        gs_report_cast_doubt(doc, report, doubt);
-    } else if (doubt && strcmp(doubt, known) != 0) {
-        gs_report_add_note(doc, report, doubt);
+static void join_blocker(gs_json_doc *doc, gs_json *report, const char *blocker) {
+    const char *known = gs_report_blocker(report);
+    if (blocker && !known) {
+        gs_report_mark_inconclusive(doc, report, blocker);
+    } else if (blocker && strcmp(blocker, known) != 0) {
+        gs_report_add_note(doc, report, blocker);
     }
 }
 
@@ -94,12 +94,12 @@ void gs_join_result(gs_json_doc *doc, gs_json *report, const gs_script_result *r
     }
     join_check(doc, report, result);
     if (gs_json_count(news)) {
-        const char *doubt = gs_report_doubt(report);
+        const char *blocker = gs_report_blocker(report);
         gs_json_sort(doc, findings, gs_is_more_severe);
         gs_report_set_verdict(doc, report, gs_report_verdict(gs_json_at(findings, 0)), NULL);
-        if (doubt) {
-            gs_report_cast_doubt(doc, report, doubt);
+        if (blocker) {
+            gs_report_mark_inconclusive(doc, report, blocker);
         }
     }
-    join_doubt(doc, report, result->doubt);
+    join_blocker(doc, report, result->blocker);
 }

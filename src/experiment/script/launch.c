@@ -123,7 +123,7 @@ static gs_child start(const gs_script *script, const gs_json *command, const cha
     if (!getenv("PYTHONHASHSEED")) {
         gs_json_set_string(doc, variables, "PYTHONHASHSEED", "0");
     }
-    gs_json_set_string(doc, variables, GS_TWIN_VARIABLE, folder);
+    gs_json_set_string(doc, variables, GS_RECORD_VARIABLE, folder);
     gs_json_set_string(doc, variables, "GRADSAN_PYTHON", script->python);
     gs_child child;
     int code = gs_child_start(&child, command, variables, gs_json_format(doc, "%s/output", folder));

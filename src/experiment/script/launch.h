@@ -1,7 +1,7 @@
 /* Starts the user's script under a plan, stops it after the plan's steps, and reads its record.
  *
- * A launch is a `gradsan run` under the file guard. python/gradsan/worker/twin.py is the other
- * side.
+ * A launch is a `gradsan run` under the file guard. python/gradsan/worker/recorded_run.py is the
+ * other side.
  */
 #ifndef GS_EXPERIMENT_SCRIPT_LAUNCH_H
 #define GS_EXPERIMENT_SCRIPT_LAUNCH_H

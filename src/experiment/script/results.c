@@ -7,12 +7,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-static gs_json *cause_of(gs_json_doc *doc, gs_cause kind, const gs_trial *trial,
+static gs_json *cause_of(gs_json_doc *doc, gs_cause kind, const gs_comparison *comparison,
                          const gs_event_difference *event) {
     const gs_json *site = NULL;
     double worst = 0;
-    for (int32_t i = 0; i < trial->count; i++) {
-        const gs_judgement *judgement = &trial->tensors[i].judgement;
+    for (int32_t i = 0; i < comparison->count; i++) {
+        const gs_judgement *judgement = &comparison->tensors[i].judgement;
         const gs_json *label = event->tensors[i].label;
         if (gs_has(label, "site") && judgement->error > worst &&
             (!site || judgement->verdict != GRADSAN_PASS)) {
@@ -25,8 +25,8 @@ static gs_json *cause_of(gs_json_doc *doc, gs_cause kind, const gs_trial *trial,
     return cause;
 }
 
-static bool enter(gs_ledger *ledger, const gs_trial *trial, const gs_event_difference *event,
-                  const gs_meaning *meaning) {
+static bool enter(gs_ledger *ledger, const gs_comparison *comparison,
+                  const gs_event_difference *event, const gs_meaning *meaning) {
     gs_json_doc *doc = gs_json_doc_new();
     gs_json *context = gs_json_object(doc);
     gs_json_set_string(doc, context, "check", "eager");
@@ -35,13 +35,13 @@ static bool enter(gs_ledger *ledger, const gs_trial *trial, const gs_event_diffe
     gs_json_set_integer(doc, context, "optimizer_step", event->optimizer_step);
     gs_json_set_bool(doc, context, "lenient", true);
     gs_json_set_bool(doc, context, "warn_only", meaning->warn_only);
-    gs_json_set(doc, context, "cause", cause_of(doc, meaning->cause, trial, event));
+    gs_json_set(doc, context, "cause", cause_of(doc, meaning->cause, comparison, event));
     gs_json *labels = gs_json_set(doc, context, "tensors", gs_json_array(doc));
     for (int32_t i = 0; i < event->count; i++) {
         gs_json_push(doc, labels, gs_json_copy(doc, event->tensors[i].label));
     }
     char *text = gs_json_dump(doc, context, NULL);
-    char *news = text ? gs_ledger_enter(ledger, trial, text, NULL) : NULL;
+    char *news = text ? gs_ledger_enter(ledger, comparison, text, NULL) : NULL;
     bool entered = news != NULL;
     free(text);
     free(news);
@@ -80,9 +80,9 @@ static gs_json *report_of_process(gs_json_doc *doc, const gs_comparer *comparer,
     bool is_whole = ledger != NULL;
     for (; *place < difference->count && strcmp(difference->events[*place].process, process) == 0;
          ++*place) {
-        const gs_trial *trial = gs_comparer_event(comparer, *place)->trial;
-        is_whole =
-            is_whole && (!trial || enter(ledger, trial, &difference->events[*place], meaning));
+        const gs_comparison *comparison = gs_comparer_event(comparer, *place)->comparison;
+        is_whole = is_whole &&
+                   (!comparison || enter(ledger, comparison, &difference->events[*place], meaning));
     }
     char *text = is_whole ? gs_ledger_report(ledger, NULL) : NULL;
     gs_json *report = text ? gs_json_parse(doc, text, strlen(text), NULL) : NULL;
@@ -104,7 +104,7 @@ gs_script_result gs_script_result_of(gs_json_doc *doc, const gs_comparer *compar
         bool is_whole = report != NULL;
         gs_json_doc_free(scratch);
         if (!is_whole) {
-            return (gs_script_result){.doubt = "Memory ran out.", .has_failed = true};
+            return (gs_script_result){.blocker = "Memory ran out.", .has_failed = true};
         }
     }
     gs_json_sort(doc, findings, gs_is_more_severe);
@@ -113,7 +113,7 @@ gs_script_result gs_script_result_of(gs_json_doc *doc, const gs_comparer *compar
     const char *sentence = *gaps.sentence ? gs_json_format(doc, "%s", gaps.sentence) : NULL;
     return (gs_script_result){.tensors = tensors,
                               .findings = findings,
-                              .doubt = gaps.blocks_pass ? sentence : NULL,
+                              .blocker = gaps.blocks_pass ? sentence : NULL,
                               .left_out = gaps.blocks_pass ? NULL : sentence,
                               .is_misaligned = gaps.is_misaligned};
 }

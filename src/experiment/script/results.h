@@ -7,7 +7,7 @@
 
 typedef struct gs_script_result {
     const gs_json *tensors, *findings; /* that are wrong: arrays, or NULL */
-    const char *doubt;    /* why the comparison cannot support a pass, and what to do */
+    const char *blocker;  /* why the comparison cannot support a pass, and what to do */
     const char *left_out; /* otherwise, the steps that could not be compared */
     bool is_misaligned;   /* Either is because the two sides drew other random numbers. */
     bool has_failed;      /* The doubt is that a launch failed. */

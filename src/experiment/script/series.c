@@ -35,23 +35,23 @@ static const gs_launch *launch_for(gs_series *candidate, gs_series *reference, g
 }
 
 /* What one comparison holds, which is too large to keep until the experiment ends. */
-typedef struct comparison {
+typedef struct comparing {
     gs_experiment *experiment;
     gs_json_doc *doc;
     gs_comparer *comparer;
     gs_comparer_plan plan;
     const gs_difference *difference;
-} comparison;
+} comparing;
 
 static void release(void *resource) {
-    comparison *self = resource;
+    comparing *self = resource;
     gs_comparer_free(self->comparer);
     gs_json_doc_free(self->doc);
     self->comparer = NULL;
     self->doc = NULL;
 }
 
-static const gs_difference *difference_of(const comparison *self, const gs_launch *value,
+static const gs_difference *difference_of(const comparing *self, const gs_launch *value,
                                           const gs_launch *reference) {
     gs_record ours = gs_record_load(self->doc, value->folder, true);
     gs_record theirs = gs_record_load(self->doc, reference->folder, true);
@@ -62,17 +62,17 @@ static const gs_difference *difference_of(const comparison *self, const gs_launc
     return difference;
 }
 
-static comparison *begin(gs_series *candidate, gs_series *reference, gradsan_dtype precision,
-                         bool confirms) {
+static comparing *begin(gs_series *candidate, gs_series *reference, gradsan_dtype precision,
+                        bool confirms) {
     gs_experiment *experiment = reference->script->experiment;
-    comparison *self = gs_defer(experiment, release, gs_allocate(experiment, 1, sizeof *self));
-    *self = (comparison){.experiment = experiment,
-                         .doc = gs_json_doc_new(),
-                         .plan = {.precision = precision,
-                                  .moves = GS_SCRIPT_MOVES,
-                                  .confirms = confirms,
-                                  .drifts = true,
-                                  .needs_power = true}};
+    comparing *self = gs_defer(experiment, release, gs_allocate(experiment, 1, sizeof *self));
+    *self = (comparing){.experiment = experiment,
+                        .doc = gs_json_doc_new(),
+                        .plan = {.precision = precision,
+                                 .moves = GS_SCRIPT_MOVES,
+                                 .confirms = confirms,
+                                 .drifts = true,
+                                 .needs_power = true}};
     self->difference = difference_of(self, gs_first_launch(candidate), gs_first_launch(reference));
     self->comparer = gs_comparer_new(&self->plan, self->difference);
     gs_require_memory(experiment, self->comparer != NULL);
@@ -87,7 +87,7 @@ gs_script_result gs_compare_series(gs_series *candidate, gs_series *reference,
     if (expected->failure || actual->failure) {
         return gs_failed_result(script, meaning->against, expected->failure ? expected : actual);
     }
-    comparison *self = begin(candidate, reference, precision, confirms);
+    comparing *self = begin(candidate, reference, precision, confirms);
     for (gs_run value, other; gs_comparer_next(self->comparer, &value, &other);) {
         const gs_launch *first = launch_for(candidate, reference, value);
         if (first && first->failure && value.kind == GS_RUN_REPEAT) {
@@ -104,7 +104,7 @@ gs_script_result gs_compare_series(gs_series *candidate, gs_series *reference,
 }
 
 bool gs_series_differ(gs_series *candidate, gs_series *reference, gradsan_dtype precision) {
-    comparison *self = begin(candidate, reference, precision, false);
+    comparing *self = begin(candidate, reference, precision, false);
     bool differ = false;
     for (gs_run value, other; !differ && gs_comparer_next(self->comparer, &value, &other);) {
         differ = value.kind == GS_RUN_REPEAT;
@@ -121,11 +121,11 @@ gs_script_result gs_failed_result(const gs_script *script, const char *against,
     while (length && error[length - 1] == '.') {
         length--;
     }
-    const char *doubt = gs_json_format(gs_doc(script->experiment),
-                                       "Gradients could not be compared with %s. In the run for "
-                                       "%s, the script %s: %.*s. It must be "
-                                       "able to run several times, both compiled and not. Mend "
-                                       "that, or put the step in a case file.",
-                                       against, launch->doing, launch->failure, length, error);
-    return (gs_script_result){.doubt = doubt, .has_failed = true};
+    const char *blocker = gs_json_format(gs_doc(script->experiment),
+                                         "Gradients could not be compared with %s. In the run for "
+                                         "%s, the script %s: %.*s. It must be "
+                                         "able to run several times, both compiled and not. Mend "
+                                         "that, or put the step in a case file.",
+                                         against, launch->doing, launch->failure, length, error);
+    return (gs_script_result){.blocker = blocker, .has_failed = true};
 }

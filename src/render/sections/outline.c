@@ -3,7 +3,7 @@
 
 typedef void section(gs_page *page, const gs_json *report);
 
-/* A page is read from its top, so the next step and the remedies lead. A terminal leaves the eye at
+/* A page is read from its top, so the next step and the cures lead. A terminal leaves the eye at
  * the bottom, so there they follow the evidence. Each list ends with NULL. */
 static section *const page_order[] = {gs_tell_next,     gs_tell_parts,       gs_tell_story,
                                       gs_tell_versions, gs_tell_audit,       gs_tell_sweep,

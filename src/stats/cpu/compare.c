@@ -71,7 +71,7 @@ static bool enqueue(queue *shared, const gs_job *jobs, size_t count, int *thread
     return shared->chunks != NULL;
 }
 
-static bool run_jobs(gs_comparison *list, const gs_job *jobs, size_t count, gradsan_error *error) {
+static bool run_jobs(gs_view_pair *list, const gs_job *jobs, size_t count, gradsan_error *error) {
     queue shared = {.kernels = gs_choose_kernels(error)};
     int threads = shared.kernels ? gs_choose_threads(error) : 0;
     if (!threads) {
@@ -90,7 +90,7 @@ static bool run_jobs(gs_comparison *list, const gs_job *jobs, size_t count, grad
     return done || gs_no_memory(error);
 }
 
-bool gs_compare_list(gs_comparison *list, size_t count, gradsan_error *error) {
+bool gs_compare_list(gs_view_pair *list, size_t count, gradsan_error *error) {
     gs_job *jobs = gs_plan_list(list, count, error);
     if (!jobs) {
         return false;
@@ -111,7 +111,7 @@ bool gradsan_compare(const gradsan_view *value, const gradsan_view *reference, g
     if (!value || !reference || !stats) {
         return gs_fail(error, GRADSAN_BAD_ARGUMENT, "value, reference and stats must not be NULL");
     }
-    gs_comparison comparison = {.value = *value, .reference = *reference};
+    gs_view_pair comparison = {.value = *value, .reference = *reference};
     if (!gs_compare_list(&comparison, 1, error)) {
         return false;
     }

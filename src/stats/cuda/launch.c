@@ -77,7 +77,7 @@ static bool run_jobs(gs_device *device, void *stream, const gs_job *jobs, size_t
     return gs_device_run(device, stream, upload, launch, (unsigned)blocks, download, error);
 }
 
-bool gs_compare_list_cuda(gs_comparison *list, size_t count, int device, void *stream,
+bool gs_compare_list_cuda(gs_view_pair *list, size_t count, int device, void *stream,
                           const char *nvrtc, gradsan_error *error) {
     gs_job *jobs = gs_plan_list(list, count, error);
     gs_device *entered = jobs ? gs_device_enter(device, nvrtc, error) : NULL;

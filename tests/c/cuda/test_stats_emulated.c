@@ -6,7 +6,7 @@
 
 static const char *emulator;
 
-static bool compare_emulated(gs_comparison *list, size_t count, gradsan_error *error) {
+static bool compare_emulated(gs_view_pair *list, size_t count, gradsan_error *error) {
     return gs_compare_list_cuda(list, count, 0, NULL, emulator, error);
 }
 

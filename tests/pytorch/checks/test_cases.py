@@ -9,7 +9,7 @@ from torch.torch_version import TorchVersion
 import gradsan
 from gradsan.pytorch.program.case import load_case
 from gradsan.pytorch.runners.case import CaseRunner
-from gradsan.pytorch.session.examine import Examiner
+from gradsan.pytorch.session.case_check import CaseChecker
 from gradsan.reports import catalogue
 
 pytestmark = pytest.mark.slow
@@ -103,10 +103,10 @@ def with_its_marker(entry):
 
 
 def examined(path, *, explaining=False):
-    with Examiner(load_case(str(path)).program(DEVICE, 0), path.name) as examiner:
-        examination = examiner.examine()
-        report = examination.report()
-        return report, CaseRunner(examination).conduct("check", explain=explaining)["findings"]
+    with CaseChecker(load_case(str(path)).program(DEVICE, 0), path.name) as checker:
+        checked = checker.check_variant()
+        report = checked.report()
+        return report, CaseRunner(checked).conduct("check", explain=explaining)["findings"]
 
 
 def test_every_fault_has_an_expected_cause():

@@ -17,8 +17,8 @@ from torch._dynamo.backends import common
 from torch._functorch.aot_autograd import aot_module_simplified
 
 import gradsan
-from gradsan.core.judge import Fate
-from gradsan.pytorch.checks.evidence import Hearing
+from gradsan.core.judge import CoverageStatus
+from gradsan.pytorch.checks.evidence import ReplayComparison
 
 pytestmark = [pytest.mark.usefixtures("fresh_compiler"), pytest.mark.every_torch]
 
@@ -102,7 +102,7 @@ def memory():
 
 def failed():
     loss = compiled(lambda w: w.cos().sum())(weight(4))
-    with mock.patch.object(Hearing, "_hear", side_effect=RuntimeError("changed")):
+    with mock.patch.object(ReplayComparison, "_hear", side_effect=RuntimeError("changed")):
         loss.backward()
 
 
@@ -124,7 +124,7 @@ ALONE = [time, memory]
 
 
 def test_every_reason_is_documented_and_tested():
-    reasons = {fate.name.lower() for fate in Fate} - {"judged"}
+    reasons = {status.name.lower() for status in CoverageStatus} - {"judged"}
     assert {one.__name__ for one in BESIDE_A_HEALTHY_GRAPH + ALONE} == reasons - {"trusted"}
     section = (
         (ROOT / "docs/method.md").read_text().partition("## Coverage")[2].partition("\n## ")[0]
@@ -232,7 +232,7 @@ def test_compiled_autograd_takes_over_from_a_pass_that_was_judged():
 @pytest.mark.parametrize("rounds", [1, 2])
 def test_a_flag_outlasts_the_failure_of_a_later_round(rounds):
     """The second step begins with a glance."""
-    factor, heard, hear = [1.0], [], Hearing._hear
+    factor, heard, hear = [1.0], [], ReplayComparison._hear
 
     def spoil(graph, _):
         return make_boxed_func(lambda *args: [factor[0] * one for one in graph(*args)])
@@ -246,7 +246,7 @@ def test_a_flag_outlasts_the_failure_of_a_later_round(rounds):
         function(w).backward()
         assert watch.report.verdict == "pass"
         loss, factor[0] = function(w), 2.0
-        with mock.patch.object(Hearing, "_hear", hear_and_then_fail):
+        with mock.patch.object(ReplayComparison, "_hear", hear_and_then_fail):
             loss.backward()
     assert watch.report.verdict == "inconclusive" and "flagged w" in watch.report.reason
 
@@ -277,9 +277,9 @@ def watched(model, args, compile):
     return watch.report
 
 
-@pytest.mark.parametrize("examine", [watched, gradsan.check])
-def test_a_true_zero_is_judged_and_eager_mode_is_trusted(examine, tmp_path):
-    report = examine(HalfCompiled(), (torch.randn(32, 8),), compile={"backend": "aot_eager"})
+@pytest.mark.parametrize("way", [watched, gradsan.check])
+def test_a_true_zero_is_judged_and_eager_mode_is_trusted(way, tmp_path):
+    report = way(HalfCompiled(), (torch.randn(32, 8),), compile={"backend": "aot_eager"})
     assert report.verdict == "pass"
     assert report.coverage["left_out"] == {"head.weight": "trusted", "head.bias": "trusted"}
     for name in ("report.html", "report.xml"):
@@ -288,4 +288,4 @@ def test_a_true_zero_is_judged_and_eager_mode_is_trusted(examine, tmp_path):
     for text in (str(report), (tmp_path / "report.html").read_text(), junit):
         words = " ".join(text.split())
         assert re.search("Judged 4 of 6 gradients, .* 1 of 1 process; 2 trusted", words)
-        assert ("cannot see what Dynamo" in words) == (examine is watched)
+        assert ("cannot see what Dynamo" in words) == (way is watched)

@@ -18,7 +18,7 @@ from gradsan.base.errors import ObstacleError
 from gradsan.core.conclusions import merge
 from gradsan.core.memory import Room
 from gradsan.pytorch.checks import trace
-from gradsan.pytorch.internals.taps import optimizers
+from gradsan.pytorch.internals.hooks import optimizers
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
@@ -45,22 +45,22 @@ def assert_blocked(report, check, cause):
 
 
 @pytest.mark.every_torch
-@pytest.mark.parametrize(("examine", "checks"), [(watched, OF_A_JOB), (checked, OF_A_CASE)])
-def test_with_no_failure_each_check_runs_and_passes(examine, checks):
-    report = examine()
+@pytest.mark.parametrize(("way", "checks"), [(watched, OF_A_JOB), (checked, OF_A_CASE)])
+def test_with_no_failure_each_check_runs_and_passes(way, checks):
+    report = way()
     assert report.verdict == "pass" and "unfinished" not in report.coverage
     assert {one.name for one in report.checks if one.ran} == {*checks} - {"hooks"}
 
 
 @pytest.mark.parametrize("fail", [failed, time])
 @pytest.mark.parametrize(
-    ("examine", "check"),
+    ("way", "check"),
     [*((watched, one) for one in OF_A_JOB), *((checked, one) for one in OF_A_CASE)],
 )
 @pytest.mark.slow
-def test_a_check_that_never_finishes(examine, check, fail):
+def test_a_check_that_never_finishes(way, check, fail):
     with failing(check, fail):
-        assert_blocked(examine().to_dict(), check, fail.__name__)
+        assert_blocked(way().to_dict(), check, fail.__name__)
 
 
 @pytest.mark.parametrize("check", ["forward", "backward", "kernel", "step"])

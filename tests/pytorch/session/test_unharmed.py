@@ -25,7 +25,7 @@ from gradsan.api import watch as watch_module
 from gradsan.core.memory import store_sizes
 from gradsan.pytorch.checks.table import CHECKS
 from gradsan.pytorch.export import dump
-from gradsan.pytorch.internals import autograd, caches, codegen, hooks
+from gradsan.pytorch.internals import autograd, caches, codegen, graph_hooks
 from gradsan.pytorch.replay import calls, tape
 from gradsan.pytorch.session import listener, recorder, session, watcher
 from gradsan.pytorch.tensors import room
@@ -144,7 +144,7 @@ def plain_weights():
 @pytest.mark.parametrize(
     ("owner", "name"),
     [
-        *functions_of(hooks, codegen, autograd, listener, recorder),
+        *functions_of(graph_hooks, codegen, autograd, listener, recorder),
         *functions_of(session, watcher, tape, calls, room),
         pytest.param(watch_module, "innermost_watch", id="innermost_watch"),
         pytest.param(dump, "await_tangents", id="await_tangents"),

@@ -21,7 +21,7 @@ from gradsan.pytorch.program.compiler import Variant
 from gradsan.pytorch.program.generators import seed_everything
 from gradsan.pytorch.program.program import Program
 from gradsan.pytorch.runners.case import CaseRunner
-from gradsan.pytorch.session.examine import Examiner
+from gradsan.pytorch.session.case_check import CaseChecker
 from gradsan.pytorch.tensors.stats import compare
 from gradsan.reports.catalogue import link_known_faults
 
@@ -145,17 +145,17 @@ class Story:
         arguments = make(self._device, offset)
         keywords = {"options": self._options} if self._options else {}
         program = Program(self._loss, arguments, {"logged": logged}, keywords, self._seed)
-        with Examiner(program, self._loss.__name__, self._observer) as examiner:
-            examiner.keeps_first_step = True
-            with examiner.probing(f"checking the functions at offset {offset}"):
+        with CaseChecker(program, self._loss.__name__, self._observer) as checker:
+            checker.keeps_first_step = True
+            with checker.probing(f"checking the functions at offset {offset}"):
                 checks = tuple(CHECKS) if explained else ("backward",)
-                examination = examiner.examine(variant, checks, as_shipped=False)
-                report = examination.report()
+                checked = checker.check_variant(variant, checks, as_shipped=False)
+                report = checked.report()
                 if explained and report["findings"]:
-                    explained_report = CaseRunner(examination).conduct("check", explain=True)
+                    explained_report = CaseRunner(checked).conduct("check", explain=True)
                     report["findings"] = explained_report["findings"]
-            eager = examiner.reference.results(0)[_WEIGHT]
-            return Run(arguments, eager, examination.first_step.get(_WEIGHT), report)
+            eager = checker.reference.results(0)[_WEIGHT]
+            return Run(arguments, eager, checked.first_step.get(_WEIGHT), report)
 
     def _tell_symptom(self, last: Sequence[Run]) -> None:
         rows = []

@@ -27,4 +27,4 @@ def main(job: Job) -> dict[str, Any]:
     # Some cases let this variable shrink their fault, and an audit must not depend on it.
     os.environ.pop("OFFSET", None)
     with contextlib.ExitStack() as stack:
-        return open_case(job, str(catalogue.case_of(entry)), stack).examine().report()
+        return open_case(job, str(catalogue.case_of(entry)), stack).check_variant().report()

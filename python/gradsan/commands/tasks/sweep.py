@@ -111,9 +111,9 @@ def sweep(producer: str, normaliser: str, device: str, seed: int) -> Iterator[En
                     program.steps(compiled, 1, functools.partial(_shift, program, producer, offset))
                 )
             except Exception as error:
-                session.ledger.doubt(describe_failure(error))
+                session.ledger.mark_inconclusive(describe_failure(error))
             if not any(graph.backward_checks for graph in policy.graphs):
-                session.ledger.doubt("No backward graph was checked.")
+                session.ledger.mark_inconclusive("No backward graph was checked.")
             yield _cell(session.ledger.report())
 
 

@@ -11,18 +11,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradsan.core.native import Entry
-from gradsan.pytorch.internals.taps import compiles
+from gradsan.pytorch.internals.hooks import compiles
 
 _cures: list[Entry] = []
-_trials: list[Entry] = []
+_probes: list[Entry] = []
 _thread = threading.local()
 
 
-def apply(change: Entry, *, is_trial: bool = False) -> None:
+def apply(change: Entry, *, is_probe: bool = False) -> None:
     """Later changes outrank earlier ones. What gradsan is trying out outranks them all."""
-    if change not in _cures + _trials:
+    if change not in _cures + _probes:
         _tap()
-        (_trials if is_trial else _cures).append(change)
+        (_probes if is_probe else _cures).append(change)
         compiles.forget_graphs()
 
 
@@ -37,7 +37,7 @@ def _settings(field: str) -> dict[str, Any]:
     from gradsan.pytorch.internals.settings import has_setting
 
     settings: dict[str, Any] = {}
-    for change in _cures + _trials:
+    for change in _cures + _probes:
         known = {name: value for name, value in change[field].items() if has_setting(field, name)}
         settings |= known
         if change[field] and not (known or change["backend"]) and change in _cures:
@@ -60,7 +60,7 @@ def _compile(
     from gradsan.pytorch.backend import backend
     from gradsan.pytorch.backend.uncompiled import compile_around, parse_selectors
 
-    changes = _cures + _trials
+    changes = _cures + _probes
     name = next(filter(None, (change["backend"] for change in reversed(changes))), None)
     # The user's own options must not undo a cure, and a backward graph compiles later.
     options = options | _settings("options")

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from gradsan.base.errors import ObstacleError, OutOfTimeError
 from gradsan.core.graph import Flag, Kind, Role
-from gradsan.core.judge import Fate, Label, Trial, Verdict
+from gradsan.core.judge import Comparison, CoverageStatus, Label, Verdict
 from gradsan.core.stats import dtype_code
 from gradsan.pytorch.checks.conclusion import conclude
-from gradsan.pytorch.checks.evidence import DITHERS, Evidence, Hearing, Round
-from gradsan.pytorch.checks.facts import Coverage, Fact, Fated, Hazards
+from gradsan.pytorch.checks.evidence import DITHERS, Evidence, ReplayComparison, Round
+from gradsan.pytorch.checks.facts import Coverage, Fact, Hazards, NotJudged
 from gradsan.pytorch.checks.headroom import Observation
 from gradsan.pytorch.checks.recording import Recording, Subject
 from gradsan.pytorch.graph.joint import Joint
@@ -71,11 +71,13 @@ def _glance(received: Received, observation: Observation) -> Round:
     )
 
 
-def _hearing(graph: Recording, joint: Joint, call: Call, gradients: Sequence[_Gradient]) -> Hearing:
-    hearing = Hearing(joint, graph.number, Flag.IN_BACKWARD, call.device)
+def _replayed(
+    graph: Recording, joint: Joint, call: Call, gradients: Sequence[_Gradient]
+) -> ReplayComparison:
+    replayed = ReplayComparison(joint, graph.number, Flag.IN_BACKWARD, call.device)
     for gradient in gradients:
-        hearing.add(*gradient)
-    return hearing
+        replayed.add(*gradient)
+    return replayed
 
 
 def _judge(
@@ -86,25 +88,28 @@ def _judge(
     names = [label.name for _, label, _ in gradients]
     glanced = None
     if all(name in graph.floors for name in names):
-        glanced = _hearing(graph, joint, call, gradients).settle([_glance(received, observation)])
-        if glanced.trial.judge() == Verdict.PASS and Verdict.UNSEEN not in glanced.trial.verdicts:
+        glanced = _replayed(graph, joint, call, gradients).settle([_glance(received, observation)])
+        if (
+            glanced.comparison.judge() == Verdict.PASS
+            and Verdict.UNSEEN not in glanced.comparison.verdicts
+        ):
             for place, name in enumerate(names):
-                glanced.trial.assume_floor(place, graph.floors[name])
+                glanced.comparison.assume_floor(place, graph.floors[name])
             return dataclasses.replace(glanced, rough=True)
-    hearing = _hearing(graph, joint, call, gradients)
-    found = hearing.settle(_rounds(received, observation), glanced)
-    floors = {name: found.trial.floor(place) for place, name in enumerate(names)}
-    graph.floors = graph.floors | floors if found.trial.is_clear else {}
+    replayed = _replayed(graph, joint, call, gradients)
+    found = replayed.settle(_rounds(received, observation), glanced)
+    floors = {name: found.comparison.floor(place) for place, name in enumerate(names)}
+    graph.floors = graph.floors | floors if found.comparison.is_clear else {}
     return found
 
 
-def _note_zeros(layer: Layer, gradients: Sequence[_Gradient], trial: Trial) -> None:
+def _note_zeros(layer: Layer, gradients: Sequence[_Gradient], comparison: Comparison) -> None:
     """Only a gradient that is 0 on both sides has no floor."""
     for place, ((_, label, value), verdict) in enumerate(
-        zip(gradients, trial.verdicts, strict=False)
+        zip(gradients, comparison.verdicts, strict=False)
     ):
         if value.numel() and verdict not in (Verdict.UNSEEN, Verdict.INCONCLUSIVE):
-            (layer.nonzero if trial.floor(place) else layer.zeros).add(label)
+            (layer.nonzero if comparison.floor(place) else layer.zeros).add(label)
     layer.zeros -= layer.nonzero
 
 
@@ -118,24 +123,24 @@ def check_backward(subject: Subject) -> Iterator[Fact]:
     ]
     gradients = [one for one in results if one[2] is not None and dtype_code(one[2].dtype) >= 0]
     # PyTorch may prune a gradient that nothing asks for.
-    yield Fated([label for _, label, value in results if value is None], Fate.JUDGED)
+    yield NotJudged([label for _, label, value in results if value is None], CoverageStatus.JUDGED)
     if not gradients:
         yield Coverage(True, "it has no gradient")
         return
     graph.gradient_nodes |= {label.name: node for node, label, _ in gradients}
     observation = Observation(Received(joint, call))
     found = _judge(graph, call, gradients, observation)
-    trial, verdicts = found.trial, found.trial.verdicts[: len(gradients)]
+    comparison, verdicts = found.comparison, found.comparison.verdicts[: len(gradients)]
     call.layer.overflows += Verdict.INCONCLUSIVE in verdicts
-    _note_zeros(call.layer, gradients, trial)
+    _note_zeros(call.layer, gradients, comparison)
     sound = [
         gradients[place][0]
         for place, verdict in enumerate(verdicts)
         if verdict not in (Verdict.UNSEEN, Verdict.INCONCLUSIVE)
-        and trial.floor(place) < _SOUND_FLOOR
+        and comparison.floor(place) < _SOUND_FLOOR
     ]
     # A failure to rank hazards must not lose the verdict.
     with contextlib.suppress(RuntimeError, LookupError, MemoryError, OutOfTimeError):
-        graph.hazards = graph.meter.assess(observation, sound, closely=trial.judge().is_wrong)
+        graph.hazards = graph.meter.assess(observation, sound, closely=comparison.judge().is_wrong)
     hazards = Hazards(list(graph.hazards.values()), call.step if call.watched else None)
     yield from conclude("backward", subject, found, hazards, vouches=True)

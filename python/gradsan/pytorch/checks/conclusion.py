@@ -15,27 +15,29 @@ def conclude(
     check: str, subject: Subject, evidence: Evidence, *first: Fact, vouches: bool = False
 ) -> Iterator[Fact]:
     """For a check that `vouches` for gradients, an overflow counts."""
-    (graph, _, call), trial = subject, evidence.trial
+    (graph, _, call), comparison = subject, evidence.comparison
     if obstacle := cuda_obstacle():
         yield Note(f"Tensors were compared on the CPU, which is slower: {obstacle}")
-    is_wrong = trial.judge().is_wrong
+    is_wrong = comparison.judge().is_wrong
     if evidence.unsettled is not None:
-        flagged = trial.labels[[one.is_wrong for one in trial.verdicts].index(True)]["name"]
+        flagged = comparison.labels[[one.is_wrong for one in comparison.verdicts].index(True)][
+            "name"
+        ]
         yield Note(
             f"The {check} check flagged {flagged}, and could not finish trying what might "
             f"excuse that: {describe_failure(evidence.unsettled)}.",
-            doubts=True,
+            blocks_pass=True,
         )
         raise evidence.unsettled
     yield from first
-    yield from trial.coverage(trial.labels, call.watched, evidence.obstacles)
+    yield from comparison.coverage(comparison.labels, call.watched, evidence.obstacles)
     # All values of the forward check lie inside the graph, and are reported only if wrong.
     if check == "forward" and not is_wrong:
         return
     seen = {
         node: one.is_wrong
-        for place, one in sorted(enumerate(trial.verdicts), key=lambda pair: pair[1].is_wrong)
+        for place, one in sorted(enumerate(comparison.verdicts), key=lambda pair: pair[1].is_wrong)
         if is_wrong and (node := evidence.nodes.get(place)) is not None and one != Verdict.UNSEEN
     }
     cause = blame(graph, check, seen) if is_wrong else None
-    yield Judged(trial, call.step, cause, call.watched or not vouches, evidence.rough)
+    yield Judged(comparison, call.step, cause, call.watched or not vouches, evidence.rough)

@@ -10,10 +10,10 @@ from torch.nn.functional import scaled_dot_product_attention
 from gradsan.base.errors import ObstacleError, describe_failure
 from gradsan.base.observer import Observer
 from gradsan.core.graph import Kind
-from gradsan.core.judge import Fate
+from gradsan.core.judge import CoverageStatus
 from gradsan.pytorch.checks.eager_verdict import EagerVerdict
 from gradsan.pytorch.checks.facts import Fact, Note
-from gradsan.pytorch.checks.failures import UnfinishedError, does_not_apply, fate_after
+from gradsan.pytorch.checks.failures import UnfinishedError, does_not_apply, status_after
 from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.internals.caches import (
     cache_hits,
@@ -65,7 +65,7 @@ class CompiledSteps:
             refuse_missing_compiler(error)
             if does_not_apply(error):
                 raise
-            raise UnfinishedError(describe_failure(error), fate_after(error)) from None
+            raise UnfinishedError(describe_failure(error), status_after(error)) from None
         return differences
 
     def judge(self, differences: list[Difference]) -> EagerVerdict:
@@ -102,7 +102,7 @@ def _check_plain(steps: CompiledSteps) -> Iterator[Fact]:
             with caches_read_only(), unobserved():
                 shipped = steps.take(steps.variant)
         except ObstacleError as error:
-            yield Note(only_compiled_raised(error), doubts=True)
+            yield Note(only_compiled_raised(error), blocks_pass=True)
         else:
             yield from steps.judge(shipped).facts(STALE_CACHE)
 
@@ -150,7 +150,7 @@ def _check_cached(steps: CompiledSteps) -> Iterator[Fact]:
         cached = _kept_steps(steps, caches_read_only())
         fresh = _kept_steps(steps, caches_off()) if cache_hits() > hits else []
     except Exception as error:
-        yield Note(only_compiled_raised(ObstacleError(describe_failure(error))), doubts=True)
+        yield Note(only_compiled_raised(ObstacleError(describe_failure(error))), blocks_pass=True)
         return
     differences = [Difference(*pair) for pair in zip(cached, fresh, strict=False)]
     verdict = EagerVerdict(differences, steps.reference, steps.graphs, None)
@@ -167,6 +167,6 @@ def _judge_aligned(steps: CompiledSteps, caches: Any) -> EagerVerdict:
     if not steps.reference.draws <= draws.log:
         raise UnfinishedError(
             "the compiled program's random numbers could not be aligned with eager's",
-            Fate.UNREPEATABLE,
+            CoverageStatus.UNREPEATABLE,
         )
     return steps.judge(aligned)

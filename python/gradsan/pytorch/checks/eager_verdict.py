@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from gradsan.core.compare import ComparedEvent, ComparedTrial, Comparer
-from gradsan.core.judge import Trial, Verdict
+from gradsan.core.compare import ComparedEvent, Comparer, JudgedComparison
+from gradsan.core.judge import Comparison, Verdict
 from gradsan.core.native import Entry
 from gradsan.core.stats import dtype_code
 from gradsan.pytorch.checks.blame import blame, unlocated_cause
@@ -64,20 +64,20 @@ class EagerVerdict:
         self._comparer = Comparer(runs.plan, differences, runs.between)
         self._events = [self._comparer.event(step) for step in range(len(differences))]
 
-    def _trial(self, step: int, handle: int) -> Trial:
-        return ComparedTrial(self._comparer, handle, self._differences[step].labels())
+    def _comparison(self, step: int, handle: int) -> Comparison:
+        return JudgedComparison(self._comparer, handle, self._differences[step].labels())
 
     @property
     def is_wrong(self) -> bool:
         return any(
-            event.casts or event.quirks or self._trial(step, event.trial).judge().is_wrong
+            event.casts or event.quirks or self._comparison(step, event.comparison).judge().is_wrong
             for step, event in enumerate(self._events)
-            if event.trial
+            if event.comparison
         )
 
     @property
     def has_gaps(self) -> bool:
-        return not all(event.trial for event in self._events)
+        return not all(event.comparison for event in self._events)
 
     def facts(self, cause: Entry | None = None, *, recorded: bool = False) -> Iterator[Fact]:
         """Without a `cause`, the graphs' hazards suggest one.
@@ -87,27 +87,27 @@ class EagerVerdict:
         """
         vouched = [graph.number for graph in self._graphs] if recorded and self._is_wide else []
         if (gaps := self._comparer.gaps("eager mode")).sentence:
-            yield Note(gaps.sentence.decode(), doubts=gaps.blocks_pass)
+            yield Note(gaps.sentence.decode(), blocks_pass=gaps.blocks_pass)
         for step, event in enumerate(self._events):
-            if not event.trial:
+            if not event.comparison:
                 continue
-            trial, needless = (
-                self._trial(step, event.trial),
+            comparison, needless = (
+                self._comparison(step, event.comparison),
                 self._differences[step].needless_gradients,
             )
-            yield Coverage(True, self._caveat(event, trial))
+            yield Coverage(True, self._caveat(event, comparison))
             for handle, meaning in ((event.casts, SKIPPED_CAST), (event.quirks, _QUIRK)):
                 if handle:
-                    other = self._trial(step, handle)
+                    other = self._comparison(step, handle)
                     yield Judged(other, step, self._blame(other) | meaning, warn_only=True)
-            is_wrong = trial.judge().is_wrong
+            is_wrong = comparison.judge().is_wrong
             if needless and not is_wrong:
                 yield Note(_ZEROS_FOR_NONE.format(", ".join(needless[:3])))
-            why = (cause or self._blame(trial)) if is_wrong else None
-            yield Judged(trial, step, why, vouches_for=vouched)
+            why = (cause or self._blame(comparison)) if is_wrong else None
+            yield Judged(comparison, step, why, vouches_for=vouched)
 
-    def _caveat(self, event: ComparedEvent, trial: Trial) -> str | None:
-        pairs = zip(trial.labels, trial.verdicts, strict=True)
+    def _caveat(self, event: ComparedEvent, comparison: Comparison) -> str | None:
+        pairs = zip(comparison.labels, comparison.verdicts, strict=True)
         if left_out := [label["name"] for label, verdict in pairs if verdict == Verdict.UNSEEN]:
             names = ", ".join(left_out[:3])
             return f"it left out subclasses, unfilled memory and what varies in eager mode: {names}"
@@ -119,11 +119,11 @@ class EagerVerdict:
         obstacle = self._reference.float64_obstacle
         return obstacle and f"rounding was estimated without float64, which failed: {obstacle}"
 
-    def _blame(self, trial: Trial) -> Entry:
+    def _blame(self, comparison: Comparison) -> Entry:
         """Blames the graph with the most telling hazard, or the first with a wrong gradient."""
         wrong = {
             label["name"]: verdict.is_wrong
-            for label, verdict in zip(trial.labels, trial.verdicts, strict=True)
+            for label, verdict in zip(comparison.labels, comparison.verdicts, strict=True)
             if verdict != Verdict.UNSEEN
         }
         causes = []

@@ -10,7 +10,7 @@ running(program, backward)          a pass of it starts; returns a decorator for
 backward(started)                   a backward pass starts; its callback is an `After`
 clipping(clip)                      gradients are clipped, in a job that has a GradScaler
 unscaling(optimizer, scale)         that is about to unscale them
-starting(optimizer, has_closure)    an optimizer's step, as `taps.optimizers.on_steps` tells it
+starting(optimizer, has_closure)    an optimizer's step, as `hooks.optimizers.on_steps` tells it
 given(optimizer), done(optimizer)
 ended(was_stopped)                  the job has ended, as far as the checks will see
 """
@@ -56,7 +56,7 @@ class EventDispatcher:
         reruns: bool,
     ) -> None:
         self.enter, self.pace, self.seconds, self.reruns = enter, pace, seconds, reruns
-        self.hear_of_device: Callable[[torch.device], None] = lambda device: None
+        self.on_device: Callable[[torch.device], None] = lambda device: None
         self.counter = StepCounter(every=pace.every, is_due=True)  # The `step` check advances it.
         self._step_of_pass: int | None = None  # while the checks conclude a pass
         self.checks = {name: check(name, self) for name, check in checks.items()}

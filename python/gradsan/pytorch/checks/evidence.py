@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradsan.core.judge import Floor, Label, Trial
+from gradsan.core.judge import Comparison, Floor, Label
 from gradsan.core.memory import Room
 from gradsan.core.plan import Box
 from gradsan.core.stats import Stats, add_box
@@ -31,8 +31,8 @@ _MOST_WAITING = 1 << 27
 class Evidence:
     """What comparing showed of one call of a graph."""
 
-    trial: Trial
-    nodes: dict[int, int | None]  # of each of the trial's tensors
+    comparison: Comparison
+    nodes: dict[int, int | None]  # of each of the comparison's tensors
     obstacles: list[str] = field(default_factory=list)  # operators that hid some of them
     # What ended the check while something was flagged, and further rounds might have excused it.
     unsettled: Exception | None = None
@@ -93,41 +93,41 @@ class Round:
     observe: Callable[[Room], Callable[[Piece | None], None]] | None = None
 
 
-class Hearing:
+class ReplayComparison:
     """One check's tensors. The first round sees all, and each later one those that are wrong."""
 
     def __init__(self, joint: Joint, number: int, side: int, device: torch.device) -> None:
         """`number` is the graph's, and `side` the flag of the pass."""
         self._joint, self._number, self._device = joint, number, device
-        self.trial = Trial(precision_of(joint, device.type), floor=Floor.SIMULATED)
-        self.evidence = Evidence(self.trial, {})
+        self.comparison = Comparison(precision_of(joint, device.type), floor=Floor.SIMULATED)
+        self.evidence = Evidence(self.comparison, {})
         self._actual: dict[int, list[tuple[int, Tensor]]] = {}
         self._heard: dict[Any, int] = {}
         self._taped = [node.index for node in joint.taped if node.flags & side]
 
     def add(self, node: int, label: Label, actual: Tensor) -> int:
-        place = self.trial.add(label, actual.dtype, actual.shape)
+        place = self.comparison.add(label, actual.dtype, actual.shape)
         self.evidence.nodes[place] = node
         if comparable(actual) or is_sparse(actual):
             self._actual.setdefault(node, []).append((place, actual))
         return place
 
     def settle(self, rounds: Iterable[Round], earlier: Evidence | None = None) -> Evidence:
-        """If even the first round fails, what an `earlier` hearing has flagged stands."""
+        """If even the first round fails, what an `earlier` comparison has flagged stands."""
         roots = sorted({*self._actual, *self._taped}, key=self._joint.turns.__getitem__)
         flagged = earlier
         try:
             for one in rounds:
                 within_room(self._device, functools.partial(self._hear, one, roots))
-                self.trial.judge()
+                self.comparison.judge()
                 flagged, nodes = self.evidence, self.evidence.nodes.items()
                 roots = sorted(
-                    {n for k, n in nodes if n is not None and self.trial.verdicts[k].is_wrong}
+                    {n for k, n in nodes if n is not None and self.comparison.verdicts[k].is_wrong}
                 )
                 if not roots:
                     break
         except Exception as error:
-            if flagged is None or not flagged.trial.judge().is_wrong:
+            if flagged is None or not flagged.comparison.judge().is_wrong:
                 raise
             flagged.unsettled = error.with_traceback(None)
             return flagged
@@ -149,9 +149,9 @@ class Hearing:
                 observe(piece)
             del piece
         for (place, _), (stats, *floors) in tally.totals().items():
-            self.trial.offer(place, stats)
+            self.comparison.offer(place, stats)
             for floor in floors:
-                self.trial.widen(place, floor)
+                self.comparison.widen(place, floor)
         if observe:
             observe(None)
         self.evidence.obstacles = list(
@@ -173,6 +173,8 @@ class Hearing:
             index, _, argument = heard.key
             place_in_graph = f"{self._joint.nodes[index].name}, graph {self._number}"
             name = f"argument {argument} of {heard.op} ({place_in_graph})"
-            place = self.trial.add(Label(name, "tensor", True), heard.real.dtype, heard.real.shape)
+            place = self.comparison.add(
+                Label(name, "tensor", True), heard.real.dtype, heard.real.shape
+            )
             self._heard[heard.key], self.evidence.nodes[place] = place, index
         return self._heard[heard.key]

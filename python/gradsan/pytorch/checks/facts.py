@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gradsan.core.judge import Fate, KernelStanding, Label, Trial
+from gradsan.core.judge import Comparison, CoverageStatus, KernelStatus, Label
 from gradsan.core.native import Entry
 
 
 class Judged(NamedTuple):
     """Tensors, with their statistics. src/ledger/ledger.h says what the other fields do."""
 
-    trial: Trial
+    comparison: Comparison
     step: int
     cause: Entry | None = None
     lenient: bool = False
@@ -20,11 +20,11 @@ class Judged(NamedTuple):
     against: str | None = None  # for a check that has several references
 
 
-class Fated(NamedTuple):
-    """What has become of gradients that no trial has judged."""
+class NotJudged(NamedTuple):
+    """What has become of gradients that no comparison has judged."""
 
     gradients: Sequence[Label]
-    fate: Fate
+    status: CoverageStatus
 
 
 class Coverage(NamedTuple):
@@ -38,7 +38,7 @@ class Unfinished(NamedTuple):
     """The check crashed, ran out of time or memory, or could not compare. That rules out a pass
     until it has finished on the same `kernel` and `part`, such as a layer or a shape."""
 
-    cause: Fate
+    cause: CoverageStatus
     reason: str
     kernel: str | None = None
     part: str | None = None
@@ -57,17 +57,17 @@ class Hazards(NamedTuple):
 
 
 class Note(NamedTuple):
-    """A sentence for the report. One that `doubts` rules out a pass, and is the reason."""
+    """A sentence for the report. One that `blocks_pass` rules out a pass, and is the reason."""
 
     text: str
-    doubts: bool = False
+    blocks_pass: bool = False
 
 
-class KernelFate(NamedTuple):
+class KernelNotJudged(NamedTuple):
     """Why one call of a hand-written backward pass has not been judged."""
 
     name: str
-    standing: KernelStanding
+    status: KernelStatus
     reason: str
 
 
@@ -85,5 +85,7 @@ class Undecided(NamedTuple):
     reason: str  # "whether ..."
 
 
-_OfCoverage = Fated | Coverage | Unfinished | Finished | KernelFate | KernelJudged | Undecided
+_OfCoverage = (
+    NotJudged | Coverage | Unfinished | Finished | KernelNotJudged | KernelJudged | Undecided
+)
 Fact = Judged | Hazards | Note | _OfCoverage | Entry  # An Entry is one that C has made.

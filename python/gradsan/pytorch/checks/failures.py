@@ -3,14 +3,14 @@
 import torch
 
 from gradsan.base.errors import ObstacleError, OutOfTimeError, describe_failure
-from gradsan.core.judge import Fate
+from gradsan.core.judge import CoverageStatus
 from gradsan.pytorch.checks.facts import Coverage, Fact, Unfinished
 
 
 class UnfinishedError(ObstacleError):
     """A check applies, and has foreseen that it cannot finish. That is no bug of ours."""
 
-    def __init__(self, reason: str, cause: Fate) -> None:
+    def __init__(self, reason: str, cause: CoverageStatus) -> None:
         super().__init__(reason)
         self.cause = cause
 
@@ -19,20 +19,20 @@ def does_not_apply(error: Exception) -> bool:
     return isinstance(error, ObstacleError) and not isinstance(error, UnfinishedError)
 
 
-def fate_after(error: Exception) -> Fate:
+def status_after(error: Exception) -> CoverageStatus:
     """Of a check that has raised this, and of the gradients that it would have judged."""
     if isinstance(error, UnfinishedError):
         return error.cause
     # PyTorch's CPU allocator raises a plain RuntimeError.
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
-        return Fate.MEMORY
+        return CoverageStatus.MEMORY
     if isinstance(error, ObstacleError):
-        return Fate.UNREPEATABLE
-    return Fate.TIME if isinstance(error, OutOfTimeError) else Fate.FAILED
+        return CoverageStatus.UNREPEATABLE
+    return CoverageStatus.TIME if isinstance(error, OutOfTimeError) else CoverageStatus.FAILED
 
 
 def unfinished(error: Exception, kernel: str | None = None, part: str | None = None) -> Unfinished:
-    return Unfinished(fate_after(error), describe_failure(error), kernel, part)
+    return Unfinished(status_after(error), describe_failure(error), kernel, part)
 
 
 def fact_of(error: Exception, part: str | None = None) -> Fact:
@@ -45,5 +45,5 @@ def fact_of(error: Exception, part: str | None = None) -> Fact:
 def unheard(error: Exception) -> Unfinished:
     """For a failure of the hooks. What they missed is not known, so nothing makes up for it."""
     return Unfinished(
-        fate_after(error), f"its hooks failed: {describe_failure(error)}", part="hooks"
+        status_after(error), f"its hooks failed: {describe_failure(error)}", part="hooks"
     )

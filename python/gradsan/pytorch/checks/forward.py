@@ -11,7 +11,7 @@ from gradsan.core.graph import Flag, Kind, Role
 from gradsan.core.judge import Label
 from gradsan.core.memory import Room
 from gradsan.pytorch.checks.conclusion import conclude
-from gradsan.pytorch.checks.evidence import DITHERS, Hearing, Round
+from gradsan.pytorch.checks.evidence import DITHERS, ReplayComparison, Round
 from gradsan.pytorch.checks.facts import Fact
 from gradsan.pytorch.checks.recording import Recording, Subject
 from gradsan.pytorch.graph.joint import Joint
@@ -67,9 +67,11 @@ def _label(graph: Recording, call: Call, node: Node) -> Label:
 class _TieMasks:
     """A tie mask marks at least one element for each extremum, however the values were rounded."""
 
-    def __init__(self, joint: Joint, call: Call, hearing: Hearing) -> None:
-        self._joint, self._symbols, self._trial = joint, call.symbols, hearing.trial
-        self.masks: dict[int, tuple[int, Tensor]] = {}  # each one's place in the trial, and value
+    def __init__(self, joint: Joint, call: Call, replayed: ReplayComparison) -> None:
+        self._joint, self._symbols, self._comparison = joint, call.symbols, replayed.comparison
+        self.masks: dict[
+            int, tuple[int, Tensor]
+        ] = {}  # each one's place in the comparison, and value
 
     def _marks(self, node: Node, mask: Tensor) -> Tensor:
         """For each extremum, whether the mask marks an element. Its axes are the mask's."""
@@ -86,7 +88,7 @@ class _TieMasks:
                 for index, (expected, actual) in found.items():
                     if expected.all() and not actual.all():
                         note = "no element equals the maximum or minimum"
-                        self._trial.declare(self.masks[index][0], note)
+                        self._comparison.declare(self.masks[index][0], note)
             elif (node := piece.node).index in self.masks and comparable(piece.values[-1]):
                 if node.index not in found:
                     actual = self._marks(node, self.masks[node.index][1])
@@ -135,12 +137,12 @@ def check_forward(subject: Subject) -> Iterator[Fact]:
     graph, joint, call = subject
     assert call.current is not None
     observed = _observed(joint, call.current.inputs, call.current.results)
-    hearing = Hearing(joint, graph.number, Flag.IN_FORWARD, call.device)
-    ties = _TieMasks(joint, call, hearing)
+    replayed = ReplayComparison(joint, graph.number, Flag.IN_FORWARD, call.device)
+    ties = _TieMasks(joint, call, replayed)
     for index, actual in sorted(observed.items()):
         node = joint.nodes[index]
         if comparable(actual) and _has_defined_contents(joint, node):
-            place = hearing.add(index, _label(graph, call, node), actual)
+            place = replayed.add(index, _label(graph, call, node), actual)
             if joint.analysis.roles[index] & Role.TIE_MASK:
                 ties.masks[index] = (place, actual)
-    return conclude("forward", subject, hearing.settle(_rounds(joint, call, observed, ties)))
+    return conclude("forward", subject, replayed.settle(_rounds(joint, call, observed, ties)))

@@ -15,7 +15,7 @@ from torch import Tensor, fx
 
 from gradsan.base.errors import ObstacleError
 from gradsan.core.graph import Flag, Kind
-from gradsan.core.judge import Fate, Floor, Label, Trial
+from gradsan.core.judge import Comparison, CoverageStatus, Floor, Label
 from gradsan.core.memory import Room, place_trace
 from gradsan.pytorch.checks.conclusion import conclude
 from gradsan.pytorch.checks.evidence import Evidence
@@ -27,8 +27,8 @@ from gradsan.pytorch.graph.joint import Joint
 from gradsan.pytorch.graph.tags import is_attention, is_foreign
 from gradsan.pytorch.internals.dispatch import in_this_thread
 from gradsan.pytorch.internals.graphs import is_trampoline
+from gradsan.pytorch.internals.hooks.groups import is_distributed
 from gradsan.pytorch.internals.operators import HigherOrderOperator, OpOverloadPacket
-from gradsan.pytorch.internals.taps.groups import is_distributed
 from gradsan.pytorch.replay import flex
 from gradsan.pytorch.replay.attention import PlainAttention
 from gradsan.pytorch.replay.calls import Call
@@ -108,7 +108,7 @@ def _must_park(joint: Joint, device: torch.device, room: Room) -> bool:
     )
     if needed:
         gib = f"{needed / 2**30:.1f} GiB, and the job leaves {room.limit / 2**30:.1f}"
-        raise UnfinishedError(f"float64 would need about {gib}", Fate.MEMORY)
+        raise UnfinishedError(f"float64 would need about {gib}", CoverageStatus.MEMORY)
     return parks
 
 
@@ -160,7 +160,7 @@ def _compare_sides(program: Any, graph: Recording, joint: Joint, call: Call) -> 
     if own.draws.log != replayed.draws.log or _draws_otherwise(joint):
         raise ObstacleError(_UNALIGNED)
 
-    trial = Trial(joint.precision, floor=Floor.OF_FLOAT64)
+    comparison = Comparison(joint.precision, floor=Floor.OF_FLOAT64)
     keys = [
         k for k in expected if k in actual and not joint.may_hold_garbage(joint.result_node(*k))
     ]
@@ -169,17 +169,19 @@ def _compare_sides(program: Any, graph: Recording, joint: Joint, call: Call) -> 
             actual[kind, place],
             Label(f"output {place} (graph {graph.number})", kind, True),
         )
-        index = trial.add(
+        index = comparison.add(
             call.labels[place] if kind == "gradient" else output, value.dtype, value.shape
         )
         if value.shape == expected[kind, place].shape:
-            trial.offer(index, compare([(value, contents(expected[kind, place]))])[0].stats)
-    evidence = Evidence(trial, {place: joint.result_node(*key) for place, key in enumerate(keys)})
-    if not trial.judge().is_wrong:
+            comparison.offer(index, compare([(value, contents(expected[kind, place]))])[0].stats)
+    evidence = Evidence(
+        comparison, {place: joint.result_node(*key) for place, key in enumerate(keys)}
+    )
+    if not comparison.judge().is_wrong:
         return evidence
     if drifted:
         # A wrong forward graph would look just the same.
-        raise UnfinishedError(f"its results differ, and {_UNALIGNED}", Fate.UNREPEATABLE)
+        raise UnfinishedError(f"its results differ, and {_UNALIGNED}", CoverageStatus.UNREPEATABLE)
 
     def beside(mode: Any, **how: Any) -> dict[Any, tuple[Tensor, Tensor, Tensor]]:
         with in_this_thread(mode) if mode else contextlib.nullcontext():
@@ -190,11 +192,11 @@ def _compare_sides(program: Any, graph: Recording, joint: Joint, call: Call) -> 
 
     try:
         _side_with_eager(
-            trial, [*beside(PlainAttention() if own.used else None, wide=False).values()]
+            comparison, [*beside(PlainAttention() if own.used else None, wide=False).values()]
         )
-        if trial.judge().is_wrong:
+        if comparison.judge().is_wrong:
             _excuse_the_unstable(
-                trial, beside(Float64(captured=PlainAttention()), wide=True, move=_MOVE)
+                comparison, beside(Float64(captured=PlainAttention()), wide=True, move=_MOVE)
             )
     except Exception as error:
         evidence.unsettled = error.with_traceback(None)
@@ -219,7 +221,9 @@ def _draws_otherwise(joint: Joint) -> bool:
     return any(op not in SEEDS and not op.endswith(aligned) for op in drawing)
 
 
-def _side_with_eager(trial: Trial, groups: Sequence[tuple[Tensor, Tensor, Tensor]]) -> None:
+def _side_with_eager(
+    comparison: Comparison, groups: Sequence[tuple[Tensor, Tensor, Tensor]]
+) -> None:
     """Excuses a result that is much nearer to plain eager than to float64.
 
     Float64 changes what some programs mean: an epsilon that depends on the dtype, or a cast that
@@ -231,10 +235,12 @@ def _side_with_eager(trial: Trial, groups: Sequence[tuple[Tensor, Tensor, Tensor
         if 2 * near.stats.distance < far.stats.distance or (
             far.stats.nonfinite_mismatches and not near.stats.nonfinite_mismatches
         ):
-            trial.widen(place, far.other_stats)
+            comparison.widen(place, far.other_stats)
 
 
-def _excuse_the_unstable(trial: Trial, groups: dict[Any, tuple[Tensor, Tensor, Tensor]]) -> None:
+def _excuse_the_unstable(
+    comparison: Comparison, groups: dict[Any, tuple[Tensor, Tensor, Tensor]]
+) -> None:
     """A program may blow up what rounding leaves of a 0, as by normalizing it.
 
     An output must show that, since a gradient also jumps at a kink.
@@ -243,4 +249,4 @@ def _excuse_the_unstable(trial: Trial, groups: dict[Any, tuple[Tensor, Tensor, T
     unstable = [result.other_stats.error > _UNSTABLE for result in results]
     if any(jumps and kind == "output" for (kind, _), jumps in zip(groups, unstable, strict=True)):
         for place in (place for place, jumps in enumerate(unstable) if jumps):
-            trial.widen(place, results[place].stats)
+            comparison.widen(place, results[place].stats)

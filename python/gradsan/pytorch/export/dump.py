@@ -18,7 +18,7 @@ from gradsan.pytorch.internals.dynamo import backend_under_way
 from gradsan.pytorch.internals.settings import changed_settings
 from gradsan.pytorch.program.compiler import Variant
 from gradsan.pytorch.replay.calls import Call
-from gradsan.pytorch.tensors.modes import aside
+from gradsan.pytorch.tensors.modes import unnoticed
 from gradsan.pytorch.tensors.room import borrowing
 from gradsan.pytorch.tensors.snapshots import contents, snapshot_all
 
@@ -38,7 +38,7 @@ def await_tangents(
     """Has the call keep the gradients that come back to its outputs."""
 
     def copy(place: int, tangent: Tensor) -> None:
-        with undisturbed(), aside():
+        with undisturbed(), unnoticed():
             call.tangents[place] = snapshot_all({place: tangent})[place]
 
     @uncompiled
@@ -64,7 +64,7 @@ def write(
     assert call.arguments is not None
     # Not during the compile, which changes some of these for itself.
     settings = Variant(functorch=changed_settings("functorch"), dynamo=changed_settings("dynamo"))
-    with aside(), borrowing(call.device):
+    with unnoticed(), borrowing(call.device):
         args = call.arguments.restored()
         with call.modes():
             program = capture(module, args, name_of, keywords, borrow=True)

@@ -34,7 +34,7 @@ from gradsan.pytorch.export.origins import HEADER, origins_source
 from gradsan.pytorch.export.own_files import replacing
 from gradsan.pytorch.internals.graphs import source_name
 from gradsan.pytorch.tensors import files as tensor_files
-from gradsan.pytorch.tensors.modes import aside
+from gradsan.pytorch.tensors.modes import unnoticed
 
 CASE_FILE, TENSOR_FILE = "case.py", "case.safetensors"
 
@@ -74,7 +74,7 @@ class GraphProgram:
     def with_tangents(self, tangents: Sequence[Tensor | None]) -> "GraphProgram":
         """With the real gradient of each of the graph's outputs; None where none came."""
         pairs = zip(self.outputs, tangents, strict=True)
-        with aside():
+        with unnoticed():
             given = {n: Input(t.detach().contiguous()) for n, t in pairs if n and t is not None}
         return dataclasses.replace(self, tangents=given)
 
@@ -177,7 +177,7 @@ def capture(
     """
     ambient, translator = ambient_items(), Translator()
     given = dict(zip(module.graph.find_nodes(op="placeholder"), args, strict=True))
-    with aside():
+    with unnoticed():
         known, tensors = _bind(given, translator, name_of)
         sizes, dynamic = _bind_sizes(given, known, translator)
         steps, result = translator.translate(module, known, grad=NO_GRAD not in ambient)
@@ -238,7 +238,7 @@ def write_case(folder: str | os.PathLike[str], program: GraphProgram, title: str
     """Writes `case.py` and its tensors, each whole or not at all, and returns the former's path."""
     source, stored = program.case_source(title or "One compiled graph, with its real arguments.")
     names = [CASE_FILE, *([TENSOR_FILE] if stored else [])]
-    with replacing(Path(folder), names) as staging, aside():
+    with replacing(Path(folder), names) as staging, unnoticed():
         (staging / CASE_FILE).write_text(masked(source, Syntax.PYTHON), encoding="utf-8")
         if stored:
             tensor_files.save(stored, staging / TENSOR_FILE)

@@ -12,7 +12,7 @@ from torch._dynamo import eval_frame, symbolic_convert
 from torch._dynamo.utils import compilation_time_metrics
 
 from gradsan.pytorch.internals.graphs import readable_name
-from gradsan.pytorch.internals.taps.frames import running_frames
+from gradsan.pytorch.internals.hooks.frames import running_frames
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _HIGHER_ORDER_OPERATORS = _TORCH + "_higher_order_ops"

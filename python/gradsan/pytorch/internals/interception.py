@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from gradsan.base.imports import when_imported
 from gradsan.base.shield import contained, undisturbed
-from gradsan.pytorch.internals.census import counted
+from gradsan.pytorch.internals.unwatched import counted
 
 _BACKENDS = "torch._dynamo.backends.common"
 
@@ -128,7 +128,7 @@ def _patch_compiler(stack: contextlib.ExitStack, backends: Any) -> None:
 
     def hook(subscriber: Any) -> Any:
         with undisturbed():
-            from gradsan.pytorch.internals.hooks import compile_for
+            from gradsan.pytorch.internals.graph_hooks import compile_for
 
             listen = subscriber.graphs()
             return functools.partial(compile_for, listen, subscriber.missed_graph, original)
@@ -146,7 +146,7 @@ def _patch_compiler(stack: contextlib.ExitStack, backends: Any) -> None:
 
 
 def _patch_eager_code(missed: Any, stack: contextlib.ExitStack, _: ModuleType) -> None:
-    from gradsan.pytorch.internals.taps import eager_events
+    from gradsan.pytorch.internals.hooks import eager_events
 
     def dispatcher() -> Any:
         subscribers: list[Any] = _subscribers("events")

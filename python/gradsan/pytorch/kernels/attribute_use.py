@@ -7,34 +7,34 @@ from torch import Tensor
 
 from gradsan.pytorch.kernels.attributes import attributes_of, is_real
 from gradsan.pytorch.kernels.calls import KeptCall, Run, Tensors
-from gradsan.pytorch.kernels.trials import EXACT_FACTOR, REPEATS, Trials, agree
+from gradsan.pytorch.kernels.reruns import EXACT_FACTOR, REPEATS, KernelReruns, agree
 
 
 def settle_attributes(call: KeptCall) -> list[str]:
     """Tells the call where its gradients go. Returns why some inputs cannot be judged."""
     if not call.attributes.exist:
         return []
-    trials = Trials(call)
-    reasons = _find_accumulators(call, trials.point, trials.tangents)
-    if not call.attributes.accumulators and not reasons and _needs_none(call, trials):
+    reruns = KernelReruns(call)
+    reasons = _find_accumulators(call, reruns.point, reruns.tangents)
+    if not call.attributes.accumulators and not reasons and _needs_none(call, reruns):
         call.attributes.exist = False
         return []
     # The attribute may be a function of the input, such as a cached transpose or a scale.
     for place in sorted(call.attributes.places.intersection(call.varied)):
-        blanked = call.try_run(trials.point, None, blank=place)
-        if blanked is None or not agree(blanked.outputs, trials.run.outputs, REPEATS):
+        blanked = call.try_run(reruns.point, None, blank=place)
+        if blanked is None or not agree(blanked.outputs, reruns.run.outputs, REPEATS):
             reasons[place] = "forward reads a tensor that hangs on {}, and may derive from it"
     for place in reasons:
         call.leave_out(place)
     return [reason.format(call.kernel.input_name(place)) for place, reason in reasons.items()]
 
 
-def _needs_none(call: KeptCall, trials: Trials) -> bool:
+def _needs_none(call: KeptCall, reruns: KernelReruns) -> bool:
     bare = copy.copy(call)
     bare.attributes = copy.copy(call.attributes)
     bare.attributes.exist = False
     ours, theirs = (
-        one.try_run(trials.point, trials.tangents, poisons=True) for one in (bare, call)
+        one.try_run(reruns.point, reruns.tangents, poisons=True) for one in (bare, call)
     )
     if ours is None or theirs is None:
         return False

@@ -9,8 +9,8 @@ from torch.autograd.function import FunctionCtx
 from torch.overrides import TorchFunctionMode
 
 from gradsan.base.errors import OutOfTimeError
-from gradsan.pytorch.internals.taps.frames import without_compiling
-from gradsan.pytorch.internals.taps.origins import (
+from gradsan.pytorch.internals.hooks.frames import without_compiling
+from gradsan.pytorch.internals.hooks.origins import (
     backward_arguments,
     operator_arguments,
     takes_context,

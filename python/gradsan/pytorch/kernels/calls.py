@@ -16,15 +16,15 @@ from gradsan.pytorch.internals.dispatch import (
     in_this_thread,
     with_function_modes,
 )
-from gradsan.pytorch.internals.taps.frames import compiled_by, without_compiling
-from gradsan.pytorch.internals.taps.functions import apply_of
+from gradsan.pytorch.internals.hooks.frames import compiled_by, without_compiling
+from gradsan.pytorch.internals.hooks.functions import apply_of
 from gradsan.pytorch.kernels.attributes import Attributes, is_real, widened
 from gradsan.pytorch.kernels.kernel import Kernel
 from gradsan.pytorch.program.state import named_tensors
 from gradsan.pytorch.replay.float64 import Float64
 from gradsan.pytorch.tensors.copies import coarsest, duplicate, writable_alias
 from gradsan.pytorch.tensors.generators import Generators
-from gradsan.pytorch.tensors.modes import ambient_modes, aside
+from gradsan.pytorch.tensors.modes import ambient_modes, unnoticed
 from gradsan.pytorch.tensors.sketch import sketch
 from gradsan.pytorch.tensors.snapshots import Snapshot, snapshot_all
 from gradsan.pytorch.tensors.stats import comparable
@@ -68,7 +68,7 @@ class KeptCall:
         self.args: list[Any] = list(args)
         for place, snapshot in snapshot_all(plain).items():
             self.args[place] = snapshot
-        with aside():
+        with unnoticed():
             self.attributes = Attributes({place: tensors[place] for place in plain})
         # Filled in as the real passes go: sketches of their results, and what backward got.
         self.draws = False
@@ -78,14 +78,14 @@ class KeptCall:
         self.gradients: Tensors = {}
         self._before_backward = self.generators
 
-    def hear_of_outputs(self, outputs: Any) -> None:
+    def on_outputs(self, outputs: Any) -> None:
         self.draws = self.generators.have_moved
         self.attributes.after_forward()
         real = {place: one for place, one in enumerate(listed(outputs)) if is_real(one)}
         self.outputs = {place: sketch(one.detach()) for place, one in real.items()}
         self.dtypes |= {one.dtype for one in real.values()}
 
-    def hear_of_tangents(self, tangents: Sequence[Any]) -> None:
+    def on_tangents(self, tangents: Sequence[Any]) -> None:
         """An output that gets none may be meant for logging alone."""
         if any(one is not None and not is_real(one) for one in tangents):
             raise ObstacleError("an output is complex, sparse, float8 or of a tensor subclass")
@@ -96,7 +96,7 @@ class KeptCall:
         self._before_backward = Generators(self.device)
         self.attributes.before_backward()
 
-    def hear_of_gradients(self, gradients: Sequence[Any]) -> None:
+    def on_gradients(self, gradients: Sequence[Any]) -> None:
         """There is one for each tensor among the arguments, as backward returned it."""
         self.draws |= self._before_backward.have_moved
         self.gradients = {

@@ -1,4 +1,4 @@
-"""The `kernel` check. A Follower has the kernels that run eagerly, and this reaches those inside a
+"""The `kernel` check. A KernelTracker has the eager kernels, and this reaches those inside a
 compiled graph, by running Dynamo's graph eagerly.
 
 In a distributed job, that waits until both passes of the compiled code have communicated nothing.
@@ -16,18 +16,18 @@ from torch import Tensor, fx
 from gradsan.base.errors import ObstacleError
 from gradsan.pytorch.checks.events import EventDispatcher
 from gradsan.pytorch.checks.sides import results_of, run_side
-from gradsan.pytorch.internals.hooks import Boxed
-from gradsan.pytorch.internals.taps import origins, training
-from gradsan.pytorch.internals.taps.collectives import COMMUNICATES, Listener
-from gradsan.pytorch.internals.taps.frames import Undo
-from gradsan.pytorch.internals.taps.groups import is_distributed
+from gradsan.pytorch.internals.graph_hooks import Boxed
+from gradsan.pytorch.internals.hooks import origins, training
+from gradsan.pytorch.internals.hooks.collectives import COMMUNICATES, Listener
+from gradsan.pytorch.internals.hooks.frames import Undo
+from gradsan.pytorch.internals.hooks.groups import is_distributed
 from gradsan.pytorch.kernels.communication import refuse_groups
-from gradsan.pytorch.kernels.follower import Follower, shape_of
 from gradsan.pytorch.kernels.kernel import Kernel
 from gradsan.pytorch.kernels.slopes import noise_like
 from gradsan.pytorch.kernels.surroundings import running_again
+from gradsan.pytorch.kernels.tracking import KernelTracker, shape_of
 from gradsan.pytorch.replay.calls import KeptArguments
-from gradsan.pytorch.tensors.modes import ambient_modes, aside, is_capturing
+from gradsan.pytorch.tensors.modes import ambient_modes, is_capturing, unnoticed
 
 
 @dataclasses.dataclass
@@ -41,7 +41,7 @@ class _Waiting:
     had_backward: bool = False
 
 
-class KernelCheck(Follower):
+class KernelCheck(KernelTracker):
     def __init__(self, name: str, dispatcher: EventDispatcher) -> None:
         super().__init__(name, dispatcher)
         self._names = weakref.WeakKeyDictionary[fx.GraphModule, list[str]]()
@@ -79,7 +79,7 @@ class KernelCheck(Follower):
             self._run(program, args, ambient_modes())
             return
         self._refuse_communication(program)
-        with aside():
+        with unnoticed():
             arguments = KeptArguments([*map(_as_plain_leaf, args)])
         self._waiting[program] = _Waiting(arguments, ambient_modes())
 
@@ -124,7 +124,7 @@ class KernelCheck(Follower):
         waiting.listener.require_silence()
         if not waiting.had_backward:
             raise ObstacleError("compiled autograd hides whether its backward communicates")
-        with aside():
+        with unnoticed():
             args = waiting.arguments.restored()
         self._run(program, args, waiting.modes)
 

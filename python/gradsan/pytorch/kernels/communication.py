@@ -6,8 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from gradsan.base.errors import ObstacleError
-from gradsan.pytorch.internals.taps.groups import group_names, is_group
-from gradsan.pytorch.internals.taps.origins import keywords_among
+from gradsan.pytorch.internals.hooks.groups import group_names, is_group
+from gradsan.pytorch.internals.hooks.origins import keywords_among
 from gradsan.pytorch.internals.tensors import tree_leaves
 from gradsan.pytorch.program.state import parts, reachable
 

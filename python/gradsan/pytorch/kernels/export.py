@@ -18,7 +18,7 @@ from gradsan.core.stats import dtype_code
 from gradsan.pytorch.export.graph_program import CASE_FILE
 from gradsan.pytorch.export.own_files import replacing
 from gradsan.pytorch.graph.sites import is_users_file
-from gradsan.pytorch.internals.taps.origins import operator_arguments
+from gradsan.pytorch.internals.hooks.origins import operator_arguments
 from gradsan.pytorch.kernels.calls import KeptCall
 from gradsan.pytorch.kernels.kernel import code_of
 from gradsan.pytorch.kernels.slicing import definitions_of

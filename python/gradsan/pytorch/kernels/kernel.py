@@ -11,8 +11,8 @@ from gradsan.core.judge import Label, kernel_cause
 from gradsan.core.native import Entry
 from gradsan.pytorch.checks.blame import site_entry
 from gradsan.pytorch.graph.sites import is_library_file, site_at
-from gradsan.pytorch.internals.taps.collectives import COLLECTIVE_NAME
-from gradsan.pytorch.internals.taps.origins import Origin, origin_of
+from gradsan.pytorch.internals.hooks.collectives import COLLECTIVE_NAME
+from gradsan.pytorch.internals.hooks.origins import Origin, origin_of
 
 
 def code_of(function: Any) -> Any:

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gradsan.core.judge import Trial
+from gradsan.core.judge import Comparison
 from gradsan.core.stats import Stats, dtype_code
 from gradsan.pytorch.checks.facts import Judged
 from gradsan.pytorch.internals.autograd import sequence_number_of
-from gradsan.pytorch.internals.taps.functions import saved_by, version_of
-from gradsan.pytorch.internals.taps.training import is_accumulator
+from gradsan.pytorch.internals.hooks.functions import saved_by, version_of
+from gradsan.pytorch.internals.hooks.training import is_accumulator
 from gradsan.pytorch.internals.tensors import storage_address
 from gradsan.pytorch.kernels.kernel import Kernel
 from gradsan.pytorch.tensors.layouts import extent_of, is_dense
@@ -118,12 +118,16 @@ class Overwrites:
         self._before = {}
 
     def _judged(self, part: str, name: str, reader: Any, like: Tensor, stats: Stats) -> Judged:
-        trial = Trial(dtype_code(like.dtype))
-        trial.offer(trial.add(self._kernel.label(name, "tensor"), like.dtype, like.shape), stats)
+        comparison = Comparison(dtype_code(like.dtype))
+        comparison.offer(
+            comparison.add(self._kernel.label(name, "tensor"), like.dtype, like.shape), stats
+        )
         cause = self._kernel.cause(
             "overwritten-tensor", part=part, input=name, reader=_name_of(reader)
         )
-        return Judged(trial, self._step, cause, lenient=True, against="what the tensor held before")
+        return Judged(
+            comparison, self._step, cause, lenient=True, against="what the tensor held before"
+        )
 
     def before_pass(self, graph: Graph, node: Any) -> Iterator[Judged]:
         number = sequence_number_of(node)
@@ -147,7 +151,7 @@ class Overwrites:
             if readers:
                 yield self._judged("forward", one.name, readers[0], one.like, one.stats)
 
-    def hear_of_waiting(self, reader: Any, gradient: Any) -> None:
+    def on_waiting(self, reader: Any, gradient: Any) -> None:
         if comparable(gradient):
             self._waiting.append((reader, weakref.ref(gradient)))
 

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from gradsan.base.errors import ObstacleError
 from gradsan.pytorch.checks.sides import saving
-from gradsan.pytorch.internals.taps.silence import silenced
+from gradsan.pytorch.internals.hooks.silence import silenced
 from gradsan.pytorch.program.state import State, named_tensors
 from gradsan.pytorch.tensors.generators import Generators
-from gradsan.pytorch.tensors.modes import aside
+from gradsan.pytorch.tensors.modes import unnoticed
 from gradsan.pytorch.tensors.room import borrowing
 from gradsan.pytorch.tensors.stats import comparable
 
@@ -40,7 +40,7 @@ def put_back(objects: list[Any]) -> Iterator[None]:
 @contextlib.contextmanager
 def running_again(device: torch.device, *, draws: bool) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        stack.enter_context(aside())
+        stack.enter_context(unnoticed())
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))
         stack.enter_context(saving(parks=False))
         stack.enter_context(borrowing(device))

@@ -36,7 +36,7 @@ class Difference(dict[Label, TensorDifference]):
         ]
 
     def labels(self) -> list[Entry]:
-        """As a trial has them."""
+        """As a comparison has them."""
         return [label._asdict() | {"shape": self._shapes[label]} for label in self]
 
 

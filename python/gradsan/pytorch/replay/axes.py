@@ -45,7 +45,7 @@ class Axes:
 
 
 @dataclass
-class _Call:
+class _ShapedNode:
     """A node, with the shape of its (first) result and of each input that is a tensor."""
 
     node: Node
@@ -78,11 +78,11 @@ def extents(box: Box) -> list[int]:
     return [axis.stop - axis.start for axis in box]
 
 
-_RULES: dict[str, Callable[[_Call], Axes]] = {}
+_RULES: dict[str, Callable[[_ShapedNode], Axes]] = {}
 
 
-def _rule(names: str) -> Callable[[Callable[[_Call], Axes]], Callable[[_Call], Axes]]:
-    def register(rule: Callable[[_Call], Axes]) -> Callable[[_Call], Axes]:
+def _rule(names: str) -> Callable[[Callable[[_ShapedNode], Axes]], Callable[[_ShapedNode], Axes]]:
+    def register(rule: Callable[[_ShapedNode], Axes]) -> Callable[[_ShapedNode], Axes]:
         _RULES.update({name if "." in name else f"aten.{name}": rule for name in names.split()})
         return rule
 
@@ -93,25 +93,25 @@ def _rule(names: str) -> Callable[[Callable[[_Call], Axes]], Callable[[_Call], A
     "_to_copy prims.convert_element_type clone copy copy_ where prims.fma gradsan.pin "
     "full_like zeros_like ones_like"
 )
-def _pointwise(call: _Call) -> Axes:
+def _pointwise(call: _ShapedNode) -> Axes:
     return call.plain(reads={slot: call.broadcast(slot) for slot in call.inputs})
 
 
 @_rule("full zeros ones empty")
-def _filled(call: _Call) -> Axes:
+def _filled(call: _ShapedNode) -> Axes:
     node = call.node
     return call.plain(piece=lambda box, _: (node.target, (extents(box), *node.args[1:])))
 
 
 @_rule("view reshape _unsafe_view squeeze unsqueeze alias detach")
-def _reshape(call: _Call) -> Axes:
+def _reshape(call: _ShapedNode) -> Axes:
     return call.plain(
         reshapes=True, piece=lambda box, _: (aten.view.default, (Ref(0), extents(box)))
     )
 
 
 @_rule("expand")
-def _expand(call: _Call) -> Axes:
+def _expand(call: _ShapedNode) -> Axes:
     return call.plain(
         reads={0: call.broadcast(0)},
         piece=lambda box, _: (aten.expand.default, (Ref(0), extents(box))),
@@ -119,7 +119,7 @@ def _expand(call: _Call) -> Axes:
 
 
 @_rule("permute t transpose")
-def _permute(call: _Call) -> Axes:
+def _permute(call: _ShapedNode) -> Axes:
     order = list(range(len(call.shape)))
     if call.node.op == "aten.permute":
         order = [order[axis] for axis in call.get("dims")]
@@ -129,14 +129,14 @@ def _permute(call: _Call) -> Axes:
     return call.plain(reads={0: [order.index(axis) for axis in range(len(order))]})
 
 
-def _start_of_slice(call: _Call) -> int:
+def _start_of_slice(call: _ShapedNode) -> int:
     if (call.get("step") or 1) != 1:
         raise LookupError("the slice has gaps")
     return slice(call.get("start"), None).indices(call.inputs[0][call.dim()])[0]
 
 
 @_rule("slice")
-def _slice(call: _Call) -> Axes:
+def _slice(call: _ShapedNode) -> Axes:
     return call.plain(
         reads=call.every(),
         offsets={0: {call.dim(): _start_of_slice(call)}},
@@ -145,7 +145,7 @@ def _slice(call: _Call) -> Axes:
 
 
 @_rule("slice_scatter")
-def _slice_scatter(call: _Call) -> Axes:
+def _slice_scatter(call: _ShapedNode) -> Axes:
     dim, start = call.dim(), _start_of_slice(call)
 
     def piece(box: Box, reads: Sequence[Box]) -> tuple[Any, Any]:
@@ -156,7 +156,7 @@ def _slice_scatter(call: _Call) -> Axes:
 
 
 @_rule("cat")
-def _cat(call: _Call) -> Axes:
+def _cat(call: _ShapedNode) -> Axes:
     if any(len(shape) != len(call.shape) for shape in call.inputs.values()):
         raise LookupError("an empty input has another rank")
     dim, offsets, start = call.dim(), {}, 0
@@ -166,7 +166,7 @@ def _cat(call: _Call) -> Axes:
 
 
 @_rule("constant_pad_nd")
-def _pad(call: _Call) -> Axes:
+def _pad(call: _ShapedNode) -> Axes:
     node, last = call.node, len(call.shape) - 1
     before = {last - k: int(amount) for k, amount in enumerate(call.get("pad")[::2])}
 
@@ -183,14 +183,14 @@ def _pad(call: _Call) -> Axes:
 
 
 @_rule("select")
-def _select(call: _Call) -> Axes:
+def _select(call: _ShapedNode) -> Axes:
     following: list[int | None] = list(range(len(call.shape)))
     following.insert(call.dim(), None)
     return call.plain(reads={0: following})
 
 
 @_rule("select_scatter")
-def _select_scatter(call: _Call) -> Axes:
+def _select_scatter(call: _ShapedNode) -> Axes:
     others = [axis for axis in range(len(call.shape)) if axis != call.dim()]
     return call.plain(reads=call.every() | {1: others}, uncut=[call.dim()])
 
@@ -199,7 +199,7 @@ def _select_scatter(call: _Call) -> Axes:
     "gather scatter scatter_add cumsum _softmax _log_softmax _safe_softmax "
     "_softmax_backward_data _log_softmax_backward_data"
 )
-def _along_one_axis(call: _Call) -> Axes:
+def _along_one_axis(call: _ShapedNode) -> Axes:
     dim = call.dim()
     following = [None if axis == dim else axis for axis in range(len(call.shape))]
     for shape in call.inputs.values():
@@ -212,7 +212,7 @@ def _along_one_axis(call: _Call) -> Axes:
     "sum mean amax amin max min any argmax argmin prod var std var_mean logsumexp "
     "linalg_vector_norm prims.prepare_softmax_online"
 )
-def _reduction(call: _Call) -> Axes:
+def _reduction(call: _ShapedNode) -> Axes:
     source, dims = call.inputs[0], call.get("dim")
     dims = [dims] if isinstance(dims, int) else dims or range(len(source))
     reduced = {dim % len(source) for dim in dims}
@@ -232,7 +232,7 @@ def _reduction(call: _Call) -> Axes:
 
 
 @_rule("mm bmm addmm baddbmm")
-def _product(call: _Call) -> Axes:
+def _product(call: _ShapedNode) -> Axes:
     *batch, rows, columns = range(len(call.shape))
     *bias, left, right = call.inputs
     # A bias would be added to each part of the sum.
@@ -244,13 +244,13 @@ def _product(call: _Call) -> Axes:
 
 
 @_rule("embedding")
-def _embedding(call: _Call) -> Axes:
+def _embedding(call: _ShapedNode) -> Axes:
     *places, features = range(len(call.shape))
     return call.plain(reads={0: [None, features], 1: places})
 
 
 @_rule("index_put _unsafe_index_put")
-def _put_rows(call: _Call) -> Axes:
+def _put_rows(call: _ShapedNode) -> Axes:
     """Along the last axis, if no index is for that one, as in the derivative of an embedding."""
     indices, values, last = call.get("indices"), call.get("values").slot, len(call.shape) - 1
     spanned = sum(max(len(call.inputs[i.slot]), 1) if i else 1 for i in indices)
@@ -269,7 +269,7 @@ def _put_rows(call: _Call) -> Axes:
     "max_pool2d_with_indices_backward prims._low_memory_max_pool_with_offsets "
     "prims._low_memory_max_pool_offsets_to_indices"
 )
-def _by_sample(call: _Call) -> Axes:
+def _by_sample(call: _ShapedNode) -> Axes:
     first = [0, *[None] * (len(call.shape) - 1)]
     slots = [0] if call.node.op == "aten.convolution" else call.inputs
     return call.plain(
@@ -280,7 +280,7 @@ def _by_sample(call: _Call) -> Axes:
 
 
 @_rule("convolution_backward")
-def _convolution_backward(call: _Call) -> Axes:
+def _convolution_backward(call: _ShapedNode) -> Axes:
     """The gradients of the weight and the bias are sums over the samples."""
     first = [0, *[None] * (len(call.inputs[0]) - 1)]
     return Axes(call.inputs[0][:1], 1, {0: first, 1: first}, results=[first, [], []])
@@ -294,7 +294,7 @@ def axes_of(node: Node, shape: Shape, inputs: dict[int, Shape]) -> Axes | None:
     if rule is None or not plain or any(0 in one or len(one) > BOX_RANK for one in shapes):
         return None
     try:
-        axes = rule(_Call(node, shape, inputs))
+        axes = rule(_ShapedNode(node, shape, inputs))
     except (LookupError, TypeError, ValueError, ZeroDivisionError):
         return None  # an overload, or an argument, that the rule is not for
     return axes if bool(axes.results) == bool(node.shapes) else None

@@ -75,7 +75,7 @@ def substitute(item: Any, convert: Callable[[Any], Any]) -> Any:
     return convert(item)
 
 
-class _Call(NamedTuple):
+class _PreparedCall(NamedTuple):
     """A node's call, with all that does not depend on its inputs worked out."""
 
     kernel: Any
@@ -84,7 +84,7 @@ class _Call(NamedTuple):
     places: list[tuple[int, int]] | None  # each input's place and slot, unless one lies deeper
 
 
-def _prepare(node: Node, wide: torch.dtype | None) -> _Call:
+def _prepare(node: Node, wide: torch.dtype | None) -> _PreparedCall:
     def convert(item: Any) -> Any:
         if isinstance(item, fx.GraphModule):
             return _subgraph(item, wide)
@@ -95,7 +95,7 @@ def _prepare(node: Node, wide: torch.dtype | None) -> _Call:
     # A tape puts itself between an operator and its kernel.
     kernel = node.target if node.callees.taped else kernel_of(node.target)
     direct = len(places) == len(node.inputs)
-    node.calls[wide] = _Call(
+    node.calls[wide] = _PreparedCall(
         _SHORTCUTS.get(node.target, kernel), args, kwargs, places if direct else None
     )
     return node.calls[wide]

@@ -15,7 +15,7 @@ from gradsan.core.stats import dtype_code
 from gradsan.pytorch.graph.joint import Joint
 from gradsan.pytorch.graph.node import Node, Symbols
 from gradsan.pytorch.internals.dispatch import in_this_thread
-from gradsan.pytorch.internals.taps.groups import has_peers, is_distributed
+from gradsan.pytorch.internals.hooks.groups import has_peers, is_distributed
 from gradsan.pytorch.replay import flex, operators
 from gradsan.pytorch.replay.draws import OwnDraws
 from gradsan.pytorch.replay.operators import Inputs

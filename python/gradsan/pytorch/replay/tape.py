@@ -22,7 +22,7 @@ from gradsan.pytorch.internals.operators import divert, formals, undivert
 from gradsan.pytorch.internals.tensors import storage_address, tree_flatten, tree_unflatten
 from gradsan.pytorch.replay.operators import substitute, widened
 from gradsan.pytorch.tensors.copies import overwrite
-from gradsan.pytorch.tensors.modes import aside, is_capturing
+from gradsan.pytorch.tensors.modes import is_capturing, unnoticed
 from gradsan.pytorch.tensors.snapshots import Snapshot, snapshot_all
 from gradsan.pytorch.tensors.stats import comparable, compare
 
@@ -171,11 +171,11 @@ class Tape:
         if self.failure or is_capturing():
             return None
         tensors, _, others = _bound(op, args, kwargs)
-        with aside():
+        with unnoticed():
             return _Record({} if _waits(op) else snapshot_all(tensors), others, {}, [], None)
 
     def _after(self, record: _Record, op: Any, call: Any, result: Any) -> None:
-        with aside():
+        with unnoticed():
             if _waits(op):
                 for awaiting, place, layout in self._awaited.pop(storage_address(result), ()):
                     awaiting.results[place] = snapshot_all({0: result.as_strided(*layout)})[0]

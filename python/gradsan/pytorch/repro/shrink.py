@@ -17,7 +17,7 @@ from gradsan.pytorch.program.case import load_case
 from gradsan.pytorch.repro import edits
 from gradsan.pytorch.repro.oracle import Rounding, find_oracle
 from gradsan.pytorch.repro.script import Oracle, Reproducer, Setting, graph_source
-from gradsan.pytorch.session.examine import Examiner
+from gradsan.pytorch.session.case_check import CaseChecker
 
 # A graph of up to this many steps is first tried whole, which is cheap and may end the search.
 _SMALL_GRAPH = 32
@@ -156,20 +156,20 @@ class Shrinker:
 
     def _probe(self, candidate: GraphProgram, path: str) -> Oracle | None:
         case, setting, check = load_case(path), self.setting, self.finding["check"]
-        with Examiner(case.program(setting.device, setting.seed), path) as examiner:
-            if check == "backward" and not examiner.reference.gradients:
+        with CaseChecker(case.program(setting.device, setting.seed), path) as checker:
+            if check == "backward" and not checker.reference.gradients:
                 return None
-            examination = examiner.examine(checks=[check], as_shipped=False)
-            if not any(map(self._is_same, examination.report()["findings"])):
+            checked = checker.check_variant(checks=[check], as_shipped=False)
+            if not any(map(self._is_same, checked.report()["findings"])):
                 return None
-            rounding = rounding_for(self.finding, torch.finfo(examination.precision()).eps)
+            rounding = rounding_for(self.finding, torch.finfo(checked.precision()).eps)
         setting = dataclasses.replace(
             setting,
-            is_random=examiner.reference.is_random,
+            is_random=checker.reference.is_random,
             has_keywords=bool(candidate.compile_keywords),
         )
         first = int(setting.is_random or len(candidate.results) > 1)
-        counts = dict.fromkeys([first, 1, examiner.reference.count])
+        counts = dict.fromkeys([first, 1, checker.reference.count])
         settings = [dataclasses.replace(setting, steps=count) for count in counts]
         return find_oracle(vars(case.module), settings, rounding)
 

@@ -7,14 +7,14 @@ from typing import Any
 from gradsan.base.errors import UsageError, describe_failure
 from gradsan.core.native import Entry
 from gradsan.pytorch.internals.caches import caches_read_only
-from gradsan.pytorch.internals.lanes import Lanes, side_by_side
+from gradsan.pytorch.internals.graph_caches import GraphCaches, side_by_side
 from gradsan.pytorch.program.case import Case, describe_users_error
 from gradsan.pytorch.program.compiler import Variant
 from gradsan.pytorch.program.generators import seed_everything
 from gradsan.pytorch.runners.batches import MOST_BYTES
 from gradsan.pytorch.runners.case import CaseRunner
 from gradsan.pytorch.runners.training import Training
-from gradsan.pytorch.session.examine import Examination
+from gradsan.pytorch.session.case_check import CheckedCase
 
 _RANDOM = (
     "The step is random, and compiled code draws other numbers than eager mode. So the perturbed "
@@ -43,15 +43,15 @@ def blaming_case(path: str) -> Iterator[None]:
 
 
 class TrainingRunner(CaseRunner):
-    """`stack` holds the examiner, which gives way to what training needs once that begins."""
+    """`stack` holds the checker, which gives way to what training needs once that begins."""
 
     _training: Training
-    _lanes: Lanes
+    _lanes: GraphCaches
 
     def __init__(
-        self, examination: Examination, case: Case, device: str, stack: contextlib.ExitStack
+        self, checked: CheckedCase, case: Case, device: str, stack: contextlib.ExitStack
     ) -> None:
-        super().__init__(examination)
+        super().__init__(checked)
         self._case, self._device, self._stack = case, device, stack
 
     def _begin_seed(self, plan: Entry) -> None:
@@ -59,7 +59,7 @@ class TrainingRunner(CaseRunner):
             self._stack.close()
             self._stack.enter_context(caches_read_only())
             self._lanes = self._stack.enter_context(side_by_side(plan["trainings"]))
-        self._examiner.observer.progress(f"{plan['doing']}: drawing the batches")
+        self._checker.observer.progress(f"{plan['doing']}: drawing the batches")
         self._training = Training(self._case, self._device, plan["seed"], plan["checkpoints"][-1])
 
     def train(self, change: Entry | None, **plan: Any) -> Entry:
@@ -89,7 +89,7 @@ class TrainingRunner(CaseRunner):
             function, plan["checkpoints"], rounds=not plan["is_unrounded"]
         ):
             curve.append(loss)
-            self._examiner.observer.progress(
+            self._checker.observer.progress(
                 f"{plan['doing']}: held-out loss {loss:.4g} at step {step} of {training.steps}",
                 compiled=variant is not None,
             )
@@ -106,7 +106,7 @@ class TrainingRunner(CaseRunner):
     def _notes(self) -> list[str]:
         training = self._training
         return [
-            *[_RANDOM] * self._examiner.reference.is_random,
+            *[_RANDOM] * self._checker.reference.is_random,
             *[_NO_LOSS] * (not training.has_own_loss),
             *[_CUT_SHORT] * training.batches.was_cut_short,
             *map(_OVERRULED.format, training.batches.overruled),

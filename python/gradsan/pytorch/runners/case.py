@@ -15,7 +15,7 @@ from gradsan.pytorch.program.difference import Sample
 from gradsan.pytorch.program.reference import EagerReference
 from gradsan.pytorch.runners.cures import code_for, settings_of
 from gradsan.pytorch.runners.timing import measure_costs
-from gradsan.pytorch.session.examine import ALL_CHECKS, Examination
+from gradsan.pytorch.session.case_check import ALL_CHECKS, CheckedCase
 from gradsan.pytorch.session.suspects import suspects_of
 
 
@@ -28,39 +28,39 @@ class _WithoutHooks(EagerReference):
 
 
 class CaseRunner:
-    """Use it while the examiner is open. A `change` has the fields of a Variant."""
+    """Use it while the checker is open. A `change` has the fields of a Variant."""
 
-    def __init__(self, examination: Examination) -> None:
-        self._examination, self._examiner = examination, examination.examiner
-        self._program = examination.program
+    def __init__(self, checked: CheckedCase) -> None:
+        self._checked, self._checker = checked, checked.checker
+        self._program = checked.program
 
     def conduct(self, name: str, observer: Observer | None = None, **options: object) -> Entry:
         """The report of one of the experiments of src/experiment/commands.h."""
         is_compiled_anew = self._program.compiler.compiles_itself(Variant())
-        case = {"report": self._examination.report(), "is_compiled_anew": is_compiled_anew}
+        case = {"report": self._checked.report(), "is_compiled_anew": is_compiled_anew}
         return conduct(name, options | {"case": case}, observer or Observer(), self)
 
     def check(
         self, change: Entry, doing: str, checks: list[str] | None, with_caches: bool
     ) -> Entry:
-        with self._examiner.probing(doing):
+        with self._checker.probing(doing):
             variant = Variant(**change)
-            return self._examiner.examine(
+            return self._checker.check_variant(
                 variant, checks or ALL_CHECKS, as_shipped=with_caches
             ).report()
 
     def check_without_hooks(self) -> Entry | None:
-        unhooked = copy.copy(self._examiner)
+        unhooked = copy.copy(self._checker)
         with dropping_hooks() as sites:
-            unhooked.reference = _WithoutHooks(self._program, self._examiner.reference.count)
+            unhooked.reference = _WithoutHooks(self._program, self._checker.reference.count)
         if not sites:
             return None
         with unhooked.probing("comparing with eager mode less its hooks"):
-            report = unhooked.examine(checks=["eager"], as_shipped=False).report()
+            report = unhooked.check_variant(checks=["eager"], as_shipped=False).report()
         return {"report": report, "site": sites[0]._asdict()}
 
     def suspects(self) -> Entry:
-        suspects, origins = suspects_of(self._examination.graphs), Origins(self._examiner.subject)
+        suspects, origins = suspects_of(self._checked.graphs), Origins(self._checker.subject)
         for one in suspects["operators"]:
             one["dumped_selector"] = next(iter(origins.selectors([one["selector"]])), None)
         return suspects
@@ -73,7 +73,7 @@ class CaseRunner:
 
     def time(self, changes: dict[str, Entry]) -> Entry:
         def progress(doing: str) -> None:
-            self._examiner.observer.progress(doing, compiled=True)
+            self._checker.observer.progress(doing, compiled=True)
 
         variants = {name: Variant(**change) for name, change in changes.items()}
         with caches_off():

@@ -16,7 +16,7 @@ from torch import Tensor
 from gradsan.base.errors import describe_failure
 from gradsan.pytorch.internals.autograd import is_profiling
 from gradsan.pytorch.internals.dynamo import forced_eager
-from gradsan.pytorch.internals.lanes import Lanes, side_by_side
+from gradsan.pytorch.internals.graph_caches import GraphCaches, side_by_side
 from gradsan.pytorch.program.compiler import Variant
 from gradsan.pytorch.program.program import Program
 from gradsan.pytorch.program.state import named_tensors
@@ -45,9 +45,11 @@ class Cost:
 class _Runner:
     """Forward and backward of one variant, with nothing checked or copied. None is eager."""
 
-    def __init__(self, program: Program, lanes: Lanes, name: str, variant: Variant | None) -> None:
+    def __init__(
+        self, program: Program, caches: GraphCaches, name: str, variant: Variant | None
+    ) -> None:
         self.cost = Cost()
-        self._program, self._lanes, self._name, self._variant = program, lanes, name, variant
+        self._program, self._lanes, self._name, self._variant = program, caches, name, variant
         self._device = program.device
         self._function: Callable[..., Any] = program.function
         self._tangents: dict[Any, Tensor] = {}
@@ -154,8 +156,8 @@ def measure_costs(
 
     None stands for eager mode. Rounds stop after about `seconds`. Call it in `program.preserved`.
     """
-    with side_by_side(len(variants)) as lanes:
-        runners = {name: _Runner(program, lanes, name, one) for name, one in variants.items()}
+    with side_by_side(len(variants)) as caches:
+        runners = {name: _Runner(program, caches, name, one) for name, one in variants.items()}
         estimate = math.inf
         for name, runner in runners.items():
             progress(f"compiling {name} to time it")

@@ -8,17 +8,17 @@ import torch
 from torch import fx
 
 from gradsan.base.shield import contained
-from gradsan.core.judge import Fate
+from gradsan.core.judge import CoverageStatus
 from gradsan.pytorch.checks.headroom import HazardMeter
 from gradsan.pytorch.graph.copying import copy_graphs
 from gradsan.pytorch.graph.splice import Captured, splice, symbols_of
 from gradsan.pytorch.internals.dispatch import without_function_modes
+from gradsan.pytorch.internals.graph_hooks import Boxed
 from gradsan.pytorch.internals.graphs import accumulated_into, pasted_from
-from gradsan.pytorch.internals.hooks import Boxed
 from gradsan.pytorch.internals.tensors import storage_address
 from gradsan.pytorch.replay.calls import Call
-from gradsan.pytorch.session.handover import Handover, handed_to
 from gradsan.pytorch.session.listener import Listener, new_call, parameter_addresses
+from gradsan.pytorch.session.saved_call import SavedCall, handed_to
 from gradsan.pytorch.session.session import Session
 from gradsan.pytorch.tensors.modes import is_capturing
 
@@ -56,10 +56,10 @@ class CapturedRecorder(Listener):
         if session is None:
             return None
         args = args[0] if args and type(args[0]) is list else args
-        roster = session.adopt(graph)
-        roster.count_backward_call()
-        session.accounts.hear_captured_pass()
-        layer = roster.layer_of(graph, args)
+        table = session.adopt(graph)
+        table.count_backward_call()
+        session.coverage.hear_captured_pass()
+        layer = table.layer_of(graph, args)
         due, _ = session.policy.due(graph, layer) if graph.joint is not None else ((), False)
         call = new_call(session, graph.calls, layer, due, args)
         graph.calls, graph.backward_calls, layer.calls = (call.step + 1,) * 2 + (layer.calls + 1,)
@@ -96,8 +96,8 @@ class CapturedRecorder(Listener):
         assert self._captured is not None
         graph, own = self.graph, self._captured.joint
         given = dict(zip(own.forward_inputs, args, strict=True))
-        handovers = self._splice(call, args, given)
-        session.enter_gradients(graph, call.layer, Fate.UNCHECKED)
+        saved_calls = self._splice(call, args, given)
+        session.enter_gradients(graph, call.layer, CoverageStatus.UNCHECKED)
         graph.backward_checks += 1
         call.layer.checks += 1
         written = [given[node.inputs[0]] for node in own.mutations]
@@ -105,13 +105,13 @@ class CapturedRecorder(Listener):
         self._keep_for_backward(call, args)
         assert call.current is not None
         call.current.written = written
-        for handover in handovers:
-            if (forward := handover.graph) is not None and forward in session.accounts.rosters:
-                roster = session.adopt(forward)
-                layers = [handover.layer] if handover.layer else [*roster.layers.values()]
-                session.accounts.take_over(session.ledger, forward, layers)
+        for saved_call in saved_calls:
+            if (forward := saved_call.graph) is not None and forward in session.coverage.tables:
+                table = session.adopt(forward)
+                layers = [saved_call.layer] if saved_call.layer else [*table.layers.values()]
+                session.coverage.take_over(session.ledger, forward, layers)
 
-    def _splice(self, call: Call, args: list[Any], given: dict[int, Any]) -> list[Handover]:
+    def _splice(self, call: Call, args: list[Any], given: dict[int, Any]) -> list[SavedCall]:
         assert self._captured is not None
         firsts, found = handed_to(args)
         parts = [part for _, part in found]
@@ -121,6 +121,6 @@ class CapturedRecorder(Listener):
             self.graph.joint, moved = splice(self._captured, parts, firsts, call.symbols)
             self._spliced, most = (sources, moved), self.graph.meter.most
             self.graph.meter, self.graph.hazards = HazardMeter(most), {}
-        for (handover, _), moved_to in zip(found, self._spliced[1], strict=True):
-            call.overwritten |= {moved_to[i]: value for i, value in handover.overwritten.items()}
-        return [handover for handover, _ in found]
+        for (saved_call, _), moved_to in zip(found, self._spliced[1], strict=True):
+            call.overwritten |= {moved_to[i]: value for i, value in saved_call.overwritten.items()}
+        return [saved_call for saved_call, _ in found]

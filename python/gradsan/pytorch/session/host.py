@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 
 from torch import fx
 
-from gradsan.pytorch.internals.census import Census
 from gradsan.pytorch.internals.interception import Subscriber, intercepting
+from gradsan.pytorch.internals.unwatched import UnwatchedGraphs
 from gradsan.pytorch.session.captured import CapturedRecorder
 from gradsan.pytorch.session.recorder import Recorder
 from gradsan.pytorch.session.session import Session
@@ -27,12 +27,12 @@ def recorder_for(
 @contextlib.contextmanager
 def listening(session: Session) -> Iterator[None]:
     """Graphs that are compiled inside this context are checked for as long as they live."""
-    census, listen = (
-        Census(session.ledger),
+    unwatched, listen = (
+        UnwatchedGraphs(session.ledger),
         functools.partial(recorder_for, session, lambda: session),
     )
     try:
-        with intercepting(Subscriber(graphs=lambda: listen, missed_graph=census.missed)):
+        with intercepting(Subscriber(graphs=lambda: listen, missed_graph=unwatched.missed)):
             yield
     finally:
-        census.take()
+        unwatched.take()

@@ -17,7 +17,7 @@ from gradsan.core.graph import Flag
 from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.checks.table import AT_MOMENT
 from gradsan.pytorch.internals.codegen import Codegen
-from gradsan.pytorch.internals.hooks import Boxed
+from gradsan.pytorch.internals.graph_hooks import Boxed
 from gradsan.pytorch.internals.tensors import is_batched, storage_address
 from gradsan.pytorch.replay.calls import Call, Layer, Pass
 from gradsan.pytorch.replay.tape import Tape
@@ -46,7 +46,7 @@ def parameter_addresses(args: Iterable[Any]) -> set[int]:
 
 
 class Listener:
-    """Part of hooks.Listener. `find_session` gives the session that checks the graph now."""
+    """Part of graph_hooks.Listener. `find_session` gives the session that checks the graph now."""
 
     caches: Callable[[], contextlib.AbstractContextManager[Any]]
 

@@ -13,7 +13,7 @@ from gradsan.pytorch.kernels.check import KernelCheck
 
 
 class OwnKernels:
-    """`facts` are for each examination's ledger. `faulty` has a call of each wrong kernel."""
+    """`facts` are for each check's ledger. `faulty` has a call of each wrong kernel."""
 
     def __init__(self, *, reruns: bool = True) -> None:
         self.facts: list[Fact] = []
@@ -21,11 +21,13 @@ class OwnKernels:
         self._dispatcher = EventDispatcher(
             {"kernel": KernelCheck}, self._enter, Pace(1), time_limit(CHECK_SECONDS), reruns=reruns
         )
-        self.follower = cast(KernelCheck, self._dispatcher.checks["kernel"])
+        self.tracker = cast(KernelCheck, self._dispatcher.checks["kernel"])
 
     def _enter(self, check: str, facts: list[Fact], call: KeptCall | None = None) -> None:
         self.facts += facts
-        if call and any(isinstance(one, Judged) and one.trial.judge().is_wrong for one in facts):
+        if call and any(
+            isinstance(one, Judged) and one.comparison.judge().is_wrong for one in facts
+        ):
             self.faulty.setdefault(call.kernel.name, call)
 
     @property
@@ -36,5 +38,5 @@ class OwnKernels:
     def failures(self) -> list[Fact]:
         return [one for one in self.facts if isinstance(one, Unfinished)]
 
-    def hearing(self) -> contextlib.AbstractContextManager[None]:
+    def replayed(self) -> contextlib.AbstractContextManager[None]:
         return intercepting(Subscriber(lambda: self._dispatcher, self._dispatcher.missed))

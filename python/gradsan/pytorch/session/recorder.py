@@ -12,20 +12,20 @@ from torch import Tensor, fx
 
 from gradsan.base.shield import contained
 from gradsan.core.graph import Flag
-from gradsan.core.judge import Fate
+from gradsan.core.judge import CoverageStatus
 from gradsan.pytorch.checks.blame import overlap_among
 from gradsan.pytorch.checks.table import AT_MOMENT
 from gradsan.pytorch.graph.copying import copy_graphs
 from gradsan.pytorch.internals import autograd
 from gradsan.pytorch.internals.dispatch import without_function_modes
-from gradsan.pytorch.internals.hooks import Boxed
+from gradsan.pytorch.internals.graph_hooks import Boxed
 from gradsan.pytorch.internals.tensors import is_fake
 from gradsan.pytorch.replay.calls import Call, KeptArguments, Pass
 from gradsan.pytorch.replay.stand_in import StandIn
 from gradsan.pytorch.replay.tape import Tape
-from gradsan.pytorch.session.handover import Handover
 from gradsan.pytorch.session.late_hooks import LateHooks
 from gradsan.pytorch.session.listener import Listener, new_call, parameter_addresses
+from gradsan.pytorch.session.saved_call import SavedCall
 from gradsan.pytorch.session.session import Session
 from gradsan.pytorch.tensors.modes import is_capturing
 from gradsan.pytorch.tensors.snapshots import snapshot_all
@@ -86,7 +86,7 @@ class Recorder(Listener):
         if graph.trains and layer.labels is not None:
             cause = self._late_hooks.find(layer, args, session.policy.owner_of)
             if cause is not None:
-                session.hear_of_misuse(graph, new_call(session, step, layer, (), args), cause)
+                session.on_misuse(graph, new_call(session, step, layer, (), args), cause)
         # A check must never be what makes the backward graph compile.
         now = session.policy.watches and (graph.backward_calls > 0 or not graph.trains)
         traces = (
@@ -167,9 +167,11 @@ class Recorder(Listener):
         is_known = self.graph.trains and self.graph.joint is not None
         if not is_known or not (checked or contained(autograd.backward_passes_captured, self.fail)):
             return self._forward(compiled, args)
-        handover = contained(lambda: Handover(self.graph, checked and checked[1], args), self.fail)
+        saved_call = contained(
+            lambda: SavedCall(self.graph, checked and checked[1], args), self.fail
+        )
         results = self._forward(compiled, args)
-        contained(lambda: handover and handover.note(results), self.fail)
+        contained(lambda: saved_call and saved_call.note(results), self.fail)
         return results
 
     def _forward(self, compiled: Boxed, args: list[Any]) -> Sequence[Any]:
@@ -230,14 +232,16 @@ class Recorder(Listener):
         checked = None if node is None else node.metadata.get(__name__)
         if checked is None:
             if session is not None:
-                session.accounts.lose(self.graph, any_call=node is None)
+                session.coverage.lose(self.graph, any_call=node is None)
             return None
         if not autograd.keeps_graph():
             del node.metadata[__name__]
         session, call = checked
         session.adopt(self.graph)
         session.enter_gradients(
-            self.graph, call.layer, Fate.UNRECORDED if is_capturing() else Fate.UNCHECKED
+            self.graph,
+            call.layer,
+            CoverageStatus.UNRECORDED if is_capturing() else CoverageStatus.UNCHECKED,
         )
         if is_capturing() or not session.policy.resumes(call):
             return None

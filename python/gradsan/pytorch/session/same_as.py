@@ -1,13 +1,13 @@
 """Compares two programs whose gradients must be equal, eagerly and compiled."""
 
 from gradsan.base.errors import UsageError
-from gradsan.core.compare import ComparedTrial, Comparer, Run, Steps
+from gradsan.core.compare import Comparer, JudgedComparison, Run, Steps
 from gradsan.core.judge import Ledger
 from gradsan.core.native import Entry
 from gradsan.pytorch.program.difference import Difference
 from gradsan.pytorch.program.runs import Runs
 from gradsan.pytorch.program.steps import Results
-from gradsan.pytorch.session.examine import Examination
+from gradsan.pytorch.session.case_check import CheckedCase
 
 _CAUSES: dict[str, Entry] = {
     "eager": {
@@ -34,9 +34,9 @@ def _renamed(theirs: Results, ours: Results) -> Results:
     return dict(zip(ours, theirs.values(), strict=True))
 
 
-def compare_programs(ours: Examination, theirs: Examination, ledger: Ledger) -> None:
-    """Enters the `same-as` check. Both examiners must keep their first step."""
-    reference, other = ours.examiner.reference, theirs.examiner
+def compare_programs(ours: CheckedCase, theirs: CheckedCase, ledger: Ledger) -> None:
+    """Enters the `same-as` check. Both checkers must keep their first step."""
+    reference, other = ours.checker.reference, theirs.checker
     both = [Runs(one, ours.precision()) for one in (reference, other.reference)]
 
     def wider(value: Run, base: Run) -> Steps | None:
@@ -57,11 +57,11 @@ def compare_programs(ours: Examination, theirs: Examination, ledger: Ledger) -> 
         gradients = _gradients(results)
         difference = Difference(gradients, _renamed(_gradients(expected), gradients))
         comparer, against = Comparer(both[0].plan, [difference], wider), f"{other.subject}, {mode}"
-        if not (handle := comparer.event(0).trial):
-            ledger.doubt(comparer.gaps(other.subject).sentence.decode(errors="replace"))
+        if not (handle := comparer.event(0).comparison):
+            ledger.mark_inconclusive(comparer.gaps(other.subject).sentence.decode(errors="replace"))
             continue
         labels = [one | {"name": f"{one['name']} (both {mode})"} for one in difference.labels()]
         ledger.ran("same-as", None)
         ledger.enter(
-            ComparedTrial(comparer, handle, labels), "same-as", against, cause=_CAUSES[mode]
+            JudgedComparison(comparer, handle, labels), "same-as", against, cause=_CAUSES[mode]
         )

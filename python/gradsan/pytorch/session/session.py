@@ -17,20 +17,20 @@ from gradsan.base.errors import (
     describe_failure,
 )
 from gradsan.base.shield import contained, shielded
-from gradsan.core.judge import Fate, Label, Ledger, Trial, Verdict
+from gradsan.core.judge import Comparison, CoverageStatus, Label, Ledger, Verdict
 from gradsan.core.native import Entry
 from gradsan.core.stats import dtype_code
 from gradsan.pytorch.checks.eager import CompiledSteps
 from gradsan.pytorch.checks.facts import Fact, Judged
-from gradsan.pytorch.checks.failures import UnfinishedError, does_not_apply, fact_of, fate_after
+from gradsan.pytorch.checks.failures import UnfinishedError, does_not_apply, fact_of, status_after
 from gradsan.pytorch.checks.recording import Recording, Subject
 from gradsan.pytorch.checks.table import AT_MOMENT, CHECKS
-from gradsan.pytorch.internals.taps.training import our_own
+from gradsan.pytorch.internals.hooks.training import our_own
 from gradsan.pytorch.replay.calls import Call, Layer
-from gradsan.pytorch.session.accounts import Accounts
+from gradsan.pytorch.session.coverage import GradientCoverage
+from gradsan.pytorch.session.layers import LayerTable
 from gradsan.pytorch.session.policy import Policy
-from gradsan.pytorch.session.roster import Roster
-from gradsan.pytorch.tensors.modes import aside
+from gradsan.pytorch.tensors.modes import unnoticed
 from gradsan.pytorch.tensors.room import borrowing, wait_for
 
 Result = TypeVar("Result")
@@ -51,19 +51,19 @@ class Session:
         # The autograd engine has a thread for each device, and the ledger is not thread-safe.
         self.lock = threading.RLock()
         self.waiting: list[tuple[Recording, Call]] = []  # for "once", unless the policy watches
-        self.accounts = Accounts(first_number)
+        self.coverage = GradientCoverage(first_number)
         self.dispatch: Callable[..., Any] = lambda *event: None  # to the checks of eager code
         self.optimizer_step: Callable[[], int] = lambda: 0  # gives the one that is under way
 
-    def adopt(self, graph: Recording) -> Roster:
+    def adopt(self, graph: Recording) -> LayerTable:
         """Gives the graph its number in this session."""
-        if (roster := self.accounts.rosters.get(graph)) is None:
+        if (table := self.coverage.tables.get(graph)) is None:
             with self.lock:
-                roster = self.accounts.open(graph)
+                table = self.coverage.open(graph)
                 if graph.trace_is_unfinished:
                     graph.traced = graph.trace_is_unfinished = False
-        graph.number, graph.meter.most = roster.number, self.policy.measured_hazards
-        return roster
+        graph.number, graph.meter.most = table.number, self.policy.measured_hazards
+        return table
 
     # ---- Running checks ----
 
@@ -95,7 +95,7 @@ class Session:
                 wait_for(call.device)  # What the job had queued is not ours to pay for.
             start = time.perf_counter()
             with (
-                aside(),
+                unnoticed(),
                 our_own(),
                 borrowing(call.device) if is_check else contextlib.nullcontext(),
             ):
@@ -105,7 +105,7 @@ class Session:
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:
         if not self.lock.acquire(timeout=min(self.policy.seconds, _LONGEST_WAIT)):
-            raise UnfinishedError("another thread's check did not end", Fate.TIME)
+            raise UnfinishedError("another thread's check did not end", CoverageStatus.TIME)
         try:
             yield
         finally:
@@ -158,7 +158,7 @@ class Session:
                 graph.trace_is_unfinished |= check == "trace" and not does_not_apply(error)
                 if check == "backward" and call is not None and call.layer.entered:
                     gradients = graph.gradients(call.labels)
-                    self.ledger.account(graph.number, gradients, fate_after(error))
+                    self.ledger.cover(graph.number, gradients, status_after(error))
                 if not isinstance(error, ObstacleError):
                     self.policy.failed(graph, check, error)
                 if check in self.policy.checks:
@@ -166,26 +166,28 @@ class Session:
                     fact = fact_of(error, _part_of(check, call))
                     self.ledger.enter_fact(fact, check=check, graph=graph.number)
 
-    def hear_of_misuse(self, graph: Recording, call: Call, cause: Entry) -> None:
+    def on_misuse(self, graph: Recording, call: Call, cause: Entry) -> None:
         """Where nothing compares whole steps, the harm is not known, and so this is a warning."""
         graph.misuse = cause
         if self.policy.watches:
-            trial = Trial(dtype_code(torch.float32))
+            comparison = Comparison(dtype_code(torch.float32))
             label = Label(f"the result of {cause['module'] or 'a module'}", "output")
-            trial.declare(trial.add(label, torch.float32, ()), "its hook is not run", Verdict.WARN)
+            comparison.declare(
+                comparison.add(label, torch.float32, ()), "its hook is not run", Verdict.WARN
+            )
             with self.lock:
-                news = self._enter("forward", graph, [Judged(trial, call.step, cause)], call)
+                news = self._enter("forward", graph, [Judged(comparison, call.step, cause)], call)
             self._tell(graph, call, news)
 
-    def enter_gradients(self, graph: Recording, layer: Layer, fate: Fate) -> None:
+    def enter_gradients(self, graph: Recording, layer: Layer, status: CoverageStatus) -> None:
         if "backward" in self.policy.checks:
             with self.lock:
-                self.accounts.enter(self.ledger, graph, layer, fate)
+                self.coverage.enter(self.ledger, graph, layer, status)
 
-    def account_for_graphs(self) -> None:
+    def cover_graphs(self) -> None:
         if "backward" in self.policy.checks:
             with self.lock:
-                self.accounts.close(self.ledger)
+                self.coverage.close(self.ledger)
 
     def enter(self, check: str, facts: Iterable[Fact]) -> list[Entry]:
         """For a check that has no graph."""

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gradsan.base.errors import OutOfTimeError, describe_failure
 from gradsan.base.shield import contained, shielded
-from gradsan.core.judge import Fate, Label, Ledger
+from gradsan.core.judge import CoverageStatus, Label, Ledger
 from gradsan.core.native import Entry
 from gradsan.core.pace import Due, Pace, Want, Work
 from gradsan.pytorch.checks.events import EventDispatcher
@@ -83,7 +83,7 @@ class Watcher(Policy):
         self.dispatcher = EventDispatcher(
             EVENT_CHECKS, self._enter, self._pace, seconds, reruns=reruns
         )
-        self.dispatcher.hear_of_device = self.hear_of_device
+        self.dispatcher.on_device = self.on_device
         self.session.dispatch = self.dispatcher.hear
         self.session.optimizer_step = lambda: self.dispatcher.optimizer_step
 
@@ -98,7 +98,7 @@ class Watcher(Policy):
     def owner_of(self, tensor: Tensor) -> torch.nn.Module | None:
         return self._names.owner_of(tensor)
 
-    def hear_of_device(self, device: torch.device) -> None:
+    def on_device(self, device: torch.device) -> None:
         if device.type != "cpu" and device != self._device:
             self._device = device
             note_if_untested(self._ledger, device)
@@ -138,7 +138,7 @@ class Watcher(Policy):
 
     def prepare(self, graph: Recording, call: Call, args: Sequence[Any]) -> None:
         self._counts["checked"] += "forward" in call.due
-        self.hear_of_device(call.device)
+        self.on_device(call.device)
         self._try("Parameters could not be named", lambda: self._learn(args))
         if self._dumps:
             self._try(
@@ -149,7 +149,9 @@ class Watcher(Policy):
     def _learn(self, args: Sequence[Any]) -> None:
         """Each parameter of the models in training is trusted, until a graph gives its gradient."""
         if others := self._names.learn(args):
-            self._ledger.account(None, [Label(name, "gradient") for name in others], Fate.TRUSTED)
+            self._ledger.cover(
+                None, [Label(name, "gradient") for name in others], CoverageStatus.TRUSTED
+            )
 
     def follow(self, graph: Recording, call: Call, outputs: Sequence[Any]) -> None:
         if self._dumps and call.arguments:
@@ -188,16 +190,18 @@ class Watcher(Policy):
 
     def _enter(self, check: str, facts: list[Fact], call: KeptCall | None = None) -> None:
         def lost(error: Exception) -> None:
-            self._ledger.doubt(f"What a check found was lost: {describe_failure(error)}")
+            self._ledger.mark_inconclusive(
+                f"What a check found was lost: {describe_failure(error)}"
+            )
 
         if facts:
-            shielded(lambda: self._hear_of_own(self.session.enter(check, facts), call), lost)
+            shielded(lambda: self._on_own(self.session.enter(check, facts), call), lost)
 
-    def _hear_of_own(self, news: Sequence[Entry], call: KeptCall | None) -> None:
+    def _on_own(self, news: Sequence[Entry], call: KeptCall | None) -> None:
         """As `hear`, for the checks of eager code. `call` is a kernel's, if it was kept."""
         news = [*news, *self._renewed()]
         if call is not None:
-            self.hear_of_device(call.device)
+            self.on_device(call.device)
             for entry in news:
                 self._try_dump(entry, partial(write_dump, call))
         self._tell(news)

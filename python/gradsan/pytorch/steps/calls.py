@@ -10,7 +10,7 @@ from torch.nn import Module
 from gradsan.base.shield import contained
 from gradsan.pytorch.graph.sites import traced_line
 from gradsan.pytorch.internals.dynamo import traced_values
-from gradsan.pytorch.internals.taps import profiling, training
+from gradsan.pytorch.internals.hooks import profiling, training
 from gradsan.pytorch.internals.tensors import tree_leaves
 from gradsan.pytorch.steps.findings import Line
 

@@ -21,10 +21,10 @@ from gradsan.core.steps import PATIENCE_STEPS, Mark, Rule
 from gradsan.pytorch.checks.events import EventCheck, EventDispatcher
 from gradsan.pytorch.checks.facts import Fact
 from gradsan.pytorch.checks.failures import unfinished
-from gradsan.pytorch.internals.taps import checkpoints, training
-from gradsan.pytorch.internals.taps.frames import passed_over, unseen
-from gradsan.pytorch.internals.taps.optimizers import parameters_of
-from gradsan.pytorch.internals.taps.scaling import Clip
+from gradsan.pytorch.internals.hooks import checkpoints, training
+from gradsan.pytorch.internals.hooks.frames import passed_over, unseen
+from gradsan.pytorch.internals.hooks.optimizers import parameters_of
+from gradsan.pytorch.internals.hooks.scaling import Clip
 from gradsan.pytorch.internals.tensors import tree_leaves
 from gradsan.pytorch.steps.calls import EagerCalls, modules_behind, uses_in_graph
 from gradsan.pytorch.steps.cleared import Cleared
@@ -39,7 +39,7 @@ from gradsan.pytorch.steps.replicas import Replicas
 from gradsan.pytorch.steps.sums import Sums, can_round_away
 from gradsan.pytorch.steps.uncleared import Uncleared
 from gradsan.pytorch.steps.values import is_nonzero
-from gradsan.pytorch.tensors.modes import aside, is_capturing
+from gradsan.pytorch.tensors.modes import is_capturing, unnoticed
 
 
 class StepCheck(EventCheck):
@@ -51,7 +51,7 @@ class StepCheck(EventCheck):
         self._non_finite, self._frozen = NonFinite(names), Frozen(names)
         self._cleared, self._uncleared = Cleared(names), Uncleared(names)
         self._reach, self._replicas = Reach(names), Replicas(names)
-        self._calls = EagerCalls(self._hear_of_call, self._hear_of_detach)
+        self._calls = EagerCalls(self._on_call, self._on_detach)
         self._line: Line | None = None  # of the latest backward pass
         self._update_line: Line | None = None  # of the latest optimizer step that was checked
         self._cut: tuple[Line | None] | None = None  # while a checkpoint that cuts is running
@@ -64,7 +64,7 @@ class StepCheck(EventCheck):
             self.enter([unfinished(error)])
 
         with self.pace.charging(Expense.SCANS if is_scan else Expense.STEPS):
-            if facts := shielded(lambda: list(work() or ()), fail, aside, is_brief=True):
+            if facts := shielded(lambda: list(work() or ()), fail, unnoticed, is_brief=True):
                 self.enter(facts)
 
     @property
@@ -89,14 +89,14 @@ class StepCheck(EventCheck):
     def _before_checkpoint(self, node: Any, args: Sequence[Any], _: Any) -> Callable[[Any], None]:
         if any(node.needs_input_grad):
             return functools.partial(self._after_checkpoint, node)
-        self._look(lambda: self._hear_of_cut(args[0]))
+        self._look(lambda: self._on_cut(args[0]))
         return self._after_cut
 
-    def _hear_of_cut(self, function: Any) -> None:
+    def _on_cut(self, function: Any) -> None:
         line = users_line(checkpoints.callers_of_checkpoint())
         self._cut = (line,)
         for module in modules_behind(function):
-            self._reach.hear_of_checkpoint(module, line)
+            self._reach.on_checkpoint(module, line)
 
     def _after_cut(self, outputs: Any) -> None:
         self._cut = None
@@ -119,26 +119,26 @@ class StepCheck(EventCheck):
 
         node.run_function = recompute
 
-    def _hear_of_call(self, module: Module) -> None:
+    def _on_call(self, module: Module) -> None:
         if self._cut is not None:
-            self._reach.hear_of_checkpoint(module, self._cut[0])
-        self._reach.hear_of_call(module)
+            self._reach.on_checkpoint(module, self._cut[0])
+        self._reach.on_call(module)
 
-    def _hear_of_detach(self, leaves: list[Tensor]) -> None:
-        self._reach.hear_of_detach(leaves, users_line())
+    def _on_detach(self, leaves: list[Tensor]) -> None:
+        self._reach.on_detach(leaves, users_line())
 
     def calling(self, program: fx.GraphModule, args: Sequence[Any]) -> None:
         self._notice_unheard_update()
         if self._is_looking:
-            self._look(lambda: self._hear_of_graph(program, args))
+            self._look(lambda: self._on_graph(program, args))
 
-    def _hear_of_graph(self, program: fx.GraphModule, args: Sequence[Any]) -> None:
+    def _on_graph(self, program: fx.GraphModule, args: Sequence[Any]) -> None:
         self._reach.give(Mark.IN_GRAPH, args)
         is_starved = functools.partial(self._reach.has, Mark.STARVED)
         if self._reach.wants_calls() and is_starved(*args):
             for parameter, line in uses_in_graph(program, args, is_starved):
                 self._reach.give(Mark.USED, [parameter])
-                self._reach.hear_of_detach([parameter], line)
+                self._reach.on_detach([parameter], line)
 
     # ---- Backward ----
 
@@ -195,7 +195,7 @@ class StepCheck(EventCheck):
         for handle in handles:
             handle.remove()
         if results is not None:
-            self._look(lambda: self._hear_of_leaves(leaves))
+            self._look(lambda: self._on_leaves(leaves))
         if results is not None and not is_inner:
             self._look(lambda: self._judge_pass(leaves))
         if not is_inner:
@@ -208,12 +208,12 @@ class StepCheck(EventCheck):
         if self._ends_after_pass:
             self._end_step()
 
-    def _hear_of_leaves(self, leaves: list[Tensor]) -> None:
+    def _on_leaves(self, leaves: list[Tensor]) -> None:
         self._reach.after_pass(leaves)
-        self._updates.hear_of_optimizers(self._reach.optimizers, set(map(id, leaves)))
+        self._updates.on_optimizers(self._reach.optimizers, set(map(id, leaves)))
         self._cleared.after_pass(leaves)
         for device in {one.device for one in leaves if not one.is_meta}:
-            self.dispatcher.hear_of_device(device)
+            self.dispatcher.on_device(device)
 
     def _judge_pass(self, leaves: list[Tensor]) -> Iterator[Fact]:
         count, step = self._count, counting.current_step(self._count)
@@ -286,7 +286,7 @@ class StepCheck(EventCheck):
     def given(self, optimizer: Optimizer) -> None:
         if is_capturing():
             return
-        if self._updates.hear_of_step(optimizer):
+        if self._updates.on_step(optimizer):
             self._look(lambda: self._judge_step_without_pass(optimizer))
         if self._replicas.has_suspects:
             self._look(lambda: self._replicas.before_step(optimizer))

@@ -10,8 +10,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from gradsan.core.steps import Rule, violation
 from gradsan.pytorch.checks.facts import Fact
-from gradsan.pytorch.internals.taps import optimizers
-from gradsan.pytorch.internals.taps.optimizers import parameters_of
+from gradsan.pytorch.internals.hooks import optimizers
+from gradsan.pytorch.internals.hooks.optimizers import parameters_of
 from gradsan.pytorch.steps.findings import Line, ParameterNames, site_of, users_line
 from gradsan.pytorch.steps.values import (
     are_same,
@@ -55,7 +55,7 @@ class Cleared:
     def forget(self) -> None:
         self._passed = {}
 
-    def _hear_of_clearing(self) -> None:
+    def _on_clearing(self) -> None:
         self._line = users_line()
 
     def given(self, optimizer: Optimizer, step: int) -> None:
@@ -72,7 +72,7 @@ class Cleared:
             named = self._names.describe(one for one in held if one.requires_grad)
             self._suspects[optimizer] = _Starved(named, step, users_line())
             self._starved.append(self._suspects[optimizer])
-            self._untap = self._untap or optimizers.on_clearing(self._hear_of_clearing)
+            self._untap = self._untap or optimizers.on_clearing(self._on_clearing)
 
     def before_update(self, optimizer: Optimizer) -> None:
         held = [] if optimizer in self._fed else parameters_of(optimizer)

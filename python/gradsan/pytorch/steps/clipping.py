@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gradsan.core.steps import clipping_violation
 from gradsan.pytorch.checks.facts import Fact, Undecided
-from gradsan.pytorch.internals.taps.scaling import Clip
+from gradsan.pytorch.internals.hooks.scaling import Clip
 from gradsan.pytorch.steps.findings import Line, ParameterNames, site_of, users_line
 from gradsan.pytorch.tensors.stats import comparable
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from torch.optim import Optimizer
 
 from gradsan.core.steps import OptimizerHistory, StepCounter, count_update
-from gradsan.pytorch.internals.taps.functions import version_of
-from gradsan.pytorch.internals.taps.optimizers import has_gradients, parameters_of
+from gradsan.pytorch.internals.hooks.functions import version_of
+from gradsan.pytorch.internals.hooks.optimizers import has_gradients, parameters_of
 
 
 class Updates:
@@ -21,7 +21,7 @@ class Updates:
         self._probe: tuple[weakref.ref[Optimizer], int] | None = None
         self._version, self._had_gradient = 0, False
 
-    def hear_of_optimizers(self, optimizers: Iterable[Optimizer], leaves: set[int]) -> None:
+    def on_optimizers(self, optimizers: Iterable[Optimizer], leaves: set[int]) -> None:
         """Of those that exist after a pass, whether or not their steps will be heard."""
         for optimizer in optimizers if self._probe is None else ():
             for place, one in enumerate(parameters_of(optimizer)):
@@ -42,7 +42,7 @@ class Updates:
             return version != self._version or (self._had_gradient and weight.grad is None)
         return False
 
-    def hear_of_step(self, optimizer: Optimizer) -> bool:
+    def on_step(self, optimizer: Optimizer) -> bool:
         """Whether its gradients may be from a pass that nobody heard of."""
         first = (vars(optimizer).get("param_groups") or [{}])[0].get("params") or [None]
         history = self._histories[id(optimizer), id(first[0])]

@@ -13,8 +13,8 @@ from torch.optim import Optimizer
 
 from gradsan.base.errors import ObstacleError
 from gradsan.core.steps import DriftSigns
-from gradsan.pytorch.internals.taps.collectives import Listener
-from gradsan.pytorch.internals.taps.optimizers import is_pytorchs, parameters_of
+from gradsan.pytorch.internals.hooks.collectives import Listener
+from gradsan.pytorch.internals.hooks.optimizers import is_pytorchs, parameters_of
 from gradsan.pytorch.program.steps import dense
 from gradsan.pytorch.tensors.sketch import sample
 

@@ -15,8 +15,8 @@ from typing import Any
 import torch.distributed as dist
 
 from gradsan.core.native import Entry, encode_json
-from gradsan.pytorch.internals.taps.groups import has_peers
-from gradsan.pytorch.internals.taps.replicas import shared_store
+from gradsan.pytorch.internals.hooks.groups import has_peers
+from gradsan.pytorch.internals.hooks.replicas import shared_store
 
 _joined: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()  # by default group
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from gradsan.core.native import Entry
 from gradsan.core.stats import dtype_code
 from gradsan.pytorch.graph.sites import is_library_file, is_users_file, site_at
-from gradsan.pytorch.internals.taps.frames import running_frames
+from gradsan.pytorch.internals.hooks.frames import running_frames
 from gradsan.pytorch.program.names import Names
 
 Line = tuple[str, int]

@@ -14,9 +14,9 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from gradsan.core.native import array
 from gradsan.core.steps import Leaf, Mark, ParameterTable
+from gradsan.pytorch.internals.hooks.functions import version_of
+from gradsan.pytorch.internals.hooks.optimizers import parameters_of
 from gradsan.pytorch.internals.modules import CHILDREN, PARAMETERS, table_of
-from gradsan.pytorch.internals.taps.functions import version_of
-from gradsan.pytorch.internals.taps.optimizers import parameters_of
 from gradsan.pytorch.program.names import Names
 from gradsan.pytorch.steps.findings import Line, likeness, site_of, users_line
 from gradsan.pytorch.steps.values import glimpse
@@ -49,7 +49,7 @@ class Reach(ParameterTable):
             Leaf(id(one), version_of(one), isinstance(one, Parameter), one.grad is not None)
             for one in leaves
         ]
-        if self.hear_of_leaves(array(Leaf, states), len(states)):
+        if self.on_leaves(array(Leaf, states), len(states)):
             for optimizer in [one for one in gc.get_objects() if issubclass(type(one), Optimizer)]:
                 self.optimizers[optimizer] = True
                 self.give(Mark.HELD, parameters_of(optimizer))
@@ -61,27 +61,27 @@ class Reach(ParameterTable):
                     model = self._names.model_of(one)
                     self.add_orphan(id(one), {name: likeness(one)}, is_trained(model))
 
-    def hear_of_call(self, module: Module) -> None:
+    def on_call(self, module: Module) -> None:
         """A module with children may have a parameter that it uses only at times."""
         if torch.is_grad_enabled() and not table_of(module, CHILDREN):
             self.give(Mark.USED, table_of(module, PARAMETERS).values())
 
-    def hear_of_detach(self, parameters: Iterable[Tensor], line: Line | None) -> None:
+    def on_detach(self, parameters: Iterable[Tensor], line: Line | None) -> None:
         """A value that depends on them leaves autograd's sight there."""
-        self.hear_of_cut(site_of(line), False, *_ids(parameters))
+        self.on_cut(site_of(line), False, *_ids(parameters))
 
-    def hear_of_checkpoint(self, module: Module, line: Line | None) -> None:
+    def on_checkpoint(self, module: Module, line: Line | None) -> None:
         """It is running in a reentrant checkpoint that no gradient can enter."""
-        self.hear_of_cut(site_of(line), True, *_ids(table_of(module, PARAMETERS).values()))
+        self.on_cut(site_of(line), True, *_ids(table_of(module, PARAMETERS).values()))
 
-    def _hear_of_held(self, held: Sequence[Tensor], *, is_checked: bool) -> None:
+    def _on_held(self, held: Sequence[Tensor], *, is_checked: bool) -> None:
         self.give(Mark.HELD, held)
-        self.hear_of_gradients(is_checked, *_ids([one for one in held if one.grad is not None]))
+        self.on_gradients(is_checked, *_ids([one for one in held if one.grad is not None]))
 
     def glance(self, optimizer: Optimizer) -> None:
         """At a step that is not checked."""
         if self.has_suspects():
-            self._hear_of_held(parameters_of(optimizer), is_checked=False)
+            self._on_held(parameters_of(optimizer), is_checked=False)
 
     def before_update(self, held: Sequence[Tensor]) -> None:
         unfed = (one for one in held if one.grad is None and not self.has(Mark.FED, one))
@@ -91,11 +91,11 @@ class Reach(ParameterTable):
         unfed, self._unfed = self._unfed, []
         for one, before in unfed:
             if before is not None and before.isfinite().all() and not before.equal(glimpse(one)):
-                self.hear_of_move(id(one))
+                self.on_move(id(one))
 
     def look(self, optimizer: Optimizer) -> None:
         held = [one for one in parameters_of(optimizer) if not torch.nn.parameter.is_lazy(one)]
-        self._hear_of_held(held, is_checked=True)
+        self._on_held(held, is_checked=True)
         unfed = (one for one in held if one.requires_grad and one.grad is None)
         if new := [one for one in unfed if not self.has(Mark.FED | Mark.STARVED, one)]:
             self._names.learn(new)

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradsan.core.judge import Label, Trial
+from gradsan.core.judge import Comparison, Label
 from gradsan.core.stats import dtype_code
 from gradsan.core.steps import Rule, violation
 from gradsan.pytorch.checks.facts import Judged
-from gradsan.pytorch.internals.taps.checkpoints import callers_of_checkpoint
-from gradsan.pytorch.internals.taps.functions import version_of
+from gradsan.pytorch.internals.hooks.checkpoints import callers_of_checkpoint
+from gradsan.pytorch.internals.hooks.functions import version_of
 from gradsan.pytorch.internals.tensors import base_of, has_memory, is_fake, storage_address
 from gradsan.pytorch.steps.findings import Line, site_of, users_line
 from gradsan.pytorch.tensors.copies import coarsest
@@ -77,8 +77,10 @@ class Recomputes:
                 differing[line].append((first.dtype, one.stats))
         precision = coarsest(first.dtype for _, _, first, _ in pairs if first.is_floating_point())
         for line, values in differing.items():
-            trial = Trial(dtype_code(precision))
+            comparison = Comparison(dtype_code(precision))
             for dtype, stats in values:
-                trial.offer(trial.add(Label("a recomputed value", "saved", True), dtype, ()), stats)
+                comparison.offer(
+                    comparison.add(Label("a recomputed value", "saved", True), dtype, ()), stats
+                )
             told = violation(Rule.RECOMPUTED, step, site_of(line), None, None)
-            yield Judged(trial, step, told["cause"], lenient=True, against=told["against"])
+            yield Judged(comparison, step, told["cause"], lenient=True, against=told["against"])

@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gradsan.core.judge import Label, Trial
+from gradsan.core.judge import Comparison, Label
 from gradsan.core.stats import dtype_code
 from gradsan.core.steps import Rule, violation
 from gradsan.pytorch.checks.facts import Judged
-from gradsan.pytorch.internals.taps.functions import version_of
+from gradsan.pytorch.internals.hooks.functions import version_of
 from gradsan.pytorch.internals.tensors import shard_of
 from gradsan.pytorch.steps.findings import Line, ParameterNames, site_of
 from gradsan.pytorch.tensors.copies import LOW_PRECISION, coarsest
@@ -126,15 +126,15 @@ class Sums:
         if not sums:
             return
         dtype = coarsest(one.rounded.dtype for one in sums)
-        trial, share = Trial(dtype_code(dtype)), torch.finfo(dtype).eps / 4
+        comparison, share = Comparison(dtype_code(dtype)), torch.finfo(dtype).eps / 4
         groups = [(one.rounded, one.exact, one.exact + share * one.squares.sqrt()) for one in sums]
-        for one, comparison in zip(sums, compare(groups), strict=True):
-            place = trial.add(Label(one.name, "gradient", internal=True), *one.like)
-            trial.offer(place, comparison.stats)
-            trial.widen(place, comparison.other_stats)
+        for one, pair in zip(sums, compare(groups), strict=True):
+            place = comparison.add(Label(one.name, "gradient", internal=True), *one.like)
+            comparison.offer(place, pair.stats)
+            comparison.widen(place, pair.other_stats)
         words = {
             "passes": max(one.terms for one in sums),
             "dtype": str(dtype).removeprefix("torch."),
         }
         told = violation(Rule.NARROW_SUM, step, site_of(line), None, words)
-        yield Judged(trial, step, told["cause"], lenient=True, against=told["against"])
+        yield Judged(comparison, step, told["cause"], lenient=True, against=told["against"])

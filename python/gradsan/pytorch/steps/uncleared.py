@@ -14,9 +14,9 @@ from gradsan.core.stats import dtype_code
 from gradsan.core.steps import Rule, is_clipped, violation
 from gradsan.pytorch.checks.facts import Fact, Undecided
 from gradsan.pytorch.graph.sites import is_users_file
-from gradsan.pytorch.internals.taps import optimizers
-from gradsan.pytorch.internals.taps.functions import version_of
-from gradsan.pytorch.internals.taps.optimizers import parameters_of
+from gradsan.pytorch.internals.hooks import optimizers
+from gradsan.pytorch.internals.hooks.functions import version_of
+from gradsan.pytorch.internals.hooks.optimizers import parameters_of
 from gradsan.pytorch.steps.findings import ParameterNames, site_of, users_line
 from gradsan.pytorch.steps.values import are_same, some_with_gradients, summary_of
 

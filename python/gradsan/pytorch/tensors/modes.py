@@ -37,7 +37,7 @@ def _silenced() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def aside() -> Iterator[None]:
+def unnoticed() -> Iterator[None]:
     """Work that the user's program must not notice, and whose modes must not affect it."""
     with without_modes(), torch.no_grad(), _silenced():
         yield

@@ -12,11 +12,11 @@ from torch import Tensor
 
 from gradsan.core import stats
 from gradsan.core.native import NativeError
-from gradsan.core.stats import Comparison, View, dtype_code
+from gradsan.core.stats import View, ViewPair, dtype_code
 from gradsan.pytorch.internals.tensors import has_memory
 from gradsan.pytorch.tensors.copies import is_plain
 
-_COMPARISON_BYTES, _VIEW_BYTES = ctypes.sizeof(Comparison), ctypes.sizeof(View)
+_COMPARISON_BYTES, _VIEW_BYTES = ctypes.sizeof(ViewPair), ctypes.sizeof(View)
 # Why the CUDA kernels cannot be used, once that is known.
 _cuda_obstacles: list[str] = []
 
@@ -53,12 +53,12 @@ def on_one_pattern(group: Sequence[Tensor]) -> list[Tensor]:
     return [padded(one) for one in group]
 
 
-def compare(groups: Sequence[Sequence[Tensor]]) -> list[Comparison]:
+def compare(groups: Sequence[Sequence[Tensor]]) -> list[ViewPair]:
     """Compares each `(value, reference)` or `(value, reference, other)`, in one pass over each."""
     by_device: dict[torch.device, list[int]] = {}
     for index, group in enumerate(groups):
         by_device.setdefault(group[0].device, []).append(index)
-    results: dict[int, Comparison] = {}
+    results: dict[int, ViewPair] = {}
     for device, indices in by_device.items():
         results.update(zip(indices, _compare_on(device, [groups[i] for i in indices]), strict=True))
     return [results[index] for index in range(len(groups))]
@@ -68,7 +68,7 @@ def stats_of(value: Tensor, reference: Tensor) -> stats.Stats:
     return compare([(value, reference)])[0].stats
 
 
-def _compare_on(device: torch.device, groups: Sequence[Sequence[Tensor]]) -> list[Comparison]:
+def _compare_on(device: torch.device, groups: Sequence[Sequence[Tensor]]) -> list[ViewPair]:
     if device.type == "cuda" and not _cuda_obstacles:
         readable = [[_readable(tensor, device) for tensor in group] for group in groups]
         comparisons = _describe(readable)
@@ -96,7 +96,7 @@ def _readable(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def _describe(groups: Sequence[Sequence[Tensor]]) -> Any:
-    comparisons = (Comparison * len(groups))()
+    comparisons = (ViewPair * len(groups))()
     for place, group in enumerate(groups):
         comparisons[place].has_other = len(group) > 2
         for number, tensor in enumerate(group):

@@ -1,0 +1,129 @@
+"""Hears of a program's backward passes."""
+
+import contextlib
+import dataclasses
+import functools
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradsan.base.shield import contained
+from gradsan.pytorch.internals.hooks.frames import Undo, passed_over, replace, unseen
+from gradsan.pytorch.internals.tensors import is_fake
+
+# Gets what `torch.autograd.grad` returns, nothing after `backward`, or None if the pass raised.
+After = Callable[[Sequence[Tensor | None] | None], None]
+_INPUTS = 3  # among the engine's arguments after the roots
+
+
+@dataclasses.dataclass
+class Pass:
+    """A backward pass that is about to start."""
+
+    roots: Sequence[Any]
+    accumulates: bool
+    is_inner: bool  # a node of another pass has started it
+
+    @functools.cached_property
+    def nodes(self) -> list[Any]:
+        return nodes_under(self.roots)
+
+
+class _Thread(threading.local):
+    is_ours = False
+    handler: Any = None
+
+
+thread = _Thread()
+
+
+@contextlib.contextmanager
+def our_own(handler: Any = None) -> Iterator[None]:
+    """What this thread does is a check's work, of which only `handler` hears. Its backward passes
+    leave the gradients of the job's parameters alone, and run none of their hooks."""
+    outer = thread.is_ours, thread.handler
+    thread.is_ours, thread.handler = True, handler
+    try:
+        yield
+    finally:
+        thread.is_ours, thread.handler = outer
+
+
+def is_traced() -> bool:
+    """Whether the compiler, or a transform of torch.func, is what runs this code."""
+    is_transformed = torch._C._functorch.peek_interpreter_stack() is not None
+    return is_transformed or torch._guards.TracingContext.try_get() is not None
+
+
+def is_in_a_pass() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+def compiles_passes() -> bool:
+    """Whether compiled autograd is on, which would take a hook of ours into its graph."""
+    module = sys.modules.get("torch._dynamo.compiled_autograd")
+    return bool(module and module.compiled_autograd_enabled)
+
+
+def on_backward(
+    before: Callable[[Pass], After | None], missed: Callable[[Exception], object] | None = None
+) -> Undo:
+    original = vars(torch.autograd)["_engine_run_backward"]
+
+    @unseen
+    def begin(roots: Sequence[Any], args: list[Any], accumulates: bool) -> After | None:
+        if thread.is_ours or missed is None:
+            return tell(roots, args, accumulates)
+        return contained(lambda: tell(roots, args, accumulates), missed)
+
+    def tell(roots: Sequence[Any], args: list[Any], accumulates: bool) -> After | None:
+        if is_traced() or any(map(is_fake, roots)):
+            return None
+        if thread.is_ours and accumulates and not args[_INPUTS]:
+            leaves = leaves_among(nodes_under(roots))
+            own = [one for one in leaves if not isinstance(one, torch.nn.Parameter)]
+            own = [one for one in own if one.grad is None]
+            args[_INPUTS] = (*own, torch.empty(0, requires_grad=True))
+        return before(Pass(roots, accumulates, is_in_a_pass()))
+
+    @unseen
+    def end(after: After, results: Any) -> None:
+        after(results)
+
+    @passed_over
+    def run_backward(roots: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+        listed = list(args)
+        after, heard = begin(roots, listed, kwargs.get("accumulate_grad", False)), None
+        try:
+            results = original(roots, *listed, **kwargs)
+            heard = results or ()
+        finally:
+            if after:
+                end(after, heard)
+        return results
+
+    return replace(torch.autograd, "_engine_run_backward", run_backward)
+
+
+def nodes_under(roots: Sequence[Any]) -> list[Any]:
+    nodes: list[Any] = [root.grad_fn if isinstance(root, Tensor) else root.node for root in roots]
+    nodes = [node for node in dict.fromkeys(nodes) if node is not None]
+    seen = {None, *nodes}
+    for node in nodes:
+        for parent, _ in node.next_functions:
+            if parent not in seen:
+                seen.add(parent)
+                nodes.append(parent)
+    return nodes
+
+
+def is_accumulator(node: Any) -> bool:
+    return isinstance(node, torch._C._functions.AccumulateGrad)
+
+
+def leaves_among(nodes: Sequence[Any]) -> list[Tensor]:
+    return [node.variable for node in nodes if is_accumulator(node)]
