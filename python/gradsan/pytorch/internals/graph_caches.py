@@ -2,7 +2,7 @@
 
 Dynamo files its graphs under the code object and tells them apart by backend and guards, so
 variants that differ in a global setting, or only inside a function that the program compiles
-itself, would run each other's graphs. Here each graph gets one more guard: that its cache is in use.
+itself, would run each other's graphs. So each graph gets one more guard: that its cache is in use.
 """
 
 import contextlib
