@@ -10,7 +10,6 @@ import subprocess
 import sys
 import zipfile
 
-import dill
 import numpy as np
 import pytest
 import torch
@@ -183,6 +182,8 @@ def test_nested_classes_in_protocol_2(diff, zipped):
 
 
 def test_the_classes_that_dill_saves_whole(diff):
+    import dill  # which a machine for the GPU tests need not have
+
     class Local(torch.nn.Linear):
         pass
 

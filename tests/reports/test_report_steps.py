@@ -3,7 +3,7 @@
 import pytest
 from sample_reports import sample
 
-from gradsan.core.judge import Label, Ledger, Trial, Verdict
+from gradsan.core.judge import Comparison, Label, Ledger, Verdict
 from gradsan.core.stats import dtype_code
 from gradsan.reports.report import Report
 
@@ -13,11 +13,13 @@ def words(data):
 
 
 def declare(ledger, kind, mechanism, verdict=Verdict.FAULT):
-    trial = Trial(dtype_code("float32"))
+    comparison = Comparison(dtype_code("float32"))
     for name in ("0.weight", "0.bias"):
-        trial.declare(trial.add(Label(name, kind, True), "float32", (2,)), "it is NaN", verdict)
+        comparison.declare(
+            comparison.add(Label(name, kind, True), "float32", (2,)), "it is NaN", verdict
+        )
     ledger.enter(
-        trial, "step", "what the optimizer should get", step=1, cause={"mechanism": mechanism}
+        comparison, "step", "what the optimizer should get", step=1, cause={"mechanism": mechanism}
     )
 
 
