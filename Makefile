@@ -9,7 +9,7 @@ BIN := $(CURDIR)/.venv/bin
 WITH_TOOLS := PATH="$(BIN):$$PATH"
 # Without bytecode, and with PYTHONDONTWRITEBYTECODE set, each import of PyTorch takes ten seconds.
 INSTALL := .venv/bin/uv pip install --compile-bytecode
-PYTEST := -m pytest --numprocesses $(JOBS) --dist worksteal --durations 10
+PYTEST := -m pytest --numprocesses $(JOBS) --dist worksteal --durations 0 --durations-min 5
 # The program itself, since its launcher in .venv/bin needs an old setuptools.
 CLANG_TIDY := .venv/lib/python*/site-packages/clang_tidy/data/bin/clang-tidy
 C_FILES = $(shell find bench cli examples fuzz include src tests -name '*.[ch]')

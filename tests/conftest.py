@@ -1,5 +1,6 @@
 """Fixtures that the Python tests share."""
 
+import atexit
 import contextlib
 import fcntl
 import functools
@@ -130,6 +131,7 @@ def pytest_collection_finish():
     """Spares each later collection the walk through PyTorch's modules."""
     gc.collect()
     gc.freeze()
+    atexit.register(gc.unfreeze)  # or Triton's binding takes its own objects for leaks
 
 
 @pytest.hookimpl(wrapper=True)

@@ -79,10 +79,11 @@ _ENCODERS: dict[Any, Callable[[Any], object]] = {
 SIGNATURES: dict[str, tuple[Any, ...]] = {}
 
 
-def function(name: str, restype: Any, *argtypes: Any) -> Any:
+def function(name: str, restype: Any, *argtypes: Any, holds_gil: bool = False) -> Any:
     """Binds a function of the library."""
     SIGNATURES[name] = (restype, *argtypes)
-    native = ctypes.CFUNCTYPE(restype, *argtypes)((name, _library))
+    prototype = ctypes.PYFUNCTYPE if holds_gil else ctypes.CFUNCTYPE
+    native = prototype(restype, *argtypes)((name, _library))
     encoders, can_fail = [_ENCODERS.get(kind) for kind in argtypes], ERROR in argtypes
 
     def call(*args: Any) -> Any:
@@ -131,6 +132,9 @@ class Handle:
 
 
 def method(name: str, restype: Any, *argtypes: Any) -> Any:
-    """Binds a function whose first argument, which is not among `argtypes`, is a Handle's."""
-    call = function(name, restype, c_void_p, *argtypes)
+    """Binds a function whose first argument, which is not among `argtypes`, is a Handle's.
+
+    It holds the GIL, since hooks fire on every thread of a job, and a handle has no lock.
+    """
+    call = function(name, restype, c_void_p, *argtypes, holds_gil=True)
     return lambda self, *args: call(self.handle, *args)

@@ -2,6 +2,7 @@
 
 import ctypes
 import enum
+import functools
 from ctypes import POINTER, c_bool, c_double, c_int, c_int32, c_int64, c_size_t, c_uint32, c_void_p
 
 from gradsan.core.native import ERROR, JSON, TEXT, Handle, fields, function, method
@@ -46,14 +47,16 @@ class DriftSigns(ctypes.Structure):
 
 
 _COUNTER, _SIGNS, _ARRAY = POINTER(StepCounter), POINTER(DriftSigns), (c_void_p, c_size_t)
+# As with a `method`, several threads may share the counter.
+_counting = functools.partial(function, holds_gil=True)
 step_is_due = function("gs_step_is_due", c_bool, c_int64, c_int64)
-current_step = function("gs_steps_current", c_int64, _COUNTER)
-steps_seen = function("gs_steps_seen", c_int64, _COUNTER)
-begin_pass = function("gs_steps_begin_pass", c_bool, _COUNTER, c_bool, c_bool)
-count_update = function("gs_steps_on_update", c_bool, _COUNTER, POINTER(OptimizerHistory), c_bool)
-miss_passes = function("gs_steps_miss_passes", JSON, _COUNTER, ERROR)
-end_step = function("gs_steps_end_step", JSON, _COUNTER, c_bool, ERROR)
-conclude_counting = function("gs_steps_conclude", JSON, _COUNTER, ERROR)
+current_step = _counting("gs_steps_current", c_int64, _COUNTER)
+steps_seen = _counting("gs_steps_seen", c_int64, _COUNTER)
+begin_pass = _counting("gs_steps_begin_pass", c_bool, _COUNTER, c_bool, c_bool)
+count_update = _counting("gs_steps_on_update", c_bool, _COUNTER, POINTER(OptimizerHistory), c_bool)
+miss_passes = _counting("gs_steps_miss_passes", JSON, _COUNTER, ERROR)
+end_step = _counting("gs_steps_end_step", JSON, _COUNTER, c_bool, ERROR)
+conclude_counting = _counting("gs_steps_conclude", JSON, _COUNTER, ERROR)
 
 violation = function("gs_violation_json", JSON, c_int, c_int64, JSON, JSON, JSON, ERROR)
 clipping_violation = function(

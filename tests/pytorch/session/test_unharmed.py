@@ -1,5 +1,6 @@
 """A job cannot tell that it is watched, except by the clock."""
 
+import concurrent.futures
 import gc
 import inspect
 import os
@@ -208,6 +209,26 @@ def test_no_check_sets_or_uses_a_global_generator(backend):
     assert (watch.report.verdict, watch.metrics["gradsan/failed_checks"]) == ("pass", 0)
     assert {("backward", 0), ("backward", 1), ("trace", 1)} <= ran, str(watch.report)
     assert len(set(drawn)) == len(drawn)
+
+
+def test_threads_that_train_at_once_end_with_the_same_weights():
+    def train(model):
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        for _ in range(4):
+            optimizer.zero_grad()
+            model(torch.ones(2)).sum().backward()
+            optimizer.step()
+        return torch.cat([one.detach().flatten() for one in model.parameters()])
+
+    def train_all():
+        torch.manual_seed(0)
+        models = [nn.Sequential(*(nn.Linear(2, 2) for _ in range(60))) for _ in range(12)]
+        with concurrent.futures.ThreadPoolExecutor(6) as pool:
+            return torch.stack([*pool.map(train, models)])
+
+    with gradsan.watch() as watch:
+        weights = train_all()
+    assert torch.equal(weights, train_all()) and watch.report.verdict != "fault"
 
 
 def test_another_thread_still_warns_during_a_check():

@@ -60,8 +60,12 @@ class Output:
         try:
             if source.tensors:
                 self._description["tensors"] = spell(source.save_tensors(self._scratch))
+        except (OSError, RuntimeError) as error:
+            message = f"cannot write to {self._scratch}: {error}. Set TMPDIR to a folder with room."
+            raise UsageError(message) from None
+        try:
             written = render.replace_output(self._handle, self._description)
-        except (OSError, NativeError) as error:
+        except NativeError as error:
             raise UsageError(f"cannot write to {self.folder}: {error}") from None
         self.summary = self._empty | size | written
 
