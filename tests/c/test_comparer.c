@@ -119,8 +119,8 @@ static errors runs_once(gs_run value, gs_run reference) {
 
 static errors returns_unfilled_memory(gs_run value, gs_run reference) {
     (void)reference;
-    return (errors){
-        {1e-7, value.kind == GS_RUN_POISONED ? INFINITY : value.kind == GS_RUN_CANDIDATE}};
+    double error = value.kind == GS_RUN_CANDIDATE ? 1.0 : 0.0;
+    return (errors){{1e-7, value.kind == GS_RUN_POISONED ? HUGE_VAL : error}};
 }
 
 static errors skips_a_cast(gs_run value, gs_run reference) {
