@@ -34,7 +34,7 @@ demo: .venv/demo.installed dev
 test: TESTS := not launchers and not long and not exhaustive
 test: lint test-c test-neon test-python test-oldest
 
-test-launchers: TESTS := launchers
+test-launchers: TESTS := launchers and not exhaustive
 test-launchers: .venv/launchers.installed test-python
 
 test-long: TESTS := long

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, read_report
+from conftest import ROOT, exhaustive, read_report
 from processes import free_port
 
 from gradsan.core.native import EXECUTABLE
@@ -79,7 +79,9 @@ def test_a_fault_on_rank_1(cli, tmp_path, launcher):
     assert plain_weights(launcher, tmp_path, faulty) == weights(tmp_path / "watched")
 
 
-@pytest.mark.parametrize("launcher", ["torchrun", "accelerate", "trainer", "lightning"])
+@pytest.mark.parametrize(
+    "launcher", ["torchrun", "trainer", *exhaustive("accelerate", "lightning")]
+)
 @pytest.mark.launchers
 def test_a_healthy_job_passes(cli, tmp_path, launcher):
     """The libraries accumulate and clip."""
