@@ -108,7 +108,7 @@ static int run_command(gs_cli *cli) {
         return cli->status;
     }
     return cli->command->exits_by_verdict
-               ? gs_verdict_exit_status(gs_kernel_verdict(report), strict)
+               ? gs_verdict_exit_status(gs_unaccepted_verdict(report), strict)
                : gs_report_exit_status(report, strict);
 }
 

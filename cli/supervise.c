@@ -1,5 +1,6 @@
 #include "supervise.h"
 
+#include "base/clock.h"
 #include "cleanup.h"
 #include "progress.h"
 #include "terminal.h"

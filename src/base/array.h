@@ -1,4 +1,4 @@
-/* An array that grows. */
+/* Growing an array, and sorting one. */
 #ifndef GS_BASE_ARRAY_H
 #define GS_BASE_ARRAY_H
 
@@ -17,6 +17,12 @@ static inline void *gs_reserve(void *array, size_t *capacity, size_t needed, siz
         *capacity = larger;
     }
     return grown;
+}
+
+/* Orders doubles for qsort. */
+static inline int gs_ascending(const void *left, const void *right) {
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
 }
 
 #endif

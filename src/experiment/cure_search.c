@@ -62,10 +62,6 @@ gs_cure_search gs_cure_search_for(gs_runner *runner) {
     return search;
 }
 
-static bool is_earlier(const gs_json *a, const gs_json *b) {
-    return strcmp(gs_json_as_string(a, ""), gs_json_as_string(b, "")) < 0;
-}
-
 static bool find_operators(const gs_cure_search *search, gs_attempt *attempt) {
     gs_json_doc *doc = gs_doc(search->runner->experiment);
     gs_prober prober = gs_prober_for(search->runner);
@@ -85,7 +81,7 @@ static bool find_operators(const gs_cure_search *search, gs_attempt *attempt) {
         attempt->reason = chosen.count ? "pins are all it takes" : "no operator is to blame";
         return false;
     }
-    gs_json_sort(doc, selectors, is_earlier);
+    gs_json_sort(doc, selectors, gs_json_alphabetical);
     gs_variant_set(doc, &attempt->variant, GS_FIELD_OPTIONS, GS_UNCOMPILED, selectors);
     return true;
 }

@@ -1,5 +1,6 @@
 #include "experiment/fix.h"
 
+#include "base/array.h"
 #include "experiment/cure_search.h"
 #include "judge/timing.h"
 #include "report/amend.h"
@@ -15,10 +16,6 @@ static void try_cures(gs_cure_search *search, gs_effort effort) {
     } while (gs_try_next_cure(search, effort));
 }
 
-static int ascending(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 static gs_json *baseline_of(gs_experiment *experiment, const gs_cost *plain) {
     gs_json_doc *doc = gs_doc(experiment);
     if (plain->failure || !plain->rounds) {
@@ -26,7 +23,7 @@ static gs_json *baseline_of(gs_experiment *experiment, const gs_cost *plain) {
     }
     double *sorted = gs_allocate(experiment, plain->rounds, sizeof *sorted);
     qsort(memcpy(sorted, plain->seconds, plain->rounds * sizeof *sorted), plain->rounds,
-          sizeof *sorted, ascending);
+          sizeof *sorted, gs_ascending);
     gs_json *entry = gs_json_object(doc);
     gs_json_set_number(doc, entry, "step_seconds",
                        (sorted[(plain->rounds - 1) / 2] + sorted[plain->rounds / 2]) / 2);

@@ -1,12 +1,10 @@
 #include "experiment/task.h"
 
-#include "base/secret.h"
-#include "io/file.h"
 #include "job/folder.h"
 
 #include <string.h>
 
-enum { LONGEST_LAST_WORDS = 300, LARGEST_OUTPUT = 1 << 30 };
+enum { LONGEST_LAST_WORDS = 300 };
 
 gs_json *gs_task_words(gs_json_doc *doc, const gs_json *options, const char *const *names) {
     const gs_json *given = gs_json_get(options, "words");
@@ -79,19 +77,6 @@ void gs_task_start(gs_experiment *experiment, const gs_json *options, gs_task *t
         task->has_ended = true;
         task->failure = gs_json_format(doc, "cannot be started: %s", obstacle);
     }
-}
-
-const char *gs_read_output(gs_json_doc *doc, const char *folder) {
-    gs_text raw = {0}, masked = {0};
-    if (gs_file_read(gs_json_format(doc, "%s/output", folder), LARGEST_OUTPUT, &raw, NULL)) {
-        for (size_t at = 0; at < raw.length; at += strlen(raw.data + at) + 1) {
-            gs_add_masked(&masked, raw.data + at, GS_SYNTAX_PLAIN);
-        }
-    }
-    const char *output = gs_json_format(doc, "%s", masked.data ? masked.data : "");
-    gs_text_free(&raw);
-    gs_text_free(&masked);
-    return output;
 }
 
 /* A Python that exits by itself with no outcome has usually said why. */

@@ -42,7 +42,4 @@ void gs_task_start(gs_experiment *experiment, const gs_json *options, gs_task *t
 /* Does not wait, and takes nothing of the document while the task runs. */
 bool gs_task_has_ended(gs_experiment *experiment, gs_task *task);
 
-/* What a process wrote to the file `output` of the folder, with its secrets masked. */
-const char *gs_read_output(gs_json_doc *doc, const char *folder);
-
 #endif

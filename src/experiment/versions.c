@@ -1,5 +1,6 @@
 #include "experiment/versions.h"
 
+#include "base/clock.h"
 #include "experiment/installs.h"
 #include "experiment/task.h"
 #include "io/file.h"

@@ -39,10 +39,6 @@ const char *gs_folder_read(gs_json_doc *doc, const char *folder, const char *nam
     return kept ? kept : "";
 }
 
-static bool alphabetical(const gs_json *a, const gs_json *b) {
-    return strcmp(gs_json_as_string(a, ""), gs_json_as_string(b, "")) < 0;
-}
-
 gs_json *gs_folder_names(gs_json_doc *doc, const char *folder, const char *ending) {
     gs_json *names = gs_json_array(doc);
     DIR *listing = opendir(folder);
@@ -56,7 +52,7 @@ gs_json *gs_folder_names(gs_json_doc *doc, const char *folder, const char *endin
         }
     }
     (void)closedir(listing);
-    gs_json_sort(doc, names, alphabetical);
+    gs_json_sort(doc, names, gs_json_alphabetical);
     return names;
 }
 

@@ -282,3 +282,7 @@ void gs_json_sort(gs_json_doc *doc, gs_json *array,
         memcpy(items, merged, count * sizeof(gs_json *));
     }
 }
+
+bool gs_json_alphabetical(const gs_json *a, const gs_json *b) {
+    return strcmp(gs_json_as_string(a, ""), gs_json_as_string(b, "")) < 0;
+}

@@ -87,5 +87,7 @@ void gs_json_set_bool(gs_json_doc *doc, gs_json *object, const char *key, bool v
 /* A stable sort of an array's items; `before` says whether `a` must precede `b`. */
 void gs_json_sort(gs_json_doc *doc, gs_json *array,
                   bool (*before)(const gs_json *a, const gs_json *b));
+/* Such an order, for strings. */
+bool gs_json_alphabetical(const gs_json *a, const gs_json *b);
 
 #endif

@@ -1,13 +1,9 @@
 #include "judge/timing.h"
 
+#include "base/array.h"
+
 #include <math.h>
 #include <stdlib.h>
-
-static int ascending(const void *left, const void *right) {
-    double a = *(const double *)left;
-    double b = *(const double *)right;
-    return (a > b) - (a < b);
-}
 
 /* The largest k for which the k-th smallest of `count` samples exceeds the true median at most 2.5%
  * of the time, or 0. The number of samples below the median is binomial. Its terms are kept as
@@ -47,7 +43,7 @@ bool gs_judge_timing(const double *baseline, const double *candidate, size_t pai
     for (size_t i = 0; i < pairs; i++) {
         ratios[i] = candidate[i] / baseline[i];
     }
-    qsort(ratios, pairs, sizeof *ratios, ascending);
+    qsort(ratios, pairs, sizeof *ratios, gs_ascending);
 
     size_t rank = interval_rank(pairs);
     /* The geometric middle makes swapping the two variants give the reciprocal. */

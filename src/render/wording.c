@@ -1,5 +1,6 @@
 #include "render/wording.h"
 
+#include "base/array.h"
 #include "report/coverage.h"
 
 #include <math.h>
@@ -91,11 +92,6 @@ const char *gs_interval(gs_page *page, const gs_json *entry, double origin) {
     return *low && *high ? gs_say(page, "%s to %s", low, high) : "";
 }
 
-static int ascending(const void *left, const void *right) {
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
 const char *gs_ranks_of(gs_page *page, const gs_json *entries) {
     enum { RUNS_TOLD = 3 };
     double *ranks = gs_page_allocate(page, gs_json_count(entries) + 1, sizeof *ranks);
@@ -105,7 +101,7 @@ const char *gs_ranks_of(gs_page *page, const gs_json *entries) {
         count += isfinite(ranks[count]) != 0;
     }
     if (count) {
-        qsort(ranks, count, sizeof *ranks, ascending);
+        qsort(ranks, count, sizeof *ranks, gs_ascending);
     }
     gs_text text = {0};
     for (size_t runs = 0; first < count && runs < RUNS_TOLD; runs++) {

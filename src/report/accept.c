@@ -203,7 +203,7 @@ static bool rests_on_findings(const gs_json *report) {
     return gs_is(report, "command", "run") || gs_is(report, "command", "check");
 }
 
-gradsan_verdict gs_kernel_verdict(const gs_json *report) {
+gradsan_verdict gs_unaccepted_verdict(const gs_json *report) {
     const gs_json *findings = gs_list(report, "findings"), *parts = gs_list(report, "parts");
     if (!gs_count_true(findings, "accepted") || !(parts || rests_on_findings(report))) {
         return gs_report_verdict(report);

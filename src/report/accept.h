@@ -14,7 +14,7 @@ void gs_accept(gs_json_doc *doc, gs_json *report, const gs_json *known);
 void gs_accept_settle_gone(gs_json_doc *doc, gs_json *report);
 
 /* The verdict that decides the exit status: the report's, if its accepted findings were cured. */
-gradsan_verdict gs_kernel_verdict(const gs_json *report);
+gradsan_verdict gs_unaccepted_verdict(const gs_json *report);
 
 /* The known findings of a report that can be a baseline, or NULL. */
 gs_json *gs_accept_load(gs_json_doc *doc, const char *path, gradsan_error *error);

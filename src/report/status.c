@@ -27,7 +27,7 @@ static int script_status(const gs_json *report) {
 }
 
 static int status_by_command(const gs_json *report, bool strict) {
-    int by_verdict = gs_verdict_exit_status(gs_kernel_verdict(report), strict);
+    int by_verdict = gs_verdict_exit_status(gs_unaccepted_verdict(report), strict);
     int otherwise = by_verdict == EXIT_INCONCLUSIVE ? EXIT_INCONCLUSIVE : EXIT_CLEAN;
     if (gs_is(report, "command", "run")) {
         return script_status(report) ? script_status(report) : by_verdict;

@@ -1,5 +1,8 @@
 #include "run/child.h"
 
+#include "base/secret.h"
+#include "io/file.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -8,8 +11,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
+
+enum { LARGEST_OUTPUT = 1 << 30 };
 
 extern char **environ;
 
@@ -107,8 +111,15 @@ void gs_child_signal(gs_child *child, int number) {
     }
 }
 
-double gs_monotonic_seconds(void) {
-    struct timespec now;
-    (void)clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+const char *gs_read_output(gs_json_doc *doc, const char *folder) {
+    gs_text raw = {0}, masked = {0};
+    if (gs_file_read(gs_json_format(doc, "%s/output", folder), LARGEST_OUTPUT, &raw, NULL)) {
+        for (size_t at = 0; at < raw.length; at += strlen(raw.data + at) + 1) {
+            gs_add_masked(&masked, raw.data + at, GS_SYNTAX_PLAIN);
+        }
+    }
+    const char *output = gs_json_format(doc, "%s", masked.data ? masked.data : "");
+    gs_text_free(&raw);
+    gs_text_free(&masked);
+    return output;
 }

@@ -24,7 +24,7 @@ bool gs_child_has_ended(gs_child *child);
 /* Does nothing once it has ended. */
 void gs_child_signal(gs_child *child, int number);
 
-/* Seconds since some fixed moment. */
-double gs_monotonic_seconds(void);
+/* What a child wrote to the file `output` of the folder, with its secrets masked. */
+const char *gs_read_output(gs_json_doc *doc, const char *folder);
 
 #endif

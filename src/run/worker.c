@@ -1,5 +1,6 @@
 #include "run/worker.h"
 
+#include "base/clock.h"
 #include "io/file.h"
 #include "job/folder.h"
 

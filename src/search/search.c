@@ -4,8 +4,9 @@
  * the earlier ones had none, which is why none repeats. */
 #include "search/search.h"
 
+#include "base/clock.h"
+
 #include <stdlib.h>
-#include <time.h>
 
 struct gs_search {
     int64_t start;   /* where galloping starts */
@@ -17,12 +18,6 @@ struct gs_search {
     int64_t kept_count;
     int64_t kept[]; /* descending */
 };
-
-static double now(void) {
-    struct timespec time = {0};
-    (void)clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
 
 static gs_search *new_search(int64_t room, int64_t probes, double seconds, gradsan_error *error) {
     if (probes < 0 || !(seconds >= 0)) {
@@ -37,7 +32,7 @@ static gs_search *new_search(int64_t room, int64_t probes, double seconds, grads
         return NULL;
     }
     search->probes_left = probes;
-    search->deadline = now() + seconds;
+    search->deadline = gs_monotonic_seconds() + seconds;
     return search;
 }
 
@@ -124,7 +119,8 @@ static int64_t write_candidate(const gs_search *search, int64_t number, int64_t 
 }
 
 int64_t gs_search_next(const gs_search *search, int64_t *values) {
-    if (gs_search_finished(search) || search->probes_left <= 0 || now() >= search->deadline) {
+    if (gs_search_finished(search) || search->probes_left <= 0 ||
+        gs_monotonic_seconds() >= search->deadline) {
         return -1;
     }
     return write_candidate(search, next_number(search), values);

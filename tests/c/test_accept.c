@@ -59,13 +59,13 @@ static void test_a_warning_does_not_accept_the_fault_that_it_grows_into(void) {
                                "{'findings': [" FINDING("warn", "net.py", 7, "y = f(x)", "") "]}");
     gs_json *report = report_with("run", "fault", "{'findings': [" KNOWN "]}");
     gs_accept(doc, report, gs_known_findings(doc, old));
-    CHECK(gs_kernel_verdict(report) == GRADSAN_FAULT);
+    CHECK(gs_unaccepted_verdict(report) == GRADSAN_FAULT);
 }
 
 static void test_merging_keeps_what_an_accepted_fault_would_hide(void) {
     static const struct {
         const char *command, *verdict;
-        gradsan_verdict status;
+        gradsan_verdict unaccepted;
     } ROWS[] = {{"run", "pass", GRADSAN_PASS},
                 {"run", "inconclusive", GRADSAN_INCONCLUSIVE},
                 {"diff", "fault", GRADSAN_FAULT}};
@@ -75,7 +75,7 @@ static void test_merging_keeps_what_an_accepted_fault_would_hide(void) {
         gs_accept(doc, both[1], known());
         CHECK(gs_json_count(gs_list(both[1], "gone")) == 1);
         gs_json *merged = gs_report_merge(doc, both, GS_COUNT(both));
-        CHECK(gs_kernel_verdict(merged) == ROWS[row].status);
+        CHECK(gs_unaccepted_verdict(merged) == ROWS[row].unaccepted);
         CHECK(gs_json_count(gs_list(merged, "gone")) == 0);
     }
 }
@@ -103,7 +103,7 @@ static bool accepts(const gs_json *old, gs_json *report) {
     char *text = gs_json_dump(doc, gs_known_findings(doc, old), NULL);
     gs_accept(doc, report, gs_json_parse(doc, text, strlen(text), NULL));
     free(text);
-    return gs_kernel_verdict(report) == GRADSAN_PASS;
+    return gs_unaccepted_verdict(report) == GRADSAN_PASS;
 }
 
 static void test_an_error_may_wander_but_not_soar(void) {

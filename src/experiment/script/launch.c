@@ -1,5 +1,6 @@
 #include "experiment/script/launch.h"
 
+#include "base/clock.h"
 #include "base/secret.h"
 #include "experiment/script/stopping.h"
 #include "job/folder.h"
@@ -8,7 +9,6 @@
 
 #include <errno.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -217,27 +217,19 @@ static void remove_stores(const gs_script *script, const char *folder) {
     }
 }
 
-/* Up to so many of the last lines that it printed. */
+/* Up to so many of the last lines that it printed, with no secret in them. */
 static const char *last_lines(const gs_script *script, const gs_launch *launch, int lines) {
-    char *text = gs_allocate(script->experiment, LAST_BYTES + 1, 1);
-    FILE *file =
-        fopen(gs_json_format(gs_doc(script->experiment), "%s/output", launch->folder), "rbe");
-    size_t end = 0;
-    if (file) {
-        (void)fseek(file, -LAST_BYTES, SEEK_END); /* It fails in a shorter file. */
-        end = fread(text, 1, LAST_BYTES, file);
-        (void)fclose(file);
-    }
-    for (char *nul = text; (nul = memchr(nul, '\0', end - (size_t)(nul - text)));) {
-        *nul = ' ';
-    }
-    while (end && strchr(" \t\r\n", text[end - 1])) {
-        text[--end] = '\0';
-    }
-    while (end && !(strchr("\r\n", text[end - 1]) && --lines == 0)) {
+    gs_json_doc *doc = gs_doc(script->experiment);
+    const char *text = gs_read_output(doc, launch->folder), *end = text + strlen(text);
+    while (end > text && strchr(" \t\r\n", end[-1])) {
         end--;
     }
-    return text + end;
+    const char *start = end;
+    while (start > text && end - start < LAST_BYTES &&
+           !(strchr("\r\n", start[-1]) && --lines == 0)) {
+        start--;
+    }
+    return gs_json_format(doc, "%.*s", (int)(end - start), start);
 }
 
 static const char *failure_of(const gs_script *script, const gs_launch *launch, int status) {

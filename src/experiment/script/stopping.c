@@ -1,5 +1,6 @@
 #include "experiment/script/stopping.h"
 
+#include "base/clock.h"
 #include "job/folder.h"
 #include "job/processes.h"
 #include "record/record.h"
