@@ -20,7 +20,7 @@ import gradsan
 RANK = int(os.environ["RANK"])
 # Whether it bypasses DDP, each rank's count of restarts, and the rank that is behind at each step.
 ATTEMPTS = {
-    "first attempt": (True, (0, 0), 1),
+    "starts late, ends first": (True, (0, 0), 1),
     "mended, and rank 0 is ahead": (False, (0, 0), 1),
     "counts differ": (True, (1, 0), 1),
     "mended, and rank 1 is ahead": (False, (1, 0), 0),
@@ -44,6 +44,9 @@ def attempt(name, bypasses, counts, behind):
     if name == "joins late" and behind == RANK:
         turns.wait(["4"])
     with gradsan.watch(on_finding=lambda _: None) as watch:
+        if "starts late" in name:
+            group.barrier().wait()  # as when a DDP is made
+            turns.wait(["4"] * (behind == RANK))
         for step in range(5):
             (model if bypasses else ddp)(torch.randn(8, 8)).square().mean().backward()
             if behind == RANK:
@@ -52,7 +55,7 @@ def attempt(name, bypasses, counts, behind):
             optimizer.zero_grad()
             turns.set(str(step), "")
         group.barrier().wait()
-        if behind == RANK:
+        if (behind == RANK) != ("ends first" in name):
             turns.wait(["ended"])
     turns.set("ended", "")
     group.barrier().wait()

@@ -107,6 +107,7 @@ class Watch:
         )
         self._stack.enter_context(intercepting(subscriber))
         self._is_open = True
+        membership()  # A rank trusts only what the others have said since it joined.
         return self
 
     def __exit__(self, *exception: object) -> None:

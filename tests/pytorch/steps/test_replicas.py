@@ -32,4 +32,5 @@ def test_only_replicas_that_drift_apart_are_accused(tmp_path):
 
 def test_ranks_compare_within_their_attempt_whatever_their_restart_counts(tmp_path):
     found = found_by("restarts.py", cwd=tmp_path)
-    assert found == dict.fromkeys(["first attempt", "counts differ", "joins late"], FAULT)
+    drifting = ["starts late, ends first", "counts differ", "joins late"]
+    assert found == dict.fromkeys(drifting, FAULT)

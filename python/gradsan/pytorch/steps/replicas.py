@@ -96,7 +96,6 @@ class Replicas:
         self._seen: set[int] = set()
         self._models: weakref.WeakKeyDictionary[Any, _Model] = weakref.WeakKeyDictionary()
         self._suspects: list[_Model] = []  # which outlive their models
-        exchange.join_early()
 
     @property
     def has_suspects(self) -> bool:
@@ -117,7 +116,6 @@ class Replicas:
     def after_pass(self, leaves: Sequence[Tensor], line: Line | None) -> None:
         if not has_peers():
             return
-        exchange.join_early()
         leaves = [one for one in leaves if isinstance(one, torch.nn.Parameter)]
         self._find_models(leaves)
         reached = set(map(id, leaves))

@@ -1,7 +1,7 @@
-"""The id that the ranks of a process group agree on through their store.
+"""How a rank joins its process group's store: it learns the job's id, and notes the time.
 
-Each offers a random one, and the store keeps the first. So nobody waits, and there is no
-collective. Nothing here imports PyTorch.
+Each rank offers a random id, and the store keeps the first. So nobody waits, and there is no
+collective. The clock is a counter in the store. Nothing here imports PyTorch.
 """
 
 import functools
@@ -18,11 +18,31 @@ from gradsan.core.native import Entry
 
 _GROUPS = "torch.distributed.distributed_c10d"
 _ID_BYTES = 8
-_ids: "weakref.WeakKeyDictionary[Any, str | None]" = weakref.WeakKeyDictionary()
+_joined: "weakref.WeakKeyDictionary[Any, tuple[str | None, int]]" = weakref.WeakKeyDictionary()
 
 
 def id_in(store: Any) -> str:
     return str(store.compare_set("gradsan/job", "", os.urandom(_ID_BYTES).hex()).decode())
+
+
+def time_in(store: Any) -> int:
+    """Later than any that a rank has been given before."""
+    return int(store.add("gradsan/clock", 1))
+
+
+def _join(groups: Any) -> tuple[str | None, int]:
+    def join() -> tuple[str | None, int]:
+        store = groups._get_default_store()
+        return id_in(store), time_in(store)
+
+    if (group := groups.GroupMember.WORLD) not in _joined:
+        # The backends `mpi` and `fake` have no real store.
+        _joined[group] = contained(join, lambda error: None) or (None, sys.maxsize)
+    return _joined[group]
+
+
+def time_of_joining() -> int:
+    return _join(sys.modules[_GROUPS])[1]
 
 
 def membership() -> Entry:
@@ -33,10 +53,7 @@ def membership() -> Entry:
     group = groups.GroupMember.WORLD
     if group.size() <= 1:
         return {}
-    if group not in _ids:
-        # The backends `mpi` and `fake` have no real store.
-        _ids[group] = contained(lambda: id_in(groups._get_default_store()), lambda error: None)
-    return {"rank": group.rank(), "world_size": group.size(), "job": _ids[group]}
+    return {"rank": group.rank(), "world_size": group.size(), "job": _join(groups)[0]}
 
 
 def on_joining(hear: Callable[[], None]) -> None:

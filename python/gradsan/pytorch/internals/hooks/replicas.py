@@ -24,16 +24,16 @@ def has_communication_hook(ddp: Any) -> bool:
     return bool(ddp._comm_hooks)
 
 
-def shared_store() -> Any:
+def default_store() -> Any:
     """It must not be kept, as that would keep its port. Its keys outlive a restart by torchrun."""
-    return dist.PrefixStore("gradsan", dist.distributed_c10d._get_default_store())
+    return dist.distributed_c10d._get_default_store()
 
 
 def file_of_store() -> str | None:
     """If the ranks met through a file. PyTorch removes that only if they all end well."""
     if not (dist.is_available() and dist.is_initialized()):
         return None
-    store: Any = dist.distributed_c10d._get_default_store()
+    store = default_store()
     while isinstance(store, dist.PrefixStore):
         store = store.underlying_store
     return os.path.abspath(store.path) if type(store).__name__ == "FileStore" else None
