@@ -76,6 +76,7 @@ def test_only_a_fault_that_the_baseline_lacks_fails(cli, tmp_path):
 
 
 @pytest.mark.real_process
+@pytest.mark.long
 def test_no_case_disturbs_another(cli, executable):
     names = only(*(name for name in CASES if name != "hangs"))
     result = cli("audit", *names, "--device", "cpu", "--jobs", 2, executable=executable)
@@ -93,6 +94,7 @@ def test_no_case_disturbs_another(cli, executable):
 
 
 @pytest.mark.real_process
+@pytest.mark.long
 def test_an_interrupted_audit_keeps_its_results_and_leaves_nothing(executable, tmp_path):
     ids, saved = tmp_path / "ids", tmp_path / "audit.json"
     flags = ["--device", "cpu", "--jobs", "1", "--json", saved]
@@ -127,6 +129,7 @@ def test_bad_input_is_refused_before_any_case_runs(cli, flags, complaint):
     assert complaint in result.stderr
 
 
+@pytest.mark.long
 def test_the_sweep_finds_split_rounding_at_large_offsets_only():
     from gradsan.commands.tasks.sweep import sweep
 

@@ -76,6 +76,7 @@ def test_cuda_without_a_gpu(cli, case_file):
     assert "--device cpu" in result.stderr
 
 
+@pytest.mark.long
 def test_no_compiler_for_inductor(cli, case_file, tmp_path):
     env = {"CXX": "/no/such/compiler", "TORCHINDUCTOR_CACHE_DIR": tmp_path / "cache"}
     result = cli("check", case_file(HEALTHY), "--device", "cpu", env=env)

@@ -101,6 +101,7 @@ def arms(report):
 
 
 @pytest.mark.every_torch
+@pytest.mark.long
 def test_a_healthy_model_trains_the_same_and_compiles_once_an_arm(write, monkeypatch):
     train, graphs, before = TrainingRunner.train, torch._dynamo.utils.counters["stats"], []
 
@@ -141,6 +142,7 @@ def without_cures(monkeypatch):
     monkeypatch.setattr(TrainingRunner, "check", lambda self, **plan: self._checked.report())
 
 
+@pytest.mark.long
 def test_an_arm_that_only_rounds_otherwise_is_not_worse(write, without_cures):
     report = run(write(f"PLANTED = False\n{OTHER_ROUNDING}"), seeds=3)
     convergence = report["convergence"]
@@ -220,6 +222,7 @@ def batches(device):
     assert [list(map(len, arm["losses"])) for arm in arms(report).values()] == [[11]] * 4
 
 
+@pytest.mark.long
 def test_without_batches_or_a_loss_the_report_says_so(write):
     report = run(write(f"import torch\nDTYPE = torch.float32\n{LAYERS}"))
     assert report["convergence"]["one_batch"] and report["convergence"]["verdict"] != "worse"

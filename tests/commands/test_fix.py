@@ -94,6 +94,7 @@ def test_the_printed_lines_cure_split_rounding_in_a_fresh_process(cli, tmp_path)
     assert verdict_after_pasting(case, table["pin"]["code"], tmp_path) == "pass"
 
 
+@pytest.mark.long
 def test_the_guilty_operator_alone_is_left_uncompiled(tmp_path, monkeypatch):
     case = FOLDER / "recompute_reads_mutated_buffer.py"
     if not has_fault(case):
@@ -190,6 +191,7 @@ def test_a_switch_reaches_the_backward_pass_of_a_program_that_compiles_itself():
     assert seen == [False, False]
 
 
+@pytest.mark.long
 def test_it_says_when_only_eager_will_do(cli, tmp_path):
     (tmp_path / "case.py").write_text(INCURABLE)
     result = cli("fix", tmp_path / "case.py", "--device", "cpu")

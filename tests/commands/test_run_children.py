@@ -42,6 +42,7 @@ def run(cli, tmp_path, source, *flags, **variables):
 
 
 @pytest.mark.real_process
+@pytest.mark.long
 def test_every_way_of_starting_a_child(cli, tmp_path):
     result = run(cli, tmp_path, EVERY_WAY, "--dump", "fault")
     verdicts = [part["verdict"] for part in result.report["parts"]]
@@ -70,6 +71,7 @@ def test_inductors_own_processes_report_nothing(cli, tmp_path):
     "start", ["{python} -I", *exhaustive("env -i {python}", "{python} -m gradsan run")]
 )
 @pytest.mark.real_process
+@pytest.mark.long
 def test_a_python_that_cannot_be_watched_is_no_pass(cli, start):
     line = f"{start} {TINY} wrong; {{python}} {TINY}".format(python=sys.executable)
     result = cli("run", "--", "sh", "-c", line)
@@ -100,12 +102,14 @@ def test_a_rank_that_trains_in_its_own_watch_alone_is_still_a_rank(cli):
 
 
 @pytest.mark.real_process
+@pytest.mark.long
 def test_a_trainer_that_is_left_in_the_background_is_awaited(cli):
     result = cli("run", "sh", "-c", '"$0" tiny.py wrong &', sys.executable, cwd=SCRIPTS)
     assert (result.status, result.report["complete"]) == (1, True), result.stderr
 
 
 @pytest.mark.real_process
+@pytest.mark.long
 def test_a_script_that_becomes_another_program(cli, tmp_path):
     source = "import os, sys, tiny\ntiny.train()\n"
     source += "os.execlp('env', 'env', sys.executable, tiny.__file__, 'wrong')"
@@ -132,6 +136,7 @@ def test_a_rank_that_is_killed_is_no_pass(cli, before):
 
 
 @pytest.mark.real_process
+@pytest.mark.long
 def test_a_childs_fault_is_on_disk_when_the_whole_job_is_killed(tmp_path):
     code = "import tiny, time; tiny.train(True); time.sleep(600)"
     (tmp_path / "train.py").write_text(f"import os; os.system({f'{sys.executable} -c {code!r}'!r})")

@@ -102,7 +102,7 @@ def test_a_report_that_cannot_be_saved_is_told(cli, tmp_path):
 @pytest.mark.parametrize(
     ("number", "status", "script_exit"), [(signal.SIGKILL, -9, None), (signal.SIGTERM, 42, 42)]
 )
-@pytest.mark.slow
+@pytest.mark.long
 def test_signals_reach_the_script_and_leave_a_report(tmp_path, number, status, script_exit):
     (tmp_path / "train.py").write_text(TRAINS_THEN_WAITS)
     with subprocess.Popen(

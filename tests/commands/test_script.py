@@ -63,6 +63,7 @@ def test_a_script_that_cannot_be_compared_is_inconclusive(cli, tmp_path, twist, 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("command", ["fix", "repro", "versions"])
+@pytest.mark.long
 def test_no_command_passes_without_the_comparison(cli, tmp_path, command):
     options = {"repro": ["-o", "out"], "versions": ["--python", sys.executable]}.get(command, [])
     result = cli(
@@ -77,6 +78,7 @@ def test_no_command_passes_without_the_comparison(cli, tmp_path, command):
     ("twist", "verdict"),
     [("healthy", "pass"), ("hook", "fault")],
 )
+@pytest.mark.long
 def test_a_script_with_generators_of_its_own_is_compared(cli, tmp_path, twist, verdict):
     report = cli("check", *UNGUARDED, "--steps", 2, "--script", GROUPS, twist, cwd=tmp_path).report
     assert report["verdict"] == verdict and compared_with_eager(report)
@@ -87,6 +89,7 @@ def test_a_script_with_generators_of_its_own_is_compared(cli, tmp_path, twist, v
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("twist", "verdict"), [("bypass", "fault"), ("healthy", "pass")])
+@pytest.mark.long
 def test_spawned_ranks_draw_batches_of_their_own(cli, tmp_path, twist, verdict):
     words, variables = ["--script", SCRIPTS / "spawned.py", twist], {"GLOO_SOCKET_IFNAME": "lo"}
     result = cli("check", *UNGUARDED, "--steps", 3, *words, cwd=tmp_path, env=variables)
@@ -105,6 +108,7 @@ def test_a_step_may_call_its_optimizer_for_each_group(cli, tmp_path):
     ("words", "verdict"),
     [(["run"], "warn"), (["check", *UNGUARDED, "--script"], "fault")],
 )
+@pytest.mark.long
 def test_a_late_hook_is_named(cli, tmp_path, words, verdict):
     finding = cli(*words, LOOP, "late-hook", cwd=tmp_path).report["findings"][0]
     assert (finding["verdict"], finding["mechanism"]) == (verdict, "ignored-hook")

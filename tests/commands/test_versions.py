@@ -51,6 +51,7 @@ def test_each_install_is_one_row_broken_or_not(cli, tmp_path):
 
 
 @pytest.mark.real_process
+@pytest.mark.long
 def test_a_healthy_case_needs_no_cure_and_may_print(cli, tmp_path):
     case = tmp_path / "case.py"
     case.write_text(
@@ -102,6 +103,7 @@ def wheels(request, monkeypatch, tmp_path):
 
 
 @pytest.mark.real_process
+@pytest.mark.long
 def test_an_environment_is_reused_only_if_it_is_whole(cli, wheels, request):
     def row():
         return cli("versions", SPLIT_ROUNDING, "--torch", "0.1").report["versions"][0]

@@ -13,6 +13,7 @@ from conftest import ROOT
 @pytest.mark.slow
 @pytest.mark.every_torch
 @pytest.mark.real_process
+@pytest.mark.long
 def test_each_generator_repeats_and_draws_numbers_of_its_own():
     command = [sys.executable, ROOT / "tests/scripts/compared/draws.py"]
     first, second = (json.loads(subprocess.check_output(command + w)) for w in ([], ["noisy"]))

@@ -75,10 +75,9 @@ USUAL = {
     "local_class_drops_aux_loss",
     "recompute_reads_mutated_buffer",
     "scatter_result_is_the_cache",
-    "stale_float_huber_delta",
 }
 USUAL_ON_THE_OLDEST = {"conv_log_softmax_by_hand", "sdpa_rewrite_ignores_scale"}
-USUAL_HEALTHY = {"attention_key_bias", "gpt_tied_embeddings", "graph_break", "moe_topk_router"}
+USUAL_HEALTHY = {"graph_break", "moe_topk_router"}
 # Other answers that are right. AOTAutograd marks the detached output as having no gradient, which
 # does harm only once Inductor returns one tensor for both `stats` and its detached alias.
 OTHER_CAUSES = {
@@ -138,6 +137,7 @@ def test_a_known_fault_is_found_and_explained(entry):
         assert not first["confirmed"] or first["error_after"] < 0.02
 
 
+@pytest.mark.long
 def test_a_stale_entry_is_found_in_a_random_program():
     entry = catalogue.entry("stale_float_huber_delta")
     if not has_fault(catalogue.case_of(entry), DEVICE):

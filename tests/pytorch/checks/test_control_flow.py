@@ -62,22 +62,26 @@ def causes(report):
 
 
 @pytest.mark.parametrize("inside", [in_while_loop, *exhaustive(in_cond, in_scan)])
+@pytest.mark.long
 def test_a_healthy_body(inside):
     report = check(inside(smooth))
     assert (report.verdict, report.coverage["judged"]) == ("pass", 1)
 
 
 @pytest.mark.parametrize("inside", [in_while_loop, *exhaustive(in_cond, in_scan)])
+@pytest.mark.long
 def test_a_tie_mask_is_found_at_its_own_line(inside):
     report = check(inside(pooled))
     assert (report.verdict, causes(report)) == ("fault", [("tie-mask", "top")])
 
 
+@pytest.mark.long
 def test_split_rounding_in_the_turns_of_a_scan():
     report = check(in_scan(normalized))
     assert (report.verdict, causes(report)) == ("fault", [("split-rounding", "logits")])
 
 
+@pytest.mark.long
 def test_a_branch_that_was_not_taken_is_not_blamed():
     def other(x, weight):
         g = x @ weight - x

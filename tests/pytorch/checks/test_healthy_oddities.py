@@ -48,7 +48,7 @@ def test_a_normalized_residue_of_rounding_is_no_fault():
 
 @pytest.mark.filterwarnings("ignore:Dynamo does not know")
 @pytest.mark.parametrize("factor", [1.0, 1.5])
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_time_among_the_outputs_hides_no_fault_and_is_none(factor):
     def timed(w):
         start = time.perf_counter()
@@ -91,6 +91,7 @@ SUBGRAPHS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SUBGRAPHS)
+@pytest.mark.long
 def test_trace_sees_into_a_subgraph(name):
     def trained():
         torch.compiler.reset()

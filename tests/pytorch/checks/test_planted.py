@@ -65,6 +65,7 @@ def test_one_row_zeroed():
     assert list(wrong(report)) == ["body.0.weight"]
 
 
+@pytest.mark.long
 def test_a_flipped_sign_in_a_tiny_gradient():
     report = check_classifier(compile=spoiling((7,), scaled(-1.0)))
     assert report.verdict == "fault"

@@ -102,6 +102,7 @@ def test_run_trusts_until_it_is_asked(cli, tmp_path):
 
 
 @pytest.mark.parametrize("words", [[*UNGUARDED, "--script", SCRIPT], [SCRIPT]])
+@pytest.mark.long
 def test_repro_writes_the_kernel_alone(cli, tmp_path, words):
     result = cli("repro", "-o", "out", *words, cwd=tmp_path)
     assert result.status == 0, result.stdout + result.stderr

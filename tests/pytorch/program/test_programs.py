@@ -43,6 +43,7 @@ def product(x, w):
 
 
 @pytest.mark.every_torch
+@pytest.mark.long
 def test_dynamic_shapes():
     def normalised(x, w):
         with torch.autocast("cpu", torch.bfloat16):
@@ -63,6 +64,7 @@ def test_autocast_around_the_compiled_function():
 
 
 @pytest.mark.every_torch
+@pytest.mark.long
 def test_dropout_under_checkpointing():
     def block(x, w):
         with torch.autocast("cpu", torch.bfloat16):
@@ -76,6 +78,7 @@ def test_dropout_under_checkpointing():
     assert any("fallback_random" in note for note in report.notes)
 
 
+@pytest.mark.long
 def test_dropout_of_a_tensor_that_is_not_contiguous():
     report = gradsan.check(lambda x: F.dropout(x.t().sin(), 0.5).sum(), (leaf(8, 8),))
     assert report.verdict == "pass", str(report)
@@ -140,6 +143,7 @@ def test_a_module_with_compiled_parts_is_run_as_it_is():
     assert {"0.0.weight", "1.0.weight"} <= checked
 
 
+@pytest.mark.long
 def test_a_function_that_calls_a_compiled_model_is_run_as_it_is():
     options = spoiling((8,), scaled(1.5))
     model = torch.compile(nn.Sequential(nn.Linear(8, 8), nn.Tanh()), **options)
@@ -149,6 +153,7 @@ def test_a_function_that_calls_a_compiled_model_is_run_as_it_is():
     assert not any(finding.confirmed for finding in report.findings)
 
 
+@pytest.mark.long
 def test_a_model_and_its_own_copy_differ_by_nothing():
     student = nn.Sequential(nn.Linear(8, 8), nn.GELU(), nn.Linear(8, 20))
     teacher = copy.deepcopy(student).requires_grad_(False)
@@ -160,6 +165,7 @@ def test_a_model_and_its_own_copy_differ_by_nothing():
     passes_every_check(gradsan.check(distil, (torch.randn(16, 8),)))
 
 
+@pytest.mark.long
 def test_dropout_of_a_permuted_tensor_in_half_precision():
     def loss(x, w):
         return F.dropout((x @ w).bfloat16().transpose(0, 1), 0.3).float().square().sum()
@@ -194,6 +200,7 @@ def test_a_buffer_that_both_passes_write_to():
     assert report.verdict == "pass", str(report)
 
 
+@pytest.mark.long
 def test_a_conditional():
     def branch(x, w):
         return torch.cond(
@@ -254,6 +261,7 @@ def test_a_gradient_that_is_truly_zero():
     passes_every_check(gradsan.check(shifted, (leaf(6, 8), leaf(6, 1))))
 
 
+@pytest.mark.long
 def test_a_saved_mean_that_is_truly_zero():
     def twice_normalised(x, w):
         with torch.autocast("cpu", torch.bfloat16):

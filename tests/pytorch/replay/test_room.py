@@ -75,6 +75,7 @@ PIECEWISE = {
 
 @pytest.mark.every_torch
 @pytest.mark.parametrize("name", PIECEWISE)
+@pytest.mark.long
 def test_pieces_make_the_same_values(name):
     torch.manual_seed(0)
     program = Program(PIECEWISE[name], (leaf(6, 10, 24),), compile_keywords=DECOMPOSED)
@@ -103,7 +104,7 @@ class LanguageModel(nn.Module):
         return F.cross_entropy(logits[:, :-1].float().flatten(0, 1), ids[:, 1:].flatten())
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_fault_is_found_in_less_room_than_one_copy_of_the_logits():
     torch.manual_seed(0)
     ids, budget = torch.randint(1000, (3, 101)), 900_000
@@ -120,6 +121,7 @@ def test_a_fault_is_found_in_less_room_than_one_copy_of_the_logits():
 
 
 @pytest.mark.parametrize("name", ["conv_log_softmax_by_hand", "amax_bf16_residual_pool"])
+@pytest.mark.long
 def test_a_cause_is_the_same_in_pieces_and_on_the_host(name):
     program = load_case(str(CATALOGUE / f"{name}.py")).program("cpu", 0)
     results = reports(program, lambda peak: [(peak // 5, peak), (peak // 20,) * 2])

@@ -53,6 +53,7 @@ def loss(w):
 
 
 @pytest.mark.every_torch
+@pytest.mark.long
 def test_each_runs_as_often_as_in_the_plain_job():
     report = watched(loss, torch.randn(8, 8, requires_grad=True))
     assert (report.verdict, len(calls)) == ("pass", 9), str(report)

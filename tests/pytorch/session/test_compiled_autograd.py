@@ -85,6 +85,7 @@ def with_a_hook(model):
         ),
     ],
 )
+@pytest.mark.long
 def test_every_gradient_is_judged_and_a_wrong_one_is_found(prepare):
     model = nn.Sequential(Block(8, 6), Block(6, 5))
     with watch(every=1) as watching:

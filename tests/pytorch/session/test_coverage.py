@@ -173,7 +173,7 @@ def now_and_then(step, first, second):
 
 
 @pytest.mark.parametrize("differentiate", [in_turn, now_and_then])
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_head_that_the_first_backward_passes_leave_at_zero(differentiate):
     function = torch.compile(two_heads, **spoiling((8, 5), scaled(-1.0)))
     weights = weight(8, 3), weight(8, 5)

@@ -118,6 +118,7 @@ def region_arguments(offset):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("offset", [0, 1000])
+@pytest.mark.long
 def test_split_rounding_inside_a_region(offset):
     arguments = region_arguments(offset)
     with gradsan.watch(on_finding=lambda _: None) as watch:
@@ -130,7 +131,7 @@ def test_split_rounding_inside_a_region(offset):
     assert all(finding.confirmed for finding in report.findings)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_value_that_a_region_saves_and_later_code_overwrites():
     """Inductor does not know that a region returns one buffer twice, and reuses the first."""
     squash = torch.compiler.nested_compile_region(lambda h: h.tanh())

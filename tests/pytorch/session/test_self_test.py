@@ -35,6 +35,7 @@ BLIND = (
     ],
     ids=["caught", "missed", "broken"],
 )
+@pytest.mark.long
 def test_a_new_build(cli, tmp_path, change, verdict, words, tests):
     log = tmp_path / "log"
     (tmp_path / "train.py").write_text(SCRIPT)

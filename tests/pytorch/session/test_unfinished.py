@@ -57,7 +57,7 @@ def test_with_no_failure_each_check_runs_and_passes(way, checks):
     ("way", "check"),
     [*((watched, one) for one in OF_A_JOB), *((checked, one) for one in OF_A_CASE)],
 )
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_check_that_never_finishes(way, check, fail):
     with failing(check, fail):
         assert_blocked(way().to_dict(), check, fail.__name__)

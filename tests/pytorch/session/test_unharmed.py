@@ -54,7 +54,7 @@ pytestmark = pytest.mark.usefixtures("fresh_compiler")
         ),
     ],
 )
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_script_ends_as_it_would(cli, tmp_path, script, variables, status, verdict):
     def environment(name):
         own_cache = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path / name)} if variables else {}
@@ -73,7 +73,7 @@ def test_a_script_ends_as_it_would(cli, tmp_path, script, variables, status, ver
     assert verdict == "pass" or ("failed with" if status else "could not be") in watched.stderr
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_no_collective_is_repeated_and_the_replay_goes_on_past_it(tmp_path):
     script = SCRIPTS / "collectives.py"
     plain = torchrun(script, cwd=tmp_path)
@@ -152,7 +152,7 @@ def plain_weights():
         pytest.param(caches, "_local_caches", id="_local_caches"),
     ],
 )
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_job_goes_on_when_a_hook_fails(plain_weights, tmp_path, owner, name):
     backend = "inductor" if name in CODEGEN_HOOKS else "aot_eager"
     failures = []

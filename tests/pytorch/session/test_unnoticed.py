@@ -166,6 +166,7 @@ def function_mode(heard):
 @pytest.mark.parametrize(
     "job", [allowed_in_graph, traced_nonstrictly, global_module_hook, custom_pass, function_mode]
 )
+@pytest.mark.long
 def test_the_job_s_python_runs_as_often_as_it_would(job):
     def what_it_hears():
         torch.compiler.reset()
