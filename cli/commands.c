@@ -65,6 +65,14 @@ OPERAND(side_a, "a", "A", INPUT, .required = true, .help = "The tensors that you
 OPERAND(side_b, "b", "B", INPUT, .required = true, .help = "The tensors to judge");
 FLAG(reference, "reference", "R", INPUT,
      .help = "More precise tensors; B is then judged by A's own distance from them");
+OPERAND(first_way, "a", "A", WORD, .required = true,
+        .help = "The way that you trust: a command in one string, or a record");
+OPERAND(second_way, "b", "B", WORD, .required = true, .help = "The way to judge, in the same form");
+OPERAND(recorded_way, "a", "COMMAND", WORD, .required = true, .help = "A command in one string");
+FLAG(compared_steps, "steps", "N", POSITIVE,
+     .help = "Stop a command after N optimizer steps, over all its processes in turn (default: 8)");
+FLAG(record_file, "output", "FILE", RECORD, .letter = 'o', .required = true,
+     .help = "The record to write");
 OPERAND(files, "files", "FILE.json", SOURCE, .required = true, .repeats = true,
         .help = "A report saved with --json");
 
@@ -90,6 +98,26 @@ const gs_command gs_commands[] = {
      .parameters = {&script, &arguments, &module, &every, &kernels, &halt, &dump, &cure, &accepted,
                     REPORT_FLAGS},
      .accepts = true},
+    {.name = "compare",
+     .handler = gs_cli_delegate,
+     .usage = "[OPTION...] A B",
+     .summary = "Tell whether two ways to train give the same gradients and updates",
+     .description =
+         "Runs a few steps of two unedited commands, matches their parameters, and tells "
+         "a difference from rounding. What they write is thrown away. Exits 1 if there "
+         "is a fault.",
+     .example = "'python train.py' 'torchrun --nproc-per-node 2 train.py'",
+     .parameters = {&first_way, &second_way, &compared_steps, &writable, &seed, &timeout,
+                    REPORT_FLAGS}},
+    {.name = "record",
+     .handler = gs_cli_delegate,
+     .usage = "[OPTION...] -o FILE COMMAND",
+     .summary = "Keep one side of `compare` for later, or for another machine",
+     .description =
+         "Runs a few steps of the command twice, and saves sketches of its gradients and "
+         "updates. The file holds no tensor. What the command writes is thrown away.",
+     .example = "-o before.gradsan 'python train.py'",
+     .parameters = {&recorded_way, &record_file, &compared_steps, &writable, &seed, &timeout}},
     {.name = "fix",
      .handler = gs_cli_delegate,
      .usage = SUBJECT_USAGE,

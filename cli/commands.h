@@ -15,6 +15,7 @@ typedef enum gs_value_kind {
     GS_VALUE_INPUT,  /* a file or a folder that is read */
     GS_VALUE_WORD,   /* of the user's command line, which may name a file that it reads */
     GS_VALUE_OUTPUT, /* a file that is written */
+    GS_VALUE_RECORD, /* a record that is written */
     GS_VALUE_FOLDER  /* a folder that is made and filled */
 } gs_value_kind;
 

@@ -143,7 +143,9 @@ static const gs_parameter *read_operand(gs_cli *cli, const char *word, gradsan_e
             return *each;
         }
     }
-    gs_fail(error, GRADSAN_BAD_ARGUMENT, "unexpected argument '%s'", word);
+    const gs_parameter *side = gs_parameter_named(cli->command, "a");
+    gs_fail(error, GRADSAN_BAD_ARGUMENT, "unexpected argument '%s'%s", word,
+            side && side->kind == GS_VALUE_WORD ? ". Put each command in quotes" : "");
     return NULL;
 }
 

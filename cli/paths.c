@@ -5,6 +5,7 @@
 #include "io/own_files.h"
 #include "job/folder.h"
 #include "job/place.h"
+#include "record/file.h"
 #include "render/saved.h"
 
 #include <dirent.h>
@@ -153,6 +154,8 @@ static bool probe(const gs_cli *cli, const gs_option *option, gradsan_error *err
         return can_read(option->value, true, error);
     case GS_VALUE_OUTPUT:
         return can_write(cli, option, error);
+    case GS_VALUE_RECORD:
+        return gs_record_can_save(option->value, error);
     case GS_VALUE_FOLDER:
         return can_fill_folder(option->value, error) && spares_users_files(cli, option, error);
     default:

@@ -1,25 +1,29 @@
-# NVRTC finds no headers, so the CUDA kernel's files are joined into one source and embedded.
-set(kernel_files
-    shared.h element.h sums.h job.h cuda/task.h cuda/quick.cuh cuda/kernel.cuh)
-list(TRANSFORM kernel_files PREPEND ${PROJECT_SOURCE_DIR}/src/stats/)
-set(public_header ${PROJECT_SOURCE_DIR}/include/gradsan.h)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernel_files} ${public_header})
+# NVRTC finds no headers, so each CUDA kernel's files are joined into one source and embedded.
+function(embed_kernel name)
+  set(files shared.h element.h ${ARGN})
+  list(TRANSFORM files PREPEND ${PROJECT_SOURCE_DIR}/src/stats/)
+  set(public_header ${PROJECT_SOURCE_DIR}/include/gradsan.h)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files} ${public_header})
 
-# Of the public header, the kernel needs the dtypes and the largest rank, which follows them.
-file(READ ${public_header} text)
-string(REGEX MATCH "typedef enum gradsan_dtype [^#]*#define GRADSAN_MAX_RANK [0-9]+\n" kernel
-             "${text}")
-foreach(file ${kernel_files})
-  file(READ ${file} text)
-  string(REGEX REPLACE "#include \"[^\n]*" "" text "${text}")
-  string(APPEND kernel "${text}")
-endforeach()
-string(HEX "${kernel}" kernel)
-string(REGEX REPLACE "(..)" "0x\\1," kernel "${kernel}")
-set(embedded ${PROJECT_BINARY_DIR}/generated/cuda_source.c)
-file(CONFIGURE OUTPUT ${embedded} CONTENT "const unsigned char gs_cuda_source[] = {@kernel@0};\n"
-     @ONLY)
-target_sources(gradsan_core PRIVATE ${embedded})
+  # Of the public header, a kernel needs the dtypes and the largest rank, which follows them.
+  file(READ ${public_header} text)
+  string(REGEX MATCH "typedef enum gradsan_dtype [^#]*#define GRADSAN_MAX_RANK [0-9]+\n" kernel
+               "${text}")
+  foreach(file ${files})
+    file(READ ${file} text)
+    string(REGEX REPLACE "#include \"[^\n]*" "" text "${text}")
+    string(APPEND kernel "${text}")
+  endforeach()
+  string(HEX "${kernel}" kernel)
+  string(REGEX REPLACE "(..)" "0x\\1," kernel "${kernel}")
+  set(embedded ${PROJECT_BINARY_DIR}/generated/cuda_${name}_source.c)
+  file(CONFIGURE OUTPUT ${embedded}
+       CONTENT "const unsigned char gs_cuda_@name@_source[] = {@kernel@0};\n" @ONLY)
+  target_sources(gradsan_core PRIVATE ${embedded})
+endfunction()
+
+embed_kernel(compare sums.h job.h cuda/task.h cuda/quick.cuh cuda/kernel.cuh)
+embed_kernel(sketch keyed.h cuda/sketch_task.h cuda/sketch.cuh)
 
 # The kernel's own source, compiled for the host behind the driver's interface, lets a machine with
 # no GPU test it and the code that launches it.

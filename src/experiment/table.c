@@ -2,6 +2,7 @@
 
 #include "experiment/audit.h"
 #include "experiment/commands.h"
+#include "experiment/sides/commands.h"
 #include "experiment/versions.h"
 
 #include <string.h>
@@ -10,9 +11,9 @@ static const struct {
     const char *name;
     gs_procedure *procedure;
 } EXPERIMENTS[] = {
-    {"audit", gs_audit},         {"versions", gs_versions},   {"check", gs_check_command},
-    {"fix", gs_fix_command},     {"cures", gs_cures_command}, {"converge", gs_converge_command},
-    {"guard", gs_guard_command},
+    {"audit", gs_audit},         {"versions", gs_versions},       {"check", gs_check_command},
+    {"fix", gs_fix_command},     {"cures", gs_cures_command},     {"converge", gs_converge_command},
+    {"guard", gs_guard_command}, {"compare", gs_compare_command}, {"record", gs_record_command},
 };
 
 gs_experiment *gs_experiment_new(const char *name, const char *options_json, gradsan_error *error) {

@@ -13,6 +13,8 @@
  *                   counts its calls. `optimizer_step` counts the script's steps, from 0. `draws`
  *                   has a word for each of PyTorch's generators, which changes when that does
  *     PID.values    the tensors' sketches, as doubles
+ *     PID.calls, PID.sketches   in their place, for a side of `compare`: see record/sketched.h
+ *     PID.reached   for such a side, a byte for each step so far, with those of earlier processes
  *     PID.steps     grows by a byte with each step
  *     PID.done      it has taken its steps
  *     PID.facts     JSON: what it has learnt, as in gs_run_facts

@@ -69,7 +69,8 @@ static bool exists(const gs_redaction *redaction, const char *path) {
 
 static bool is_harmless(const gs_redaction *redaction, const char *value) {
     return !*value || is_number(value) || is_launcher(value) || strcmp(value, GS_MASK) == 0 ||
-           strcmp(value, GS_OMITTED) == 0 || exists(redaction, value);
+           strcmp(value, GS_OMITTED) == 0 || is_made_of(value, strlen(value), "&|;<>") ||
+           exists(redaction, value);
 }
 
 static void remember(gs_redaction *redaction, gs_json **list, const char *value, size_t length) {

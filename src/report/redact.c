@@ -6,9 +6,10 @@
 
 #include <string.h>
 
-static const char *const COMMAND_LINES[] = {"before", "after", "script", NULL};
+static const char *const COMMAND_LINES[] = {"before", "after", "script", "a", "b", NULL};
 /* Baselines and other commands look these up. */
-static const char *const NAMES[] = {"name", "tensor", "tensors", "file", "job", NULL};
+static const char *const NAMES[] = {"name",      "tensor", "tensors", "partner",
+                                    "unmatched", "file",   "job",     NULL};
 static const char *const SOURCES[] = {"source", "code", NULL};
 static const char *const MESSAGES[] = {"reason", "doubt", "notes", "note", "message", NULL};
 

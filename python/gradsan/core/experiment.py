@@ -7,7 +7,7 @@ from typing import Any
 
 from gradsan.base.errors import UsageError
 from gradsan.base.observer import Observer
-from gradsan.core.native import ERROR, JSON, TEXT, Entry, function
+from gradsan.core.native import ERROR, JSON, PATH, TEXT, Entry, function
 
 SKETCH_LENGTH = 2008
 _PAUSE_SECONDS = 0.02
@@ -16,6 +16,7 @@ _new = function("gs_experiment_new", c_void_p, TEXT, JSON, ERROR)
 _next = function("gs_experiment_next", JSON, c_void_p, ERROR)
 _feed = function("gs_experiment_feed", c_bool, c_void_p, JSON, ERROR)
 _free = function("gs_experiment_free", None, c_void_p)
+is_record = function("gs_is_record", c_bool, PATH)
 cure_named = function("gs_cure_named_json", JSON, TEXT, ERROR)
 
 

@@ -10,6 +10,7 @@ _ID_SIZE = 17
 publish = function("gs_job_publish_json", JSON, PATH, JSON, JSON, c_bool, ERROR)
 is_busy = function("gs_job_is_busy", c_bool, PATH)
 mark_as_watched = function("gs_process_mark", None, PATH)
+lives = function("gs_process_lives", c_bool, c_int)
 _find_place = function("gs_find_place", c_int, POINTER(c_int64), POINTER(c_int64))
 _find_job = function("gs_find_job", c_bool, c_char_p)
 

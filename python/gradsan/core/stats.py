@@ -1,4 +1,4 @@
-"""The binding to src/stats: views of tensors, and their comparison."""
+"""The binding to src/stats: views of tensors, their comparison and their sketches."""
 
 import ctypes
 import functools
@@ -9,6 +9,7 @@ from gradsan.core.native import ERROR, PATH, array, fields, function
 
 MAX_RANK = 16
 UNAVAILABLE = 5
+KEYS, KEYED_BUCKETS, FOLDED_BUCKETS = 65536, 256, 31
 
 _dtype_named = function("gs_dtype_named", c_int, ctypes.c_char_p)
 
@@ -58,3 +59,30 @@ def add_box(total: Stats, part: Stats, shape: Sequence[int], box: Sequence[slice
     """Extends the statistics of a tensor by those of one more box of it."""
     lists = (shape, [axis.start for axis in box], [axis.stop for axis in box])
     _add_box(total, part, len(shape), *(array(c_int64, numbers) for numbers in lists))
+
+
+class Sketch(ctypes.Structure):
+    """`gs_sketch`."""
+
+    _fields_ = fields(
+        (c_double * KEYED_BUCKETS, "keyed"),
+        (c_double * FOLDED_BUCKETS, "folded"),
+        (c_double, "squares"),
+    )
+
+
+class SketchItem(ctypes.Structure):
+    """`gs_sketch_item`."""
+
+    _fields_ = fields(
+        (c_void_p, "keys values base table"),
+        (c_int64, "count"),
+        (c_int, "dtype"),
+        (c_int32, "size"),
+    )
+
+
+_ITEMS = (POINTER(SketchItem), ctypes.c_size_t, POINTER(Sketch))
+sketch_on_host = function("gs_sketch_list", c_bool, *_ITEMS, ERROR)
+sketch_on_cuda = function("gs_sketch_list_cuda", c_bool, *_ITEMS, c_int, c_void_p, PATH, ERROR)
+seed_gradients = function("gs_seed_gradients", None, c_int64, c_double, c_void_p)

@@ -27,7 +27,8 @@ from gradsan.worker.case_file import refuse_script
 from gradsan.worker.script_options import describe_script, writable_folders
 
 _EXIT_USAGE = 2
-_DECIDE_ABOUT_TORCH_THEMSELVES = ("audit", "demo", "index", "run", "versions", "tasks.version")
+_DECIDE_ABOUT_TORCH_THEMSELVES = {"audit", "demo", "index", "run", "versions", "tasks.version"}
+_DECIDE_ABOUT_TORCH_THEMSELVES |= {"compare", "record"}
 _ON_A_SCRIPT = ("check", "fix", "converge", "repro", "versions")
 _ADVICE = "or set GRADSAN_PYTHON to the interpreter that you train with"
 _PARSERS: dict[str, Callable[[str], object]] = {"str": str, "int": int, "float": float}

@@ -17,7 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from gradsan.base.imports import when_imported
-from gradsan.core.job import launchers_place
+from gradsan.core.job import launchers_place, lives
 from gradsan.core.native import Entry, encode_json
 from gradsan.pytorch.backend import everywhere
 from gradsan.pytorch.internals.hooks import compiles
@@ -49,7 +49,12 @@ class RecordedRun:
             os._exit(0)
         if self.plan["change"]:
             everywhere.apply(self.plan["change"], is_probe=True)
-        Seeds(self.plan["seed"], is_script=os.getppid() == top)
+        self._is_compared, place = self.plan["records"] == "updates", launchers_place()
+        self._first_step = self._steps_of_earlier_processes()
+        # The sides of a comparison start from the same seed, whatever launches them.
+        leads = process_name() == "MainProcess" and not (place and place[0])
+        is_script = os.getppid() == top and not place
+        Seeds(self.plan["seed"], is_script=leads if self._is_compared else is_script)
         when_imported("torch", self._with_torch)
         compiles.when_dynamo_is_imported(self._with_dynamo)
         os.register_at_fork(after_in_child=self._after_fork)
@@ -67,8 +72,13 @@ class RecordedRun:
             text = f"{type(error).__name__}: {said}".removesuffix(": ")
             (self._folder / f"{time.time_ns()}.error").write_text(text, "utf-8", "replace")
 
+    def _steps_of_earlier_processes(self) -> int:
+        """A comparison counts on from those that have ended, since this one may resume them."""
+        files = self._folder.glob("*.reached") if self._is_compared else ()
+        return max((one.stat().st_size for one in files if not lives(int(one.stem))), default=0)
+
     def _after_fork(self) -> None:
-        self._is_known = False
+        self._is_known, self._first_step = False, self._steps_of_earlier_processes()
 
     def _with_torch(self, torch: ModuleType) -> None:
         seed_torch, initialise = torch.manual_seed, torch.optim.Optimizer.__init__
@@ -88,6 +98,10 @@ class RecordedRun:
             self._announce()
 
         torch.optim.Optimizer.__init__ = note
+        if self.plan["without_dropout"] or self.plan["in_float32"]:
+            from gradsan.pytorch.comparing.rewrites import rewrite
+
+            rewrite(self.plan)
 
     def _with_dynamo(self, _: ModuleType) -> None:
         from gradsan.pytorch.internals.hooks import optimizers, scaling, training, transforms
@@ -97,13 +111,30 @@ class RecordedRun:
         record = self._record = Record(
             self.plan, self._stem, self._optimizers, lambda: self._groups, self._stepped
         )
-        self._conditions = Conditions(self.plan, self._optimizers.__len__)
+        plan = self.plan | ({"moves": []} if self._is_compared else {})  # which `Updates` makes
+        self._conditions = Conditions(plan, self._optimizers.__len__)
         compiles.on_graphs(record.graphs.hear)
         compiles.around_frames(self._compiling)
         training.on_backward(record.backward)
-        optimizers.on_steps(record.given, record.done, insists=True)
         transforms.on_gradients(record.transformed)
-        scaling.on_scaling(record.scaled)
+        if not self._is_compared:
+            optimizers.on_steps(record.given, record.done, insists=True)
+            scaling.on_scaling(record.scaled)
+            return
+        from gradsan.pytorch.comparing.updates import Updates
+
+        def step_of(optimizer: Any) -> int:
+            return self._first_step + record.step_of(optimizer)
+
+        def done(optimizer: Any) -> None:
+            updates.done(optimizer)
+            record.done(optimizer)
+
+        updates = Updates(self.plan, self._stem, step_of, record.graphs.dtypes)
+        training.on_backward(updates.passes.backward)
+        optimizers.on_steps(updates.given, done, updates.starting, insists=True)
+        scaling.on_scaling(updates.passes.scaled)
+        scaling.never_skip_steps()
 
     def _compiling(self) -> contextlib.AbstractContextManager[None]:
         self._announce()
@@ -147,6 +178,9 @@ class RecordedRun:
     def _stepped(self, steps: int, may_stop: bool) -> None:
         with open(self._folder / f"{os.getpid()}.steps", "ab") as tally:
             tally.write(b".")
+        if self._is_compared and self._optimizers:
+            steps += self._first_step
+            (self._folder / f"{os.getpid()}.reached").write_bytes(b"." * steps)
         if steps >= (self.plan["eager_from"] or sys.maxsize):
             self._conditions.turn_eager()
         if steps < self.plan["steps"] or not may_stop:

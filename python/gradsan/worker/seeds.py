@@ -59,11 +59,11 @@ def _caller() -> str:
 
 class Seeds:
     """Takes the place of the system's entropy in this process, and in its forks. The global
-    generators of a script that is no rank and no child get `seed` itself."""
+    generators of the process that `is_script` get `seed` itself, whatever its arguments are."""
 
     def __init__(self, seed: int, *, is_script: bool) -> None:
-        self._become(_identity(seed))
-        if is_script and not launchers_place():
+        self._become(str(seed) if is_script else _identity(seed))
+        if is_script:
             self._seed = seed
         self._fork = ""
         self._seed_python()

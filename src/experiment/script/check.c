@@ -282,7 +282,7 @@ static void refuse_if_broken(gs_script_runner *self) {
     plan.records = GS_RECORDS_LOSSES;
     const gs_launch *eager = gs_launch_script(&self->script, WITHOUT_COMPILING, &plan);
     if (eager->failure) {
-        gs_refuse_script(&self->script, eager);
+        gs_refuse_script(&self->script, eager, " when run without compiling");
     }
 }
 

@@ -163,7 +163,7 @@ static const char *overlay_for(gs_script *script, const gs_launch_plan *plan, co
 }
 
 static void write_plan(gs_script *script, const gs_launch_plan *plan, const char *folder) {
-    static const char *const RECORDS[] = {"gradients", "losses", "times"};
+    static const char *const RECORDS[] = {"gradients", "losses", "times", "updates"};
     gs_json_doc *doc = gs_doc(script->experiment);
     gs_json *entry = gs_json_object(doc);
     gs_json_set_integer(doc, entry, "steps", plan->steps);
@@ -178,6 +178,8 @@ static void write_plan(gs_script *script, const gs_launch_plan *plan, const char
     gs_json_set_bool(doc, entry, "uncached", plan->uncached);
     gs_json_set_string(doc, entry, "overlay", overlay_for(script, plan, folder));
     gs_json_set_bool(doc, entry, "eager", plan->eager);
+    gs_json_set_bool(doc, entry, "without_dropout", plan->without_dropout);
+    gs_json_set_bool(doc, entry, "in_float32", plan->in_float32);
     gs_json_set_integer(doc, entry, "eager_from", plan->eager_from);
     gs_json_set_bool(doc, entry, "pretends", plan->pretends);
     gs_json_set_bool(doc, entry, "drops_hooks", plan->drops_hooks);
@@ -301,9 +303,8 @@ const char *gs_launch_error(const gs_script *script, const gs_launch *launch) {
     return *masked ? gs_json_format(doc, "%.*s", LONGEST_LINE, masked) : "it printed nothing";
 }
 
-void gs_refuse_script(const gs_script *script, const gs_launch *launch) {
+void gs_refuse_script(const gs_script *script, const gs_launch *launch, const char *when) {
     gs_refuse_input(script->experiment,
-                    gs_json_format(gs_doc(script->experiment),
-                                   "%s %s when run without compiling:\n%s", script->path,
-                                   launch->failure, last_lines(script, launch, LAST_LINES)));
+                    gs_json_format(gs_doc(script->experiment), "%s %s%s:\n%s", script->path,
+                                   launch->failure, when, last_lines(script, launch, LAST_LINES)));
 }

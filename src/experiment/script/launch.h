@@ -15,7 +15,8 @@ enum { GS_CHECKED_STEPS = 8 };
 typedef enum gs_recorded {
     GS_RECORDS_GRADIENTS, /* and losses */
     GS_RECORDS_LOSSES,
-    GS_RECORDS_TIMES
+    GS_RECORDS_TIMES,
+    GS_RECORDS_UPDATES /* as record/sketched.h describes, with the weights held still */
 } gs_recorded;
 
 /* How one launch differs from the script as its user runs it. The file `plan` has these keys. */
@@ -33,7 +34,7 @@ typedef struct gs_launch_plan {
     /* A name for what is added instead, if later launches share it. Without one, no graph can
      * answer for another of the same `uncached` launch. */
     const char *overlay;
-    bool eager;
+    bool eager, without_dropout, in_float32;
     int64_t eager_from; /* a step, or 0 */
     bool pretends;      /* to be compiling, if eager code asks */
     bool drops_hooks;   /* those of tensors */
@@ -77,7 +78,7 @@ const gs_launch *gs_launch_script(gs_script *script, const char *doing, const gs
 /* One line on why it failed, with no secret in it. */
 const char *gs_launch_error(const gs_script *script, const gs_launch *launch);
 
-/* For one that has failed in eager mode. */
-_Noreturn void gs_refuse_script(const gs_script *script, const gs_launch *launch);
+/* For one that has failed by its own fault. `when` follows the failure, and may be empty. */
+_Noreturn void gs_refuse_script(const gs_script *script, const gs_launch *launch, const char *when);
 
 #endif

@@ -112,7 +112,7 @@ gs_training gs_train_script(gs_runner *runner, const gs_training_plan *plan) {
     gs_launch_plan wanted = launch_plan(self, plan);
     const gs_launch *launch = gs_launch_script(&self->script, plan->doing, &wanted);
     if (launch->failure && plan->is_reference) {
-        gs_refuse_script(&self->script, launch);
+        gs_refuse_script(&self->script, launch, " when run without compiling");
     }
     gs_training training = {.neutral_loss = NAN, .notes = learn_draws(self, launch)};
     if (launch->failure) {

@@ -5,29 +5,32 @@ typedef void section(gs_page *page, const gs_json *report);
 
 /* A page is read from its top, so the next step and the cures lead. A terminal leaves the eye at
  * the bottom, so there they follow the evidence. Each list ends with NULL. */
-static section *const page_order[] = {gs_tell_next,     gs_tell_parts,       gs_tell_story,
-                                      gs_tell_versions, gs_tell_audit,       gs_tell_sweep,
-                                      gs_tell_cures,    gs_tell_convergence, gs_tell_repro,
-                                      gs_tell_tensors,  gs_tell_findings,    gs_tell_gone,
-                                      gs_tell_training, gs_tell_hazards,     gs_tell_checks,
-                                      gs_tell_notes,    gs_tell_environment, NULL};
-static section *const terminal_order[] = {gs_tell_parts,
-                                          gs_tell_story,
-                                          gs_tell_versions,
-                                          gs_tell_audit,
-                                          gs_tell_sweep,
-                                          gs_tell_tensors,
-                                          gs_tell_findings,
-                                          gs_tell_gone,
-                                          gs_tell_training,
-                                          gs_tell_hazards,
-                                          gs_tell_checks,
-                                          gs_tell_notes,
-                                          gs_tell_cures,
-                                          gs_tell_convergence,
-                                          gs_tell_repro,
-                                          gs_tell_next,
-                                          NULL};
+static section *const page_order[] = {gs_tell_next,
+                                      gs_tell_parts,
+                                      gs_tell_story,
+                                      gs_tell_versions,
+                                      gs_tell_audit,
+                                      gs_tell_sweep,
+                                      gs_tell_cures,
+                                      gs_tell_convergence,
+                                      gs_tell_repro,
+                                      gs_tell_tensors,
+                                      gs_tell_findings,
+                                      gs_tell_differences,
+                                      gs_tell_gone,
+                                      gs_tell_training,
+                                      gs_tell_hazards,
+                                      gs_tell_checks,
+                                      gs_tell_notes,
+                                      gs_tell_environment,
+                                      NULL};
+static section *const terminal_order[] = {
+    gs_tell_parts,       gs_tell_story,    gs_tell_versions,
+    gs_tell_audit,       gs_tell_sweep,    gs_tell_tensors,
+    gs_tell_differences, gs_tell_findings, gs_tell_gone,
+    gs_tell_training,    gs_tell_hazards,  gs_tell_checks,
+    gs_tell_notes,       gs_tell_cures,    gs_tell_convergence,
+    gs_tell_repro,       gs_tell_next,     NULL};
 
 static const char *demo_headline(gs_page *page, const gs_json *report) {
     (void)page;
@@ -37,9 +40,10 @@ static const char *demo_headline(gs_page *page, const gs_json *report) {
 static const struct {
     const char *command;
     const char *(*headline)(gs_page *page, const gs_json *report);
-} own_headlines[] = {{"fix", gs_cures_headline},   {"converge", gs_convergence_headline},
-                     {"repro", gs_repro_headline}, {"versions", gs_versions_headline},
-                     {"audit", gs_audit_headline}, {"demo", demo_headline}};
+} own_headlines[] = {{"fix", gs_cures_headline},          {"converge", gs_convergence_headline},
+                     {"repro", gs_repro_headline},        {"versions", gs_versions_headline},
+                     {"audit", gs_audit_headline},        {"demo", demo_headline},
+                     {"compare", gs_comparison_headline}, {"record", gs_comparison_headline}};
 
 static const char *const verdict_headlines[] = {
     [GRADSAN_PASS] = "rounding explains every difference",
@@ -59,6 +63,9 @@ const char *gs_headline(gs_page *page, const gs_json *report) {
 }
 
 const char *gs_verdict_label(gs_page *page, const gs_json *report) {
+    if (gs_is(report, "command", "record") && gs_is(report, "verdict", "pass")) {
+        return "RECORDED";
+    }
     gs_text label = {0};
     for (const char *name = gradsan_verdict_name(gs_report_verdict(report)); *name; name++) {
         gs_text_format(&label, "%c", *name - 'a' + 'A');
@@ -83,6 +90,7 @@ static void tell_verdict(gs_page *page, const gs_json *report) {
     page->medium->banner(page, gs_toned(gs_verdict_label(page, report), tone),
                          gs_headline(page, report), context);
     gs_tell_coverage(page, report);
+    gs_tell_sides(page, report);
     gs_page_prose(page, GS_PLAIN, gs_framed(page, "Reason: ", gs_words(report, "reason"), ""));
     gs_tell_acceptance(page, report);
     if (gs_has(report, "missing_ranks") &&

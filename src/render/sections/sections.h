@@ -12,6 +12,8 @@ void gs_tell_next(gs_page *page, const gs_json *report);
 void gs_tell_parts(gs_page *page, const gs_json *report);
 void gs_tell_story(gs_page *page, const gs_json *report);
 void gs_tell_tensors(gs_page *page, const gs_json *report);
+void gs_tell_sides(gs_page *page, const gs_json *report);
+void gs_tell_differences(gs_page *page, const gs_json *report);
 void gs_tell_findings(gs_page *page, const gs_json *report);
 void gs_tell_acceptance(gs_page *page, const gs_json *report);
 void gs_tell_gone(gs_page *page, const gs_json *report);
@@ -27,6 +29,9 @@ void gs_tell_checks(gs_page *page, const gs_json *report);
 void gs_tell_notes(gs_page *page, const gs_json *report);
 void gs_tell_environment(gs_page *page, const gs_json *report);
 
+/* Whether it is one report of `compare` or `record`, whose tensors have a section of their own. */
+bool gs_is_comparison(const gs_json *report);
+
 /* One finding, or one hazard. */
 void gs_tell_cause(gs_page *page, const gs_json *cause);
 
@@ -41,6 +46,7 @@ const char *gs_cures_headline(gs_page *page, const gs_json *report);
 const char *gs_convergence_headline(gs_page *page, const gs_json *report);
 const char *gs_repro_headline(gs_page *page, const gs_json *report);
 const char *gs_versions_headline(gs_page *page, const gs_json *report);
+const char *gs_comparison_headline(gs_page *page, const gs_json *report);
 const char *gs_audit_headline(gs_page *page, const gs_json *report);
 
 /* "error 37 %, rounding explains 0.04 %", and what those figures do not tell. */

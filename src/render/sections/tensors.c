@@ -269,7 +269,7 @@ static void tell_all(gs_page *page, const gs_json *tensors) {
 void gs_tell_tensors(gs_page *page, const gs_json *report) {
     const gs_json *tensors = gs_list(report, "tensors");
     size_t count = gs_json_count(tensors);
-    gs_ranked *order = count ? rank(page, tensors) : NULL;
+    gs_ranked *order = count && !gs_is_comparison(report) ? rank(page, tensors) : NULL;
     if (!order) {
         return;
     }

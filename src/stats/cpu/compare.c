@@ -1,11 +1,11 @@
 /* Comparisons in host memory: the chunks of a whole list, shared among threads. */
 #include <fenv.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/error.h"
 #include "stats/cpu/chunk.h"
+#include "stats/cpu/threads.h"
 #include "stats/plan.h"
 
 /* Less work than this does not repay starting a thread. */
@@ -33,17 +33,8 @@ static void *work(void *argument) {
     return NULL;
 }
 
-/* The caller works too, so all is done even if no thread can be started. */
 static bool drain(queue *shared, int threads) {
-    pthread_t started[GS_MAX_THREADS];
-    int count = 0;
-    while (count + 1 < threads && pthread_create(&started[count], NULL, work, shared) == 0) {
-        count++;
-    }
-    work(shared);
-    while (count > 0) {
-        pthread_join(started[--count], NULL);
-    }
+    gs_run_threads(work, shared, threads);
     return atomic_load(&shared->next) >= shared->count;
 }
 

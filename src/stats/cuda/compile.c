@@ -24,6 +24,7 @@ typedef struct compiler {
     int (*destroy)(void **program);
     const char *(*describe)(int status);
     output cubin, ptx, log;
+    const unsigned char *source;
 } compiler;
 
 static bool bind_compiler(compiler *nvrtc, const char *path, gradsan_error *error) {
@@ -54,7 +55,7 @@ static int build(const compiler *nvrtc, const char *target, const output *wanted
                  size_t *size, gradsan_error *error) {
     const char *const options[] = {target, "--std=c++17"};
     void *program = NULL;
-    int status = nvrtc->create(&program, (const char *)gs_cuda_source, "gradsan.cu", 0, NULL, NULL);
+    int status = nvrtc->create(&program, (const char *)nvrtc->source, "gradsan.cu", 0, NULL, NULL);
     if (status == 0) {
         status = nvrtc->compile(program, (int)GS_COUNT(options), options);
     }
@@ -73,8 +74,10 @@ static int build(const compiler *nvrtc, const char *target, const output *wanted
     return status;
 }
 
-char *gs_cuda_compile(const char *nvrtc, int architecture, size_t *size, gradsan_error *error) {
-    compiler bound;
+char *gs_cuda_compile(gs_cuda_kernel kernel, const char *nvrtc, int architecture, size_t *size,
+                      gradsan_error *error) {
+    compiler bound = {.source = kernel == GS_CUDA_SKETCH ? gs_cuda_sketch_source
+                                                         : gs_cuda_compare_source};
     if (!bind_compiler(&bound, nvrtc, error)) {
         return NULL;
     }

@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "base/library.h"
-#include "stats/cuda/compile.h"
 
 #define MAX_DEVICES 64
 #define SMALLEST_WORKSPACE ((size_t)2 << 20)
@@ -17,7 +16,8 @@ enum { MULTIPROCESSOR_COUNT = 16, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76 }
 
 struct gs_device {
     pthread_mutex_t lock;
-    void *context, *kernel;
+    void *context, *kernels[GS_CUDA_KERNELS];
+    gs_cuda_kernel entered;
     int multiprocessors, architecture;
     uint64_t workspace;
     size_t workspace_size;
@@ -110,16 +110,17 @@ static bool open_context(gs_device *device, int ordinal, gradsan_error *error) {
 }
 
 static bool load_kernel(gs_device *device, const char *nvrtc, gradsan_error *error) {
+    static const char *const NAMES[] = {"gs_compare_kernel", "gs_sketch_kernel"};
     size_t size = 0;
     void *module = NULL;
     void *kernel = NULL;
-    char *image = gs_cuda_compile(nvrtc, device->architecture, &size, error);
+    char *image = gs_cuda_compile(device->entered, nvrtc, device->architecture, &size, error);
     bool loaded = image &&
                   succeeded(driver.load_module(&module, image), "load the kernel", error) &&
-                  succeeded(driver.get_function(&kernel, module, "gs_compare_kernel"),
+                  succeeded(driver.get_function(&kernel, module, NAMES[device->entered]),
                             "find the kernel", error);
     free(image);
-    device->kernel = loaded ? kernel : NULL;
+    device->kernels[device->entered] = loaded ? kernel : NULL;
     return loaded;
 }
 
@@ -153,9 +154,14 @@ bool gs_device_pin(int ordinal, void *memory, size_t size) {
     return status == 0;
 }
 
-gs_device *gs_device_enter(int ordinal, const char *nvrtc, gradsan_error *error) {
+gs_device *gs_device_enter(int ordinal, gs_cuda_kernel kernel, const char *nvrtc,
+                           gradsan_error *error) {
     gs_device *device = enter_context(ordinal, error);
-    if (device && !device->kernel && !load_kernel(device, nvrtc, error)) {
+    if (!device) {
+        return NULL;
+    }
+    device->entered = kernel;
+    if (!device->kernels[kernel] && !load_kernel(device, nvrtc, error)) {
         gs_device_leave(device);
         return NULL;
     }
@@ -188,17 +194,17 @@ char *gs_device_workspace(gs_device *device, size_t size, gradsan_error *error) 
     return (char *)(uintptr_t)device->workspace;
 }
 
-bool gs_device_run(gs_device *device, void *stream, gs_transfer upload, gs_cuda_launch launch,
-                   unsigned blocks, gs_transfer download, gradsan_error *error) {
-    void *arguments[] = {&launch};
+bool gs_device_run(gs_device *device, void *stream, gs_transfer upload, gs_grid grid,
+                   gs_transfer download, gradsan_error *error) {
+    void *arguments[] = {grid.argument};
     bool queued =
         succeeded(driver.upload((uintptr_t)upload.to, upload.from, upload.size, stream),
                   "upload the list", error) &&
-        succeeded(driver.launch(device->kernel, blocks, 1, 1, GS_CUDA_THREADS, 1, 1, 0, stream,
-                                arguments, NULL),
+        succeeded(driver.launch(device->kernels[device->entered], grid.blocks, 1, 1, grid.threads,
+                                1, 1, 0, stream, arguments, NULL),
                   "launch the kernel", error) &&
         succeeded(driver.download(download.to, (uintptr_t)download.from, download.size, stream),
                   "download the results", error);
     /* Wait after a failure too: the caller is about to free what was queued. */
-    return succeeded(driver.wait(stream), "finish the comparison", queued ? error : NULL) && queued;
+    return succeeded(driver.wait(stream), "finish the kernel", queued ? error : NULL) && queued;
 }

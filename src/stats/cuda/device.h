@@ -1,14 +1,15 @@
-/* A CUDA device with the kernel loaded, in its primary context, which is the one PyTorch uses. */
+/* A CUDA device with a kernel loaded, in its primary context, which is the one PyTorch uses. */
 #ifndef GS_STATS_CUDA_DEVICE_H
 #define GS_STATS_CUDA_DEVICE_H
 
-#include "stats/cuda/task.h"
+#include "stats/cuda/compile.h"
 
 typedef struct gs_device gs_device;
 
 /* Gives the calling thread sole use of a device until gs_device_leave. The first call for a device
- * compiles the kernel. NULL on failure. */
-gs_device *gs_device_enter(int ordinal, const char *nvrtc, gradsan_error *error);
+ * and a kernel compiles that. NULL on failure. */
+gs_device *gs_device_enter(int ordinal, gs_cuda_kernel kernel, const char *nvrtc,
+                           gradsan_error *error);
 void gs_device_leave(gs_device *device);
 
 /* Pins host memory for fast transfers or, with a `size` of 0, unpins it. Unlike a failure in CUDA's
@@ -26,8 +27,13 @@ typedef struct gs_transfer {
     size_t size;
 } gs_transfer;
 
-/* Queues an upload, the kernel and a download on `stream`, and waits for them. */
-bool gs_device_run(gs_device *device, void *stream, gs_transfer upload, gs_cuda_launch launch,
-                   unsigned blocks, gs_transfer download, gradsan_error *error);
+typedef struct gs_grid {
+    unsigned blocks, threads;
+    void *argument; /* the kernel's only one */
+} gs_grid;
+
+/* Queues an upload, the entered kernel and a download on `stream`, and waits for them. */
+bool gs_device_run(gs_device *device, void *stream, gs_transfer upload, gs_grid grid,
+                   gs_transfer download, gradsan_error *error);
 
 #endif

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "stats/cuda/device.h"
+#include "stats/cuda/task.h"
 #include "stats/plan.h"
 
 /* A part with fewer rows spends more time merging than reading. The careful path waits for each
@@ -74,13 +75,14 @@ static bool run_jobs(gs_device *device, void *stream, const gs_job *jobs, size_t
                              .results = (gs_sums *)(memory + at.results)};
     gs_transfer upload = {memory, staging, at.partials};
     gs_transfer download = {staging + at.results, launch.results, at.partials - at.results};
-    return gs_device_run(device, stream, upload, launch, (unsigned)blocks, download, error);
+    return gs_device_run(device, stream, upload,
+                         (gs_grid){(unsigned)blocks, GS_CUDA_THREADS, &launch}, download, error);
 }
 
 bool gs_compare_list_cuda(gs_view_pair *list, size_t count, int device, void *stream,
                           const char *nvrtc, gradsan_error *error) {
     gs_job *jobs = gs_plan_list(list, count, error);
-    gs_device *entered = jobs ? gs_device_enter(device, nvrtc, error) : NULL;
+    gs_device *entered = jobs ? gs_device_enter(device, GS_CUDA_COMPARE, nvrtc, error) : NULL;
     if (!entered) {
         free(jobs);
         return false;

@@ -66,17 +66,20 @@ def test_different_shapes_are_refused():
 
 
 @pytest.mark.every_torch
-@pytest.mark.parametrize(("architecture", "mark"), [(90, b"\x7fELF"), (990, b".entry gs_compare")])
-def test_nvrtc_compiles_the_kernel_or_leaves_ptx_for_a_newer_device(architecture, mark):
+@pytest.mark.parametrize(
+    ("kernel", "architecture", "mark"),
+    [(0, 90, b"\x7fELF"), (0, 990, b".entry gs_compare"), (1, 990, b".entry gs_sketch")],
+)
+def test_nvrtc_compiles_a_kernel_or_leaves_ptx_for_a_newer_device(kernel, architecture, mark):
     wheels = importlib.util.find_spec("nvidia")
     folders = wheels.submodule_search_locations if wheels else []
     found = [path for folder in folders for path in Path(folder).glob("*/lib/libnvrtc.so.*")]
     if not found:
         pytest.skip("this PyTorch came without NVRTC")
     compile_for = function(
-        "gs_cuda_compile", ctypes.c_void_p, PATH, ctypes.c_int, ctypes.c_void_p, ERROR
+        "gs_cuda_compile", ctypes.c_void_p, ctypes.c_int, PATH, ctypes.c_int, ctypes.c_void_p, ERROR
     )
     size = ctypes.c_size_t()
-    image = compile_for(found[0], architecture, ctypes.byref(size))
+    image = compile_for(kernel, found[0], architecture, ctypes.byref(size))
     assert mark in ctypes.string_at(image, size.value)
     function("gs_free", None, ctypes.c_void_p)(image)

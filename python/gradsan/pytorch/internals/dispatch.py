@@ -101,3 +101,21 @@ def empty_tensors_full_of_nan() -> Iterator[None]:
             yield
         finally:
             torch._C._set_deterministic_algorithms(was, warn_only=warned)
+
+
+def turn_autocast_off() -> None:
+    """For good, in each block that is made from now on."""
+    initialise = torch.autocast.__init__
+
+    @functools.wraps(initialise)
+    def disabled(block: Any, *args: Any, **kwargs: Any) -> None:
+        initialise(block, *args, **kwargs)
+        block._enabled = False
+
+    torch.autocast.__init__ = disabled  # type: ignore[method-assign]
+
+
+def runs_while_tracing(function: Callable[..., None]) -> Callable[..., None]:
+    """As `torch.compiler.assume_constant_result`, which would import Dynamo."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function

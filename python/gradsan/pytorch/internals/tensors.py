@@ -13,6 +13,11 @@ def base_of(tensor: Tensor) -> Tensor | None:
     return tensor._base
 
 
+def version_of(tensor: Tensor) -> int:
+    """It grows with each change in place, unless that goes through `.data`."""
+    return tensor._version
+
+
 def is_batched(value: object) -> bool:
     """Whether vmap hides an axis of it."""
     kinds = (torch._C._functorch.is_batchedtensor, torch._C._functorch.is_legacy_batchedtensor)

@@ -105,6 +105,12 @@ def dense(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def local_part(tensor: Tensor) -> Tensor:
+    """This rank's part of it, for which a collective may still be on its way."""
+    local = dense(tensor)
+    return dense(local.wait()) if hasattr(local, "wait") else local
+
+
 def _storage_of(tensor: Tensor) -> int:
     return storage_address(tensor) if comparable(tensor) and tensor.numel() else 0
 

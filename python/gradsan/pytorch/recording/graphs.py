@@ -16,7 +16,7 @@ from gradsan.pytorch.internals.graphs import source_name
 class Graphs:
     def __init__(self) -> None:
         self.count = 0
-        self._dtypes: set[torch.dtype] = set()
+        self.dtypes: set[torch.dtype] = set()
         self._computing: set[torch.dtype] = set()  # less those that values only pass through
         self._leaves: dict[int, tuple[str, Entry | None]] = {}  # by their ids
 
@@ -24,12 +24,12 @@ class Graphs:
         self.count += 1
         for node, value in traced_values(module):
             if isinstance(value, Tensor) and value.is_floating_point():
-                self._dtypes.add(value.dtype)
+                self.dtypes.add(value.dtype)
                 if not all(map(is_cast, (node, *node.users))):
                     self._computing.add(value.dtype)
         on_gpu = any(isinstance(one, Tensor) and one.is_cuda for _, one in traced_values(module))
         if on_gpu and _uses_tf32(module):
-            for dtypes in (self._dtypes, self._computing):
+            for dtypes in (self.dtypes, self._computing):
                 dtypes.add(torch.float16)  # which has as many digits
         for node, value in zip(module.graph.find_nodes(op="placeholder"), examples, strict=False):
             if isinstance(value, Tensor) and value.is_leaf and value.requires_grad:
@@ -42,7 +42,7 @@ class Graphs:
 
     def precision(self) -> Entry:
         """The coarsest dtype so far, and the rounding of the coarsest that is computed in."""
-        coarsest, epsilon = _coarsest(self._dtypes), torch.finfo(_coarsest(self._computing)).eps
+        coarsest, epsilon = _coarsest(self.dtypes), torch.finfo(_coarsest(self._computing)).eps
         return {
             "precision": str(coarsest).removeprefix("torch."),
             "epsilon": epsilon,

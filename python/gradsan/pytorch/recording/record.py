@@ -21,7 +21,7 @@ from gradsan.pytorch.internals.hooks.training import After, Pass, leaves_among, 
 from gradsan.pytorch.program.generators import generator_states
 from gradsan.pytorch.program.names import Names
 from gradsan.pytorch.program.state import named_tensors
-from gradsan.pytorch.program.steps import dense
+from gradsan.pytorch.program.steps import local_part
 from gradsan.pytorch.recording.graphs import Graphs
 from gradsan.pytorch.recording.steps import OptimizerSteps
 from gradsan.pytorch.tensors.copies import is_plain
@@ -59,7 +59,11 @@ class Record:
             return None
         self._hear_pass()
         roots = started.roots
-        if self._records != "times" and len(roots) == 1 and isinstance(roots[0], Tensor):
+        if (
+            self._records in ("gradients", "losses")
+            and len(roots) == 1
+            and isinstance(roots[0], Tensor)
+        ):
             self._write_loss(roots[0])
         if self._optimizers:
             return None
@@ -88,7 +92,7 @@ class Record:
         loss = scaled[1] if scaled and scaled[0] == id(root) else root
         if loss.numel() == 1 and loss.is_floating_point():
             with unnoticed():
-                value = _plain(loss).item()
+                value = local_part(loss).item()
             items: list[Item] = [("loss", "the loss", loss, loss)]
             self._write("loss", items * (self._records == "gradients"), "output", loss=value)
 
@@ -124,7 +128,11 @@ class Record:
             for place, leaf in enumerate(held):
                 name = self._names.get(leaf)
                 items.append((name or f"parameter {place} of {source}", name, leaf, leaf.grad))
-        self._write(source, items, optimizer_step=self._optimizer_steps.number_of(optimizer))
+        self._write(source, items, optimizer_step=self.step_of(optimizer))
+
+    def step_of(self, optimizer: Optimizer) -> int:
+        """From 0, for a call that is under way."""
+        return self._optimizer_steps.number_of(optimizer)
 
     def done(self, optimizer: Optimizer) -> None:
         """What a script has differentiated before it made its optimizer no longer counts."""
@@ -188,7 +196,7 @@ class Record:
 
 def _describe(about: Tensor, value: Tensor | None) -> tuple[Entry, bytes] | None:
     """None for what has no plain form, such as a quantized tensor."""
-    like = _plain(about if value is None else value)
+    like = local_part(about if value is None else value)
     if not is_plain(like) or like.is_meta:
         return None
     numbers = torch.empty(0) if value is None else sketch(like).cpu().double().contiguous()
@@ -199,12 +207,6 @@ def _describe(about: Tensor, value: Tensor | None) -> tuple[Entry, bytes] | None
         "count": numbers.numel(),
     }
     return entry, ctypes.string_at(numbers.data_ptr(), numbers.nbytes)
-
-
-def _plain(tensor: Tensor) -> Tensor:
-    """This rank's part of it, for which a collective may still be on its way."""
-    local = dense(tensor)
-    return dense(local.wait()) if hasattr(local, "wait") else local
 
 
 def _variables() -> dict[int, str]:

@@ -74,7 +74,7 @@ def _compare_on(device: torch.device, groups: Sequence[Sequence[Tensor]]) -> lis
         comparisons = _describe(readable)
         stream = torch.cuda.current_stream(device).cuda_stream
         try:
-            stats.compare_on_cuda(comparisons, len(groups), device.index, stream, _nvrtc())
+            stats.compare_on_cuda(comparisons, len(groups), device.index, stream, nvrtc())
             return list(comparisons)
         except NativeError as error:
             if error.status != stats.UNAVAILABLE:
@@ -120,7 +120,7 @@ def _packer(rank: int) -> Any:
 
 
 @functools.cache
-def _nvrtc() -> Path | None:
+def nvrtc() -> Path | None:
     """The NVRTC that came with PyTorch's wheels, which is not on the loader's path."""
     major = (torch.version.cuda or "").partition(".")[0]
     packages = Path(torch.__file__).parent.parent

@@ -24,6 +24,12 @@ def has_communication_hook(ddp: Any) -> bool:
     return bool(ddp._comm_hooks)
 
 
+def compresses_gradients(model: Any) -> bool:
+    """Whether it is a DDP that sends them in half precision."""
+    hooks = model._comm_hooks if isinstance(model, DDP) else ()
+    return any("16" in getattr(hook, "__qualname__", "") for hook, _ in hooks)
+
+
 def default_store() -> Any:
     """It must not be kept, as that would keep its port. Its keys outlive a restart by torchrun."""
     return dist.distributed_c10d._get_default_store()

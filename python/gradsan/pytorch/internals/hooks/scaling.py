@@ -100,3 +100,22 @@ def on_clipping(hear: Callable[[Clip], None]) -> Undo:
             hear(Clip(known["grads"], known["max_norm"], known["total_norm"]))
 
     return precede(torch.nn.utils.clip_grad, "_group_tensors_by_device_and_dtype", before)
+
+
+def never_skip_steps() -> None:
+    """A scaler still lowers its scale after an overflow, but lets the optimizer take its step."""
+
+    def step(scaler: Any, optimizer: Optimizer, state: Any, *args: Any, **kwargs: Any) -> Any:
+        return optimizer.step(*args, **kwargs)
+
+    replace(GradScaler, "_maybe_opt_step", step)
+
+
+def take_scale(optimizer: Any) -> float:
+    """What a fused step that is under way would divide its gradients by. It then takes them as they
+    are, and skips nothing."""
+    scale = getattr(optimizer, "grad_scale", None)
+    if not isinstance(getattr(optimizer, "found_inf", None), Tensor):
+        return 1.0
+    optimizer.grad_scale, optimizer.found_inf = None, torch.zeros_like(optimizer.found_inf)
+    return 1.0 if scale is None else float(scale)

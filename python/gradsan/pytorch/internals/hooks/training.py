@@ -127,3 +127,14 @@ def is_accumulator(node: Any) -> bool:
 
 def leaves_among(nodes: Sequence[Any]) -> list[Tensor]:
     return [node.variable for node in nodes if is_accumulator(node)]
+
+
+def leaves_from_the_loss(nodes: Sequence[Any]) -> list[Tensor]:
+    """The one that the forward pass used last comes first."""
+    users = sorted(nodes, key=lambda node: node._sequence_nr(), reverse=True)
+    return leaves_among([parent for one in users for parent, _ in reversed(one.next_functions)])
+
+
+def dtypes_of(nodes: Sequence[Any]) -> set[torch.dtype]:
+    """Of the gradients that they are given."""
+    return {one.dtype for node in nodes for one in node._input_metadata}

@@ -1,0 +1,1 @@
+"""Inside one side of `compare`: holding its weights still, and sketching its steps."""

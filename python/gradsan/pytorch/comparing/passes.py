@@ -1,0 +1,94 @@
+"""What one side's backward passes tell: losses, random draws, precision and the weights' order."""
+
+import functools
+import gc
+import hashlib
+import math
+import os
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import Sampler
+
+from gradsan.core.native import Entry
+from gradsan.pytorch.internals.hooks import training
+from gradsan.pytorch.program.generators import generator_states
+from gradsan.pytorch.program.steps import local_part
+from gradsan.pytorch.tensors.modes import is_capturing, unnoticed
+
+_MOST_WALKS = 256
+
+
+def _uses_tf32(nodes: list[Any]) -> bool:
+    cudnn: Any = torch.backends.cudnn  # which gains its settings at run time
+    convolves = any("Convolution" in node.name() for node in nodes)
+    return "tf32" in (
+        torch.backends.cuda.matmul.fp32_precision,
+        convolves and cudnn.conv.fp32_precision,
+    )
+
+
+@functools.cache
+def _shuffles() -> bool:
+    samplers = (one for one in gc.get_objects() if issubclass(type(one), Sampler))
+    return any("Random" in type(one).__name__ or vars(one).get("shuffle") for one in samplers)
+
+
+class Passes:
+    def __init__(self) -> None:
+        self.count = self._walks = 0
+        self.leaves: dict[int, Tensor] = {}  # by their ids, in order from the loss
+        self.dtypes: set[torch.dtype] = set()
+        self.has_tf32 = False
+        self._losses: list[float] = []
+        self._draws: list[str] = []
+        self._unscaled: tuple[int, Tensor] | None = None  # a scaled loss's id, and the loss
+        self._is_scaled = False
+
+    def scaled(self, loss: Any, scaled: Any) -> None:
+        self._is_scaled |= scaled is not loss
+        self._unscaled = (id(scaled), loss.detach()) if isinstance(loss, Tensor) else None
+
+    def backward(self, started: training.Pass) -> None:
+        if is_capturing():
+            return
+        if self._walks < _MOST_WALKS:
+            self._walks += 1
+            self._walk(started.nodes)
+        if started.is_inner:
+            return
+        self.count += 1
+        self._note_draws()
+        (root, *others), unscaled = started.roots, self._unscaled
+        loss = unscaled[1] if unscaled and unscaled[0] == id(root) else root
+        if started.accumulates:
+            is_number = not others and isinstance(loss, Tensor) and loss.numel() == 1
+            with unnoticed():
+                self._losses.append(float(local_part(loss).real) if is_number else math.nan)
+
+    def _walk(self, nodes: list[Any]) -> None:
+        leaves = training.leaves_from_the_loss(nodes)
+        self.leaves |= {id(one): one for one in leaves}
+        self.dtypes |= {one for one in training.dtypes_of(nodes) if one.is_floating_point}
+        self.has_tf32 |= any(one.is_cuda for one in leaves) and _uses_tf32(nodes)
+
+    def _note_draws(self) -> None:
+        state = hashlib.sha256(b"".join(generator_states())).hexdigest()[:16]
+        self._draws += [state] * (self._draws[-1:] != [state])
+
+    def take(self) -> Entry:
+        """What has happened since the last call."""
+        self._note_draws()
+        news: Entry = {"passes": len(self._losses), "loss": sum(self._losses)}
+        news |= {"draws": " ".join(self._draws), "is_scaled": self._is_scaled}
+        self._losses, self._draws = [], []
+        return news | {"shuffles": _shuffles()}
+
+    def precision(self, more: set[torch.dtype]) -> str:
+        """The coarsest dtype so far. Float8 counts as bfloat16, and TF32 as float16."""
+        dtypes = {torch.bfloat16 if one.itemsize == 1 else one for one in self.dtypes | more}
+        if self.has_tf32 and os.getenv("NVIDIA_TF32_OVERRIDE") != "0":
+            dtypes.add(torch.float16)
+        coarsest = max(dtypes, key=lambda one: torch.finfo(one).eps, default=torch.float32)
+        return str(coarsest).removeprefix("torch.")

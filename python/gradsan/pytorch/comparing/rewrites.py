@@ -1,0 +1,98 @@
+"""Runs a script without dropout, or in float32, with no edit to it."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.modules import module
+from torch.overrides import TorchFunctionMode
+
+from gradsan.core.native import Entry
+from gradsan.pytorch.internals.dispatch import runs_while_tracing, turn_autocast_off
+from gradsan.pytorch.tensors.copies import is_plain
+
+dropout_rates: set[float] = set()  # that were turned off
+
+_LAYERS = (
+    F.dropout,
+    F.dropout1d,
+    F.dropout2d,
+    F.dropout3d,
+    F.alpha_dropout,
+    F.feature_alpha_dropout,
+)
+_OPERATORS = (torch.dropout, torch.dropout_, torch.feature_dropout, torch.native_dropout)
+# The keyword, the place and the default of each one's rate; then the place of its `training`.
+_DROPOUTS: dict[Any, tuple[str, int, float, int]] = {
+    **dict.fromkeys((*_LAYERS, *_OPERATORS), ("p", 1, 0.5, 2)),
+    **dict.fromkeys((torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu), ("dropout", 5, 0, 6)),
+    F.scaled_dot_product_attention: ("dropout_p", 4, 0, 99),
+    F.multi_head_attention_forward: ("dropout_p", 10, 0, 13),
+}
+_HALVES = (torch.bfloat16, torch.float16)
+_READING_BYTES = (Tensor.view, torch.frombuffer, torch.from_file)
+
+
+@runs_while_tracing
+def _note_rate(rate: float) -> None:
+    dropout_rates.add(rate)
+
+
+class _WithoutDropout(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in _DROPOUTS:
+            keyword, place, default, switch = _DROPOUTS[func]
+            if keyword == "dropout" and isinstance(args[3], list | tuple):  # a packed sequence
+                place, switch = place + 1, switch + 1
+            rate = args[place] if place < len(args) else kwargs.get(keyword, default)
+            is_on = kwargs.get("training", kwargs.get("train", True))
+            if rate > 0 and (args[switch] if switch < len(args) else is_on):
+                _note_rate(float(rate))
+                if place < len(args):
+                    args = (*args[:place], 0.0, *args[place + 1 :])
+                else:
+                    kwargs = {**kwargs, keyword: 0.0}
+        return func(*args, **kwargs)
+
+
+def _wide(value: Any) -> Any:
+    return torch.float32 if isinstance(value, torch.dtype) and value in _HALVES else value
+
+
+class _InFloat32(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is Tensor.bfloat16 or func is Tensor.half:
+            return args[0].float()
+        if func in _READING_BYTES:
+            return func(*args, **kwargs)
+        return func(*[_wide(one) for one in args], **{k: _wide(v) for k, v in kwargs.items()})
+
+
+def _widen(owner: object, name: str, tensor: Tensor | None) -> None:
+    """For what is loaded from a file, or on another thread."""
+    if tensor is not None and is_plain(tensor) and tensor.dtype in _HALVES:
+        tensor.data = tensor.data.float()
+
+
+def _turn_to_float32() -> None:
+    set_default: Callable[[Any], None] = torch.set_default_dtype
+    vars(torch)["set_default_dtype"] = functools.wraps(set_default)(lambda d: set_default(_wide(d)))
+    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
+    module.register_module_parameter_registration_hook(_widen)
+    module.register_module_buffer_registration_hook(_widen)
+    turn_autocast_off()
+    _InFloat32().__enter__()
+
+
+def rewrite(plan: Entry) -> None:
+    """For good, as the plan's `without_dropout` and `in_float32` say."""
+    if plan["in_float32"]:
+        _turn_to_float32()
+    if plan["without_dropout"]:
+        _WithoutDropout().__enter__()

@@ -1,0 +1,51 @@
+#include "experiment/sides/draws.h"
+
+#define SAME_LOSS 2e-6
+
+static const char *last_state(const char *draws) {
+    const char *space = strrchr(draws, ' ');
+    return space ? space + 1 : draws;
+}
+
+/* What came before the first pass is not known, so the first step is taken to be like the second.
+ */
+static bool draws_at(const gs_sketched_run *run, int64_t step) {
+    int64_t later = step ? step : 1;
+    return strchr(run->facts[step].draws, ' ') ||
+           (later < run->steps &&
+            strcmp(run->facts[later].draws, last_state(run->facts[later - 1].draws)) != 0);
+}
+
+bool gs_draws_in_training(const gs_sketched_run *run) {
+    bool draws = false;
+    for (int64_t step = 0; step < run->steps; step++) {
+        draws |= draws_at(run, step);
+    }
+    return draws;
+}
+
+bool gs_losses_agree(const gs_sketched_run *a, const gs_sketched_run *b, int64_t step) {
+    return fabs(a->facts[step].loss - b->facts[step].loss) <= SAME_LOSS * fabs(a->facts[step].loss);
+}
+
+/* A generator may advance as far for half a batch as for a whole one. So equal states prove
+ * nothing if the numbers of ranks differ. */
+int64_t gs_first_misaligned_step(const gs_sketched_run *a, const gs_sketched_run *b,
+                                 int64_t steps) {
+    int64_t first = steps;
+    bool losses_agree = true;
+    for (int64_t step = steps; step-- > 0;) {
+        const gs_step_facts *ours = &a->facts[step], *theirs = &b->facts[step];
+        losses_agree &= gs_losses_agree(a, b, step);
+        if ((draws_at(a, step) || draws_at(b, step)) && !losses_agree &&
+            (ours->ranks != theirs->ranks || strcmp(ours->draws, theirs->draws) != 0)) {
+            first = step;
+        }
+    }
+    return first;
+}
+
+bool gs_may_shuffle_otherwise(const gs_sketched_run *a, const gs_sketched_run *b) {
+    return a->shuffles || b->shuffles ||
+           strcmp(last_state(a->facts[0].draws), last_state(b->facts[0].draws)) != 0;
+}

@@ -1,0 +1,85 @@
+/* One run of a side of `compare`: sketches of each parameter's gradient and update at each step.
+ *
+ * A process leaves two files in the folder of record/record.h. PID.calls has a line of JSON for
+ * each call of an optimizer:
+ *
+ *     step          from 0, over all the command's processes in turn
+ *     new           the parameters that no earlier call had: [{name, shape, count, dtype, order,
+ *                   was_zero}]. `count` is of this rank's elements, and `order` counts from the
+ *                   loss. A part of a DTensor also has its `corner`, whether it is cut `in_rows`,
+ *                   and then its `offset` in elements
+ *     parameters    those of this call, by their places among all of the process's `new` ones
+ *     groups        each one's place in `settings`, which has each group's numbers and switches
+ *     optimizer     its class. It `is_fresh` if it has no state yet, and `is_seeded` if its update
+ *                   is of seeded gradients
+ *     scale         what the gradients must be divided by. `is_scaled` says that a scaler is at
+ * work passes, loss, draws   since the last call: the backward passes, the sum of their losses, and
+ *                   a word for each state that PyTorch's generators were seen in
+ *     precision, dropout, left_out, shuffles, torch, device   as in gs_sketched_run, so far
+ *
+ * PID.sketches has the call's `gs_sketch`es: the fingerprint and the weights of each new parameter,
+ * then each parameter's gradient, and then each one's update. */
+#ifndef GS_RECORD_SKETCHED_H
+#define GS_RECORD_SKETCHED_H
+
+#include "stats/sketch.h"
+#include "json/json.h"
+
+typedef enum gs_quantity_kind { GS_GRADIENT, GS_UPDATE, GS_KINDS } gs_quantity_kind;
+
+/* All NULL if no optimizer had the piece at that step. */
+typedef struct gs_piece_step {
+    gs_sketch *sketches[GS_KINDS];
+    const gs_json *call, *settings;
+} gs_piece_step;
+
+/* One process's part of a parameter. */
+typedef struct gs_piece {
+    const char *name;
+    const gs_json *label; /* its entry in `new` */
+    int64_t count, rank;  /* The rank is -1 if the process has none. */
+    int64_t first, last;  /* of its steps */
+    gradsan_dtype dtype;
+    const gs_sketch *fingerprint, *weights;
+    gs_piece_step *steps;
+} gs_piece;
+
+/* Of the lowest rank, but for the loss, which is the ranks' mean and may be NaN. */
+typedef struct gs_step_facts {
+    double loss;
+    int64_t passes, ranks;
+    const char *draws;
+    bool overflowed; /* on any rank, under a scaler */
+} gs_step_facts;
+
+typedef struct gs_sketched_run {
+    gs_piece *pieces; /* by rank */
+    size_t count;
+    int64_t steps, ranks;
+    gs_step_facts *facts;    /* of each step */
+    gradsan_dtype precision; /* the coarsest in any backward pass */
+    gs_json *dropout;        /* the rates that were turned off, in order */
+    gs_json *left_out;       /* the names of trained parameters that could not be sketched */
+    bool shuffles;           /* A sampler draws the order of its data. */
+    const char *torch, *device;
+} gs_sketched_run;
+
+/* A run as it is stored: `[{rank, calls}]` for its processes, and all their sketches in turn. */
+typedef struct gs_stored_run {
+    gs_json *processes;
+    gs_sketch *sketches;
+    size_t count;
+} gs_stored_run;
+
+/* All results belong to `doc`. A call that was cut short is left out. */
+bool gs_stored_run_load(gs_json_doc *doc, const char *folder, gs_stored_run *stored,
+                        gradsan_error *error);
+
+/* It borrows from `stored`, and trusts none of its numbers. */
+bool gs_sketched_run_of(gs_json_doc *doc, const gs_stored_run *stored, gs_sketched_run *run,
+                        gradsan_error *error);
+
+/* The one that rounds more. */
+gradsan_dtype gs_coarser(gradsan_dtype a, gradsan_dtype b);
+
+#endif
