@@ -33,6 +33,7 @@ UNGUARDED = ("--writable", "/")
 COMMANDS = {
     "check",
     "run",
+    "compare",
     "fix",
     "converge",
     "repro",

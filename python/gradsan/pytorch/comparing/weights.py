@@ -96,7 +96,7 @@ class HeldWeight:
         return Item(self._here(self._keys), now, self._here(self._start).to(now.dtype))
 
     def put_back(self, start: Tensor, move: int, epsilon: float) -> None:
-        """The first time, this also moves the weight off 0, and by a rounding if `move` is not 0."""
+        """The first time, this moves the weight off 0, and by a rounding if `move` is not 0."""
         local = _local(self.parameter)
         if not self._is_settled and (self._starts_at_0 or move):
             start = _off_zero(local, self._corner) if self._starts_at_0 else start.to(local.dtype)
