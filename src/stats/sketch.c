@@ -3,20 +3,18 @@
 #include "base/error.h"
 #include "tensor/dtype.h"
 
-/* Seeded gradients have the sizes of real ones, from 2^-13 to 2^-5, all normal in float16. */
-enum { SMALLEST_EXPONENT = -13, EXPONENTS = 8 };
-
-static double share_of(uint32_t hash) {
-    return (hash >> 8) / (double)(1 << 24);
-}
+/* Seeded gradients have the sizes of real ones, from 2^-13 to 2^-5, and half precision holds them
+ * exactly. A key keeps its sign, since momentum that cancels would magnify any rounding. */
+enum { SMALLEST_EXPONENT = -13, EXPONENTS = 8, FRACTIONS = 128 };
 
 void gs_seed_gradients(int64_t step, double jitter, double *table) {
     uint32_t salt = gs_mix((uint32_t)step + 1);
     for (uint32_t key = 0; key < GS_KEYS; key++) {
-        uint32_t hash = gs_mix(key + salt);
-        double size = ldexp(1 + share_of(hash), SMALLEST_EXPONENT + (int)(hash % EXPONENTS));
-        table[key] =
-            (hash & EXPONENTS ? -size : size) * (1 + jitter * (2 * share_of(gs_mix(hash)) - 1));
+        uint32_t hash = gs_mix(key + salt), fraction = hash / EXPONENTS % FRACTIONS;
+        double size =
+            ldexp(1 + (double)fraction / FRACTIONS, SMALLEST_EXPONENT + (int)(hash % EXPONENTS));
+        double noise = 2.0 * gs_mix(hash) / UINT32_MAX - 1;
+        table[key] = (gs_mix(~key) & 1 ? -size : size) * (1 + jitter * noise);
     }
 }
 

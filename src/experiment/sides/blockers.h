@@ -11,7 +11,7 @@ typedef struct gs_comparison_story {
     const gs_sketched_run *as_given[GS_SIDES];
     const gs_judged_sides *judged; /* in the end, under these rewrites */
     gs_rewrites rewrites;
-    gradsan_dtype half; /* that was too noisy, if float32 was tried */
+    gradsan_dtype half;     /* that was too noisy, if float32 was tried */
     bool agrees_in_float32; /* although a warning in that half stands */
     /* Why a rewrite that was wanted could not be used, or NULL. */
     const char *dropout_obstacle, *float32_obstacle;

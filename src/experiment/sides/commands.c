@@ -70,12 +70,10 @@ static bool has_verdict(const attempt *self, gradsan_verdict verdict) {
 /* Equal states of the generators do not prove equal masks, but equal losses do. */
 static bool may_be_dropout(const attempt *self) {
     const gs_judged_sides *judged = &self->judged;
-    bool losses_agree = true;
-    for (int64_t step = 0; step < judged->steps; step++) {
-        losses_agree &= gs_losses_agree(self->runs[0], self->runs[1], step);
-    }
-    return (gs_first_wrong_step(judged, GS_GRADIENT) >= 0 || judged->gap || judged->unclear) &&
-           !losses_agree &&
+    int64_t wrong = gs_first_wrong_step(judged, GS_GRADIENT);
+    int64_t step = wrong >= 0 ? wrong : judged->gap_step;
+    return (wrong >= 0 || judged->gap || judged->unclear) &&
+           !gs_losses_prove_draws(self->runs[0], self->runs[1], step, judged->steps) &&
            (gs_draws_in_training(self->runs[0]) || gs_draws_in_training(self->runs[1]));
 }
 

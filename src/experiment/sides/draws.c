@@ -28,21 +28,28 @@ bool gs_losses_agree(const gs_sketched_run *a, const gs_sketched_run *b, int64_t
     return fabs(a->facts[step].loss - b->facts[step].loss) <= SAME_LOSS * fabs(a->facts[step].loss);
 }
 
+bool gs_losses_prove_draws(const gs_sketched_run *a, const gs_sketched_run *b, int64_t step,
+                           int64_t steps) {
+    bool all_agree = true;
+    for (int64_t each = 0; each < steps; each++) {
+        all_agree &= gs_losses_agree(a, b, each);
+    }
+    return all_agree || a->facts[step].loss == b->facts[step].loss;
+}
+
 /* A generator may advance as far for half a batch as for a whole one. So equal states prove
  * nothing if the numbers of ranks differ. */
 int64_t gs_first_misaligned_step(const gs_sketched_run *a, const gs_sketched_run *b,
                                  int64_t steps) {
-    int64_t first = steps;
-    bool losses_agree = true;
-    for (int64_t step = steps; step-- > 0;) {
+    for (int64_t step = 0; step < steps; step++) {
         const gs_step_facts *ours = &a->facts[step], *theirs = &b->facts[step];
-        losses_agree &= gs_losses_agree(a, b, step);
-        if ((draws_at(a, step) || draws_at(b, step)) && !losses_agree &&
-            (ours->ranks != theirs->ranks || strcmp(ours->draws, theirs->draws) != 0)) {
-            first = step;
+        if ((draws_at(a, step) || draws_at(b, step)) &&
+            (ours->ranks != theirs->ranks || strcmp(ours->draws, theirs->draws) != 0) &&
+            !gs_losses_prove_draws(a, b, step, steps)) {
+            return step;
         }
     }
-    return first;
+    return steps;
 }
 
 bool gs_may_shuffle_otherwise(const gs_sketched_run *a, const gs_sketched_run *b) {

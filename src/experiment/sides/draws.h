@@ -7,8 +7,13 @@
 /* Whether the run drew any while it trained. */
 bool gs_draws_in_training(const gs_sketched_run *run);
 
-/* Whether the forward passes of that step agree to the last digits, and so drew the same. */
+/* Whether the losses of that step agree to the last digits. */
 bool gs_losses_agree(const gs_sketched_run *a, const gs_sketched_run *b, int64_t step);
+
+/* Whether the losses show that both drew the same at that step, of so many. One pair of losses can
+ * agree by chance, so either it is equal bit for bit, or all the pairs agree. */
+bool gs_losses_prove_draws(const gs_sketched_run *a, const gs_sketched_run *b, int64_t step,
+                           int64_t steps);
 
 /* The first of so many steps that may have drawn other numbers on the two sides, or else `steps`.
  */

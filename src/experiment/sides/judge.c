@@ -122,7 +122,8 @@ static double floor_at(const judge *self, const pooled *floors, gs_quantity_kind
     double floor =
         floors[match].widest * fmax(1, floors[match].norm > 0 ? norm / floors[match].norm : 1);
     return fmax(fmax(floor, LEAST_FLOOR * norm),
-                kind == GS_UPDATE ? gs_update_rounding(self->result->matching.matches[match]) : 0);
+                kind == GS_UPDATE ? gs_update_rounding(self->result->matching.matches[match], norm)
+                                  : 0);
 }
 
 /* ---- The comparer ---- */
@@ -302,8 +303,9 @@ static void judge_over_steps(const judge *self, gs_quantity_kind kind, size_t ma
     double numbers = one->part == GS_PART_TOTAL
                          ? 1
                          : fmin(gs_fingerprint_of(one->sides[0]).squares, GS_KEYED_BUCKETS);
-    double explained =
-        kind == GS_UPDATE ? fmax(floor->distance, gs_update_rounding(one)) : floor->distance;
+    double explained = kind == GS_UPDATE
+                           ? fmax(floor->distance, gs_update_rounding(one, norm / sqrt(count)))
+                           : floor->distance;
     if (is_half &&
         distance / sqrt(count) >= UNCLEAR_FLOORS * (1 + 2 / sqrt(numbers * count)) * explained) {
         mark_unclear(result, match, distance / norm, explained * sqrt(count) / norm);

@@ -13,6 +13,17 @@ gs_sketch gs_fingerprint_of(gs_members members) {
     return sum;
 }
 
+gs_replica_sketch gs_replica_of(gs_members members, gs_quantity_kind kind, int64_t step,
+                                int32_t copy) {
+    gs_replica_sketch sum = {.is_whole = true};
+    for (size_t i = 0; i < members.count; i++) {
+        const gs_piece *piece =
+            gs_add_replica(members.at[i], kind, step, copy, &sum.sketch, &sum.is_whole);
+        sum.piece = sum.piece ? sum.piece : piece;
+    }
+    return sum;
+}
+
 static const gs_json *label_of(const gs_model_parameter *one) {
     return one->pieces[0].piece->label;
 }

@@ -39,6 +39,15 @@ typedef struct gs_matching {
 /* Of all the members together. */
 gs_sketch gs_fingerprint_of(gs_members members);
 
+typedef struct gs_replica_sketch {
+    gs_sketch sketch;
+    const gs_piece *piece; /* one of its pieces; NULL if no optimizer had it at that step */
+    bool is_whole;
+} gs_replica_sketch;
+
+gs_replica_sketch gs_replica_of(gs_members members, gs_quantity_kind kind, int64_t step,
+                                int32_t copy);
+
 /* For matches that have their members: sets the rest, and puts them in order. */
 void gs_lay_out_matches(gs_experiment *experiment, gs_matching *matching);
 

@@ -2,6 +2,10 @@
 
 #include "base/array.h"
 #include "experiment/sides/equal_sums.h"
+#include "report/query.h"
+
+/* The cosine from which two gradients may be of one parameter. */
+#define ALIKE 0.5
 
 typedef struct matcher {
     gs_experiment *experiment;
@@ -89,6 +93,27 @@ static void pair_the_unmistakable(matcher *self) {
     }
 }
 
+static double order_of(const gs_model_parameter *one) {
+    return one ? gs_figure(one->pieces[0].piece->label, "order") : NAN;
+}
+
+/* Whether parameters that start equal are used in the same order as their namesakes. */
+static bool names_keep_order(const matcher *self) {
+    const gs_model *ours = model_of(self, 0);
+    double *theirs = gs_allocate(self->experiment, ours->count + 1, sizeof *theirs);
+    for (size_t i = 0; i < ours->count; i++) {
+        const gs_model_parameter *one = &ours->parameters[i];
+        theirs[i] = order_of(gs_parameter_of_model(model_of(self, 1), one->name));
+        for (size_t j = 0; j < i; j++) {
+            if (are_equal(one, &ours->parameters[j]) &&
+                (order_of(one) - order_of(&ours->parameters[j])) * (theirs[i] - theirs[j]) < 0) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
 static bool have_one_value(const gs_model_parameter *a, const gs_model_parameter *b) {
     bool same = a->is_constant && b->is_constant;
     for (int i = 0; same && i < GS_KEYED_BUCKETS; i++) {
@@ -121,18 +146,15 @@ static void pair_by_name(matcher *self) {
 }
 
 /* The cosine of their gradients, over all steps. */
-static double likeness(const matcher *self, const gs_model_parameter *a,
-                       const gs_model_parameter *b) {
+static double likeness(const matcher *self, gs_members a, gs_members b) {
     double product = 0, squares[GS_SIDES] = {0, 0};
     for (int64_t step = 0;
          step < model_of(self, 0)->run->steps && step < model_of(self, 1)->run->steps; step++) {
-        gs_sketch ours = {0}, theirs = {0};
-        bool is_whole = true;
-        (void)gs_add_replica(a, GS_GRADIENT, step, 0, &ours, &is_whole);
-        (void)gs_add_replica(b, GS_GRADIENT, step, 0, &theirs, &is_whole);
-        const double *x = a->is_constant ? ours.folded : ours.keyed;
-        const double *y = a->is_constant ? theirs.folded : theirs.keyed;
-        int length = a->is_constant ? GS_FOLDED_BUCKETS : GS_KEYED_BUCKETS;
+        gs_sketch ours = gs_replica_of(a, GS_GRADIENT, step, 0).sketch;
+        gs_sketch theirs = gs_replica_of(b, GS_GRADIENT, step, 0).sketch;
+        const double *x = a.at[0]->is_constant ? ours.folded : ours.keyed;
+        const double *y = a.at[0]->is_constant ? theirs.folded : theirs.keyed;
+        int length = a.at[0]->is_constant ? GS_FOLDED_BUCKETS : GS_KEYED_BUCKETS;
         for (int i = 0; i < length && isfinite(ours.squares + theirs.squares); i++) {
             product += x[i] * y[i];
             squares[0] += x[i] * x[i];
@@ -168,8 +190,9 @@ static void pair_by_gradient(matcher *self, bool of_constants) {
     EACH_FREE(a, self, 0) {
         EACH_FREE(b, self, 1) {
             if (a->is_constant == of_constants && are_equal(a, b)) {
-                double cosine = likeness(self, a, b);
-                *next++ = (candidate){cosine > 0.5 ? 1 - cosine : 1, a, b};
+                gs_model_parameter *both[] = {a, b};
+                double cosine = likeness(self, (gs_members){both, 1}, (gs_members){both + 1, 1});
+                *next++ = (candidate){cosine > ALIKE ? 1 - cosine : 1, a, b};
             }
         }
     }
@@ -182,6 +205,22 @@ static void pair_by_gradient(matcher *self, bool of_constants) {
 }
 
 /* ---- Several with several ---- */
+
+/* Sums that start equal were paired in their order, and change partners if that fits far better. */
+static void trade_partners(matcher *self, gs_match *x, gs_match *y) {
+    gs_sketch ours = gs_fingerprint_of(x->sides[0]), theirs = gs_fingerprint_of(y->sides[0]);
+    if (gs_same_keys(&ours, &theirs) && likeness(self, x->sides[0], y->sides[1]) >
+                                            fmax(likeness(self, x->sides[0], x->sides[1]), ALIKE)) {
+        gs_members first = x->sides[1];
+        x->sides[1] = y->sides[1];
+        y->sides[1] = first;
+        for (size_t i = 0; i < x->sides[1].count + first.count; i++) {
+            bool is_first = i < first.count;
+            *owner_of(self, 1, is_first ? first.at[i] : x->sides[1].at[i - first.count]) =
+                is_first ? y : x;
+        }
+    }
+}
 
 /* The list takes from the side that has got less far, so that partners are near each other. */
 static void match_sums(matcher *self) {
@@ -206,6 +245,11 @@ static void match_sums(matcher *self) {
         if (summands[i].set) {
             join(self, self->result->matches[first + summands[i].set - 1], summands[i].side,
                  listed[i]);
+        }
+    }
+    for (size_t i = first; !self->trusts_names && i < self->result->count; i++) {
+        for (size_t j = i + 1; j < self->result->count; j++) {
+            trade_partners(self, self->result->matches[i], self->result->matches[j]);
         }
     }
 }
@@ -311,6 +355,7 @@ gs_matching gs_match_runs(gs_experiment *experiment, const gs_sketched_run *a,
             gs_allocate(experiment, result.models[side].count + 1, sizeof(gs_match *));
     }
     pair_the_unmistakable(&self);
+    self.trusts_names &= names_keep_order(&self);
     if (self.trusts_names) {
         pair_by_name(&self);
     }
@@ -321,6 +366,7 @@ gs_matching gs_match_runs(gs_experiment *experiment, const gs_sketched_run *a,
         match_biases_of(&self, result.matches[i]);
     }
     pair_by_gradient(&self, true);
+    pair_by_name(&self); /* Only a name tells of constants that are shards. */
     for (int side = 0; side < GS_SIDES; side++) {
         fill_buffers(&self, side);
         match_second_copies(&self, side);

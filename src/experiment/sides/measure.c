@@ -8,21 +8,8 @@
 /* About what python/gradsan/pytorch/comparing/weights.py moves a weight of 0 to. */
 #define OFF_ZERO 0.008
 
-typedef struct replica {
-    gs_sketch sketch;
-    const gs_piece *piece;
-    bool is_whole;
-} replica;
-
-static replica replica_of(gs_members members, gs_quantity_kind kind, int64_t step, int32_t copy) {
-    replica sum = {.is_whole = true};
-    for (size_t i = 0; i < members.count; i++) {
-        const gs_piece *piece =
-            gs_add_replica(members.at[i], kind, step, copy, &sum.sketch, &sum.is_whole);
-        sum.piece = sum.piece ? sum.piece : piece;
-    }
-    return sum;
-}
+/* An optimizer keeps its state in the weights' dtype, and its roundings add up. */
+#define ROUNDINGS_OF_STATE 6
 
 static int32_t copies_of(gs_members members, int64_t step) {
     int32_t copies = 1;
@@ -98,7 +85,8 @@ static gradsan_stats compare(const gs_match *match, gs_quantity_kind kind, const
 static double smallest_member(gs_members members, int64_t step, double whole) {
     double smallest = whole;
     for (size_t i = 0; members.count > 1 && i < members.count; i++) {
-        replica one = replica_of((gs_members){&members.at[i], 1}, GS_GRADIENT, step, 0);
+        gs_replica_sketch one =
+            gs_replica_of((gs_members){&members.at[i], 1}, GS_GRADIENT, step, 0);
         double norm = sqrt(one.sketch.squares);
         smallest = norm > NEGLIGIBLE * whole ? fmin(smallest, norm) : smallest;
     }
@@ -114,12 +102,12 @@ gs_measured gs_measure_match(const gs_match *match, gs_quantity_kind kind, int64
     gs_measured worst = {.rank = -1};
     const int32_t copies[] = {copies_of(match->sides[0], step), copies_of(match->sides[1], step)};
     int most = copies[1] >= copies[0];
-    replica firsts[GS_SIDES];
+    gs_replica_sketch firsts[GS_SIDES];
     for (int32_t copy = 0; copy < copies[most]; copy++) {
-        replica pair[GS_SIDES];
+        gs_replica_sketch pair[GS_SIDES];
         double unexplained = 0;
         for (int side = 0; side < GS_SIDES; side++) {
-            pair[side] = replica_of(match->sides[side], kind, step, copy);
+            pair[side] = gs_replica_of(match->sides[side], kind, step, copy);
             firsts[side] = copy ? firsts[side] : pair[side];
             gradsan_stats spread =
                 compare(match, kind, &pair[side].sketch, &firsts[side].sketch, &unexplained);
@@ -146,17 +134,17 @@ gs_measured gs_measure_match(const gs_match *match, gs_quantity_kind kind, int64
 }
 
 gradsan_stats gs_measure_next_batch(const gs_match *match, int64_t step) {
-    replica now = replica_of(match->sides[0], GS_GRADIENT, step, 0);
-    replica next = replica_of(match->sides[0], GS_GRADIENT, step + 1, 0);
+    gs_replica_sketch now = gs_replica_of(match->sides[0], GS_GRADIENT, step, 0);
+    gs_replica_sketch next = gs_replica_of(match->sides[0], GS_GRADIENT, step + 1, 0);
     double unexplained = 0;
     return compare(match, GS_GRADIENT, &next.sketch, &now.sketch, &unexplained);
 }
 
 gradsan_stats gs_measure_untied(const gs_match *match, int64_t step) {
     int twice = match->sides[0].at == match->tied_to->sides[0].at;
-    replica one = replica_of(match->sides[!twice], GS_GRADIENT, step, 0);
-    replica sum = replica_of(match->sides[twice], GS_GRADIENT, step, 0);
-    replica first = replica_of(match->tied_to->sides[twice], GS_GRADIENT, step, 0);
+    gs_replica_sketch one = gs_replica_of(match->sides[!twice], GS_GRADIENT, step, 0);
+    gs_replica_sketch sum = gs_replica_of(match->sides[twice], GS_GRADIENT, step, 0);
+    gs_replica_sketch first = gs_replica_of(match->tied_to->sides[twice], GS_GRADIENT, step, 0);
     gs_sketch_add(&sum.sketch, &first.sketch, 0);
     sum.sketch.squares = one.sketch.squares; /* The norm of the sum is not known. */
     double unexplained = 0;
@@ -178,14 +166,13 @@ double gs_measure_weights(const gs_match *match) {
     return stats.distance > 0 ? unexplained / stats.reference_norm : 0;
 }
 
-/* Each side rounds once. */
-double gs_update_rounding(const gs_match *match) {
+double gs_update_rounding(const gs_match *match, double update) {
     const gs_model_parameter *a = match->sides[0].at[0], *b = match->sides[1].at[0];
     double norm = gs_json_get_bool(a->pieces[0].piece->label, "was_zero", false)
                       ? OFF_ZERO * sqrt(gs_fingerprint_of(match->sides[0]).squares)
                       : sqrt(weights_of(match->sides[0]).squares);
     return GS_TYPICAL_ROUNDING * hypot(gs_unit_roundoff(a->dtype), gs_unit_roundoff(b->dtype)) *
-           norm;
+           hypot(norm, ROUNDINGS_OF_STATE * update);
 }
 
 bool gs_match_with_rerun(gs_experiment *experiment, const gs_match *match, int side,

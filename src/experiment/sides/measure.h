@@ -26,8 +26,9 @@ gradsan_stats gs_measure_untied(const gs_match *match, int64_t step);
 /* The relative distance between the two sides' starting weights. */
 double gs_measure_weights(const gs_match *match);
 
-/* The distance by which rounding the new weights changes an update. */
-double gs_update_rounding(const gs_match *match);
+/* The distance by which rounding the new weights, and the optimizer's state, changes an update that
+ * has this norm. */
+double gs_update_rounding(const gs_match *match, double update);
 
 /* One side of the match against its namesakes in another run of that side. False if that has none
  * with the same weights. */

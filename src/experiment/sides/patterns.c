@@ -241,7 +241,9 @@ static gs_pattern of_updates(const scene *at) {
                                            SIDES[!steps[1]], first)};
     }
     bool is_fresh = gs_json_get_bool(steps[1]->call, "is_fresh", false);
-    if (at->step && is_fresh != gs_json_get_bool(steps[0]->call, "is_fresh", false)) {
+    bool is_same_class = gs_agree(steps[0]->call, steps[1]->call, "optimizer");
+    if (at->step && is_same_class &&
+        is_fresh != gs_json_get_bool(steps[0]->call, "is_fresh", false)) {
         return (gs_pattern){
             "lost-optimizer-state",
             gs_json_format(doc,
@@ -249,14 +251,16 @@ static gs_pattern of_updates(const scene *at) {
                            "while %s's has. If it resumes, its state was not loaded.",
                            SIDES[is_fresh], SIDES[!is_fresh])};
     }
-    if ((text = tell_settings(doc, steps[0]->settings, steps[1]->settings))) {
-        return (gs_pattern){"other-settings", gs_json_format(doc, "For %s, %s.", first, text)};
-    }
-    if (!gs_agree(steps[0]->call, steps[1]->call, "optimizer")) {
+    text = tell_settings(doc, steps[0]->settings, steps[1]->settings);
+    if (!is_same_class) {
         return (gs_pattern){"other-optimizer",
-                            gs_json_format(doc, "A updates %s with %s, and B with %s.", first,
+                            gs_json_format(doc, "A updates %s with %s, and B with %s%s%s.", first,
                                            gs_json_get_string(steps[0]->call, "optimizer", "?"),
-                                           gs_json_get_string(steps[1]->call, "optimizer", "?"))};
+                                           gs_json_get_string(steps[1]->call, "optimizer", "?"),
+                                           text ? ", and " : "", text ? text : "")};
+    }
+    if (text) {
+        return (gs_pattern){"other-settings", gs_json_format(doc, "For %s, %s.", first, text)};
     }
     if ((text = tell_ranks(at, "update"))) {
         return (gs_pattern){"ranks-disagree", text};

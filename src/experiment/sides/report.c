@@ -166,7 +166,11 @@ static void add_notes(gs_json_doc *doc, gs_json *report, const gs_comparison_sto
                            gs_dtype(story->half)->name));
     }
     if (story->agrees_in_float32) {
-        gs_report_add_note(doc, report, gs_json_format(doc, "In float32 the two agree, so what differs is how they round in %s.", gs_dtype(story->half)->name));
+        gs_report_add_note(
+            doc, report,
+            gs_json_format(doc,
+                           "In float32 the two agree, so what differs is how they round in %s.",
+                           gs_dtype(story->half)->name));
     }
     int64_t overflows = 0;
     bool is_unseeded = false;

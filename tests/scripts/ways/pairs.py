@@ -48,7 +48,7 @@ FAULTY = [
     ("", "2: mean-of-means", "other-gradients", 0),
     ("", "2: bypass", "ranks-disagree", 0),
     ("", "loss-times=1.026", "scaled-gradients", 0),
-    ("clip=0.1", "2: split clip=0.1", "ranks-disagree", 0),
+    ("clip=0.1", "2: split clip=0.1", "scaled-gradients", 0),
     ("autocast", "autocast accumulate=2 times=1.05", "scaled-gradients", 0),
     ("tied", "2: tied untied fsdp", "untied-weights", 0),
     ("", "detach", "missing-gradients", 0),

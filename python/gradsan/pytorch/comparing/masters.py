@@ -1,4 +1,4 @@
-"""Finds the wider copies of weights that mixed precision updates in their place."""
+"""Finds the copies of weights that mixed precision updates in their place."""
 
 from collections.abc import Sequence
 
@@ -46,7 +46,7 @@ def optimizers_own(optimizer: Optimizer, weights: Sequence[Tensor]) -> list[Tens
     masters = []
     for weight in weights:
         kept = [*optimizer.state.get(weight, {}).values(), *inner.values()]
-        wider = (one for one in kept if getattr(one, "itemsize", 0) > weight.itemsize)
+        wider = (one for one in kept if getattr(one, "itemsize", 0) >= weight.itemsize)
         masters.append(master := next((one for one in wider if _is_copy(weight, one)), None))
         inner.pop(id(master), None)
     return masters

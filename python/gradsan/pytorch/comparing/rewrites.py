@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from gradsan.core.native import Entry
 from gradsan.pytorch.internals.dispatch import runs_while_tracing, turn_autocast_off
+from gradsan.pytorch.internals.hooks import training
 from gradsan.pytorch.tensors.copies import is_plain
 
 dropout_rates: set[float] = set()  # that were turned off
@@ -87,12 +88,23 @@ def _turn_to_float32() -> None:
     module.register_module_parameter_registration_hook(_widen)
     module.register_module_buffer_registration_hook(_widen)
     turn_autocast_off()
-    _InFloat32().__enter__()
+
+
+def _keep_on(mode: TorchFunctionMode) -> None:
+    """A mode is off inside each call that it handles, and a checkpoint recomputes inside one."""
+
+    def during(started: training.Pass) -> training.After:
+        mode.__enter__()
+        return lambda results: mode.__exit__(None, None, None)
+
+    mode.__enter__()
+    training.on_backward(during)
 
 
 def rewrite(plan: Entry) -> None:
     """For good, as the plan's `without_dropout` and `in_float32` say."""
     if plan["in_float32"]:
         _turn_to_float32()
+        _keep_on(_InFloat32())
     if plan["without_dropout"]:
-        _WithoutDropout().__enter__()
+        _keep_on(_WithoutDropout())
