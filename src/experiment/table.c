@@ -14,6 +14,7 @@ static const struct {
     {"audit", gs_audit},         {"versions", gs_versions},       {"check", gs_check_command},
     {"fix", gs_fix_command},     {"cures", gs_cures_command},     {"converge", gs_converge_command},
     {"guard", gs_guard_command}, {"compare", gs_compare_command}, {"record", gs_record_command},
+    {"match", gs_match_command},
 };
 
 gs_experiment *gs_experiment_new(const char *name, const char *options_json, gradsan_error *error) {

@@ -111,7 +111,7 @@ class RecordedRun:
         record = self._record = Record(
             self.plan, self._stem, self._optimizers, lambda: self._groups, self._stepped
         )
-        plan = self.plan | ({"moves": []} if self._is_compared else {})  # which `Updates` makes
+        plan: Entry = self.plan | {"moves": []} if self._is_compared else self.plan  # See Updates.
         self._conditions = Conditions(plan, self._optimizers.__len__)
         compiles.on_graphs(record.graphs.hear)
         compiles.around_frames(self._compiling)

@@ -1,6 +1,7 @@
 #include "experiment/sides/commands.h"
 
 #include "experiment/sides/draws.h"
+#include "experiment/sides/match.h"
 #include "experiment/sides/report.h"
 #include "job/folder.h"
 #include "report/amend.h"
@@ -164,4 +165,31 @@ gs_json *gs_record_command(gs_experiment *experiment, const gs_json *options) {
         gs_refuse_input(experiment, gs_json_format(doc, "%s.", error.message));
     }
     return gs_record_report(doc, &side, run, gs_model_of(experiment, run).count, path);
+}
+
+gs_json *gs_match_command(gs_experiment *experiment, const gs_json *options) {
+    gs_json_doc *doc = gs_doc(experiment);
+    gs_sketched_run runs[GS_SIDES];
+    for (int side = 0; side < GS_SIDES; side++) {
+        gs_stored_run stored;
+        gradsan_error error;
+        if (!gs_stored_run_load(doc, gs_settings_path(doc, options, side ? "b" : "a"), &stored,
+                                &error) ||
+            !gs_sketched_run_of(doc, &stored, &runs[side], &error)) {
+            gs_refuse_input(experiment, gs_json_format(doc, "%s.", error.message));
+        }
+    }
+    gs_matching matching = gs_match_runs(experiment, &runs[0], &runs[1]);
+    gs_json *result = gs_json_object(doc), *matches = gs_report_list(doc, result, "matches");
+    for (size_t i = 0; i < matching.count; i++) {
+        gs_json *match = gs_json_push(doc, matches, gs_json_array(doc));
+        for (int side = 0; side < GS_SIDES; side++) {
+            gs_list_members(doc, gs_json_push(doc, match, gs_json_array(doc)),
+                            matching.matches[i]->sides[side]);
+        }
+    }
+    for (int side = 0; side < GS_SIDES; side++) {
+        gs_list_members(doc, gs_report_list(doc, result, "unmatched"), matching.unmatched[side]);
+    }
+    return result;
 }

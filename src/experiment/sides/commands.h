@@ -10,4 +10,8 @@ gs_procedure gs_compare_command;
 /* `{a, output}`. The path is spelled as for gs_spelled_path. */
 gs_procedure gs_record_command;
 
+/* For `--same-as`. `{a, b}` are the spelled folders of two runs. Gives `{matches, unmatched}`: for
+ * each match the names of each side, and the names that have no partner. */
+gs_procedure gs_match_command;
+
 #endif

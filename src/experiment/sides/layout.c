@@ -148,3 +148,9 @@ const char *gs_members_name(gs_json_doc *doc, gs_members members) {
                ? gs_json_format(doc, "%s + %zu more", name, members.count - NAMES_TOLD)
                : name;
 }
+
+void gs_list_members(gs_json_doc *doc, gs_json *names, gs_members members) {
+    for (size_t i = 0; i < members.count; i++) {
+        gs_json_push(doc, names, gs_json_string(doc, members.at[i]->name));
+    }
+}

@@ -57,4 +57,7 @@ bool gs_is_cut_otherwise(const gs_match *match);
 /* "q.weight + k.weight + v.weight", or the first few of many. */
 const char *gs_members_name(gs_json_doc *doc, gs_members members);
 
+/* Appends their names to an array. */
+void gs_list_members(gs_json_doc *doc, gs_json *names, gs_members members);
+
 #endif

@@ -98,6 +98,10 @@ static bool is_lost(const scene *at, size_t match) {
     return (stats->norm == 0) != (stats->reference_norm == 0);
 }
 
+static bool is_no_worse_than_first(const scene *at, size_t match) {
+    return cell_of(at, match)->error <= (1 + LEFT_OVER) * cell_of(at, at->first)->error;
+}
+
 static const char *tell_untied(const scene *at) {
     for (size_t i = at->first; i < at->sides->matching.count; i++) {
         const gs_match *match = at->sides->matching.matches[i];
@@ -173,6 +177,14 @@ static gs_pattern of_gradients(const scene *at) {
     }
     if ((text = tell_scale(at, "gradient"))) {
         return (gs_pattern){"scaled-gradients", gs_json_format(doc, "%s%s", text, tell_shares(at))};
+    }
+    if (is_scaled(at, at->first) && all_wrong_ones(at, is_no_worse_than_first)) {
+        return (gs_pattern){"scaled-gradients",
+                            gs_json_format(doc,
+                                           "B's gradient of %s is %.4g times as large as A's, and "
+                                           "those behind it differ too.%s",
+                                           first, scale_of(cell_of(at, at->first)),
+                                           tell_shares(at))};
     }
     text =
         gs_looks_like_other_batches(at->sides)

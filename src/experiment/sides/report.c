@@ -206,10 +206,7 @@ static void describe(gs_json_doc *doc, gs_json *comparison, const gs_comparison_
     for (int side = 0; side < GS_SIDES; side++) {
         gs_json *names =
             gs_list(gs_json_at(gs_list(comparison, "sides"), (size_t)side), "unmatched");
-        for (size_t i = 0; i < judged->matching.unmatched[side].count; i++) {
-            gs_json_push(doc, names,
-                         gs_json_string(doc, judged->matching.unmatched[side].at[i]->name));
-        }
+        gs_list_members(doc, names, judged->matching.unmatched[side]);
     }
 }
 

@@ -19,6 +19,8 @@ HEALTHY = [
     ("encoder", "encoder accumulate=2 wrapped"),
     ("encoder dropout=0.1", "encoder dropout=0.1 accumulate=2"),
     ("dropout=0.1", "dropout=0.1 checkpoint"),
+    ("dropout=0.1 bf16", "dropout=0.1 checkpoint accumulate=2 compile"),
+    ("dropout=0.1 checkpoint", "dropout=0.1 checkpoint accumulate=2"),
     ("dropout=0.1 compile", "dropout=0.1 accumulate=2"),
     ("", "autocast"),
     ("", "bf16"),

@@ -28,7 +28,8 @@ def models_copies(
         return {}
     names.learn(leaves)
     models = {names.model_of(one): None for one in leaves}
-    taken, copies = set(map(id, held)), {}
+    taken = set(map(id, held))
+    copies: dict[int, Tensor] = {}
     weights = [one for model in models if model for one in model.parameters() if one.requires_grad]
     for master in masters:
         for weight in weights:

@@ -112,7 +112,7 @@ def turn_autocast_off() -> None:
         initialise(block, *args, **kwargs)
         block._enabled = False
 
-    torch.autocast.__init__ = disabled  # type: ignore[method-assign]
+    torch.autocast.__init__ = disabled  # type: ignore[method-assign, assignment]
 
 
 def runs_while_tracing(function: Callable[..., None]) -> Callable[..., None]:

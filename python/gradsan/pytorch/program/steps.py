@@ -55,6 +55,11 @@ class Steps:
             self._differentiates_itself = bool(self._differentiates_itself)
             yield results
 
+    def starting_values(self) -> dict[Label, Tensor]:
+        """Of the tensors that get a gradient, by its label. It puts the initial state back."""
+        self._state.restore()
+        return {Label(name, "gradient"): dense(leaf) for name, leaf in self._leaves.items()}
+
     def _step(self, function: Callable[..., Any], step: int) -> Results:
         self._leaves.forget_gradients()
         torch.clear_autocast_cache()

@@ -1,10 +1,10 @@
 """Compares two programs whose gradients must be equal, eagerly and compiled."""
 
-from gradsan.base.errors import UsageError
 from gradsan.core.compare import Comparer, JudgedComparison, Run, Steps
-from gradsan.core.judge import Ledger
+from gradsan.core.judge import Label, Ledger
 from gradsan.core.native import Entry
 from gradsan.pytorch.program.difference import Difference
+from gradsan.pytorch.program.partners import Side, paired
 from gradsan.pytorch.program.runs import Runs
 from gradsan.pytorch.program.steps import Results
 from gradsan.pytorch.session.case_check import CheckedCase
@@ -22,16 +22,8 @@ def _gradients(results: Results) -> Results:
     return {label: tensor for label, tensor in results.items() if label.kind == "gradient"}
 
 
-def _renamed(theirs: Results, ours: Results) -> Results:
-    """Gradients are matched by name or, if the names differ, by position."""
-    if theirs.keys() == ours.keys():
-        return theirs
-    if len(theirs) != len(ours):
-        raise UsageError(
-            f"--same-as: the programs have {len(ours)} and {len(theirs)} tensors that require a "
-            "gradient, so these cannot be matched."
-        )
-    return dict(zip(ours, theirs.values(), strict=True))
+def _layout(side: Side) -> dict[Label, tuple[int, ...]]:
+    return {label: tuple(start.shape) for label, start in side.starts.items()}
 
 
 def compare_programs(ours: CheckedCase, theirs: CheckedCase, ledger: Ledger) -> None:
@@ -54,8 +46,19 @@ def compare_programs(ours: CheckedCase, theirs: CheckedCase, ledger: Ledger) -> 
             why = "the programs are random" if results and expected else "one did not finish"
             ledger.skip("same-as", None, f"not compared {mode}: {why}")
             continue
-        gradients = _gradients(results)
-        difference = Difference(gradients, _renamed(_gradients(expected), gradients))
+        first = Side(reference.program.steps.starting_values(), _gradients(results))
+        second = Side(other.reference.program.steps.starting_values(), _gradients(expected))
+        is_alike = _layout(first) == _layout(second)
+        values, references, unmatched = (
+            (first.gradients, second.gradients, []) if is_alike else paired(first, second)
+        )
+        if unmatched:
+            ledger.mark_inconclusive(
+                f"No partner with the same starting values was found for {', '.join(unmatched)}. "
+                "Give both cases the same inputs and weights."
+            )
+            return
+        difference = Difference(values, references)
         comparer, against = Comparer(both[0].plan, [difference], wider), f"{other.subject}, {mode}"
         if not (handle := comparer.event(0).comparison):
             ledger.mark_inconclusive(comparer.gaps(other.subject).sentence.decode(errors="replace"))

@@ -1,0 +1,46 @@
+"""`gradsan compare` beside the plain runs that it needs, and the size of a record.
+
+python bench/compare_cost.py [--record] 'COMMAND A' 'COMMAND B'
+
+Each command should take the 8 steps that `compare` does, and have filled the compiler's caches. It
+really runs here, outside the file guard.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+GRADSAN = [sys.executable, "-m", "gradsan"]
+
+
+def seconds(command, **options):
+    start = time.perf_counter()
+    subprocess.run(command, **options)
+    return time.perf_counter() - start
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--record", action="store_true", help="also record A")
+    parser.add_argument("commands", nargs=2)
+    options = parser.parse_args()
+    plain = [seconds(one, shell=True, check=True) for one in options.commands]
+    with tempfile.TemporaryDirectory() as folder:
+        report, record = Path(folder, "report.json"), Path(folder, "a.gradsan")
+        taken = seconds([*GRADSAN, "compare", "--json", report, *options.commands])
+        sides = json.loads(report.read_bytes())["comparison"]["sides"]
+        for name, side, each in zip("AB", sides, plain, strict=True):
+            print(f"{name}: {each:.1f} s plain; runs in the comparison: {side['runs']}")
+        needed = sum(side["runs"] * each for side, each in zip(sides, plain, strict=True))
+        print(f"compare: {taken:.1f} s, {taken / needed:.2f} times the plain runs", flush=True)
+        if options.record:
+            subprocess.run([*GRADSAN, "record", "-o", record, options.commands[0]], check=True)
+            print(f"a record of A: {record.stat().st_size / 1e6:.1f} MB")
+
+
+if __name__ == "__main__":
+    main()

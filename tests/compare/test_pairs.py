@@ -1,0 +1,105 @@
+"""`gradsan compare` on pairs of ways to train."""
+
+import importlib.util
+
+import pytest
+from conftest import ROOT, UNGUARDED, long
+
+spec = importlib.util.spec_from_file_location("pairs", ROOT / "tests/scripts/ways/pairs.py")
+spec.loader.exec_module(pairs := importlib.util.module_from_spec(spec))
+
+pytestmark = pytest.mark.slow
+# What `make test` tries, by side B. The second set also runs on the oldest PyTorch.
+USUAL = {"2: split", "fused transposed wrapped", "autocast", "2: bypass", "lr=0.0028", "seed=1"}
+USUAL |= {"accumulate=4 mean-of-means", "stop=3 && resume forgets-state", "frozen"}
+ON_EVERY_TORCH = {"2: tied fsdp fused", "encoder dropout=0.1 accumulate=2", "bf16 masters"}
+ON_EVERY_TORCH |= {"scaler=20 fused-step"}
+
+
+def rows(table):
+    def marks(b):
+        if b in ON_EVERY_TORCH:
+            return [pytest.mark.every_torch]
+        return [] if b in USUAL else long(b)[0].marks
+
+    return [pytest.param(*row, marks=marks(row[1]), id=" | ".join(row[:2])) for row in table]
+
+
+@pytest.fixture
+def compare(cli, tmp_path):
+    def run(a, b):
+        commands = map(pairs.command, (a, b))
+        return cli("compare", *UNGUARDED, *commands, cwd=tmp_path, env={"GLOO_SOCKET_IFNAME": "lo"})
+
+    return run
+
+
+def assert_passes(result):
+    assert (result.status, result.report["verdict"]) == (0, "pass"), result.stdout
+    tensors, comparison = result.report["tensors"], result.report["comparison"]
+    assert {one["verdict"] for one in tensors} == {"pass"}
+    assert (len(tensors), comparison["steps"]) == (2 * comparison["parameters"], 6)
+
+
+def assert_finds(result, mechanism, step):
+    assert (result.status, result.report["verdict"]) == (1, "fault"), result.stdout
+    assert [(one["mechanism"], one["step"]) for one in result.report["findings"]] == [
+        (mechanism, step)
+    ]
+
+
+@pytest.mark.parametrize(("a", "b"), rows(pairs.HEALTHY))
+def test_a_healthy_pair_passes(compare, a, b):
+    assert_passes(compare(a, b))
+
+
+@pytest.mark.parametrize(("a", "b", "mechanism", "step"), rows(pairs.FAULTY))
+def test_a_fault_is_found_with_its_pattern(compare, a, b, mechanism, step):
+    assert_finds(compare(a, b), mechanism, step)
+
+
+@pytest.mark.parametrize(("a", "b", "reason"), rows(pairs.INCOMPARABLE))
+def test_it_says_why_two_cannot_be_compared(compare, a, b, reason):
+    result = compare(a, b)
+    assert (result.status, result.report["findings"]) == (3, [])
+    assert reason in result.report["reason"]
+
+
+def test_the_parameters_come_in_order_from_the_loss(compare):
+    result = compare("", "detach")
+    (finding,) = result.report["findings"]
+    assert finding["tensors"][0].startswith("blocks.0.down.")
+    assert finding["tensors"][-1] == "embed.weight"
+    assert not any(name.startswith(("blocks.1", "head")) for name in finding["tensors"])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("b", "sentence"),
+    [
+        ("loss-times=1.026", "All of B's gradients are 1.026 times as large as A's."),
+        ("lr=0.0028", "the learning rate is 0.003 in A against 0.0028 in B."),
+        ("dropout=0.1", "The rate of dropout is 0 in A against 0.1 in B."),
+    ],
+)
+def test_the_pattern_has_its_figures(compare, b, sentence):
+    assert sentence in compare("", b).report["findings"][0]["message"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        ("", "cuda fused transposed"),
+        ("cuda autocast", "cuda scaler=20 fused-step accumulate=2"),
+        ("cuda bf16 masters", "cuda autocast"),
+        ("cuda lora dropout=0.1 checkpoint", "cuda lora dropout=0.1 accumulate=2"),
+    ],
+)
+def test_a_healthy_pair_passes_on_a_gpu(compare, a, b):
+    assert_passes(compare(a, b))
+
+
+@pytest.mark.gpu
+def test_a_fault_is_found_on_a_gpu(compare):
+    assert_finds(compare("cuda autocast", "cuda bf16 masters times=1.05"), "scaled-gradients", 0)
