@@ -1,6 +1,7 @@
 """`gradsan compare` on pairs of ways to train."""
 
 import importlib.util
+import sys
 
 import pytest
 from conftest import ROOT, UNGUARDED, long
@@ -103,3 +104,25 @@ def test_a_healthy_pair_passes_on_a_gpu(compare, a, b):
 @pytest.mark.gpu
 def test_a_fault_is_found_on_a_gpu(compare):
     assert_finds(compare("cuda autocast", "cuda bf16 masters times=1.05"), "scaled-gradients", 0)
+
+
+CRAMPED = """
+import sys, torch
+torch.manual_seed(0)
+total = torch.cuda.mem_get_info()[1]
+torch.cuda.set_per_process_memory_fraction(float(sys.argv[1]) * 2**30 / total)
+layers = torch.nn.ModuleList(torch.nn.Linear(4096, 4096, device="cuda") for _ in range(16))
+optimizer, x = torch.optim.SGD(layers.parameters(), 0.1, foreach=False), torch.randn(4, 4096).cuda()
+for _ in range(6):
+    sum(layer(x).tanh().square().mean() for layer in layers).backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+
+
+@pytest.mark.gpu
+def test_a_job_whose_gpu_has_no_room_for_a_copy_of_its_weights(cli, tmp_path):
+    """Its weights and their gradients take 2 GiB."""
+    (tmp_path / "train.py").write_text(CRAMPED)
+    sides = (f"{sys.executable} train.py {gibibytes}" for gibibytes in (2.6, 20))
+    assert_passes(cli("compare", *sides, cwd=tmp_path))

@@ -159,8 +159,8 @@ class RecordedRun:
         partial.replace(partial.with_suffix(extension))
 
     def _who(self) -> Entry:
+        from gradsan.pytorch.internals.hooks.groups import place_in_group
         from gradsan.pytorch.internals.hooks.replicas import file_of_store
-        from gradsan.pytorch.session.watcher import place_in_group
 
         rank, ranks = place_in_group() or launchers_place() or (None, 1)
         self._rank = rank

@@ -2,6 +2,7 @@
 
 #include "experiment/sides/draws.h"
 #include "experiment/sides/match.h"
+#include "experiment/sides/patterns.h"
 #include "experiment/sides/report.h"
 #include "job/folder.h"
 #include "report/amend.h"
@@ -74,6 +75,7 @@ static bool may_be_dropout(const attempt *self) {
     int64_t wrong = gs_first_wrong_step(judged, GS_GRADIENT);
     int64_t step = wrong >= 0 ? wrong : judged->gap_step;
     return (wrong >= 0 || judged->gap || judged->unclear) &&
+           (judged->gap || !gs_are_only_scaled(judged)) &&
            !gs_losses_prove_draws(self->runs[0], self->runs[1], step, judged->steps) &&
            (gs_draws_in_training(self->runs[0]) || gs_draws_in_training(self->runs[1]));
 }

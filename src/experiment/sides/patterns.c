@@ -198,6 +198,17 @@ static gs_pattern of_gradients(const scene *at) {
                                        first, text)};
 }
 
+static bool keeps_direction(const scene *at, size_t match) {
+    const gs_judged *cell = cell_of(at, match);
+    return is_scaled(at, match) && cell->measured.unexplained < cell->measured.stats.distance / 2 &&
+           at->sides->matching.matches[match]->part == GS_PART_KEYED;
+}
+
+bool gs_are_only_scaled(const gs_judged_sides *sides) {
+    scene at = {NULL, sides, GS_GRADIENT, gs_first_wrong_step(sides, GS_GRADIENT), 0};
+    return at.step >= 0 && all_wrong_ones(&at, keeps_direction);
+}
+
 bool gs_looks_like_other_batches(const gs_judged_sides *sides) {
     size_t alike = 0, count = 0;
     for (size_t i = 0; gs_first_wrong_step(sides, GS_GRADIENT) == 0 && i < sides->matching.count;

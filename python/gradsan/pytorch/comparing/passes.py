@@ -9,7 +9,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.data import Sampler
+from torch.utils.data import (
+    DistributedSampler,
+    RandomSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
 
 from gradsan.core.native import Entry
 from gradsan.pytorch.internals.hooks import training
@@ -31,8 +36,16 @@ def _uses_tf32(nodes: list[Any]) -> bool:
 
 @functools.cache
 def _shuffles() -> bool:
-    samplers = (one for one in gc.get_objects() if issubclass(type(one), Sampler))
-    return any("Random" in type(one).__name__ or vars(one).get("shuffle") for one in samplers)
+    """An instance refers to its class, which is far quicker to look for than to ask each object."""
+    kinds: tuple[type, ...] = (
+        RandomSampler,
+        DistributedSampler,
+        WeightedRandomSampler,
+        SubsetRandomSampler,
+    )
+    kinds += tuple(child for one in kinds for child in one.__subclasses__())
+    samplers = (one for one in gc.get_referrers(*kinds) if type(one) in kinds)
+    return any(getattr(one, "shuffle", True) for one in samplers)
 
 
 class Passes:

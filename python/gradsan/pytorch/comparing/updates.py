@@ -22,6 +22,7 @@ from gradsan.pytorch.comparing.weights import (
     can_hold,
     give_gradient,
     in_batches,
+    keep_all,
     starting_sketches,
 )
 from gradsan.pytorch.internals.hooks.optimizers import has_gradients, parameters_of
@@ -117,6 +118,7 @@ class Updates:
                 "is_fresh": not any(getattr(optimizer, "state", {}).values()),
                 "groups": [group_of[id(one.parameter)] for one in weights],
             }
+            keep_all(weights, is_first=bool(new))
             self._call = _Call(weights, new, entry, [starting_sketches(new)])
         has_copies = any(one.copy is not None for one in new)
         if has_copies and not (has_closure or has_gradients(optimizer)):

@@ -1,5 +1,6 @@
 """Holds a parameter at its starting weights, so that two runs cannot drift apart."""
 
+import collections
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -13,11 +14,13 @@ from gradsan.pytorch.program.steps import dense
 from gradsan.pytorch.tensors.copies import is_plain
 from gradsan.pytorch.tensors.keyed import Item, keys_of, real, seeded_gradients, sketches
 from gradsan.pytorch.tensors.moving import move_by_a_rounding
+from gradsan.pytorch.tensors.room import room_on
 
 # A weight of 0 hides the gradients behind it, so it becomes this or its negative. No model starts
 # from this number, which lets a resumed run know it.
 _OFF_ZERO = 131 / 2**14
 _ELEMENTS_AT_ONCE = 1 << 25
+_COPIES_IN_A_STEP, _COPIES_IN_FIRST_STEP = 2.5, 4.5  # of the weights, with ours
 
 
 def _local(tensor: Tensor) -> Tensor:
@@ -31,7 +34,6 @@ def can_hold(parameter: Tensor) -> bool:
 
 
 def _on_host(tensor: Tensor) -> Tensor:
-    """A job may need all of its device between two steps."""
     copy = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=tensor.is_cuda)
     return copy.copy_(tensor, non_blocking=True)
 
@@ -55,16 +57,21 @@ class HeldWeight:
         least, most = map(float, local.abs().aminmax()) if local.numel() else (1.0, 1.0)
         self._starts_at_0 = most == 0 and not name.endswith("bias")
         self._was_0 = self._starts_at_0 or least == most == _OFF_ZERO
-        self._start = _on_host(local)
+        self._before: Tensor | None = None  # the weights, during a step
+        # The job may need all of its device between two steps.
         self._keys = _on_host(keys_of(local * 0 if self._was_0 else local))
         self._is_settled = False
+
+    @property
+    def _updated(self) -> Tensor:
+        return self.parameter if self.master is None else self.master
 
     def label(self) -> Entry:
         """As src/record/sketched.h describes it."""
         whole, local = self.parameter.shape, dense(self.parameter).shape
         is_placed = hasattr(self.parameter, "to_local")
         label: Entry = {"name": self.name, "shape": list(whole), "count": self._keys.numel()}
-        label["dtype"] = str((self._start if self.master is None else self.master).dtype)[6:]
+        label["dtype"] = str(_local(self._updated).dtype).removeprefix("torch.")
         label["was_zero"] = self._was_0
         if is_placed:
             label["corner"] = self._corner
@@ -75,9 +82,19 @@ class HeldWeight:
     def _here(self, kept: Tensor) -> Tensor:
         return kept.to(dense(self.parameter).device, non_blocking=True)
 
+    def keep(self, *, on_host: bool) -> None:
+        """Before each step."""
+        local = _local(self.parameter)
+        self._before = (
+            _on_host(local) if on_host else local.clone(memory_format=torch.contiguous_format)
+        )
+
     def starting_items(self) -> list[Item]:
         keys = self._here(self._keys)
-        return [Item(keys), Item(keys, keys * 0 if self._was_0 else self._here(self._start))]
+        return [
+            Item(keys),
+            Item(keys, keys * 0 if self._was_0 else _local(self.parameter).contiguous()),
+        ]
 
     def gradient_item(self, owner: Tensor, step: int | None, jitter: float) -> Item:
         """With a `step`, sketching it leaves the seeded gradient in its values."""
@@ -92,8 +109,9 @@ class HeldWeight:
         return Item(self._here(self._keys), values, table=table)
 
     def update_item(self) -> Item:
-        now = _local(self.parameter if self.master is None else self.master).contiguous()
-        return Item(self._here(self._keys), now, self._here(self._start).to(now.dtype))
+        assert self._before is not None
+        now, before, self._before = _local(self._updated).contiguous(), self._before, None
+        return Item(self._here(self._keys), now, self._here(before).to(now.dtype))
 
     def put_back(self, start: Tensor, move: int, epsilon: float) -> None:
         """The first time, this moves the weight off 0, and by a rounding if `move` is not 0."""
@@ -103,7 +121,6 @@ class HeldWeight:
             if move:  # Replicas get the same noise.
                 generator = torch.Generator(start.device).manual_seed(move + start.numel())
                 move_by_a_rounding(start, epsilon, generator)
-            self._start.copy_(start)
         self._is_settled = True
         for each in (self.parameter, self.master, self.copy):
             if each is not None:
@@ -131,6 +148,21 @@ def in_batches(weights: Sequence[HeldWeight]) -> Iterator[list[HeldWeight]]:
                 batch, elements = [], 0
         if batch:
             yield batch
+
+
+def keep_all(weights: Sequence[HeldWeight], *, is_first: bool) -> None:
+    """On their device, if the optimizer then has room for its work, and at first for its state."""
+    sizes: collections.Counter[torch.device] = collections.Counter()
+    for one in weights:
+        sizes[dense(one.parameter).device] += dense(one.parameter).nbytes
+    copies = _COPIES_IN_FIRST_STEP if is_first else _COPIES_IN_A_STEP
+    full = {
+        gpu
+        for gpu, size in sizes.items()
+        if gpu.type == "cuda" and room_on(gpu).limit < copies * size
+    }
+    for one in weights:
+        one.keep(on_host=dense(one.parameter).device in full)
 
 
 def starting_sketches(weights: Sequence[HeldWeight]) -> bytes:

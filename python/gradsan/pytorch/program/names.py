@@ -47,7 +47,8 @@ def _is_the_compiler_s(module: Module) -> bool:
 
 def _find_models() -> tuple[list[Module], set[int]]:
     """The modules that are part of no other, largest first, and the ids of what optimizers hold."""
-    found = [item for item in gc.get_objects() if issubclass(type(item), Module | Optimizer)]
+    kinds = (Module, Optimizer)
+    found = [item for item in gc.get_objects() if issubclass(type(item), kinds)]
     own = [item for item in found if isinstance(item, Module) and not _is_the_compiler_s(item)]
     children = {id(child) for module in own for _, child in _parts(module, CHILDREN)}
     roots = [module for module in own if id(module) not in children]

@@ -21,6 +21,7 @@ from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.checks.table import CHECKS, EVENT_CHECKS
 from gradsan.pytorch.export import dump
 from gradsan.pytorch.internals.caches import caches_of_our_own
+from gradsan.pytorch.internals.hooks.groups import place_in_group
 from gradsan.pytorch.kernels.calls import KeptCall
 from gradsan.pytorch.kernels.export import write_dump
 from gradsan.pytorch.program.names import Names
@@ -32,14 +33,6 @@ from gradsan.pytorch.tensors.machine import environment, note_if_untested
 
 _MOST_NOTED = 3
 _MOMENTS = {Due.NOTHING: (), Due.BOTH_PASSES: ("forward", "backward")}
-
-
-def place_in_group() -> tuple[int, int] | None:
-    """The rank and the number of ranks, in a process group of several."""
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        ranks = torch.distributed.get_world_size()
-        return (torch.distributed.get_rank(), ranks) if ranks > 1 else None
-    return None
 
 
 class Watcher(Policy):

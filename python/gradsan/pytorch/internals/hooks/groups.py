@@ -21,6 +21,11 @@ def has_peers() -> bool:
     return is_distributed() and dist.get_world_size() > 1
 
 
+def place_in_group() -> tuple[int, int] | None:
+    """The rank and the number of ranks, in a process group of several."""
+    return (dist.get_rank(), dist.get_world_size()) if has_peers() else None
+
+
 def is_group(item: Any) -> bool:
     """Or another handle through which ranks reach each other, such as a mesh."""
     if type(item) is torch.ScriptObject:
