@@ -38,6 +38,7 @@ HEALTHY = [
     ("", "in-backward"),
     ("lbfgs", "lbfgs accumulate=2"),
     ("", "compile fused-step"),
+    ("", "bf16 masters checkpoint compile"),
     ("", "stop=3 && resume"),
     ("lora", "2: lora stop=2 && lora resume"),
     ("unseeded", "2: unseeded accumulate=2"),

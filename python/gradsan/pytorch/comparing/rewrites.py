@@ -7,14 +7,17 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, fx
 from torch.nn.modules import module
 from torch.overrides import TorchFunctionMode
 
 from gradsan.core.native import Entry
 from gradsan.pytorch.internals.dispatch import runs_while_tracing, turn_autocast_off
-from gradsan.pytorch.internals.hooks import training
+from gradsan.pytorch.internals.hooks import compiles, training
 from gradsan.pytorch.tensors.copies import is_plain
+
+Call = tuple[Any, tuple[Any, ...], dict[str, Any]]  # a function and its arguments
+Change = Callable[[Any, Any, Any], Call]
 
 dropout_rates: set[float] = set()  # that were turned off
 
@@ -43,36 +46,64 @@ def _note_rate(rate: float) -> None:
     dropout_rates.add(rate)
 
 
-class _WithoutDropout(TorchFunctionMode):
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func in _DROPOUTS:
-            keyword, place, default, switch = _DROPOUTS[func]
-            if keyword == "dropout" and isinstance(args[3], list | tuple):  # a packed sequence
-                place, switch = place + 1, switch + 1
-            rate = args[place] if place < len(args) else kwargs.get(keyword, default)
-            is_on = kwargs.get("training", kwargs.get("train", True))
-            if rate > 0 and (args[switch] if switch < len(args) else is_on):
-                _note_rate(float(rate))
-                if place < len(args):
-                    args = (*args[:place], 0.0, *args[place + 1 :])
-                else:
-                    kwargs = {**kwargs, keyword: 0.0}
-        return func(*args, **kwargs)
+def _without_dropout(func: Any, args: Any, kwargs: Any) -> Call:
+    if func not in _DROPOUTS:
+        return func, args, kwargs
+    keyword, place, default, switch = _DROPOUTS[func]
+    if keyword == "dropout" and isinstance(args[3], list | tuple):  # a packed sequence
+        place, switch = place + 1, switch + 1
+    rate = args[place] if place < len(args) else kwargs.get(keyword, default)
+    is_on = (
+        args[switch] if switch < len(args) else kwargs.get("training", kwargs.get("train", True))
+    )
+    if not (isinstance(rate, float) and rate > 0 and is_on):
+        return func, args, kwargs
+    _note_rate(rate)
+    if place < len(args):
+        return func, (*args[:place], 0.0, *args[place + 1 :]), kwargs
+    return func, args, {**kwargs, keyword: 0.0}
 
 
 def _wide(value: Any) -> Any:
     return torch.float32 if isinstance(value, torch.dtype) and value in _HALVES else value
 
 
-class _InFloat32(TorchFunctionMode):
+def _in_float32(func: Any, args: Any, kwargs: Any) -> Call:
+    if func is Tensor.bfloat16 or func is Tensor.half:
+        return Tensor.float, args, kwargs
+    if func in _READING_BYTES:
+        return func, args, kwargs
+    return func, (*[_wide(one) for one in args],), {k: _wide(v) for k, v in kwargs.items()}
+
+
+class _Rewriting(TorchFunctionMode):
+    def __init__(self, change: Change) -> None:
+        self._change = change
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func is Tensor.bfloat16 or func is Tensor.half:
-            return args[0].float()
-        if func in _READING_BYTES:
-            return func(*args, **kwargs)
-        return func(*[_wide(one) for one in args], **{k: _wide(v) for k, v in kwargs.items()})
+        func, args, kwargs = self._change(func, args, kwargs or {})
+        return func(*args, **kwargs)
+
+    def during(self, started: training.Pass) -> training.After:
+        """A mode is off inside each call that it handles, and a checkpoint recomputes in one."""
+        self.__enter__()
+        return lambda results: self.__exit__(None, None, None)
+
+    def change_bodies(self, graph: fx.GraphModule) -> None:
+        """For that reason, Dynamo traces the body of a checkpoint without it too."""
+        for body in graph.modules():
+            if body is not graph and isinstance(body, fx.GraphModule):
+                for node in body.graph.nodes:
+                    self._change_node(node)
+                body.recompile()
+
+    def _change_node(self, node: fx.Node) -> None:
+        is_method = node.op == "call_method"
+        if is_method or node.op == "call_function":
+            old = getattr(Tensor, str(node.target), None) if is_method else node.target
+            new, node.args, node.kwargs = self._change(old, node.args, node.kwargs)
+            if new is not old:
+                node.target = new.__name__ if is_method else new
 
 
 def _widen(owner: object, name: str, tensor: Tensor | None) -> None:
@@ -90,21 +121,13 @@ def _turn_to_float32() -> None:
     turn_autocast_off()
 
 
-def _keep_on(mode: TorchFunctionMode) -> None:
-    """A mode is off inside each call that it handles, and a checkpoint recomputes inside one."""
-
-    def during(started: training.Pass) -> training.After:
-        mode.__enter__()
-        return lambda results: mode.__exit__(None, None, None)
-
-    mode.__enter__()
-    training.on_backward(during)
-
-
 def rewrite(plan: Entry) -> None:
     """For good, as the plan's `without_dropout` and `in_float32` say."""
     if plan["in_float32"]:
         _turn_to_float32()
-        _keep_on(_InFloat32())
-    if plan["without_dropout"]:
-        _keep_on(_WithoutDropout())
+    for key, change in (("in_float32", _in_float32), ("without_dropout", _without_dropout)):
+        if plan[key]:
+            mode = _Rewriting(change)
+            mode.__enter__()
+            training.on_backward(mode.during)
+            compiles.around_graphs(mode.change_bodies)
