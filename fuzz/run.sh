@@ -9,7 +9,7 @@ set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 build=$root/build/fuzz
 seconds=${1:-600}
-[ $# -gt 1 ] && shift || set -- json safetensors index npy npz torch_archive torch_index report secrets origins
+[ $# -gt 1 ] && shift || set -- json safetensors index npy npz torch_archive torch_index report secrets origins record
 
 cmake -S "$root" -B "$build" -DCMAKE_C_COMPILER="${CLANG:-clang}" -DCMAKE_BUILD_TYPE=Debug \
     -DCMAKE_C_FLAGS="-O1 -fsanitize=fuzzer-no-link" -DGRADSAN_SANITIZE=ON -DGRADSAN_FUZZ=ON

@@ -98,6 +98,7 @@ def main() -> None:
         "torch_archive": [files["archive.pt"], torch_archive(zipfile.ZIP_DEFLATED)],
         "torch_index": torch_indexes(len(files["archive.pt"])),
         "report": reports,
+        "record": [(ROOT / "tests/data/record1/tiny.gradsan").read_bytes()[:-8]],
         "origins": [
             b"def graph(x):\n    # model.py:12: y = x.sin()\n    return x.sin()\ncase.py:3:sin\n"
             b"2.10.0, 2.14.1rc1.dev2+cpu"

@@ -1,9 +1,10 @@
 /* The comparer: judges the steps of a candidate run against those of a reference run.
  *
- * The `eager` check, stale caches and `--same-as` all use it, for a case as for a script. The
- * caller drives, as with a search: while gs_comparer_next names two runs, it makes them and gives
- * their difference to gs_comparer_feed. A run may cost a compile, so each pair is named once, and
- * only while some step still looks wrong. A caller that cannot make a run says that it has failed.
+ * The `eager` check, stale caches, `--same-as` and `compare` all use it, for a case as for a
+ * script. The caller drives, as with a search: while gs_comparer_next names two runs, it makes them
+ * and gives their difference to gs_comparer_feed. A run may cost a compile, so each pair is named
+ * once, and only while some step still looks wrong. A caller that cannot make a run says that it
+ * has failed.
  *
  * The floor of a step is sampled, in turn, by:
  *

@@ -61,7 +61,6 @@ static const gs_check CHECKS[] = {
      .vouches = GS_VOUCHES_FOR_CASES,
      .blames = GS_BLAMES_COMPILER},
     {.name = "compare",
-     .against = "side A",
      .scope = GS_SCOPE_TWO_PROGRAMS,
      .vouches = GS_VOUCHES_ALWAYS,
      .blames = GS_BLAMES_PROGRAM},

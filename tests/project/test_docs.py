@@ -1,8 +1,10 @@
 """The documentation's examples run, and its links and flags exist."""
 
+import os
 import re
 import shlex
 import shutil
+import sys
 
 import pytest
 from conftest import ROOT, UNGUARDED, long
@@ -51,6 +53,15 @@ def test_the_tutorial_and_the_readme_show_real_output(cli, tmp_path, step):
         readme = ROOT / "README.md"
         assert f"gradsan {command}" in readme.read_text()
         assert_shown(blocks(readme, "text")[0], result.stdout.replace(" ".join(UNGUARDED), ""))
+
+
+@pytest.mark.slow
+def test_the_guide_to_compare_shows_real_output(cli):
+    page = ROOT / "docs/compare.md"
+    _, name, *words = shlex.split(blocks(page, "sh")[0])
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    result = cli(name, *UNGUARDED, *words, cwd=ROOT / "examples", env={"PATH": path})
+    assert_shown(blocks(page, "text")[0].replace("1.040               5", "..."), result.stdout)
 
 
 def test_the_readme_shows_the_example():

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { FEW_IN_TERMINAL = 8, STEPS_DRAWN = 16 };
+enum { FEW_IN_TERMINAL = 8, STEPS_DRAWN = 16, ROWS_UNFOLDED = 40 };
 
 static const char *const KINDS[] = {"gradient", "update"};
 
@@ -185,9 +185,14 @@ static void draw_kind(gs_page *page, const gs_json *tensors, const char *kind, s
     }
     gs_page_heading(page, kind == KINDS[0] ? "Gradients" : "Updates");
     page->medium->chart(page, &chart);
-    page->medium->fold(page, "By parameter and step");
+    bool is_long = grid.row_count > ROWS_UNFOLDED;
+    if (is_long) {
+        page->medium->fold(page, "By parameter and step");
+    }
     gs_page_table(page, &grid);
-    page->medium->fold(page, NULL);
+    if (is_long) {
+        page->medium->fold(page, NULL);
+    }
 }
 
 void gs_tell_sides(gs_page *page, const gs_json *report) {
