@@ -34,6 +34,7 @@ COMMANDS = {
     "check",
     "run",
     "compare",
+    "record",
     "fix",
     "converge",
     "repro",
@@ -159,7 +160,7 @@ def cli(tmp_path_factory):
         named = [word.removeprefix("--json=") for word in words if word.startswith("--json=")]
         named += [value for flag, value in itertools.pairwise(words) if flag == "--json"]
         path = Path(cwd or ".", named[0]) if named else folder / f"{next(numbers)}.json"
-        if not named and words and words[0] in COMMANDS:
+        if not named and words and words[0] in COMMANDS - {"record"}:
             words[1:1] = ["--json", str(path)]
         variables = {**os.environ, "GRADSAN_PYTHON": python or sys.executable, **(env or {})}
         done = subprocess.run(

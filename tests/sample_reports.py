@@ -1,4 +1,4 @@
-"""Stored schema-1 reports, one for each command, and variations on them. Figures are made up."""
+"""Stored schema-1 reports, one for each command, and variations. Most figures are made up."""
 
 import json
 from pathlib import Path

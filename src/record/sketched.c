@@ -15,7 +15,8 @@ gradsan_dtype gs_coarser(gradsan_dtype a, gradsan_dtype b) {
 }
 
 static size_t sketches_of(const gs_json *call) {
-    return 2 * (gs_json_count(gs_list(call, "new")) + gs_json_count(gs_list(call, "parameters")));
+    return 2 * (gs_json_count(gs_list(call, "new")) + gs_json_count(gs_list(call, "parameters"))) +
+           gs_json_count(gs_list(call, "edited"));
 }
 
 /* ---- From a folder ---- */
@@ -137,16 +138,27 @@ static gs_sketch *unscaled(gs_json_doc *doc, const gs_sketch *sketch, double sca
     return copy;
 }
 
+static bool add_to_update(gs_json_doc *doc, gs_piece_step *known, const gs_sketch *more) {
+    gs_sketch *both = unscaled(doc, known->sketches[GS_UPDATE], 1);
+    if (both) {
+        gs_sketch_add(known->sketches[GS_UPDATE] = both, more, 0);
+    }
+    return both != NULL;
+}
+
+static bool add_edit(const reader *from, gs_piece *piece, gs_sketch edit) {
+    edit.squares = 0;
+    piece->is_edited = true;
+    return piece->steps[piece->last].call &&
+           add_to_update(from->doc, &piece->steps[piece->last], &edit);
+}
+
 /* Where two optimizers have one parameter, its updates add up. */
 static bool add_step(reader *from, gs_piece *piece, int64_t step, gs_piece_step taken) {
     gs_piece_step *known = &piece->steps[step];
     double scale = gs_json_get_number(taken.call, "scale", 1);
     if (known->call) {
-        gs_sketch *both = unscaled(from->doc, known->sketches[GS_UPDATE], 1);
-        if (both) {
-            gs_sketch_add(known->sketches[GS_UPDATE] = both, taken.sketches[GS_UPDATE], 0);
-        }
-        return both != NULL;
+        return add_to_update(from->doc, known, taken.sketches[GS_UPDATE]);
     }
     from->run->facts[step].overflowed |= gs_json_get_bool(taken.call, "is_scaled", false) &&
                                          !isfinite(taken.sketches[GS_GRADIENT]->squares);
@@ -191,9 +203,12 @@ static void add_facts(reader *from, const gs_json *call, int64_t step) {
     run->torch = run->torch ? run->torch : gs_words(call, "torch");
     run->device = run->device ? run->device : gs_words(call, "device");
     add_rates(from->doc, run->dropout, gs_list(call, "dropout"));
-    const gs_json *names = gs_list(call, "left_out");
+    run->has_batch_norm |= gs_json_get_bool(call, "has_batch_norm", false);
+}
+
+static void add_names(gs_json_doc *doc, gs_json *all, const gs_json *names) {
     for (size_t i = 0; i < gs_json_count(names); i++) {
-        gs_add_once(from->doc, run->left_out, gs_json_as_string(gs_json_at(names, i), ""));
+        gs_add_once(doc, all, gs_json_as_string(gs_json_at(names, i), ""));
     }
 }
 
@@ -206,15 +221,21 @@ static bool add_call(reader *from, const gs_json *call) {
     }
     size_t count = gs_json_count(places);
     double known = (double)(from->run->pieces + from->run->count - from->pieces);
-    for (size_t i = 0; is_sound && i < count; i++) {
+    const gs_json *edited = gs_list(call, "edited"), *absent = gs_list(call, "absent");
+    for (size_t i = 0, edits = 0, gaps = 0; is_sound && i < count; i++) {
         int64_t place = number_below(gs_json_at(places, i), known);
         int64_t group = number_below(gs_json_at(gs_list(call, "groups"), i), INT32_MAX);
         gs_piece_step taken = {{from->next + i, from->next + count + i},
                                call,
-                               gs_json_at(gs_list(call, "settings"), (size_t)group)};
-        is_sound = place >= 0 && add_step(from, &from->pieces[place], step, taken);
+                               gs_json_at(gs_list(call, "settings"), (size_t)group),
+                               gs_figure_at(absent, gaps) == (double)i};
+        gaps += taken.is_absent;
+        is_sound = place >= 0 &&
+                   (gs_figure_at(edited, edits) != (double)i ||
+                    add_edit(from, &from->pieces[place], from->next[2 * count + edits++])) &&
+                   add_step(from, &from->pieces[place], step, taken);
     }
-    from->next += 2 * count;
+    from->next += 2 * count + gs_json_count(edited);
     if (is_sound) {
         add_facts(from, call, step);
     }
@@ -241,7 +262,9 @@ bool gs_sketched_run_of(gs_json_doc *doc, const gs_stored_run *stored, gs_sketch
                         gradsan_error *error) {
     *run = (gs_sketched_run){.precision = GRADSAN_FLOAT64,
                              .dropout = gs_json_array(doc),
-                             .left_out = gs_json_array(doc)};
+                             .left_out = gs_json_array(doc),
+                             .waiting = gs_json_array(doc),
+                             .untrained = gs_json_array(doc)};
     int64_t pieces = survey(stored, &run->steps);
     run->pieces = gs_json_allocate(doc, (size_t)(pieces + 2), sizeof(gs_piece));
     run->facts = gs_json_allocate(doc, (size_t)run->steps + 1, sizeof(gs_step_facts));
@@ -258,6 +281,10 @@ bool gs_sketched_run_of(gs_json_doc *doc, const gs_stored_run *stored, gs_sketch
         for (size_t j = 0; is_sound && j < gs_json_count(calls); j++) {
             is_sound = add_call(&from, gs_json_at(calls, j));
         }
+        const gs_json *last = gs_json_at(calls, gs_json_count(calls) - 1);
+        add_names(doc, run->left_out, gs_list(last, "left_out"));
+        add_names(doc, run->waiting, gs_list(last, "waiting"));
+        add_names(doc, run->untrained, gs_list(last, "untrained"));
     }
     for (int64_t step = 0; is_sound && step < run->steps; step++) {
         gs_step_facts *facts = &run->facts[step];

@@ -9,16 +9,20 @@
  *                   loss. A part of a DTensor also has its `corner`, whether it is cut `in_rows`,
  *                   and then its `offset` in elements
  *     parameters    those of this call, by their places among all of the process's `new` ones
+ *     absent, edited   places in that list: those whose gradient is None, and those that the
+ *                   script has changed since their previous call
  *     groups        each one's place in `settings`, which has each group's numbers and switches
  *     optimizer     its class. It `is_fresh` if it has no state yet, and `is_seeded` if its update
  *                   is of seeded gradients
  *     scale         what the gradients must be divided by. `is_scaled` says that a scaler is at
  * work passes, loss, draws   since the last call: the backward passes, the sum of their losses, and
  *                   a word for each state that PyTorch's generators were seen in
- *     precision, dropout, left_out, shuffles, torch, device   as in gs_sketched_run, so far
+ *     precision, dropout, left_out, waiting, untrained, shuffles, has_batch_norm, torch, device
+ *                   as in gs_sketched_run, so far
  *
  * PID.sketches has the call's `gs_sketch`es: the fingerprint and the weights of each new parameter,
- * then each parameter's gradient, and then each one's update. */
+ * then each parameter's gradient, then each one's update, and then the edits. An edit counts as
+ * part of the previous update, whose norm is then not known. */
 #ifndef GS_RECORD_SKETCHED_H
 #define GS_RECORD_SKETCHED_H
 
@@ -31,6 +35,7 @@ typedef enum gs_quantity_kind { GS_GRADIENT, GS_UPDATE, GS_KINDS } gs_quantity_k
 typedef struct gs_piece_step {
     gs_sketch *sketches[GS_KINDS];
     const gs_json *call, *settings;
+    bool is_absent; /* Its gradient is None. */
 } gs_piece_step;
 
 /* One process's part of a parameter. */
@@ -42,6 +47,7 @@ typedef struct gs_piece {
     gradsan_dtype dtype;
     const gs_sketch *fingerprint, *weights;
     gs_piece_step *steps;
+    bool is_edited; /* between two steps */
 } gs_piece;
 
 /* Of the lowest rank, but for the loss, which is the ranks' mean and may be NaN. */
@@ -59,8 +65,11 @@ typedef struct gs_sketched_run {
     gs_step_facts *facts;    /* of each step */
     gradsan_dtype precision; /* the coarsest in any backward pass */
     gs_json *dropout;        /* the rates that were turned off, in order */
-    gs_json *left_out;       /* the names of trained parameters that could not be sketched */
-    bool shuffles;           /* A sampler draws the order of its data. */
+    /* A few names of parameters that were not sketched: those that are trained but could not be,
+     * those whose optimizer has taken no step, and those that get a gradient but never change. */
+    gs_json *left_out, *waiting, *untrained;
+    bool shuffles; /* A sampler draws the order of its data. */
+    bool has_batch_norm;
     const char *torch, *device;
 } gs_sketched_run;
 

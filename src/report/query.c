@@ -146,3 +146,7 @@ void gs_rank_tensors(const gs_json *tensors, gs_ranked *order) {
     }
     qsort(order, count, sizeof *order, worst_first);
 }
+
+bool gs_is_comparison(const gs_json *report) {
+    return gs_has(report, "comparison") && !gs_has(report, "parts");
+}

@@ -39,6 +39,9 @@ const char *gs_report_blocker(const gs_json *report);
 bool gs_is_incurable(const gs_json *finding);
 size_t gs_count_incurable(const gs_json *findings);
 
+/* Whether it is one report of `compare` or `record`, and no merger of several. */
+bool gs_is_comparison(const gs_json *report);
+
 int gs_severity_of(const gs_json *entry);
 
 /* For sorting entries worst first. */

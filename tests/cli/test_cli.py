@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 
 import pytest
@@ -37,7 +38,7 @@ def test_help_lists_every_command_and_is_an_error_unless_asked_for(cli):
 def test_help_has_an_example_that_parses_and_fits_a_narrow_terminal(cli, command, tmp_path):
     wide = cli(command, "--help", env={"COLUMNS": 200}).stdout
     assert cli("help", command, env={"COLUMNS": 200}).stdout == wide
-    example = wide.split("Example:\n")[1].split()
+    example = shlex.split(wide.split("Example:\n")[1])
     assert example[:2] == ["gradsan", command]
     assert "--help`" not in cli(*example[1:], cwd=tmp_path, env=NO_PYTHON).stderr
 

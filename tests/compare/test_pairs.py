@@ -39,14 +39,16 @@ def assert_passes(result):
     assert (result.status, result.report["verdict"]) == (0, "pass"), result.stdout
     tensors, comparison = result.report["tensors"], result.report["comparison"]
     assert {one["verdict"] for one in tensors} == {"pass"}
-    assert (len(tensors), comparison["steps"]) == (2 * comparison["parameters"], 6)
+    assert tensors and comparison["steps"] == 6
+    assert not any(side["unmatched"] for side in comparison["sides"])
 
 
 def assert_finds(result, mechanism, step):
-    assert (result.status, result.report["verdict"]) == (1, "fault"), result.stdout
-    assert [(one["mechanism"], one["step"]) for one in result.report["findings"]] == [
-        (mechanism, step)
-    ]
+    verdict = "warn" if mechanism == "zero-for-no-gradient" else "fault"
+    assert (result.status, result.report["verdict"]) == (int(verdict == "fault"), verdict)
+    first, *others = result.report["findings"]
+    assert (first["mechanism"], first["step"]) == (mechanism, step)
+    assert all(one["step"] > step for one in others)
 
 
 @pytest.mark.parametrize(("a", "b"), rows(pairs.HEALTHY))

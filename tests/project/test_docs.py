@@ -61,7 +61,7 @@ def test_the_guide_to_compare_shows_real_output(cli):
     _, name, *words = shlex.split(blocks(page, "sh")[0])
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     result = cli(name, *UNGUARDED, *words, cwd=ROOT / "examples", env={"PATH": path})
-    assert_shown(blocks(page, "text")[0].replace("1.040               5", "..."), result.stdout)
+    assert_shown(blocks(page, "text")[0].replace("1.040               5", ""), result.stdout)
 
 
 def test_the_readme_shows_the_example():

@@ -100,6 +100,8 @@ class TensorResult(_Entry):
     step: int | None = None
     optimizer_step: int | None = None
     rank: int | None = None
+    partner: str | None = None
+    steps: tuple[Mapping[str, Any], ...] = ()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

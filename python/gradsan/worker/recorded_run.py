@@ -11,6 +11,7 @@ import json
 import os
 import sys
 import time
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
@@ -42,6 +43,7 @@ class RecordedRun:
         self._folder, self._top, self._end_watch = folder, top, end_watch
         self.plan: Entry = json.loads((folder / "plan").read_bytes())
         self._optimizers: list[int] = []
+        self._living: weakref.WeakSet[Any] = weakref.WeakSet()  # of those
         self._groups = 0  # of parameters, in those optimizers as they were made
         self._record: Any = None
         self._is_known = self._has_ended = self._has_stopped = False
@@ -94,6 +96,8 @@ class RecordedRun:
         def note(optimizer: Any, *args: Any, **kwargs: Any) -> None:
             initialise(optimizer, *args, **kwargs)
             self._optimizers.append(id(optimizer))
+            if self._is_compared:
+                self._living.add(optimizer)
             self._groups += len(optimizer.param_groups)
             self._announce()
 
@@ -130,7 +134,7 @@ class RecordedRun:
             updates.done(optimizer)
             record.done(optimizer)
 
-        updates = Updates(self.plan, self._stem, step_of, record.graphs.dtypes)
+        updates = Updates(self.plan, self._stem, step_of, record.graphs.dtypes, self._living)
         training.on_backward(updates.passes.backward)
         optimizers.on_steps(updates.given, done, updates.starting, insists=True)
         scaling.on_scaling(updates.passes.scaled)

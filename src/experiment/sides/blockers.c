@@ -68,6 +68,22 @@ static const char *in_float32(gs_json_doc *doc, const gs_comparison_story *story
                  "weights.";
 }
 
+static const char *largest_difference(gs_json_doc *doc, const gs_judged_sides *judged) {
+    const char *text = "";
+    double largest = 0;
+    for (size_t i = 0; i < GS_KINDS * judged->matching.count; i++) {
+        const gs_judged *cell = gs_judged_at(judged, i % GS_KINDS, judged->gap_step, i / GS_KINDS);
+        if (cell->verdict == GRADSAN_INCONCLUSIVE && cell->measured.stats.distance > largest) {
+            largest = cell->measured.stats.distance;
+            text = gs_json_format(
+                doc, ", by %.3g%% in the %s of %s", 100 * cell->error,
+                i % GS_KINDS ? "update" : "gradient",
+                gs_members_name(doc, judged->matching.matches[i / GS_KINDS]->sides[0]));
+        }
+    }
+    return text;
+}
+
 static const char *of_gap(gs_json_doc *doc, const gs_comparison_story *story) {
     const char *obstacle = story->dropout_obstacle;
     switch (story->judged->gap) {
@@ -87,8 +103,11 @@ static const char *of_gap(gs_json_doc *doc, const gs_comparison_story *story) {
         return gs_json_format(doc, "Rounding alone changes the steps too much to compare them.%s",
                               in_float32(doc, story));
     default:
-        return "The two differ, but what rounding explains could not be measured. That takes at "
-               "least two steps, and a side that runs again from the same starting weights.";
+        return gs_json_format(
+            doc,
+            "The two differ%s, but what rounding explains could not be measured. That takes at "
+            "least two steps, and a side that runs again from the same starting weights.",
+            largest_difference(doc, story->judged));
     }
 }
 
@@ -111,31 +130,48 @@ static const gs_match *unjudged(const gs_judged_sides *judged) {
 const char *gs_comparison_blocker(gs_json_doc *doc, const gs_comparison_story *story) {
     const gs_judged_sides *judged = story->judged;
     for (int side = 0; side < GS_SIDES; side++) {
-        const gs_json *left_out = run_of(story, side)->left_out;
+        const char *left_out =
+            gs_json_as_string(gs_json_at(run_of(story, side)->left_out, 0), NULL);
+        const char *waiting = gs_json_as_string(gs_json_at(run_of(story, side)->waiting, 0), NULL);
         if (judged->matching.unmatched[side].count) {
             return gs_json_format(doc, "%s trains %s, for which %s has no partner.", SIDES[side],
                                   names_of(doc, judged->matching.unmatched[side]), SIDES[!side]);
         }
-        if (gs_json_count(left_out)) {
+        if (left_out) {
+            return gs_json_format(
+                doc,
+                "%s trains weights such as %s without an optimizer, or in a form that gradsan "
+                "cannot read, so they are not compared.",
+                SIDES[side], left_out);
+        }
+        if (waiting) {
             return gs_json_format(doc,
-                                  "%s trains %s without an optimizer, or in a form that gradsan "
-                                  "cannot read, so that is not compared.",
-                                  SIDES[side],
-                                  listed(doc, gs_json_as_string(gs_json_at(left_out, 0), ""),
-                                         gs_json_as_string(gs_json_at(left_out, 1), ""),
-                                         gs_json_count(left_out)));
+                                  "In %s, the optimizer of %s has taken no step, so its weights "
+                                  "are not compared. Raise --steps.",
+                                  SIDES[side], waiting);
         }
     }
     if (judged->gap) {
         return of_gap(doc, story);
     }
     if (judged->unclear) {
+        bool is_tiny = judged->unclear_kind == GS_UPDATE &&
+                       !gs_is_low_precision(judged->precisions[GS_UPDATE]);
         return gs_json_format(
             doc,
-            "The two differ by %.2g%% in %s, and rounding is too close to that to "
+            "The %ss of %s differ by %.3g%%, and rounding is too close to that to "
             "tell whether it is the cause.%s",
-            100 * judged->unclear_error, gs_members_name(doc, judged->unclear->sides[0]),
-            in_float32(doc, story));
+            judged->unclear_kind == GS_UPDATE ? "update" : "gradient",
+            gs_members_name(doc, judged->unclear->sides[0]), 100 * judged->unclear_error,
+            is_tiny ? " Raise the learning rate, or --steps if it warms up."
+                    : in_float32(doc, story));
+    }
+    if (judged->matching.rekeyed_at != INT64_MAX) {
+        return gs_json_format(doc,
+                              "From step %lld on, nothing was compared. A side resumes there, from "
+                              "weights that it has "
+                              "changed outside its optimizer, so gradsan no longer knows them.",
+                              (long long)judged->matching.rekeyed_at);
     }
     if (judged->matching.moved_zeros_differ) {
         return "Only the first step was compared. Some weights start at 0, which hides the "

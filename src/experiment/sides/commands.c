@@ -102,8 +102,8 @@ static void try_in_float32(attempt *self, gs_comparison_story *story) {
     judge(&other);
     if (!other.judged.cells[GS_GRADIENT] && self->judged.cells[GS_GRADIENT]) {
         story->float32_obstacle = "the two then start from other weights";
-    } else if (has_verdict(self, GRADSAN_WARN) && !has_verdict(&other, GRADSAN_WARN) &&
-               !has_verdict(&other, GRADSAN_FAULT)) {
+    } else if (has_verdict(self, GRADSAN_WARN) && !gs_is_sporadic(&self->judged) &&
+               !has_verdict(&other, GRADSAN_WARN) && !has_verdict(&other, GRADSAN_FAULT)) {
         story->agrees_in_float32 = true;
     } else {
         *self = other;
@@ -136,9 +136,10 @@ gs_json *gs_compare_command(gs_experiment *experiment, const gs_json *options) {
     if (may_be_dropout(&self)) {
         try_without_dropout(&self, &story);
     }
-    bool is_faint = has_verdict(&self, GRADSAN_WARN) &&
-                    gs_is_low_precision(self.judged.precisions[GS_GRADIENT]);
-    if ((self.judged.wants_float32 || is_faint) && !has_verdict(&self, GRADSAN_FAULT) &&
+    bool is_faint = gs_is_low_precision(self.judged.precisions[GS_GRADIENT]) &&
+                    (gs_is_sporadic(&self.judged) ||
+                     (has_verdict(&self, GRADSAN_WARN) && !has_verdict(&self, GRADSAN_FAULT)));
+    if ((is_faint || (self.judged.wants_float32 && !has_verdict(&self, GRADSAN_FAULT))) &&
         self.judged.gap != GS_GAP_MISALIGNED) {
         try_in_float32(&self, &story);
     }

@@ -2,6 +2,7 @@
 
 #include "experiment/sides/draws.h"
 #include "experiment/sides/match.h"
+#include "report/query.h"
 #include "tensor/dtype.h"
 
 #define LEAST_FLOOR 1e-6
@@ -50,6 +51,21 @@ int64_t gs_first_wrong_step(const gs_judged_sides *self, gs_quantity_kind kind) 
         }
     }
     return -1;
+}
+
+bool gs_is_sporadic(const gs_judged_sides *self) {
+    int64_t steps = 0;
+    bool is_small = gs_first_wrong_step(self, GS_UPDATE) < 0;
+    for (int64_t step = 0; self->cells[GS_GRADIENT] && step < self->steps; step++) {
+        bool is_wrong = false;
+        for (size_t i = 0; i < self->matching.count; i++) {
+            const gs_judged *cell = gs_judged_at(self, GS_GRADIENT, step, i);
+            is_wrong |= gs_is_wrong(cell);
+            is_small &= !gs_is_wrong(cell) || cell->error < HIDING_ERROR;
+        }
+        steps += is_wrong;
+    }
+    return is_small && steps && 2 * steps <= self->steps;
 }
 
 bool gs_start_otherwise(const gs_matching *matching) {
@@ -149,11 +165,15 @@ static const gs_difference *difference_of(const judge *self, gs_quantity_kind ki
                 .is_gradient = true,
                 .is_measured = cell->is_measured,
                 .stats = cell->stats};
+            /* An update may be 0, as in a warm-up, so its floor does not say whether a run repeats.
+             */
             if (floors) {
-                tensors[i].stats =
-                    (gradsan_stats){.count = cell->stats.count,
-                                    .reference_norm = cell->stats.reference_norm,
-                                    .distance = floor_at(self, floors, kind, step, i)};
+                tensors[i].stats = (gradsan_stats){
+                    .count = cell->stats.count,
+                    .reference_norm = kind == GS_UPDATE
+                                          ? INFINITY
+                                          : fmax(cell->stats.reference_norm, floors[i].norm),
+                    .distance = floor_at(self, floors, kind, step, i)};
             }
         }
         events[step] = (gs_event_difference){.process = "",
@@ -212,12 +232,35 @@ static const gs_comparer *compare(judge *self, gs_quantity_kind kind) {
     return comparer;
 }
 
-static void mark_unclear(gs_judged_sides *result, size_t match, double error, double floor) {
+static void mark_unclear(gs_judged_sides *result, gs_quantity_kind kind, size_t match,
+                         double error) {
     if (!result->unclear) {
         result->unclear = result->matching.matches[match];
+        result->unclear_kind = kind;
         result->unclear_error = error;
-        result->unclear_floor = floor;
     }
+}
+
+/* A warm-up's first updates may be all rounding, so the largest has to tell. */
+static bool must_tell(const gs_judged_sides *result, gs_quantity_kind kind, int64_t step,
+                      size_t match) {
+    double own = gs_judged_at(result, kind, step, match)->measured.stats.reference_norm;
+    bool must = true;
+    for (int64_t other = 0; kind == GS_UPDATE && other < result->steps; other++) {
+        must &= gs_judged_at(result, kind, other, match)->measured.stats.reference_norm <= own;
+    }
+    return must;
+}
+
+/* An optimizer skips a weight whose gradient is None, and goes on moving one whose gradient is 0.
+ * Seeded gradients take the place of both. */
+static bool is_skipped_once(const gs_judged_sides *result, int64_t step, size_t match) {
+    const gs_judged *gradient = gs_judged_at(result, GS_GRADIENT, step, match);
+    const gs_measured *one = &gradient->measured;
+    const gs_json *settings = one->steps[0] ? one->steps[0]->settings : NULL;
+    return gradient->verdict == GRADSAN_PASS && one->is_absent[0] != one->is_absent[1] &&
+           (gs_figure(settings, "weight_decay") > 0 || gs_figure(settings, "momentum") > 0 ||
+            gs_figure(settings, "betas[0]") > 0);
 }
 
 static void take_event(const judge *self, gs_quantity_kind kind, int64_t step,
@@ -242,10 +285,15 @@ static void take_event(const judge *self, gs_quantity_kind kind, int64_t step,
         cell->error = row->judgement.error;
         cell->floor = floors ? fmax(cell->floor, row->judgement.floor) : NAN;
         bool is_zero = row->judgement.telling && row->judgement.note;
+        double smallest = cell->measured.smallest > 0 ? cell->measured.smallest : size;
         if (cell->verdict == GRADSAN_PASS && !is_zero && size > 0 &&
-            stats->distance >=
-                HIDING_ERROR * (cell->measured.smallest > 0 ? cell->measured.smallest : size)) {
-            mark_unclear(result, i, cell->error, cell->floor);
+            stats->distance >= HIDING_ERROR * smallest && must_tell(result, kind, step, i)) {
+            mark_unclear(result, kind, i, cell->error);
+        }
+        if (cell->verdict == GRADSAN_PASS && kind == GS_UPDATE &&
+            is_skipped_once(result, step, i)) {
+            cell->verdict = GRADSAN_WARN;
+            cell->is_skipped_once = true;
         }
     }
 }
@@ -308,7 +356,7 @@ static void judge_over_steps(const judge *self, gs_quantity_kind kind, size_t ma
                            : floor->distance;
     if (is_half &&
         distance / sqrt(count) >= UNCLEAR_FLOORS * (1 + 2 / sqrt(numbers * count)) * explained) {
-        mark_unclear(result, match, distance / norm, explained * sqrt(count) / norm);
+        mark_unclear(result, kind, match, distance / norm);
     }
     result->wants_float32 |= is_half && kind == GS_UPDATE;
 }
@@ -327,11 +375,14 @@ static void measure(gs_experiment *experiment, gs_judged_sides *result, gs_quant
             run_of(result, 0)->facts[step].overflowed || run_of(result, 1)->facts[step].overflowed;
         for (size_t i = 0; i < count; i++) {
             gs_measured one = gs_measure_match(result->matching.matches[i], kind, step);
+            one.is_measured &=
+                kind == GS_GRADIENT || step != result->matching.matches[i]->last_step;
             /* An optimizer that has had real gradients carries their noise into its later steps. */
             one.is_measured &= kind == GS_GRADIENT ? !overflowed
                                                    : step == 0 || (is_seeded(one.steps[0]) &&
                                                                    is_seeded(one.steps[1]));
-            *gs_judged_at(result, kind, step, i) = (gs_judged){one, GRADSAN_INCONCLUSIVE, NAN, NAN};
+            *gs_judged_at(result, kind, step, i) = (gs_judged){
+                .measured = one, .verdict = GRADSAN_INCONCLUSIVE, .error = NAN, .floor = NAN};
         }
     }
 }
@@ -356,6 +407,8 @@ gs_judged_sides gs_judge_sides(gs_experiment *experiment, const gs_sketched_run 
     gs_judged_sides result = {.matching = gs_match_runs(experiment, a, b),
                               .steps = a->steps < b->steps ? a->steps : b->steps};
     result.steps = result.matching.moved_zeros_differ && result.steps ? 1 : result.steps;
+    result.steps =
+        result.steps < result.matching.rekeyed_at ? result.steps : result.matching.rekeyed_at;
     find_precisions(&result);
     if (!result.steps || gs_start_otherwise(&result.matching)) {
         result.wants_float32 = a->precision != b->precision &&

@@ -14,6 +14,7 @@
 typedef struct gs_judged {
     gs_measured measured;
     gradsan_verdict verdict; /* inconclusive if it was not judged */
+    bool is_skipped_once;    /* It is a warning, as only one side's optimizer skips the weight. */
     double error, floor;     /* relative; the floor is NaN if none was needed */
 } gs_judged;
 
@@ -26,7 +27,8 @@ typedef struct gs_judged_sides {
     int64_t gap_step;
     /* The first match whose difference is no finding, and yet may be more than noise; or NULL. */
     const gs_match *unclear;
-    double unclear_error, unclear_floor;
+    gs_quantity_kind unclear_kind;
+    double unclear_error;
     bool wants_float32; /* since half precision may hide something */
 } gs_judged_sides;
 
@@ -46,6 +48,10 @@ bool gs_is_wrong(const gs_judged *cell);
 
 /* The first step at which something of that kind is wrong, or -1. */
 int64_t gs_first_wrong_step(const gs_judged_sides *self, gs_quantity_kind kind);
+
+/* Whether only gradients are wrong, by little and in at most half of the steps, as a tie makes
+ * them. */
+bool gs_is_sporadic(const gs_judged_sides *self);
 
 /* Whether some parameter is on both sides, with other starting weights. */
 bool gs_start_otherwise(const gs_matching *matching);

@@ -20,6 +20,7 @@ gs_replica_sketch gs_replica_of(gs_members members, gs_quantity_kind kind, int64
         const gs_piece *piece =
             gs_add_replica(members.at[i], kind, step, copy, &sum.sketch, &sum.is_whole);
         sum.piece = sum.piece ? sum.piece : piece;
+        sum.is_absent |= piece && piece->steps[step].is_absent;
     }
     return sum;
 }
@@ -97,6 +98,21 @@ static bool has_moved_alike(const gs_match *match) {
     return way != 3 || is_whole;
 }
 
+static void note_edits(gs_matching *matching, gs_match *match, const gs_model_parameter *one) {
+    for (size_t i = 0; i < one->piece_count; i++) {
+        const gs_piece *piece = one->pieces[i].piece;
+        if (piece->is_edited && (match->last_step < 0 || piece->last < match->last_step)) {
+            match->last_step = piece->last;
+        }
+        for (size_t j = 0; piece->is_edited && j < one->piece_count; j++) {
+            int64_t later = one->pieces[j].piece->first;
+            if (later > piece->last && later < matching->rekeyed_at) {
+                matching->rekeyed_at = later;
+            }
+        }
+    }
+}
+
 typedef struct ranked {
     double order; /* first, for gs_ascending */
     gs_match *match;
@@ -123,10 +139,17 @@ static double order_of(const gs_model *model, gs_members members) {
 void gs_lay_out_matches(gs_experiment *experiment, gs_matching *matching) {
     const gs_model *models = matching->models;
     int guide = 2 * count_ordered(&models[0]) < count_ordered(&models[1]);
+    matching->rekeyed_at = INT64_MAX;
     ranked *order = gs_allocate(experiment, matching->count + 1, sizeof *order);
     for (size_t i = 0; i < matching->count; i++) {
         gs_match *match = matching->matches[i];
         match->part = part_for(match);
+        match->last_step = -1;
+        for (int side = 0; side < GS_SIDES; side++) {
+            for (size_t j = 0; j < match->sides[side].count; j++) {
+                note_edits(matching, match, match->sides[side].at[j]);
+            }
+        }
         match->is_padded = gs_fingerprint_of(match->sides[0]).keyed[GS_BUCKET_OF_0] !=
                            gs_fingerprint_of(match->sides[1]).keyed[GS_BUCKET_OF_0];
         matching->moved_zeros_differ |= !has_moved_alike(match);

@@ -22,7 +22,8 @@ typedef enum gs_sketch_part {
 typedef struct gs_match {
     gs_members sides[GS_SIDES];
     gs_sketch_part part;
-    bool is_padded; /* One side has further zeros. */
+    int64_t last_step; /* If a side edits it between steps: whose edit is not known. Else -1. */
+    bool is_padded;    /* One side has further zeros. */
     /* If not NULL, one side holds a second time the weights of that match, and the other does not.
      */
     const struct gs_match *tied_to;
@@ -34,6 +35,9 @@ typedef struct gs_matching {
     size_t count;
     gs_members unmatched[GS_SIDES];
     bool moved_zeros_differ; /* Weights that start at 0 may have been moved in two ways. */
+    /* The first step of a process that resumes from weights that were edited, and so have other
+     * keys; or INT64_MAX. */
+    int64_t rekeyed_at;
 } gs_matching;
 
 /* Of all the members together. */
@@ -43,6 +47,7 @@ typedef struct gs_replica_sketch {
     gs_sketch sketch;
     const gs_piece *piece; /* one of its pieces; NULL if no optimizer had it at that step */
     bool is_whole;
+    bool is_absent; /* The gradient of some piece is None. */
 } gs_replica_sketch;
 
 gs_replica_sketch gs_replica_of(gs_members members, gs_quantity_kind kind, int64_t step,

@@ -64,7 +64,8 @@ static gradsan_stats compare(const gs_match *match, gs_quantity_kind kind, const
         stats.cosine = stats.norm_ratio = NAN;
         return stats;
     }
-    stats.norm = skips_zeros && aa > 0 ? stats.reference_norm * sqrt(bb / aa) : stats.norm;
+    bool lacks_norms = skips_zeros || (kind == GS_UPDATE && match->last_step >= 0);
+    stats.norm = lacks_norms && aa > 0 ? stats.reference_norm * sqrt(bb / aa) : stats.norm;
     stats.norm_ratio = stats.norm / stats.reference_norm;
     double scale = copysign(isfinite(stats.norm_ratio) ? stats.norm_ratio : 0, ab);
     double fit = count > 1 && aa > 0 ? ab / aa : scale;
@@ -121,6 +122,7 @@ gs_measured gs_measure_match(const gs_match *match, gs_quantity_kind kind, int64
             worst.unexplained = unexplained;
             worst.rank = copies[most] > 1 && pair[most].piece ? pair[most].piece->rank : -1;
             for (int side = 0; side < GS_SIDES; side++) {
+                worst.is_absent[side] = pair[side].is_absent;
                 worst.steps[side] = pair[side].piece ? &pair[side].piece->steps[step] : NULL;
             }
         }
@@ -179,7 +181,7 @@ bool gs_match_with_rerun(gs_experiment *experiment, const gs_match *match, int s
                          const gs_model *rerun, gs_match *result) {
     gs_members own = match->sides[side];
     gs_members again = {gs_allocate(experiment, own.count, sizeof *again.at), own.count};
-    *result = (gs_match){.sides = {own, again}, .part = match->part};
+    *result = (gs_match){.sides = {own, again}, .part = match->part, .last_step = match->last_step};
     for (size_t i = 0; i < own.count; i++) {
         gs_model_parameter *same = again.at[i] = gs_parameter_of_model(rerun, own.at[i]->name);
         if (same && same->count != own.at[i]->count) {

@@ -13,6 +13,7 @@ typedef struct gs_measured {
     int64_t rank;             /* of a replica that has others beside it, or -1 */
     double spreads[GS_SIDES]; /* the distance between a side's own replicas */
     const gs_piece_step *steps[GS_SIDES]; /* of a piece of each side, or NULL */
+    bool is_absent[GS_SIDES];
 } gs_measured;
 
 gs_measured gs_measure_match(const gs_match *match, gs_quantity_kind kind, int64_t step);

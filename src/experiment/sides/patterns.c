@@ -135,7 +135,16 @@ static const char *tell_ranks(const scene *at, const char *noun) {
 /* How the two sides share out a step, which is where a loss is often weighted wrongly. */
 static const char *tell_shares(const scene *at) {
     const gs_step_facts *a = &run_of(at, 0)->facts[at->step], *b = &run_of(at, 1)->facts[at->step];
-    if (gs_losses_agree(run_of(at, 0), run_of(at, 1), at->step)) {
+    bool losses_agree = true;
+    for (int64_t step = at->step; step < at->sides->steps; step++) {
+        losses_agree &= gs_losses_agree(run_of(at, 0), run_of(at, 1), step);
+    }
+    if (!losses_agree && run_of(at, 1)->has_batch_norm &&
+        (a->passes != b->passes || a->ranks != b->ranks)) {
+        return " The model has BatchNorm, which takes its statistics from each micro-batch and "
+               "each rank alone.";
+    }
+    if (losses_agree) {
         return " The losses agree, so the difference enters in the backward pass or after it, as "
                "in clipping.";
     }
@@ -263,6 +272,16 @@ static gs_pattern of_updates(const scene *at) {
                             gs_json_format(doc, "In %s, no optimizer updates %s at this step.",
                                            SIDES[!steps[1]], first)};
     }
+    const gs_judged *cell = cell_of(at, at->first);
+    if (cell->is_skipped_once) {
+        int skips = cell->measured.is_absent[1];
+        return (gs_pattern){
+            "zero-for-no-gradient",
+            gs_json_format(doc,
+                           "In %s a gradient of %s is None, so the optimizer skips it. In %s it is "
+                           "0, so momentum and weight decay still move it.",
+                           SIDES[skips], first, SIDES[!skips])};
+    }
     bool is_fresh = gs_json_get_bool(steps[1]->call, "is_fresh", false);
     bool is_same_class = gs_agree(steps[0]->call, steps[1]->call, "optimizer");
     if (at->step && is_same_class &&
@@ -284,6 +303,13 @@ static gs_pattern of_updates(const scene *at) {
     }
     if (text) {
         return (gs_pattern){"other-settings", gs_json_format(doc, "For %s, %s.", first, text)};
+    }
+    if (at->sides->matching.matches[at->first]->last_step >= 0) {
+        return (gs_pattern){"other-updates",
+                            gs_json_format(doc,
+                                           "A script changes %s between two steps, outside its "
+                                           "optimizer, and the other side does not do the same.",
+                                           first)};
     }
     if ((text = tell_ranks(at, "update"))) {
         return (gs_pattern){"ranks-disagree", text};

@@ -148,6 +148,12 @@ static void compare_rates(gs_json_doc *doc, gs_json *report, const gs_judged_sid
     }
 }
 
+/* An update that differs makes the later gradients differ too. */
+static bool comes_first(const gs_json *a, const gs_json *b) {
+    return gs_agree(a, b, "verdict") ? gs_figure(a, "step") < gs_figure(b, "step")
+                                     : gs_is_more_severe(a, b);
+}
+
 /* ---- The whole ---- */
 
 static void add_notes(gs_json_doc *doc, gs_json *report, const gs_comparison_story *story) {
@@ -171,6 +177,14 @@ static void add_notes(gs_json_doc *doc, gs_json *report, const gs_comparison_sto
             gs_json_format(doc,
                            "In float32 the two agree, so what differs is how they round in %s.",
                            gs_dtype(story->half)->name));
+    }
+    const gs_json *untrained = judged->matching.models[1].run->untrained;
+    if (gs_json_count(untrained) && gs_json_count(judged->matching.models[0].run->untrained)) {
+        gs_report_add_note(doc, report,
+                           gs_json_format(doc,
+                                          "Some parameters, such as %s, get a gradient but are in "
+                                          "no optimizer. They were not compared.",
+                                          gs_json_as_string(gs_json_at(untrained, 0), "")));
     }
     int64_t overflows = 0;
     bool is_unseeded = false;
@@ -200,7 +214,9 @@ static void add_notes(gs_json_doc *doc, gs_json *report, const gs_comparison_sto
 static void describe(gs_json_doc *doc, gs_json *comparison, const gs_comparison_story *story) {
     const gs_judged_sides *judged = story->judged;
     gs_json_set_integer(doc, comparison, "steps", judged->cells[GS_GRADIENT] ? judged->steps : 0);
-    gs_json_set_integer(doc, comparison, "parameters", (int64_t)judged->matching.count);
+    gs_json_set_integer(
+        doc, comparison, "parameters",
+        (int64_t)(judged->matching.models[0].count - judged->matching.unmatched[0].count));
     gs_json_set_bool(doc, comparison, "without_dropout", story->rewrites.without_dropout);
     gs_json_set_bool(doc, comparison, "in_float32", story->rewrites.in_float32);
     for (int side = 0; side < GS_SIDES; side++) {
@@ -228,7 +244,7 @@ gs_json *gs_comparison_report(gs_json_doc *doc, const gs_comparison_story *story
     gs_json_set_string(doc, check, "reason", ran ? NULL : "the two cannot be compared");
     add_notes(doc, report, story);
     gs_json *findings = gs_list(report, "findings");
-    gs_json_sort(doc, findings, gs_is_more_severe);
+    gs_json_sort(doc, findings, comes_first);
     bool found = gs_json_count(findings) > 0;
     gs_report_set_verdict(doc, report,
                           found ? gs_report_verdict(gs_json_at(findings, 0)) : GRADSAN_PASS, NULL);

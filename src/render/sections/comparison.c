@@ -19,10 +19,6 @@ static size_t count_wrong(const gs_json *tensors, const char *kind) {
     return count;
 }
 
-bool gs_is_comparison(const gs_json *report) {
-    return gs_has(report, "comparison") && !gs_has(report, "parts");
-}
-
 const char *gs_comparison_headline(gs_page *page, const gs_json *report) {
     const gs_json *comparison = gs_json_get(report, "comparison");
     double parameters = gs_figure(comparison, "parameters");
@@ -46,7 +42,11 @@ const char *gs_comparison_headline(gs_page *page, const gs_json *report) {
         wrong += count;
         counts =
             gs_pair(page, counts, " and ",
-                    count ? gs_say(page, "%zu of %s", count, gs_counted(page, parameters, KINDS[i]))
+                    count ? gs_say(page, "%zu of %s", count,
+                                   gs_counted(page,
+                                              (double)gs_count_equal(gs_list(report, "tensors"),
+                                                                     "kind", KINDS[i]),
+                                              KINDS[i]))
                           : NULL);
     }
     return wrong ? gs_say(page, "%s differ%s", counts, wrong == 1 ? "s" : "")

@@ -29,9 +29,6 @@ void gs_tell_checks(gs_page *page, const gs_json *report);
 void gs_tell_notes(gs_page *page, const gs_json *report);
 void gs_tell_environment(gs_page *page, const gs_json *report);
 
-/* Whether it is one report of `compare` or `record`, whose tensors have a section of their own. */
-bool gs_is_comparison(const gs_json *report);
-
 /* One finding, or one hazard. */
 void gs_tell_cause(gs_page *page, const gs_json *cause);
 

@@ -46,11 +46,11 @@ class Model(nn.Module):
         if "tied" in way:
             self.head.weight = self.embed.weight
 
-    def forward(self, tokens):
+    def forward(self, tokens, skipped=0):
         x = self.embed(tokens)
         if "noise" in self.way:
             x = x + 0.1 * torch.randn_like(x) * torch.rand(len(x), 1, 1, device=x.device)
-        for block in self.children_in_order():
+        for block in [*self.children_in_order()][skipped:]:
             if "checkpoint" in self.way:
                 keeps = "forgets-generator" not in self.way
                 x = checkpoint(block, x, use_reentrant=False, preserve_rng_state=keeps)

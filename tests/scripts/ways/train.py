@@ -66,7 +66,7 @@ def passes(step):
     for x, y in zip(tokens.chunk(micro), labels.chunk(micro), strict=True):
         is_mixed = "autocast" in way or "scaler" in way
         with torch.autocast(device, half) if is_mixed else contextlib.nullcontext():
-            logits = network(x)
+            logits = network(x, step % 2) if "skips-layer" in way else network(x)
         loss = F.cross_entropy(logits.float().flatten(0, 1), y.flatten(), reduction="sum")
         loss = loss / (micro * (y != -100).sum() if "mean-of-means" in way else count)
         scaler.scale(loss * way.get("loss-times", 1)).backward()
@@ -83,6 +83,7 @@ network = torch.compile(network, backend="aot_eager") if "compile" in way else n
 optimizer, take_step = optimizer_for(way, model)
 scaler = torch.amp.GradScaler(device, 2 ** way.get("scaler", 0), enabled="scaler" in way)
 sampler = torch.utils.data.RandomSampler(range(BATCH)) if "shuffles" in way else None
+rare = torch.optim.SGD(torch.nn.Linear(2, 2).parameters()) if "rare-steps" in way else None
 first, gradients = 0, {}
 if "resume" in way:
     saved = torch.load("state.pt")
@@ -92,6 +93,8 @@ if "resume" in way:
         optimizer.load_state_dict(saved["optimizer"])
 
 for step in range(first, int(way.get("stop", 6))):
+    for group in optimizer.param_groups if "warm-up" in way else ():
+        group["lr"] = 3e-3 * step / way["warm-up"]
     if "closure" in way or "lbfgs" in way:
         loss = optimizer.step(lambda step=step: (model.zero_grad(), passes(step))[1])
     else:
@@ -109,8 +112,10 @@ for step in range(first, int(way.get("stop", 6))):
                 one.data -= 0.1 * one.grad
         else:
             take_step()
+    for one in model.parameters() if "shrinks" in way else ():
+        one.data *= 0.9999
     if "never-clears" not in way:
-        model.zero_grad()
+        model.zero_grad(set_to_none="keeps-zeros" not in way)
     if shares_batch:
         dist.all_reduce(loss := loss / ranks)
     print(f"step {step} loss {loss.item():.8f}", flush=True) if rank == 0 else None

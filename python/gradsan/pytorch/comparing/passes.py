@@ -53,7 +53,7 @@ class Passes:
         self.count = self._walks = 0
         self.leaves: dict[int, Tensor] = {}  # by their ids, in order from the loss
         self.dtypes: set[torch.dtype] = set()
-        self.has_tf32 = False
+        self.has_tf32 = self._has_batch_norm = False
         self._losses: list[float] = []
         self._draws: list[str] = []
         self._unscaled: tuple[int, Tensor] | None = None  # a scaled loss's id, and the loss
@@ -84,6 +84,7 @@ class Passes:
         leaves = training.leaves_from_the_loss(nodes)
         self.leaves |= {id(one): one for one in leaves}
         self.dtypes |= {one for one in training.dtypes_of(nodes) if one.is_floating_point}
+        self._has_batch_norm |= any("BatchNorm" in node.name() for node in nodes)
         self.has_tf32 |= any(one.is_cuda for one in leaves) and _uses_tf32(nodes)
 
     def _note_draws(self) -> None:
@@ -96,7 +97,7 @@ class Passes:
         news: Entry = {"passes": len(self._losses), "loss": sum(self._losses)}
         news |= {"draws": " ".join(self._draws), "is_scaled": self._is_scaled}
         self._losses, self._draws = [], []
-        return news | {"shuffles": _shuffles()}
+        return news | {"shuffles": _shuffles(), "has_batch_norm": self._has_batch_norm}
 
     def precision(self, more: set[torch.dtype]) -> str:
         """The coarsest dtype so far. Float8 counts as bfloat16, and TF32 as float16."""

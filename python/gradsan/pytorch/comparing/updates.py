@@ -6,7 +6,7 @@ updates from the same gradients. src/record/sketched.h describes what is written
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from torch.optim import Optimizer
 
 from gradsan.core.native import Entry, encode_json
 from gradsan.pytorch.comparing import masters, rewrites
+from gradsan.pytorch.comparing.others import Others
 from gradsan.pytorch.comparing.passes import Passes
 from gradsan.pytorch.comparing.weights import (
     HeldWeight,
@@ -24,11 +25,11 @@ from gradsan.pytorch.comparing.weights import (
     in_batches,
     keep_all,
     starting_sketches,
+    undo_step,
 )
 from gradsan.pytorch.internals.hooks.optimizers import has_gradients, parameters_of
 from gradsan.pytorch.internals.hooks.replicas import compresses_gradients
 from gradsan.pytorch.internals.hooks.scaling import take_scale
-from gradsan.pytorch.internals.tensors import version_of
 from gradsan.pytorch.program.names import Names
 from gradsan.pytorch.program.steps import dense
 from gradsan.pytorch.tensors.keyed import sketches
@@ -62,7 +63,7 @@ def _settings(group: dict[str, Any]) -> Entry:
 
 class Updates:
     """`step_of` gives the step of a call that is under way, and `compiled_dtypes` grows by those
-    of the graphs that Dynamo captures."""
+    of the graphs that Dynamo captures. `optimizers` is as for Others."""
 
     def __init__(
         self,
@@ -70,14 +71,14 @@ class Updates:
         stem: Callable[[], Path],
         step_of: Callable[[Optimizer], int],
         compiled_dtypes: set[torch.dtype],
+        optimizers: Iterable[Optimizer],
     ) -> None:
         self._stem, self._step_of, self._compiled_dtypes = stem, step_of, compiled_dtypes
         self._move, self._epsilon = sum(plan["moves"]), plan["epsilon"]
         self.passes, self._names = Passes(), Names()
         self._held: dict[int, HeldWeight] = {}  # by the parameter's id
         self._indices: dict[int, int] = {}
-        self._versions: dict[int, int] = {}  # of the leaves that no optimizer holds
-        self._left_out: dict[str, None] = {}
+        self._others = Others(self._names, optimizers)
         self._fetching: set[int] = set()  # optimizers that get the model's gradients by themselves
         self._call: _Call | None = None
 
@@ -99,7 +100,7 @@ class Updates:
             if can_hold(one):
                 new.append(self._held.setdefault(id(one), HeldWeight(one, name, copy)))
             else:
-                self._left_out[name] = None
+                self._others.left_out[name] = None
         if new and compresses_gradients(self._names.model_of(new[0].parameter)):
             self.passes.dtypes.add(torch.bfloat16)
         return new
@@ -135,11 +136,11 @@ class Updates:
         with unnoticed():
             call.entry |= self.passes.take() | {"step": step, "is_seeded": seeds}
             call.entry["scale"] = take_scale(optimizer)
+            every_owner = [one.owner(fetches) for one in call.weights]
+            call.entry["absent"] = [k for k, one in enumerate(every_owner) if one.grad is None]
             call.entry["settings"] = [*map(_settings, optimizer.param_groups)]
             for batch in in_batches(call.weights):
-                owners = [
-                    one.copy if fetches and one.copy is not None else one.parameter for one in batch
-                ]
+                owners = [one.owner(fetches) for one in batch]
                 pairs = zip(batch, owners, strict=True)
                 items = [a.gradient_item(b, step if seeds else None, jitter) for a, b in pairs]
                 call.rows.append(sketches(items))
@@ -160,46 +161,33 @@ class Updates:
             found = masters.optimizers_own(optimizer, [one.parameter for one in call.new])
             for one, master in zip(call.new, found, strict=True):
                 one.master = master
+            edits: list[bytes | None] = []
             for batch in in_batches(call.weights):
-                items = [one.update_item() for one in batch]
-                call.rows.append(sketches(items))
-                for one, item in zip(batch, items, strict=True):
-                    assert item.base is not None
-                    one.put_back(item.base, self._move, self._epsilon)
+                updates, found_edits = undo_step(batch, self._move, self._epsilon)
+                call.rows.append(updates)
+                edits += found_edits
+            call.rows += filter(None, edits)
+            call.entry["edited"] = [place for place, edit in enumerate(edits) if edit]
             for owner in call.lent:
                 owner.grad = None
         call.entry["is_seeded"] &= call.passes == self.passes.count
         self._write(call)
 
-    def _note_other_updates(self) -> None:
-        """Of weights that the script changes by itself, which cannot be put back."""
-        names = {one.name for one in self._held.values()}
-        if not all(
-            self._names.get(one.parameter) or one.copy is not None for one in self._held.values()
-        ):
-            return  # The optimizer holds a flat buffer, whose parts the model's weights may be.
-        for key, leaf in self.passes.leaves.items():
-            has_changed = self._versions.setdefault(key, version_of(leaf)) != version_of(leaf)
-            if has_changed and (name := self._names.get(leaf)) and name not in names:
-                self._left_out[name] = None
-
     def _write(self, call: _Call) -> None:
-        self._note_other_updates()
         order = {key: place for place, key in enumerate(self.passes.leaves)}
         labels = []
         for one in call.new:
             self._indices[id(one)] = len(self._indices)
-            leaf = one.parameter if one.copy is None else one.copy
-            labels.append(one.label() | {"order": order.get(id(leaf))})
+            labels.append(one.label() | {"order": order.get(id(one.owner(True)))})
         entry = call.entry | {
             "new": labels,
             "parameters": [self._indices[id(one)] for one in call.weights],
             "precision": self.passes.precision(self._compiled_dtypes),
             "dropout": sorted(rewrites.dropout_rates),
-            "left_out": [*self._left_out],
             "torch": torch.__version__,
             "device": dense(call.weights[0].parameter).device.type if call.weights else None,
         }
+        entry |= self._others.survey(self._held.values(), self.passes.leaves.values())
         stem = self._stem()
         with open(f"{stem}.sketches", "ab") as values:
             values.writelines(call.rows)
@@ -208,5 +196,5 @@ class Updates:
 
 
 def _is_trained(weight: HeldWeight) -> bool:
-    owner = weight.parameter if weight.copy is None else weight.copy
+    owner = weight.owner(True)
     return owner.requires_grad or owner.grad is not None

@@ -1,5 +1,6 @@
 """Holds a parameter at its starting weights, so that two runs cannot drift apart."""
 
+import array
 import collections
 import itertools
 import math
@@ -20,6 +21,7 @@ from gradsan.pytorch.tensors.room import room_on
 # from this number, which lets a resumed run know it.
 _OFF_ZERO = 131 / 2**14
 _ELEMENTS_AT_ONCE = 1 << 25
+_SUMS_AGREE = 1e-11  # whatever order a GPU takes them in
 _COPIES_IN_A_STEP, _COPIES_IN_FIRST_STEP = 2.5, 4.5  # of the weights, with ours
 
 
@@ -60,11 +62,15 @@ class HeldWeight:
         self._before: Tensor | None = None  # the weights, during a step
         # The job may need all of its device between two steps.
         self._keys = _on_host(keys_of(local * 0 if self._was_0 else local))
-        self._is_settled = False
+        self.left_as: Tensor | None = None  # a sketch of the weights, as they were last put back
 
     @property
     def _updated(self) -> Tensor:
         return self.parameter if self.master is None else self.master
+
+    def owner(self, is_models: bool) -> Tensor:
+        """The tensor that has the model's gradient, or else the optimizer's."""
+        return self.copy if is_models and self.copy is not None else self.parameter
 
     def label(self) -> Entry:
         """As src/record/sketched.h describes it."""
@@ -113,15 +119,17 @@ class HeldWeight:
         now, before, self._before = _local(self._updated).contiguous(), self._before, None
         return Item(self._here(self._keys), now, self._here(before).to(now.dtype))
 
-    def put_back(self, start: Tensor, move: int, epsilon: float) -> None:
-        """The first time, this moves the weight off 0, and by a rounding if `move` is not 0."""
+    def moved(self, start: Tensor, move: int, epsilon: float) -> Tensor:
+        """Off 0, and by a rounding if `move` is not 0. The result may be `start`, changed."""
         local = _local(self.parameter)
-        if not self._is_settled and (self._starts_at_0 or move):
-            start = _off_zero(local, self._corner) if self._starts_at_0 else start.to(local.dtype)
-            if move:  # Replicas get the same noise.
-                generator = torch.Generator(start.device).manual_seed(move + start.numel())
-                move_by_a_rounding(start, epsilon, generator)
-        self._is_settled = True
+        start = _off_zero(local, self._corner).contiguous() if self._starts_at_0 else start
+        if move:  # Replicas get the same noise.
+            start = start.to(local.dtype)
+            generator = torch.Generator(start.device).manual_seed(move + start.numel())
+            move_by_a_rounding(start, epsilon, generator)
+        return start
+
+    def put_back(self, start: Tensor) -> None:
         for each in (self.parameter, self.master, self.copy):
             if each is not None:
                 _local(each).copy_(start)
@@ -170,3 +178,27 @@ def starting_sketches(weights: Sequence[HeldWeight]) -> bytes:
         [item for one in batch for item in one.starting_items()] for batch in in_batches(weights)
     )
     return b"".join(map(sketches, lists))
+
+
+def _rows(items: Sequence[Item]) -> Tensor:
+    return torch.frombuffer(bytearray(sketches(items)), dtype=torch.float64).view(len(items), -1)
+
+
+def undo_step(
+    batch: Sequence[HeldWeight], move: int, epsilon: float
+) -> tuple[bytes, list[bytes | None]]:
+    """Puts the weights back, and the first time moves them. Returns the sketches of their updates,
+    and of whatever the script has done to each since it was last put back."""
+    items = [one.update_item() for one in batch]
+    updates, starts = sketches(items), []
+    for one, item in zip(batch, items, strict=True):
+        assert item.base is not None
+        start = one.moved(item.base, move, epsilon) if one.left_as is None else item.base
+        one.put_back(start)
+        starts.append(Item(item.keys, start))
+    edits = []
+    for one, now in zip(batch, _rows(starts), strict=True):
+        edit, one.left_as = now - (now if one.left_as is None else one.left_as), now
+        is_edited = (edit.abs() > _SUMS_AGREE * (now.abs() + now[-1].sqrt())).any()
+        edits.append(array.array("d", edit.tolist()).tobytes() if is_edited else None)
+    return updates, edits
