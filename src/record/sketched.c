@@ -192,9 +192,11 @@ static void add_facts(reader *from, const gs_json *call, int64_t step) {
         run->ranks = ++facts->ranks > run->ranks ? facts->ranks : run->ranks;
     }
     double passes = fmin(fmax(gs_json_get_number(call, "passes", 0), 0), INT32_MAX);
+    facts->dropped += gs_figure_at(gs_list(call, "dropped"), 1);
     facts->loss += passes > 0 ? gs_figure(call, "loss") : 0;
     if (facts->ranks == 1 && (passes > 0 || !facts->draws)) {
         facts->passes = (int64_t)passes;
+        facts->dropout_calls = gs_figure_at(gs_list(call, "dropped"), 0);
         facts->draws = gs_json_get_string(call, "draws", "");
     }
     int precision = floating_dtype(call, "precision");

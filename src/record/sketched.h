@@ -16,7 +16,8 @@
  *                   is of seeded gradients
  *     scale         what the gradients must be divided by. `is_scaled` says that a scaler is at
  * work passes, loss, draws   since the last call: the backward passes, the sum of their losses, and
- *                   a word for each state that PyTorch's generators were seen in
+ *                   a word for each state that the global generators were seen in
+ *     dropped       since then too: the calls of dropout that were turned off, and their elements
  *     precision, dropout, left_out, waiting, untrained, shuffles, has_batch_norm, torch, device
  *                   as in gs_sketched_run, so far
  *
@@ -55,7 +56,8 @@ typedef struct gs_step_facts {
     double loss;
     int64_t passes, ranks;
     const char *draws;
-    bool overflowed; /* on any rank, under a scaler */
+    double dropout_calls, dropped; /* The elements are summed over the ranks, and may be NaN. */
+    bool overflowed;               /* on any rank, under a scaler */
 } gs_step_facts;
 
 typedef struct gs_sketched_run {

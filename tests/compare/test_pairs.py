@@ -43,8 +43,7 @@ def assert_passes(result):
     assert not any(side["unmatched"] for side in comparison["sides"])
 
 
-def assert_finds(result, mechanism, step):
-    verdict = "warn" if mechanism == "zero-for-no-gradient" else "fault"
+def assert_finds(result, mechanism, step, verdict="fault"):
     assert (result.status, result.report["verdict"]) == (int(verdict == "fault"), verdict)
     first, *others = result.report["findings"]
     assert (first["mechanism"], first["step"]) == (mechanism, step)
@@ -58,7 +57,8 @@ def test_a_healthy_pair_passes(compare, a, b):
 
 @pytest.mark.parametrize(("a", "b", "mechanism", "step"), rows(pairs.FAULTY))
 def test_a_fault_is_found_with_its_pattern(compare, a, b, mechanism, step):
-    assert_finds(compare(a, b), mechanism, step)
+    is_warning = any(word in b for word in pairs.WARNINGS)
+    assert_finds(compare(a, b), mechanism, step, "warn" if is_warning else "fault")
 
 
 @pytest.mark.parametrize(("a", "b", "reason"), rows(pairs.INCOMPARABLE))

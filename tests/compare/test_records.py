@@ -57,6 +57,13 @@ def test_a_record_stands_for_its_command_and_keeps_no_secret(cli, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_pipe_does_not_hide_a_crash(cli, tmp_path):
+    result = cli("compare", *UNGUARDED, f"{train('resume')} 2>&1 | cat", train(), cwd=tmp_path)
+    assert result.status == 2 and "A was ended by an exception" in result.stderr
+    assert "FileNotFoundError" in result.stderr
+
+
+@pytest.mark.slow
 @pytest.mark.long
 def test_a_record_cannot_be_run_again_without_dropout(cli, tmp_path):
     cli("record", *UNGUARDED, "-o", "a.gradsan", train("dropout=0.1"), cwd=tmp_path)

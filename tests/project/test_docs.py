@@ -60,7 +60,9 @@ def test_the_guide_to_compare_shows_real_output(cli):
     page = ROOT / "docs/compare.md"
     _, name, *words = shlex.split(blocks(page, "sh")[0])
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-    result = cli(name, *UNGUARDED, *words, cwd=ROOT / "examples", env={"PATH": path})
+    result = cli(
+        name, *UNGUARDED, *words, cwd=ROOT / "examples", env={"PATH": path, "COLUMNS": 100}
+    )
     assert_shown(blocks(page, "text")[0].replace("1.040               5", ""), result.stdout)
 
 

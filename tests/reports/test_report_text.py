@@ -52,6 +52,7 @@ TOLD = {
         "No module named 'torch'",
     ],
     "audit": ["2 of 3 known faults are present, 1 new", "conv softmax 0.2 % fault 64 %"],
+    "compare": ["3 of 3 gradients differ", "B python accumulate.py 4", "gradient, from the loss"],
     "diff": ["head.bias fault missing from B", "3 NaN"],
     "demo": ["The symptom Two functions", "1000 compiled 0.790"],
 }

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from gradsan.worker.script_options import describe_script
 def _names_a_file(text: str) -> bool:
     """A program or a shell script may be a whole command."""
     is_data = os.path.isfile(text) and (is_record(text) or not os.access(text, os.X_OK))
-    return is_data or (text.endswith(".gradsan") and " " not in text)
+    return is_data or (text.endswith(".gradsan") and not shutil.which(text.split()[0]))
 
 
 def describe_side(job: Job, text: str, scratch: Path) -> Entry:
@@ -28,8 +29,10 @@ def describe_side(job: Job, text: str, scratch: Path) -> Entry:
             command = shlex.quote(shlex.join([program, text]))
             raise UsageError(f"{text} is a script. A side is a whole command, such as {command}.")
         return side | {"record": spell(text)}
+    lexer = shlex.shlex(text, posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
     try:
-        words = shlex.split(text)
+        words = list(lexer)
     except ValueError as error:
         raise UsageError(f"a shell cannot read one of the commands. {error}.") from None
     if not words:

@@ -41,8 +41,9 @@ const char *gs_incomparable(gs_json_doc *doc, const gs_comparison_story *story) 
             return gs_json_format(
                 doc,
                 "In %s, no optimizer took a step, so there is nothing to compare. "
-                "gradsan follows each torch.optim.Optimizer, outside CUDA graphs.",
-                SIDES[side]);
+                "gradsan follows each torch.optim.Optimizer, outside CUDA graphs.%s%s",
+                SIDES[side], story->sides[side].last_line ? " Its last line: " : "",
+                story->sides[side].last_line ? story->sides[side].last_line : "");
         }
     }
     if (!story->judged->cells[GS_GRADIENT]) {
@@ -143,6 +144,14 @@ const char *gs_comparison_blocker(gs_json_doc *doc, const gs_comparison_story *s
                 "%s trains weights such as %s without an optimizer, or in a form that gradsan "
                 "cannot read, so they are not compared.",
                 SIDES[side], left_out);
+        }
+        int64_t steps = story->as_given[side]->steps;
+        if (steps < story->as_given[!side]->steps && steps < story->sides[side].script.plan.steps &&
+            !story->sides[side].record) {
+            return gs_json_format(
+                doc,
+                "%s ends before step %lld, and %s goes on. If that is meant, add --steps %lld.",
+                SIDES[side], (long long)steps, SIDES[!side], (long long)steps);
         }
         if (waiting) {
             return gs_json_format(doc,

@@ -6,6 +6,7 @@
 #include "tensor/dtype.h"
 
 #define LEAST_FLOOR 1e-6
+#define LOST_SHARE 0.5
 /* Weights with equal keys that are further apart than this were rounded on one side. */
 #define SAME_WEIGHTS 1e-5
 /* Healthy pairs stay near one floor. From this many on, a difference that is no finding is unclear.
@@ -293,7 +294,7 @@ static void take_event(const judge *self, gs_quantity_kind kind, int64_t step,
         if (cell->verdict == GRADSAN_PASS && kind == GS_UPDATE &&
             is_skipped_once(result, step, i)) {
             cell->verdict = GRADSAN_WARN;
-            cell->is_skipped_once = true;
+            cell->quirk = GS_QUIRK_SKIPPED_ONCE;
         }
     }
 }
@@ -359,6 +360,37 @@ static void judge_over_steps(const judge *self, gs_quantity_kind kind, size_t ma
         mark_unclear(result, kind, match, distance / norm);
     }
     result->wants_float32 |= is_half && kind == GS_UPDATE;
+}
+
+static bool is_rounded_away(const gs_judged_sides *result, size_t match) {
+    const gs_members *sides = result->matching.matches[match]->sides;
+    double distance = 0, norm = 0;
+    for (int64_t step = 0; step < result->steps; step++) {
+        const gradsan_stats *stats = &gs_judged_at(result, GS_UPDATE, step, match)->measured.stats;
+        distance = hypot(distance, stats->distance);
+        norm = hypot(norm, fmax(stats->norm, stats->reference_norm));
+    }
+    return gs_is_low_precision(sides[0].at[0]->dtype) !=
+               gs_is_low_precision(sides[1].at[0]->dtype) &&
+           distance > LOST_SHARE * norm;
+}
+
+/* Rounding that takes most of the update of most weights is no noise. */
+static void judge_narrow_weights(gs_judged_sides *result) {
+    double excess = 0;
+    for (size_t i = 0; i < result->matching.count; i++) {
+        excess += gs_fingerprint_of(result->matching.matches[i]->sides[0]).squares *
+                  (is_rounded_away(result, i) ? 1 : -1);
+    }
+    for (size_t i = 0; excess > 0 && i < result->matching.count; i++) {
+        for (int64_t step = 0; step < result->steps && is_rounded_away(result, i); step++) {
+            gs_judged *cell = gs_judged_at(result, GS_UPDATE, step, i);
+            if (cell->verdict == GRADSAN_PASS && cell->error > LOST_SHARE) {
+                cell->verdict = GRADSAN_WARN;
+                cell->quirk = GS_QUIRK_ROUNDED_AWAY;
+            }
+        }
+    }
 }
 
 /* ---- The whole ---- */
@@ -429,6 +461,7 @@ gs_judged_sides gs_judge_sides(gs_experiment *experiment, const gs_sketched_run 
             judge_over_steps(&self, kind, i);
         }
     }
+    judge_narrow_weights(&result);
     result.wants_float32 |= gs_is_low_precision(result.precisions[GS_GRADIENT]) &&
                             (result.unclear || result.gap == GS_GAP_UNREPEATABLE);
     return result;

@@ -10,12 +10,19 @@
 #include "experiment/compare.h"
 #include "experiment/sides/measure.h"
 
+/* Why an update is a warning, although it lies within its floor. */
+typedef enum gs_update_quirk {
+    GS_QUIRK_NONE,
+    GS_QUIRK_SKIPPED_ONCE, /* Only one side's optimizer skips the weight. */
+    GS_QUIRK_ROUNDED_AWAY  /* Only one side's weights are too narrow for it. */
+} gs_update_quirk;
+
 /* One match at one step. */
 typedef struct gs_judged {
     gs_measured measured;
     gradsan_verdict verdict; /* inconclusive if it was not judged */
-    bool is_skipped_once;    /* It is a warning, as only one side's optimizer skips the weight. */
-    double error, floor;     /* relative; the floor is NaN if none was needed */
+    gs_update_quirk quirk;
+    double error, floor; /* relative; the floor is NaN if none was needed */
 } gs_judged;
 
 typedef struct gs_judged_sides {

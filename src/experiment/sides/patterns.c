@@ -2,6 +2,7 @@
 
 #include "experiment/sides/draws.h"
 #include "report/query.h"
+#include "tensor/dtype.h"
 
 /* A pattern must account for all but this share of a difference. */
 #define LEFT_OVER 0.25
@@ -135,6 +136,11 @@ static const char *tell_ranks(const scene *at, const char *noun) {
 /* How the two sides share out a step, which is where a loss is often weighted wrongly. */
 static const char *tell_shares(const scene *at) {
     const gs_step_facts *a = &run_of(at, 0)->facts[at->step], *b = &run_of(at, 1)->facts[at->step];
+    const gs_piece_step *const *steps = cell_of(at, at->first)->measured.steps;
+    if (steps[0] && steps[1] && !gs_agree(steps[0]->call, steps[1]->call, "optimizer")) {
+        return " The optimizers are of two classes, and one may clip or scale them inside its "
+               "step, which gradsan does not see.";
+    }
     bool losses_agree = true;
     for (int64_t step = at->step; step < at->sides->steps; step++) {
         losses_agree &= gs_losses_agree(run_of(at, 0), run_of(at, 1), step);
@@ -273,7 +279,17 @@ static gs_pattern of_updates(const scene *at) {
                                            SIDES[!steps[1]], first)};
     }
     const gs_judged *cell = cell_of(at, at->first);
-    if (cell->is_skipped_once) {
+    if (cell->quirk == GS_QUIRK_ROUNDED_AWAY) {
+        int narrow =
+            gs_is_low_precision(at->sides->matching.matches[at->first]->sides[1].at[0]->dtype);
+        return (gs_pattern){
+            "updates-rounded-away",
+            gs_json_format(doc,
+                           "%s keeps its weights in half precision, where rounding takes most of "
+                           "an update that is this small. Keep master copies in float32.",
+                           SIDES[narrow])};
+    }
+    if (cell->quirk == GS_QUIRK_SKIPPED_ONCE) {
         int skips = cell->measured.is_absent[1];
         return (gs_pattern){
             "zero-for-no-gradient",

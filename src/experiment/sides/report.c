@@ -145,6 +145,20 @@ static void compare_rates(gs_json_doc *doc, gs_json *report, const gs_judged_sid
                                              "model that is left in eval() has none.",
                                              ours, theirs);
         add_finding(doc, report, (gs_pattern){"other-dropout", message}, 0, NULL, GRADSAN_FAULT);
+        return;
+    }
+    /* Shards and padding change the elements, and fusing changes the calls, but neither does both.
+     */
+    const gs_step_facts *a = &judged->matching.models[0].run->facts[judged->steps - 1];
+    const gs_step_facts *b = &judged->matching.models[1].run->facts[judged->steps - 1];
+    double calls[] = {a->dropout_calls / (double)a->passes, b->dropout_calls / (double)b->passes};
+    if (fabs(calls[0] - calls[1]) >= 1 && fabs(a->dropped - b->dropped) > 0 &&
+        (calls[0] < calls[1]) == (a->dropped < b->dropped)) {
+        const char *message = gs_json_format(
+            doc,
+            "The number of places with dropout in a forward pass is %.4g in A against %.4g in B.",
+            calls[0], calls[1]);
+        add_finding(doc, report, (gs_pattern){"other-dropout", message}, 0, NULL, GRADSAN_WARN);
     }
 }
 
@@ -159,9 +173,9 @@ static bool comes_first(const gs_json *a, const gs_json *b) {
 static void add_notes(gs_json_doc *doc, gs_json *report, const gs_comparison_story *story) {
     const gs_judged_sides *judged = story->judged;
     if (story->rewrites.without_dropout) {
-        gs_report_add_note(
-            doc, report,
-            "Both sides were compared with dropout turned off, as they may draw other masks.");
+        gs_report_add_note(doc, report,
+                           "Both sides were compared with dropout turned off, as they may draw "
+                           "other masks. A fault in the masks themselves would be missed.");
     }
     if (story->rewrites.in_float32) {
         gs_report_add_note(

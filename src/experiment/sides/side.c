@@ -4,6 +4,8 @@
 #include "report/query.h"
 #include "tensor/dtype.h"
 
+#include <sys/stat.h>
+
 gs_side gs_side_from(gs_experiment *experiment, const char *name, const gs_json *options) {
     gs_json_doc *doc = gs_doc(experiment);
     gs_side side = {.script = gs_script_from(experiment, gs_json_get(options, "script")),
@@ -26,6 +28,26 @@ static const char *purpose_of(gs_json_doc *doc, gs_rewrites rewrites, double eps
                           rewrites.in_float32 ? ", in float32" : "");
 }
 
+static double time_of(gs_json_doc *doc, const char *folder, const char *ending) {
+    const gs_json *names = gs_folder_names(doc, folder, ending);
+    double latest = 0;
+    for (size_t i = 0; i < gs_json_count(names); i++) {
+        struct stat file;
+        if (stat(gs_json_format(doc, "%s/%s", folder, gs_json_as_string(gs_json_at(names, i), "")),
+                 &file) == 0) {
+            latest =
+                fmax(latest, (double)file.st_mtim.tv_sec + 1e-9 * (double)file.st_mtim.tv_nsec);
+        }
+    }
+    return latest;
+}
+
+/* A pipe hides a status. A command may also crash on purpose, and then resume. */
+static bool has_ended_in_error(gs_json_doc *doc, const char *folder) {
+    double error = time_of(doc, folder, ".error");
+    return error > 0 && error >= time_of(doc, folder, ".calls");
+}
+
 static bool launch(gs_side *side, gs_rewrites rewrites, double epsilon, gs_stored_run *stored) {
     gs_json_doc *doc = gs_doc(side->script.experiment);
     gs_launch_plan plan = side->script.plan;
@@ -36,7 +58,14 @@ static bool launch(gs_side *side, gs_rewrites rewrites, double epsilon, gs_store
     plan.move_count = epsilon > 0;
     const gs_launch *done =
         gs_launch_script(&side->script, purpose_of(doc, rewrites, epsilon), &plan);
+    if (!done->failure && !done->was_stopped && has_ended_in_error(doc, done->folder)) {
+        gs_launch *hidden = gs_allocate(side->script.experiment, 1, sizeof *hidden);
+        *hidden = *done;
+        hidden->failure = "was ended by an exception";
+        done = hidden;
+    }
     side->failed = done->failure ? done : NULL;
+    side->last_line = side->last_line ? side->last_line : gs_launch_error(&side->script, done);
     gradsan_error error;
     if (!done->failure && !gs_stored_run_load(doc, done->folder, stored, &error)) {
         gs_refuse_input(side->script.experiment, gs_json_format(doc, "%s.", error.message));

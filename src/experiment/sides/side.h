@@ -14,6 +14,7 @@ typedef struct gs_side {
     gs_script script;
     const char *record; /* its path, or NULL for a command */
     gs_record_content content;
+    const char *last_line;   /* that the command printed as it was given */
     const gs_launch *failed; /* the latest launch, if that went wrong */
 } gs_side;
 

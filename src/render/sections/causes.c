@@ -13,6 +13,7 @@ static const char *const stages[][2] = {{"dynamo", "Dynamo"},
 /* The mechanisms whose names do not make their titles. */
 static const char *const titles[][2] = {
     {"non-finite-weights", "Non-finite weights"},
+    {"non-finite-gradients", "Non-finite gradients"},
     {"cleared-gradients", "Gradients cleared before the update"},
     {"uncleared-gradients", "Gradients never cleared"},
     {"frozen-weights-move", "Frozen weights that move"}};

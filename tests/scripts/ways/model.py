@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
@@ -25,7 +26,8 @@ class Block(nn.Module):
         h, rate = self.norm1(x), self.way.get("dropout", 0) * self.training
         qkv = self.qkv(h).chunk(3, -1) if self.qkv else (self.q(h), self.k(h), self.v(h))
         heads = (one.unflatten(-1, (HEADS, -1)).transpose(1, 2) for one in qkv)
-        mixed = F.scaled_dot_product_attention(*heads, is_causal=True, dropout_p=rate)
+        in_attention = 0.0 if "plain-attention" in self.way else rate
+        mixed = F.scaled_dot_product_attention(*heads, is_causal=True, dropout_p=in_attention)
         x = x + self.out(mixed.transpose(1, 2).flatten(2))
         h = Enter.apply(self.norm2(x)) if self.is_split else self.norm2(x)
         h = F.dropout(F.relu(self.up(h)), rate)
@@ -50,6 +52,8 @@ class Model(nn.Module):
         x = self.embed(tokens)
         if "noise" in self.way:
             x = x + 0.1 * torch.randn_like(x) * torch.rand(len(x), 1, 1, device=x.device)
+        if "numpy-noise" in self.way:
+            x = x * numpy.random.uniform(0.5, 1.5)
         for block in [*self.children_in_order()][skipped:]:
             if "checkpoint" in self.way:
                 keeps = "forgets-generator" not in self.way

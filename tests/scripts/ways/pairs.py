@@ -69,10 +69,13 @@ FAULTY = [
     ("warm-up=100", "warm-up=25", "other-settings", 1),
     ("sgd", "sgd shrinks", "other-updates", 0),
     ("skips-layer", "skips-layer keeps-zeros", "zero-for-no-gradient", 1),
+    ("dropout=0.1", "dropout=0.1 plain-attention accumulate=2", "other-dropout", 0),
+    ("lr=1e-5 autocast", "lr=1e-5 bf16", "updates-rounded-away", 0),
     ("", "adam", "other-optimizer", 0),
     ("normalised", "normalised fused", "update-depends-on-layout", 0),
     ("", "stop=3 && resume forgets-state", "lost-optimizer-state", 3),
 ]
+WARNINGS = ("keeps-zeros", "plain-attention", "lr=1e-5")  # The other pairs are faults.
 # Each with a part of the reason.
 INCOMPARABLE = [
     ("", "seed=1", "start from other weights"),
@@ -82,6 +85,8 @@ INCOMPARABLE = [
     ("rare-steps", "rare-steps", "has taken no step"),
     ("shrinks", "shrinks stop=3 && shrinks resume", "From step 3 on"),
     ("stop=1", "stop=1 loss-times=2", "by 100% in the gradient of"),
+    ("numpy-noise", "numpy-noise accumulate=2", "draw other random numbers"),
+    ("", "stop=3", "B ends before step 3"),
     ("", "by-hand", "In B, no optimizer took a step"),
 ]
 

@@ -5,6 +5,8 @@ import gc
 import hashlib
 import math
 import os
+import random
+import sys
 from typing import Any
 
 import torch
@@ -88,7 +90,11 @@ class Passes:
         self.has_tf32 |= any(one.is_cuda for one in leaves) and _uses_tf32(nodes)
 
     def _note_draws(self) -> None:
-        state = hashlib.sha256(b"".join(generator_states())).hexdigest()[:16]
+        states = [*generator_states(), repr(random.getstate()).encode()]
+        if numpy := sys.modules.get("numpy"):
+            _, words, *place = numpy.random.get_state()
+            states += [words.tobytes(), repr(place).encode()]
+        state = hashlib.sha256(b"".join(states)).hexdigest()[:16]
         self._draws += [state] * (self._draws[-1:] != [state])
 
     def take(self) -> Entry:

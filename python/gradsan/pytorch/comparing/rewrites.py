@@ -1,6 +1,7 @@
 """Runs a script without dropout, or in float32, with no edit to it."""
 
 import functools
+import math
 import os
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +20,10 @@ from gradsan.pytorch.tensors.copies import is_plain
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]  # a function and its arguments
 Change = Callable[[Any, Any, Any], Call]
 
-dropout_rates: set[float] = set()  # that were turned off
+# The rates that were turned off; and the calls in forward passes since the last step, and their
+# elements. That is NaN once some are in compiled code, which cannot count them.
+_rates: set[float] = set()
+_counts = [0.0, 0.0]
 
 _LAYERS = (
     F.dropout,
@@ -42,8 +46,17 @@ _READING_BYTES = (Tensor.view, torch.frombuffer, torch.from_file)
 
 
 @runs_while_tracing
-def _note_rate(rate: float) -> None:
-    dropout_rates.add(rate)
+def _note_dropout(rate: float, elements: float) -> None:
+    _rates.add(rate)
+    if not training.is_in_a_pass():
+        _counts[:] = _counts[0] + 1, _counts[1] + elements
+
+
+def take_dropout() -> Entry:
+    """The `dropout` and `dropped` of src/record/sketched.h."""
+    news = {"dropout": sorted(_rates), "dropped": [*_counts]}
+    _counts[:] = [0 * one for one in _counts]
+    return news
 
 
 def _without_dropout(func: Any, args: Any, kwargs: Any) -> Call:
@@ -58,7 +71,8 @@ def _without_dropout(func: Any, args: Any, kwargs: Any) -> Call:
     )
     if not (isinstance(rate, float) and rate > 0 and is_on):
         return func, args, kwargs
-    _note_rate(rate)
+    is_eager = not torch.compiler.is_compiling() and isinstance(args[0] if args else None, Tensor)
+    _note_dropout(rate, args[0].numel() if is_eager else math.nan)
     if place < len(args):
         return func, (*args[:place], 0.0, *args[place + 1 :]), kwargs
     return func, args, {**kwargs, keyword: 0.0}

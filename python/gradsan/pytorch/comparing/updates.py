@@ -183,10 +183,10 @@ class Updates:
             "new": labels,
             "parameters": [self._indices[id(one)] for one in call.weights],
             "precision": self.passes.precision(self._compiled_dtypes),
-            "dropout": sorted(rewrites.dropout_rates),
             "torch": torch.__version__,
             "device": dense(call.weights[0].parameter).device.type if call.weights else None,
         }
+        entry |= rewrites.take_dropout()
         entry |= self._others.survey(self._held.values(), self.passes.leaves.values())
         stem = self._stem()
         with open(f"{stem}.sketches", "ab") as values:
