@@ -141,7 +141,9 @@ static gs_sketch *unscaled(gs_json_doc *doc, const gs_sketch *sketch, double sca
 static bool add_to_update(gs_json_doc *doc, gs_piece_step *known, const gs_sketch *more) {
     gs_sketch *both = unscaled(doc, known->sketches[GS_UPDATE], 1);
     if (both) {
+        double norms = sqrt(both->squares) + sqrt(more->squares); /* as if they were parallel */
         gs_sketch_add(known->sketches[GS_UPDATE] = both, more, 0);
+        both->squares = norms * norms;
     }
     return both != NULL;
 }

@@ -9,8 +9,8 @@
  *                   loss. A part of a DTensor also has its `corner`, whether it is cut `in_rows`,
  *                   and then its `offset` in elements
  *     parameters    those of this call, by their places among all of the process's `new` ones
- *     absent, edited   places in that list: those whose gradient is None, and those that the
- *                   script has changed since their previous call
+ *     absent        the places in that list of those whose gradient is None, wholly or in some rows
+ *     edited        and of those that the script has changed since their previous call
  *     groups        each one's place in `settings`, which has each group's numbers and switches
  *     optimizer     its class. It `is_fresh` if it has no state yet, and `is_seeded` if its update
  *                   is of seeded gradients

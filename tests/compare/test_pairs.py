@@ -1,6 +1,7 @@
 """`gradsan compare` on pairs of ways to train."""
 
 import importlib.util
+import shlex
 import sys
 
 import pytest
@@ -66,6 +67,23 @@ def test_it_says_why_two_cannot_be_compared(compare, a, b, reason):
     result = compare(a, b)
     assert (result.status, result.report["findings"]) == (3, [])
     assert reason in result.report["reason"]
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        ("0", "0 rounds-up"),
+        *(
+            pytest.param(f"{k} mixture", f"{k} mixture autocast", marks=pytest.mark.long)
+            for k in (1, 2)
+        ),
+    ],
+)
+def test_a_value_that_nearly_ties_is_no_fault(cli, a, b):
+    script = shlex.join([sys.executable, str(pairs.TRAIN.with_name("ties.py"))])
+    result = cli("compare", *UNGUARDED, f"{script} {a}", f"{script} {b}")
+    assert result.report["verdict"] == "pass", result.stdout
+    assert result.report["comparison"]["sides"][0]["runs"] > 1
 
 
 def test_the_parameters_come_in_order_from_the_loss(compare):

@@ -97,7 +97,7 @@ class RecordedRun:
             initialise(optimizer, *args, **kwargs)
             self._optimizers.append(id(optimizer))
             if self._is_compared:
-                self._living.add(optimizer)
+                self._on_compared_optimizer(optimizer)
             self._groups += len(optimizer.param_groups)
             self._announce()
 
@@ -106,6 +106,13 @@ class RecordedRun:
             from gradsan.pytorch.comparing.rewrites import rewrite
 
             rewrite(self.plan)
+
+    def _on_compared_optimizer(self, optimizer: Any) -> None:
+        self._living.add(optimizer)
+        if self.plan["nudges"] and not self._first_step:
+            from gradsan.pytorch.comparing.rewrites import nudge_weights
+
+            nudge_weights(optimizer)
 
     def _with_dynamo(self, _: ModuleType) -> None:
         from gradsan.pytorch.internals.hooks import optimizers, scaling, training, transforms

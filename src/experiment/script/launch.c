@@ -180,6 +180,7 @@ static void write_plan(gs_script *script, const gs_launch_plan *plan, const char
     gs_json_set_bool(doc, entry, "eager", plan->eager);
     gs_json_set_bool(doc, entry, "without_dropout", plan->without_dropout);
     gs_json_set_bool(doc, entry, "in_float32", plan->in_float32);
+    gs_json_set_bool(doc, entry, "nudges", plan->nudges);
     gs_json_set_integer(doc, entry, "eager_from", plan->eager_from);
     gs_json_set_bool(doc, entry, "pretends", plan->pretends);
     gs_json_set_bool(doc, entry, "drops_hooks", plan->drops_hooks);

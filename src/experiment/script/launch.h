@@ -35,6 +35,7 @@ typedef struct gs_launch_plan {
      * answer for another of the same `uncached` launch. */
     const char *overlay;
     bool eager, without_dropout, in_float32;
+    bool nudges;        /* its weights before the first step, in the same way in any script */
     int64_t eager_from; /* a step, or 0 */
     bool pretends;      /* to be compiling, if eager code asks */
     bool drops_hooks;   /* those of tensors */

@@ -163,6 +163,15 @@ const char *gs_comparison_blocker(gs_json_doc *doc, const gs_comparison_story *s
     if (judged->gap) {
         return of_gap(doc, story);
     }
+    if (judged->unclear && judged->may_be_tie) {
+        return gs_json_format(doc,
+                              "In a few steps, the gradients of %s differ by up to %.3g%%. A ReLU "
+                              "or a router that nearly ties "
+                              "can do that. To tell, gradsan must be able to run both sides again, "
+                              "as commands and in float32.",
+                              gs_members_name(doc, judged->unclear->sides[0]),
+                              100 * judged->unclear_error);
+    }
     if (judged->unclear) {
         bool is_tiny = judged->unclear_kind == GS_UPDATE &&
                        !gs_is_low_precision(judged->precisions[GS_UPDATE]);

@@ -4,6 +4,7 @@
 #include "experiment/sides/match.h"
 #include "experiment/sides/patterns.h"
 #include "experiment/sides/report.h"
+#include "experiment/sides/ties.h"
 #include "job/folder.h"
 #include "report/amend.h"
 #include "report/command_line.h"
@@ -24,6 +25,9 @@ typedef struct attempt {
 static const gs_sketched_run *floor_run(void *context, gradsan_dtype precision, bool wide,
                                         int *side) {
     const attempt *self = context;
+    if (wide && !self->sides[0].record && !self->sides[1].record) {
+        return NULL; /* Running both again tells more. */
+    }
     int best = 0;
     for (int each = 0; each < GS_SIDES; each++) {
         bool rounds_so = gs_precision_of(self->runs[each]) == precision;
@@ -102,11 +106,26 @@ static void try_in_float32(attempt *self, gs_comparison_story *story) {
     judge(&other);
     if (!other.judged.cells[GS_GRADIENT] && self->judged.cells[GS_GRADIENT]) {
         story->float32_obstacle = "the two then start from other weights";
-    } else if (has_verdict(self, GRADSAN_WARN) && !gs_is_sporadic(&self->judged) &&
+    } else if (has_verdict(self, GRADSAN_WARN) &&
+               (!gs_is_sporadic(&self->judged) ||
+                gs_first_wrong_step(&self->judged, GS_UPDATE) >= 0) &&
                !has_verdict(&other, GRADSAN_WARN) && !has_verdict(&other, GRADSAN_FAULT)) {
         story->agrees_in_float32 = true;
     } else {
         *self = other;
+    }
+}
+
+/* A nudge is too small to change a weight in half precision. */
+static void rule_out_ties(attempt *self) {
+    attempt other = *self;
+    other.rewrites.nudged = true;
+    bool has_run = !gs_is_low_precision(self->judged.precisions[GS_GRADIENT]) && !run_again(&other);
+    if (has_run) {
+        judge(&other);
+    }
+    if (!has_run || !gs_keep_what_recurs(&self->judged, &other.judged)) {
+        gs_doubt_gradients(&self->judged);
     }
 }
 
@@ -142,6 +161,9 @@ gs_json *gs_compare_command(gs_experiment *experiment, const gs_json *options) {
     if ((is_faint || (self.judged.wants_float32 && !has_verdict(&self, GRADSAN_FAULT))) &&
         self.judged.gap != GS_GAP_MISALIGNED) {
         try_in_float32(&self, &story);
+    }
+    if (gs_is_sporadic(&self.judged) && self.judged.gap != GS_GAP_MISALIGNED) {
+        rule_out_ties(&self);
     }
     story.rewrites = self.rewrites;
     return gs_comparison_report(gs_doc(experiment), &story);

@@ -54,21 +54,6 @@ int64_t gs_first_wrong_step(const gs_judged_sides *self, gs_quantity_kind kind) 
     return -1;
 }
 
-bool gs_is_sporadic(const gs_judged_sides *self) {
-    int64_t steps = 0;
-    bool is_small = gs_first_wrong_step(self, GS_UPDATE) < 0;
-    for (int64_t step = 0; self->cells[GS_GRADIENT] && step < self->steps; step++) {
-        bool is_wrong = false;
-        for (size_t i = 0; i < self->matching.count; i++) {
-            const gs_judged *cell = gs_judged_at(self, GS_GRADIENT, step, i);
-            is_wrong |= gs_is_wrong(cell);
-            is_small &= !gs_is_wrong(cell) || cell->error < HIDING_ERROR;
-        }
-        steps += is_wrong;
-    }
-    return is_small && steps && 2 * steps <= self->steps;
-}
-
 bool gs_start_otherwise(const gs_matching *matching) {
     bool otherwise =
         !matching->count || (matching->unmatched[0].count && matching->unmatched[1].count);

@@ -36,6 +36,7 @@ typedef struct gs_judged_sides {
     const gs_match *unclear;
     gs_quantity_kind unclear_kind;
     double unclear_error;
+    bool may_be_tie;
     bool wants_float32; /* since half precision may hide something */
 } gs_judged_sides;
 
@@ -55,10 +56,6 @@ bool gs_is_wrong(const gs_judged *cell);
 
 /* The first step at which something of that kind is wrong, or -1. */
 int64_t gs_first_wrong_step(const gs_judged_sides *self, gs_quantity_kind kind);
-
-/* Whether only gradients are wrong, by little and in at most half of the steps, as a tie makes
- * them. */
-bool gs_is_sporadic(const gs_judged_sides *self);
 
 /* Whether some parameter is on both sides, with other starting weights. */
 bool gs_start_otherwise(const gs_matching *matching);

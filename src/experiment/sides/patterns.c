@@ -6,6 +6,8 @@
 
 /* A pattern must account for all but this share of a difference. */
 #define LEFT_OVER 0.25
+/* Fewer can be parallel by chance. */
+#define MANY_ELEMENTS 32
 
 static const char *const SIDES[] = {"A", "B"};
 /* These choose how an update is computed, and not what it is. */
@@ -193,7 +195,8 @@ static gs_pattern of_gradients(const scene *at) {
     if ((text = tell_scale(at, "gradient"))) {
         return (gs_pattern){"scaled-gradients", gs_json_format(doc, "%s%s", text, tell_shares(at))};
     }
-    if (is_scaled(at, at->first) && all_wrong_ones(at, is_no_worse_than_first)) {
+    if (stats->count >= MANY_ELEMENTS && is_scaled(at, at->first) &&
+        all_wrong_ones(at, is_no_worse_than_first)) {
         return (gs_pattern){"scaled-gradients",
                             gs_json_format(doc,
                                            "B's gradient of %s is %.4g times as large as A's, and "
@@ -294,8 +297,8 @@ static gs_pattern of_updates(const scene *at) {
         return (gs_pattern){
             "zero-for-no-gradient",
             gs_json_format(doc,
-                           "In %s a gradient of %s is None, so the optimizer skips it. In %s it is "
-                           "0, so momentum and weight decay still move it.",
+                           "In %s a gradient of %s is None, or lacks some rows, so the optimizer "
+                           "skips that. In %s it is 0, so momentum and weight decay still move it.",
                            SIDES[skips], first, SIDES[!skips])};
     }
     bool is_fresh = gs_json_get_bool(steps[1]->call, "is_fresh", false);

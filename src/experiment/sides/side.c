@@ -22,10 +22,10 @@ gs_side gs_side_from(gs_experiment *experiment, const char *name, const gs_json 
 }
 
 static const char *purpose_of(gs_json_doc *doc, gs_rewrites rewrites, double epsilon) {
-    return gs_json_format(doc, "%s%s%s",
-                          epsilon > 0 ? "measuring what rounding does" : "recording its steps",
-                          rewrites.without_dropout ? ", without dropout" : "",
-                          rewrites.in_float32 ? ", in float32" : "");
+    return gs_json_format(
+        doc, "%s%s%s%s", epsilon > 0 ? "measuring what rounding does" : "recording its steps",
+        rewrites.without_dropout ? ", without dropout" : "",
+        rewrites.in_float32 ? ", in float32" : "", rewrites.nudged ? ", from nudged weights" : "");
 }
 
 static double time_of(gs_json_doc *doc, const char *folder, const char *ending) {
@@ -53,6 +53,7 @@ static bool launch(gs_side *side, gs_rewrites rewrites, double epsilon, gs_store
     gs_launch_plan plan = side->script.plan;
     plan.without_dropout = rewrites.without_dropout;
     plan.in_float32 = rewrites.in_float32;
+    plan.nudges = rewrites.nudged;
     plan.epsilon = epsilon;
     plan.moves[0] = 1;
     plan.move_count = epsilon > 0;

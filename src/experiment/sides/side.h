@@ -7,7 +7,7 @@
 
 /* How a command runs otherwise than as its user typed it. */
 typedef struct gs_rewrites {
-    bool without_dropout, in_float32;
+    bool without_dropout, in_float32, nudged;
 } gs_rewrites;
 
 typedef struct gs_side {

@@ -58,6 +58,8 @@ FAULTY = [
     ("autocast", "autocast accumulate=2 times=1.05", "scaled-gradients", 0),
     ("tied", "2: tied untied fsdp", "untied-weights", 0),
     ("", "detach", "missing-gradients", 0),
+    ("", "once", "scaled-gradients", 2),
+    ("autocast", "autocast once", "scaled-gradients", 2),
     ("", "unshifted", "other-gradients", 0),
     ("", "never-clears", "other-gradients", 1),
     ("lora", "lora wrong-lora", "scaled-gradients", 1),

@@ -69,7 +69,9 @@ def passes(step):
             logits = network(x, step % 2) if "skips-layer" in way else network(x)
         loss = F.cross_entropy(logits.float().flatten(0, 1), y.flatten(), reduction="sum")
         loss = loss / (micro * (y != -100).sum() if "mean-of-means" in way else count)
-        scaler.scale(loss * way.get("loss-times", 1)).backward()
+        scaler.scale(
+            loss * way.get("loss-times", 1) * (1.1 if "once" in way and step == 2 else 1)
+        ).backward()
         total += loss.detach()
     return total
 

@@ -133,11 +133,13 @@ class Updates:
         call.passes, step = self.passes.count, self._step_of(optimizer)
         seeds = not isinstance(optimizer, torch.optim.LBFGS)  # which asks for further gradients
         fetches, jitter = id(optimizer) in self._fetching, _JITTER * bool(self._move)
+        skips_rows = isinstance(optimizer, torch.optim.SparseAdam)
         with unnoticed():
             call.entry |= self.passes.take() | {"step": step, "is_seeded": seeds}
             call.entry["scale"] = take_scale(optimizer)
             every_owner = [one.owner(fetches) for one in call.weights]
-            call.entry["absent"] = [k for k, one in enumerate(every_owner) if one.grad is None]
+            lacking = (one.grad is None or skips_rows for one in every_owner)
+            call.entry["absent"] = [place for place, lacks in enumerate(lacking) if lacks]
             call.entry["settings"] = [*map(_settings, optimizer.param_groups)]
             for batch in in_batches(call.weights):
                 owners = [one.owner(fetches) for one in batch]
@@ -145,7 +147,7 @@ class Updates:
                 items = [a.gradient_item(b, step if seeds else None, jitter) for a, b in pairs]
                 call.rows.append(sketches(items))
                 for owner, item in zip(owners, items, strict=True) if seeds else ():
-                    is_sparse = isinstance(optimizer, torch.optim.SparseAdam)
+                    is_sparse = skips_rows
                     if owner.grad is None:
                         call.lent.append(owner)
                     else:
