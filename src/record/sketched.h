@@ -14,9 +14,9 @@
  *     groups        each one's place in `settings`, which has each group's numbers and switches
  *     optimizer     its class. It `is_fresh` if it has no state yet, and `is_seeded` if its update
  *                   is of seeded gradients
- *     scale         what the gradients must be divided by. `is_scaled` says that a scaler is at
- * work passes, loss, draws   since the last call: the backward passes, the sum of their losses, and
- *                   a word for each state that the global generators were seen in
+ *     scale         what the gradients must be divided by. It `is_scaled` if a scaler is at work
+ *     passes        the backward passes since the last call, with the sum of their `loss`es
+ *     draws         since then, a word for each state that the global generators were seen in
  *     dropped       since then too: the calls of dropout that were turned off, and their elements
  *     precision, dropout, left_out, waiting, untrained, shuffles, has_batch_norm, torch, device
  *                   as in gs_sketched_run, so far

@@ -51,7 +51,7 @@ def _off_zero(local: Tensor, corner: Sequence[int]) -> Tensor:
 
 
 def nudge(parameter: Tensor) -> None:
-    """Changes it by more than any kernel rounds in float32, alike in any layout. It keeps its keys."""
+    """Changes it by more than kernels round in float32, alike in any layout. Its keys stay."""
     if not can_hold(parameter) or not dense(parameter).numel():
         return
     local = torch.atleast_1d(_local(parameter))
