@@ -32,6 +32,14 @@ def test_a_resumed_run_is_compared_under_the_guard(cli, tmp_path):
     assert contents(tmp_path) == before
 
 
+@pytest.mark.long
+@pytest.mark.real_process
+def test_a_python_that_imports_pytorch_by_itself_can_be_rewritten(cli, tmp_path):
+    sides = (train(f"dropout=0.1 {words}") for words in ("accumulate=2", "bf16 masters"))
+    comparison = cli("compare", *UNGUARDED, *sides, cwd=tmp_path).report["comparison"]
+    assert comparison["without_dropout"] and comparison["in_float32"]
+
+
 @pytest.mark.slow
 def test_a_record_stands_for_its_command_and_keeps_no_secret(cli, tmp_path):
     def run(*words):

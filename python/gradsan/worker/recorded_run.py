@@ -110,9 +110,11 @@ class RecordedRun:
     def _on_compared_optimizer(self, optimizer: Any) -> None:
         self._living.add(optimizer)
         if self.plan["nudges"] and not self._first_step:
-            from gradsan.pytorch.comparing.rewrites import nudge_weights
+            from gradsan.pytorch.comparing.weights import nudge
 
-            nudge_weights(optimizer)
+            for group in optimizer.param_groups:
+                for parameter in group["params"]:
+                    nudge(parameter)
 
     def _with_dynamo(self, _: ModuleType) -> None:
         from gradsan.pytorch.internals.hooks import optimizers, scaling, training, transforms

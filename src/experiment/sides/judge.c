@@ -2,57 +2,20 @@
 
 #include "experiment/sides/draws.h"
 #include "experiment/sides/match.h"
+#include "experiment/sides/trends.h"
 #include "report/query.h"
 #include "tensor/dtype.h"
 
-#define LEAST_FLOOR 1e-6
-#define LOST_SHARE 0.5
 /* Weights with equal keys that are further apart than this were rounded on one side. */
 #define SAME_WEIGHTS 1e-5
-/* Healthy pairs stay near one floor. From this many on, a difference that is no finding is unclear.
- */
-#define UNCLEAR_FLOORS 1.5
-/* Noise of this size could hide an error of 25%, given that a sketch only estimates it. */
-#define HIDING_ERROR 0.2
-/* Noise hardly changes a norm, so a wrong scale stands out where its distance does not. */
-#define LEAST_SCALE 0.02
-#define FAULTY_SCALE 0.045
-#define SCALE_FLOORS 6.0
-#define WIDEST_FOR_SCALE 0.15
-
-/* What a moved run does to one match, over its steps. Distances are absolute. */
-typedef struct pooled {
-    double widest, distance, norm; /* The last two are root means of squares. */
-    double scale;                  /* the same, of the relative change of the norm */
-    int64_t samples;
-} pooled;
-
 typedef struct judge {
     gs_experiment *experiment;
     gs_judged_sides *result;
     gs_floor_source_of *floor_run;
     void *context;
-    const pooled *floors[2][GS_KINDS]; /* by whether the move is wide; NULL if there is no run */
+    const gs_floor *floors[2][GS_KINDS]; /* by whether the move is wide; NULL if there is no run */
     bool has_asked[2];
 } judge;
-
-gs_judged *gs_judged_at(const gs_judged_sides *self, gs_quantity_kind kind, int64_t step,
-                        size_t match) {
-    return &self->cells[kind][(size_t)step * self->matching.count + match];
-}
-
-bool gs_is_wrong(const gs_judged *cell) {
-    return cell->verdict == GRADSAN_WARN || cell->verdict == GRADSAN_FAULT;
-}
-
-int64_t gs_first_wrong_step(const gs_judged_sides *self, gs_quantity_kind kind) {
-    for (size_t i = 0; self->cells[kind] && i < (size_t)self->steps * self->matching.count; i++) {
-        if (gs_is_wrong(&self->cells[kind][i])) {
-            return (int64_t)(i / self->matching.count);
-        }
-    }
-    return -1;
-}
 
 bool gs_start_otherwise(const gs_matching *matching) {
     bool otherwise =
@@ -69,70 +32,25 @@ static const gs_sketched_run *run_of(const gs_judged_sides *self, int side) {
     return self->matching.models[side].run;
 }
 
-/* ---- Floors ---- */
-
-static pooled pool(const gs_match *with_rerun, gs_quantity_kind kind, int64_t steps) {
-    pooled all = {0};
-    for (int64_t step = 1; step < steps; step++) {
-        gs_measured one = gs_measure_match(with_rerun, kind, step);
-        if (one.steps[0] && one.steps[1] && !one.stats.nan && !one.stats.reference_nan) {
-            all.widest = fmax(all.widest, one.stats.distance);
-            all.distance = hypot(all.distance, one.stats.distance);
-            all.norm = hypot(all.norm, one.stats.reference_norm);
-            all.scale =
-                hypot(all.scale, one.stats.reference_norm > 0 ? one.stats.norm_ratio - 1 : 0);
-            all.samples++;
+static const gs_floor *floors_of(judge *self, gs_quantity_kind kind, bool wide) {
+    if (!self->has_asked[wide]) {
+        int side = 0;
+        const gs_sketched_run *run =
+            self->floor_run(self->context, self->result->precisions[GS_GRADIENT], wide, &side);
+        self->has_asked[wide] = true;
+        if (run) {
+            gs_measure_floors(self->experiment, &self->result->matching, side, run,
+                              self->floors[wide]);
         }
-    }
-    double root = sqrt(fmax((double)all.samples, 1));
-    return (pooled){all.widest, all.distance / root, all.norm / root, all.scale / root,
-                    all.samples};
-}
-
-static const pooled *floors_of(judge *self, gs_quantity_kind kind, bool wide) {
-    const gs_matching *matching = &self->result->matching;
-    int side = 0;
-    const gs_sketched_run *run =
-        self->has_asked[wide]
-            ? NULL
-            : self->floor_run(self->context, self->result->precisions[GS_GRADIENT], wide, &side);
-    self->has_asked[wide] = true;
-    if (run) {
-        gs_model rerun = gs_model_of(self->experiment, run);
-        int64_t own = run_of(self->result, side)->steps,
-                steps = own < run->steps ? own : run->steps;
-        pooled *all = gs_allocate(self->experiment, GS_KINDS * matching->count, sizeof *all);
-        int64_t samples = 0;
-        for (size_t i = 0; i < matching->count; i++) {
-            gs_match match;
-            if (gs_match_with_rerun(self->experiment, matching->matches[i], side, &rerun, &match)) {
-                all[i] = pool(&match, GS_GRADIENT, steps);
-                all[matching->count + i] = pool(&match, GS_UPDATE, steps);
-                samples += all[i].samples;
-            }
-        }
-        self->floors[wide][GS_GRADIENT] = samples ? all : NULL;
-        self->floors[wide][GS_UPDATE] = samples ? all + matching->count : NULL;
     }
     return self->floors[wide][kind];
-}
-
-/* As a distance. A step with a larger gradient has more noise. */
-static double floor_at(const judge *self, const pooled *floors, gs_quantity_kind kind, int64_t step,
-                       size_t match) {
-    double norm = gs_judged_at(self->result, kind, step, match)->measured.stats.reference_norm;
-    double floor =
-        floors[match].widest * fmax(1, floors[match].norm > 0 ? norm / floors[match].norm : 1);
-    return fmax(fmax(floor, LEAST_FLOOR * norm),
-                kind == GS_UPDATE ? gs_update_rounding(self->result->matching.matches[match], norm)
-                                  : 0);
 }
 
 /* ---- The comparer ---- */
 
 /* Of B from A or, with `floors`, of the moved run from its own side. */
 static const gs_difference *difference_of(const judge *self, gs_quantity_kind kind,
-                                          const pooled *floors) {
+                                          const gs_floor *floors) {
     const gs_judged_sides *result = self->result;
     gs_json_doc *doc = gs_doc(self->experiment);
     size_t count = result->matching.count;
@@ -159,7 +77,7 @@ static const gs_difference *difference_of(const judge *self, gs_quantity_kind ki
                     .reference_norm = kind == GS_UPDATE
                                           ? INFINITY
                                           : fmax(cell->stats.reference_norm, floors[i].norm),
-                    .distance = floor_at(self, floors, kind, step, i)};
+                    .distance = gs_floor_at(self->result, floors, kind, step, i)};
             }
         }
         events[step] = (gs_event_difference){.process = "",
@@ -180,7 +98,7 @@ static const gs_difference *difference_of(const judge *self, gs_quantity_kind ki
 
 /* A ReLU or a router that nearly ties may flip on one side, in a step now and then. In float32 a
  * rounding seldom does that, so a wider move has to show what it can do. */
-static bool may_be_a_tie(const judge *self, const pooled *floors) {
+static bool may_be_a_tie(const judge *self, const gs_floor *floors) {
     const gs_judged_sides *result = self->result;
     double bar = gs_least_bar(result->precisions[GS_GRADIENT]);
     int64_t differing = 0;
@@ -189,9 +107,9 @@ static bool may_be_a_tie(const judge *self, const pooled *floors) {
         for (size_t i = 0; i < result->matching.count; i++) {
             const gradsan_stats *stats =
                 &gs_judged_at(result, GS_GRADIENT, step, i)->measured.stats;
-            double floor = floor_at(self, floors, GS_GRADIENT, step, i);
-            differs |= stats->error > bar && stats->distance > UNCLEAR_FLOORS * floor &&
-                       floor < HIDING_ERROR * stats->reference_norm;
+            double floor = gs_floor_at(self->result, floors, GS_GRADIENT, step, i);
+            differs |= stats->error > bar && stats->distance > GS_UNCLEAR_FLOORS * floor &&
+                       floor < GS_HIDING_ERROR * stats->reference_norm;
         }
         differing += differs;
     }
@@ -209,22 +127,13 @@ static const gs_comparer *compare(judge *self, gs_quantity_kind kind) {
     gs_comparer *comparer = gs_defer(self->experiment, free_comparer,
                                      gs_comparer_new(&plan, difference_of(self, kind, NULL)));
     for (gs_run value, reference; gs_comparer_next(comparer, &value, &reference);) {
-        const pooled *floors = value.kind == GS_RUN_FLOAT64 ? NULL : floors_of(self, kind, false);
+        const gs_floor *floors = value.kind == GS_RUN_FLOAT64 ? NULL : floors_of(self, kind, false);
         if (floors && value.move) {
             floors = may_be_a_tie(self, floors) ? floors_of(self, kind, true) : NULL;
         }
         gs_comparer_feed(comparer, floors ? difference_of(self, kind, floors) : NULL);
     }
     return comparer;
-}
-
-static void mark_unclear(gs_judged_sides *result, gs_quantity_kind kind, size_t match,
-                         double error) {
-    if (!result->unclear) {
-        result->unclear = result->matching.matches[match];
-        result->unclear_kind = kind;
-        result->unclear_error = error;
-    }
 }
 
 /* A warm-up's first updates may be all rounding, so the largest has to tell. */
@@ -252,7 +161,7 @@ static bool is_skipped_once(const gs_judged_sides *result, int64_t step, size_t 
 static void take_event(const judge *self, gs_quantity_kind kind, int64_t step,
                        const gs_compared_event *event) {
     gs_judged_sides *result = self->result;
-    const pooled *floors = self->floors[false][kind];
+    const gs_floor *floors = self->floors[false][kind];
     if (!event->comparison && (!result->gap || step < result->gap_step)) {
         result->gap = event->gap;
         result->gap_step = step;
@@ -262,7 +171,8 @@ static void take_event(const judge *self, gs_quantity_kind kind, int64_t step,
         const gradsan_stats *stats = &cell->measured.stats;
         double size = stats->reference_norm > 0 ? stats->reference_norm : stats->norm;
         cell->error = !cell->measured.is_measured ? NAN : size > 0 ? stats->distance / size : 0;
-        cell->floor = floors && size > 0 ? floor_at(self, floors, kind, step, i) / size : NAN;
+        cell->floor =
+            floors && size > 0 ? gs_floor_at(self->result, floors, kind, step, i) / size : NAN;
         const gs_comparison_row *row = event->comparison ? &event->comparison->tensors[i] : NULL;
         if (!row || !row->compared) {
             continue;
@@ -273,107 +183,13 @@ static void take_event(const judge *self, gs_quantity_kind kind, int64_t step,
         bool is_zero = row->judgement.telling && row->judgement.note;
         double smallest = cell->measured.smallest > 0 ? cell->measured.smallest : size;
         if (cell->verdict == GRADSAN_PASS && !is_zero && size > 0 &&
-            stats->distance >= HIDING_ERROR * smallest && must_tell(result, kind, step, i)) {
-            mark_unclear(result, kind, i, cell->error);
+            stats->distance >= GS_HIDING_ERROR * smallest && must_tell(result, kind, step, i)) {
+            gs_mark_unclear(result, kind, i, cell->error);
         }
         if (cell->verdict == GRADSAN_PASS && kind == GS_UPDATE &&
             is_skipped_once(result, step, i)) {
             cell->verdict = GRADSAN_WARN;
             cell->quirk = GS_QUIRK_SKIPPED_ONCE;
-        }
-    }
-}
-
-/* ---- Over all steps ---- */
-
-/* Returns whether the gradient's norm is too large, or too small, at every step. */
-static bool judge_scale(const judge *self, size_t match, const pooled *floor) {
-    double least = INFINITY, most = -INFINITY, mean = 0, count = 0;
-    for (int64_t step = 0; step < self->result->steps; step++) {
-        const gs_judged *cell = gs_judged_at(self->result, GS_GRADIENT, step, match);
-        double change = cell->measured.stats.norm_ratio - 1;
-        if (cell->verdict != GRADSAN_INCONCLUSIVE && isfinite(change)) {
-            least = fmin(least, change);
-            most = fmax(most, change);
-            mean += change;
-            count++;
-        }
-    }
-    double size = fabs(mean) / count;
-    bool stands_out =
-        count > 2 && floor->samples > 1 && size >= LEAST_SCALE &&
-        (least > size / 2 || most < -size / 2) && size >= SCALE_FLOORS * floor->scale &&
-        floor->distance < WIDEST_FOR_SCALE * floor->norm && size >= floor->distance / floor->norm;
-    for (int64_t step = 0; stands_out && step < self->result->steps; step++) {
-        gs_judged *cell = gs_judged_at(self->result, GS_GRADIENT, step, match);
-        if (cell->verdict == GRADSAN_PASS && cell->measured.stats.distance > 0) {
-            cell->verdict = size >= FAULTY_SCALE ? GRADSAN_FAULT : GRADSAN_WARN;
-        }
-    }
-    return stands_out;
-}
-
-static void judge_over_steps(const judge *self, gs_quantity_kind kind, size_t match) {
-    gs_judged_sides *result = self->result;
-    const pooled *floor = &self->floors[false][kind][match];
-    if (kind == GS_GRADIENT && judge_scale(self, match, floor)) {
-        return;
-    }
-    double distance = 0, norm = 0, count = 0;
-    for (int64_t step = 0; step < result->steps; step++) {
-        const gs_judged *cell = gs_judged_at(result, kind, step, match);
-        if (cell->verdict == GRADSAN_PASS && cell->floor < HIDING_ERROR) {
-            distance = hypot(distance, cell->measured.stats.distance);
-            norm = hypot(norm, cell->measured.stats.reference_norm);
-            count++;
-        }
-    }
-    if (!(distance > gs_least_bar(result->precisions[kind]) * norm)) {
-        return;
-    }
-    bool is_half = gs_is_low_precision(result->precisions[kind]);
-    /* A few numbers differ by chance more than many do. */
-    const gs_match *one = result->matching.matches[match];
-    double numbers = one->part == GS_PART_TOTAL
-                         ? 1
-                         : fmin(gs_fingerprint_of(one->sides[0]).squares, GS_KEYED_BUCKETS);
-    double explained = kind == GS_UPDATE
-                           ? fmax(floor->distance, gs_update_rounding(one, norm / sqrt(count)))
-                           : floor->distance;
-    if (is_half &&
-        distance / sqrt(count) >= UNCLEAR_FLOORS * (1 + 2 / sqrt(numbers * count)) * explained) {
-        mark_unclear(result, kind, match, distance / norm);
-    }
-    result->wants_float32 |= is_half && kind == GS_UPDATE;
-}
-
-static bool is_rounded_away(const gs_judged_sides *result, size_t match) {
-    const gs_members *sides = result->matching.matches[match]->sides;
-    double distance = 0, norm = 0;
-    for (int64_t step = 0; step < result->steps; step++) {
-        const gradsan_stats *stats = &gs_judged_at(result, GS_UPDATE, step, match)->measured.stats;
-        distance = hypot(distance, stats->distance);
-        norm = hypot(norm, fmax(stats->norm, stats->reference_norm));
-    }
-    return gs_is_low_precision(sides[0].at[0]->dtype) !=
-               gs_is_low_precision(sides[1].at[0]->dtype) &&
-           distance > LOST_SHARE * norm;
-}
-
-/* Rounding that takes most of the update of most weights is no noise. */
-static void judge_narrow_weights(gs_judged_sides *result) {
-    double excess = 0;
-    for (size_t i = 0; i < result->matching.count; i++) {
-        excess += gs_fingerprint_of(result->matching.matches[i]->sides[0]).squares *
-                  (is_rounded_away(result, i) ? 1 : -1);
-    }
-    for (size_t i = 0; excess > 0 && i < result->matching.count; i++) {
-        for (int64_t step = 0; step < result->steps && is_rounded_away(result, i); step++) {
-            gs_judged *cell = gs_judged_at(result, GS_UPDATE, step, i);
-            if (cell->verdict == GRADSAN_PASS && cell->error > LOST_SHARE) {
-                cell->verdict = GRADSAN_WARN;
-                cell->quirk = GS_QUIRK_ROUNDED_AWAY;
-            }
         }
     }
 }
@@ -442,11 +258,8 @@ gs_judged_sides gs_judge_sides(gs_experiment *experiment, const gs_sketched_run 
         for (int32_t step = 0; step < result.steps; step++) {
             take_event(&self, kind, step, gs_comparer_event(comparers[kind], step));
         }
-        for (size_t i = 0; self.floors[false][kind] && i < result.matching.count; i++) {
-            judge_over_steps(&self, kind, i);
-        }
     }
-    judge_narrow_weights(&result);
+    gs_judge_trends(&result, self.floors[false]);
     result.wants_float32 |= gs_is_low_precision(result.precisions[GS_GRADIENT]) &&
                             (result.unclear || result.gap == GS_GAP_UNREPEATABLE);
     return result;

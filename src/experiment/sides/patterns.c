@@ -144,7 +144,10 @@ static const char *tell_shares(const scene *at) {
                "step, which gradsan does not see.";
     }
     bool losses_agree = true;
+    double apart = 0;
     for (int64_t step = at->step; step < at->sides->steps; step++) {
+        apart = fmax(apart,
+                     fabs(run_of(at, 1)->facts[step].loss / run_of(at, 0)->facts[step].loss - 1));
         losses_agree &= gs_losses_agree(run_of(at, 0), run_of(at, 1), step);
     }
     if (!losses_agree && run_of(at, 1)->has_batch_norm &&
@@ -163,12 +166,15 @@ static const char *tell_shares(const scene *at) {
             "so see how the loss of each is weighted.",
             (long long)a->passes, (long long)b->passes);
     }
-    return a->ranks == b->ranks
+    if (a->ranks != b->ranks) {
+        return gs_json_format(at->doc,
+                              " The number of ranks is %lld in A and %lld in B, so see how the "
+                              "loss of each is weighted.",
+                              (long long)a->ranks, (long long)b->ranks);
+    }
+    return apart > gs_unit_roundoff(at->sides->precisions[GS_GRADIENT]) / 4
                ? " The losses differ too, so look at the forward pass and its data."
-               : gs_json_format(at->doc,
-                                " The number of ranks is %lld in A and %lld in B, so see how the "
-                                "loss of each is weighted.",
-                                (long long)a->ranks, (long long)b->ranks);
+               : "";
 }
 
 static gs_pattern of_gradients(const scene *at) {

@@ -1,4 +1,7 @@
-"""Runs a script without dropout, in float32 or from nudged weights, with no edit to it."""
+"""Runs a script without dropout, or in float32, with no edit to it.
+
+This is imported as PyTorch is, and must not import Dynamo.
+"""
 
 import functools
 import math
@@ -10,16 +13,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, fx
 from torch.nn.modules import module
-from torch.optim import Optimizer
 from torch.overrides import TorchFunctionMode
 
 from gradsan.core.native import Entry
-from gradsan.pytorch.comparing.weights import nudge
 from gradsan.pytorch.internals.dispatch import runs_while_tracing, turn_autocast_off
 from gradsan.pytorch.internals.hooks import compiles, training
-from gradsan.pytorch.internals.hooks.optimizers import parameters_of
 from gradsan.pytorch.tensors.copies import is_plain
-from gradsan.pytorch.tensors.modes import unnoticed
 
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]  # a function and its arguments
 Change = Callable[[Any, Any, Any], Call]
@@ -28,7 +27,6 @@ Change = Callable[[Any, Any, Any], Call]
 # elements. That is NaN once some are in compiled code, which cannot count them.
 _rates: set[float] = set()
 _counts = [0.0, 0.0]
-_nudged: set[int] = set()
 
 _LAYERS = (
     F.dropout,
@@ -138,15 +136,6 @@ def _turn_to_float32() -> None:
     module.register_module_parameter_registration_hook(_widen)
     module.register_module_buffer_registration_hook(_widen)
     turn_autocast_off()
-
-
-def nudge_weights(optimizer: Optimizer) -> None:
-    """As it is made, which is before the first step."""
-    with unnoticed():
-        for one in parameters_of(optimizer):
-            if id(one) not in _nudged:
-                _nudged.add(id(one))
-                nudge(one)
 
 
 def rewrite(plan: Entry) -> None:
