@@ -112,7 +112,7 @@ bool gs_record_parse(gs_json_doc *doc, const char *bytes, size_t length, gs_reco
         at ? gs_json_parse(doc, line + 1, (size_t)(at++ - line - 1), NULL) : NULL;
     const gs_json *runs = gs_list(header, "runs");
     content->command = gs_list(header, "command");
-    bool fits = runs && read_run(doc, gs_json_at(runs, 0), &at, end, &content->run) &&
+    bool fits = at && runs && read_run(doc, gs_json_at(runs, 0), &at, end, &content->run) &&
                 (gs_json_count(runs) < 2 ||
                  read_run(doc, gs_json_at(runs, 1), &at, end, &content->floor)) &&
                 at == end;

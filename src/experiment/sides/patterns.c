@@ -258,8 +258,8 @@ static const char *tell_settings(gs_json_doc *doc, const gs_json *ours, const gs
     const char *text = NULL;
     for (size_t i = 0; i < gs_json_count(ours); i++) {
         const char *key = gs_json_key_at(ours, i), *name = key;
-        double a = gs_figure_at(ours, i), b = key ? gs_figure(theirs, key) : NAN;
-        bool differs = fabs(a - b) > 1e-6 * fmax(fabs(a), fabs(b));
+        double a = gs_figure_at(ours, i), b = gs_figure(theirs, key ? key : "");
+        bool differs = key && fabs(a - b) > 1e-6 * fmax(fabs(a), fabs(b));
         for (size_t j = 0; differs && j < GS_COUNT(SWITCHES); j++) {
             differs = strcmp(key, SWITCHES[j]) != 0;
         }

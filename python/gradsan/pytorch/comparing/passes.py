@@ -45,7 +45,8 @@ def _shuffles() -> bool:
         WeightedRandomSampler,
         SubsetRandomSampler,
     )
-    kinds += tuple(child for one in kinds for child in one.__subclasses__())
+    for kind in kinds:
+        kinds += tuple(type.__subclasses__(kind))
     samplers = (one for one in gc.get_referrers(*kinds) if type(one) in kinds)
     return any(getattr(one, "shuffle", True) for one in samplers)
 
