@@ -295,6 +295,15 @@ bool gs_sketched_run_of(gs_json_doc *doc, const gs_stored_run *stored, gs_sketch
         facts->loss = facts->passes ? facts->loss / (double)facts->ranks : NAN;
         facts->draws = facts->draws ? facts->draws : "";
     }
+    const gs_json *waited = run->waiting; /* A later process may have taken their step. */
+    run->waiting = gs_json_array(doc);
+    for (size_t i = 0; is_sound && i < gs_json_count(waited); i++) {
+        bool waits = true;
+        for (size_t j = 0; j < run->count; j++) {
+            waits &= strcmp(run->pieces[j].name, gs_json_as_string(gs_json_at(waited, i), "")) != 0;
+        }
+        gs_json_push(doc, waits ? run->waiting : NULL, gs_json_at(waited, i));
+    }
     gs_json_sort(doc, run->dropout, is_smaller);
     if (gs_json_failed(doc)) {
         return gs_no_memory(error);

@@ -110,11 +110,9 @@ class RecordedRun:
     def _on_compared_optimizer(self, optimizer: Any) -> None:
         self._living.add(optimizer)
         if self.plan["nudges"] and not self._first_step:
-            from gradsan.pytorch.comparing.weights import nudge
+            from gradsan.pytorch.comparing.nudging import nudge_weights
 
-            for group in optimizer.param_groups:
-                for parameter in group["params"]:
-                    nudge(parameter)
+            nudge_weights(optimizer)
 
     def _with_dynamo(self, _: ModuleType) -> None:
         from gradsan.pytorch.internals.hooks import optimizers, scaling, training, transforms

@@ -154,10 +154,11 @@ const char *gs_comparison_blocker(gs_json_doc *doc, const gs_comparison_story *s
                 SIDES[side], (long long)steps, SIDES[!side], (long long)steps);
         }
         if (waiting) {
-            return gs_json_format(doc,
-                                  "In %s, the optimizer of %s has taken no step, so its weights "
-                                  "are not compared. Raise --steps.",
-                                  SIDES[side], waiting);
+            return gs_json_format(
+                doc,
+                "In %s, the optimizer of %s has taken no step, so its weights are not compared. "
+                "Raise --steps, or remove it if it never takes one.",
+                SIDES[side], waiting);
         }
     }
     if (judged->gap) {

@@ -8,6 +8,7 @@
 
 /* Weights with equal keys that are further apart than this were rounded on one side. */
 #define SAME_WEIGHTS 1e-5
+#define SAME_DIRECTION 1e-4
 typedef struct judge {
     gs_experiment *experiment;
     gs_judged_sides *result;
@@ -48,6 +49,17 @@ static const gs_floor *floors_of(judge *self, gs_quantity_kind kind, bool wide) 
 
 /* ---- The comparer ---- */
 
+/* Whether most gradients differ by no more than their size. Other draws would turn them. */
+static bool are_parallel(const gs_judged_sides *result, int64_t step) {
+    size_t parallel = 0;
+    for (size_t i = 0; i < result->matching.count; i++) {
+        const gs_measured *one = &gs_judged_at(result, GS_GRADIENT, step, i)->measured;
+        parallel += one->unexplained < SAME_DIRECTION * one->stats.norm &&
+                    result->matching.matches[i]->part != GS_PART_TOTAL;
+    }
+    return 2 * parallel > result->matching.count;
+}
+
 /* Of B from A or, with `floors`, of the moved run from its own side. */
 static const gs_difference *difference_of(const judge *self, gs_quantity_kind kind,
                                           const gs_floor *floors) {
@@ -86,7 +98,8 @@ static const gs_difference *difference_of(const judge *self, gs_quantity_kind ki
                                              .step = step,
                                              .optimizer_step = step,
                                              .is_in_both = true,
-                                             .is_aligned = kind == GS_UPDATE || step < misaligned,
+                                             .is_aligned = kind == GS_UPDATE || step < misaligned ||
+                                                           are_parallel(result, step),
                                              .has_gradients = true,
                                              .count = (int32_t)count,
                                              .tensors = tensors};
@@ -208,8 +221,7 @@ static void measure(gs_experiment *experiment, gs_judged_sides *result, gs_quant
             run_of(result, 0)->facts[step].overflowed || run_of(result, 1)->facts[step].overflowed;
         for (size_t i = 0; i < count; i++) {
             gs_measured one = gs_measure_match(result->matching.matches[i], kind, step);
-            one.is_measured &=
-                kind == GS_GRADIENT || step != result->matching.matches[i]->last_step;
+            one.is_measured &= kind == GS_UPDATE || step == 0 || !result->matching.edits_differ;
             /* An optimizer that has had real gradients carries their noise into its later steps. */
             one.is_measured &= kind == GS_GRADIENT ? !overflowed
                                                    : step == 0 || (is_seeded(one.steps[0]) &&

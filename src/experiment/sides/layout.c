@@ -20,6 +20,7 @@ gs_replica_sketch gs_replica_of(gs_members members, gs_quantity_kind kind, int64
         const gs_piece *piece =
             gs_add_replica(members.at[i], kind, step, copy, &sum.sketch, &sum.is_whole);
         sum.piece = sum.piece ? sum.piece : piece;
+        sum.lacks_edit |= piece && piece->is_edited && piece->last == step;
         sum.is_absent |= piece && piece->steps[step].is_absent;
     }
     return sum;
@@ -98,19 +99,32 @@ static bool has_moved_alike(const gs_match *match) {
     return way != 3 || is_whole;
 }
 
-static void note_edits(gs_matching *matching, gs_match *match, const gs_model_parameter *one) {
+/* Whether a process resumes with this piece, from weights that an earlier one has edited. */
+static bool is_rekeyed(const gs_model_parameter *one, const gs_piece *piece) {
+    bool follows_edit = false, is_known = false;
     for (size_t i = 0; i < one->piece_count; i++) {
-        const gs_piece *piece = one->pieces[i].piece;
-        if (piece->is_edited && (match->last_step < 0 || piece->last < match->last_step)) {
-            match->last_step = piece->last;
-        }
-        for (size_t j = 0; piece->is_edited && j < one->piece_count; j++) {
-            int64_t later = one->pieces[j].piece->first;
-            if (later > piece->last && later < matching->rekeyed_at) {
-                matching->rekeyed_at = later;
+        const gs_piece *earlier = one->pieces[i].piece;
+        follows_edit |= earlier->last < piece->first && earlier->is_edited;
+        is_known |=
+            earlier->last < piece->first && gs_same_keys(earlier->fingerprint, piece->fingerprint);
+    }
+    return follows_edit && !is_known;
+}
+
+/* Returns whether any is edited. */
+static bool note_edits(gs_matching *matching, gs_members members) {
+    bool is_edited = false;
+    for (size_t i = 0; i < members.count; i++) {
+        for (size_t j = 0; j < members.at[i]->piece_count; j++) {
+            const gs_piece *piece = members.at[i]->pieces[j].piece;
+            is_edited |= piece->is_edited;
+            if (piece->first && piece->first < matching->rekeyed_at &&
+                is_rekeyed(members.at[i], piece)) {
+                matching->rekeyed_at = piece->first;
             }
         }
     }
+    return is_edited;
 }
 
 typedef struct ranked {
@@ -144,12 +158,10 @@ void gs_lay_out_matches(gs_experiment *experiment, gs_matching *matching) {
     for (size_t i = 0; i < matching->count; i++) {
         gs_match *match = matching->matches[i];
         match->part = part_for(match);
-        match->last_step = -1;
         for (int side = 0; side < GS_SIDES; side++) {
-            for (size_t j = 0; j < match->sides[side].count; j++) {
-                note_edits(matching, match, match->sides[side].at[j]);
-            }
+            match->is_edited[side] = note_edits(matching, match->sides[side]);
         }
+        matching->edits_differ |= match->is_edited[0] != match->is_edited[1];
         match->is_padded = gs_fingerprint_of(match->sides[0]).keyed[GS_BUCKET_OF_0] !=
                            gs_fingerprint_of(match->sides[1]).keyed[GS_BUCKET_OF_0];
         matching->moved_zeros_differ |= !has_moved_alike(match);

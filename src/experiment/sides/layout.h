@@ -22,8 +22,8 @@ typedef enum gs_sketch_part {
 typedef struct gs_match {
     gs_members sides[GS_SIDES];
     gs_sketch_part part;
-    int64_t last_step; /* If a side edits it between steps: whose edit is not known. Else -1. */
-    bool is_padded;    /* One side has further zeros. */
+    bool is_edited[GS_SIDES]; /* between two steps */
+    bool is_padded;           /* One side has further zeros. */
     /* If not NULL, one side holds a second time the weights of that match, and the other does not.
      */
     const struct gs_match *tied_to;
@@ -34,6 +34,7 @@ typedef struct gs_matching {
     gs_match **matches; /* in order from the loss */
     size_t count;
     gs_members unmatched[GS_SIDES];
+    bool edits_differ; /* Only one side edits some weight, so they part after the first step. */
     bool moved_zeros_differ; /* Weights that start at 0 may have been moved in two ways. */
     /* The first step of a process that resumes from weights that were edited, and so have other
      * keys; or INT64_MAX. */
@@ -47,7 +48,8 @@ typedef struct gs_replica_sketch {
     gs_sketch sketch;
     const gs_piece *piece; /* one of its pieces; NULL if no optimizer had it at that step */
     bool is_whole;
-    bool is_absent; /* The gradient of some piece is None. */
+    bool is_absent;  /* The gradient of some piece is None. */
+    bool lacks_edit; /* It is a process's last step, so what the script then does is not known. */
 } gs_replica_sketch;
 
 gs_replica_sketch gs_replica_of(gs_members members, gs_quantity_kind kind, int64_t step,

@@ -64,7 +64,8 @@ static gradsan_stats compare(const gs_match *match, gs_quantity_kind kind, const
         stats.cosine = stats.norm_ratio = NAN;
         return stats;
     }
-    bool lacks_norms = skips_zeros || (kind == GS_UPDATE && match->last_step >= 0);
+    bool lacks_norms =
+        skips_zeros || (kind == GS_UPDATE && (match->is_edited[0] || match->is_edited[1]));
     stats.norm = lacks_norms && aa > 0 ? stats.reference_norm * sqrt(bb / aa) : stats.norm;
     stats.norm_ratio = stats.norm / stats.reference_norm;
     double scale = copysign(isfinite(stats.norm_ratio) ? stats.norm_ratio : 0, ab);
@@ -115,7 +116,9 @@ gs_measured gs_measure_match(const gs_match *match, gs_quantity_kind kind, int64
             worst.spreads[side] = fmax(worst.spreads[side], badness(&spread));
         }
         gradsan_stats stats = compare(match, kind, &pair[1].sketch, &pair[0].sketch, &unexplained);
-        if (pair[0].is_whole && pair[1].is_whole && (pair[0].piece || pair[1].piece) &&
+        if (pair[0].is_whole && pair[1].is_whole &&
+            (kind == GS_GRADIENT || pair[0].lacks_edit == pair[1].lacks_edit) &&
+            (pair[0].piece || pair[1].piece) &&
             (!worst.is_measured || badness(&stats) > badness(&worst.stats))) {
             worst.is_measured = true;
             worst.stats = stats;
@@ -181,7 +184,9 @@ bool gs_match_with_rerun(gs_experiment *experiment, const gs_match *match, int s
                          const gs_model *rerun, gs_match *result) {
     gs_members own = match->sides[side];
     gs_members again = {gs_allocate(experiment, own.count, sizeof *again.at), own.count};
-    *result = (gs_match){.sides = {own, again}, .part = match->part, .last_step = match->last_step};
+    *result = (gs_match){.sides = {own, again},
+                         .part = match->part,
+                         .is_edited = {match->is_edited[side], match->is_edited[side]}};
     for (size_t i = 0; i < own.count; i++) {
         gs_model_parameter *same = again.at[i] = gs_parameter_of_model(rerun, own.at[i]->name);
         if (same && same->count != own.at[i]->count) {

@@ -329,12 +329,12 @@ static gs_pattern of_updates(const scene *at) {
     if (text) {
         return (gs_pattern){"other-settings", gs_json_format(doc, "For %s, %s.", first, text)};
     }
-    if (at->sides->matching.matches[at->first]->last_step >= 0) {
-        return (gs_pattern){"other-updates",
-                            gs_json_format(doc,
-                                           "A script changes %s between two steps, outside its "
-                                           "optimizer, and the other side does not do the same.",
-                                           first)};
+    const bool *is_edited = at->sides->matching.matches[at->first]->is_edited;
+    if (is_edited[0] != is_edited[1]) {
+        return (gs_pattern){
+            "other-updates",
+            gs_json_format(doc, "Only %s changes %s between two steps, outside its optimizer.",
+                           SIDES[is_edited[1]], first)};
     }
     if ((text = tell_ranks(at, "update"))) {
         return (gs_pattern){"ranks-disagree", text};

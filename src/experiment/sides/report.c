@@ -200,6 +200,11 @@ static void add_notes(gs_json_doc *doc, gs_json *report, const gs_comparison_sto
                                           "no optimizer. They were not compared.",
                                           gs_json_as_string(gs_json_at(untrained, 0), "")));
     }
+    if (judged->matching.edits_differ) {
+        gs_report_add_note(doc, report,
+                           "Only one side changes some weights outside its optimizer, so the "
+                           "gradients were compared at the first step alone.");
+    }
     int64_t overflows = 0;
     bool is_unseeded = false;
     for (int64_t step = 0; judged->cells[GS_UPDATE] && step < judged->steps; step++) {

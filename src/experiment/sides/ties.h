@@ -10,7 +10,8 @@
 bool gs_is_sporadic(const gs_judged_sides *self);
 
 /* `again` has judged both sides from nudged weights, where other values tie. A gradient that passes
- * there at the same step takes that result. False if the two are not of the same parameters. */
+ * there at the same step takes that result. False if the two are not of the same parameters, or if
+ * no nudge has lasted. */
 bool gs_keep_what_recurs(gs_judged_sides *self, const gs_judged_sides *again);
 
 /* Where no further run can tell, the wrong gradients are unclear. */

@@ -35,7 +35,9 @@ class Threshold(nn.Linear):
 
 model = Mixture() if "mixture" in words else Threshold(32, 5)
 START = next(model.parameters()).detach().clone()
+loaded = {name: one.clone() for name, one in model.state_dict().items()}
 optimizer = torch.optim.AdamW(model.parameters())
+model.load_state_dict(loaded)
 for x, y in zip(torch.randn(8, 64, 32), torch.randint(5, (8, 64)), strict=True):
     with torch.autocast("cpu", torch.bfloat16, enabled="autocast" in words):
         F.cross_entropy(model(x), y).backward()

@@ -6,6 +6,7 @@ last weights.
 
 import contextlib
 import os
+import random
 import sys
 
 import torch
@@ -73,6 +74,8 @@ def passes(step):
             loss * way.get("loss-times", 1) * (1.1 if "once" in way and step == 2 else 1)
         ).backward()
         total += loss.detach()
+        if "logs" in way and random.random() < 0.1:
+            print("a sample of the losses:", loss.item(), file=sys.stderr)
     return total
 
 

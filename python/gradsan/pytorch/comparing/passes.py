@@ -3,6 +3,7 @@
 import functools
 import gc
 import hashlib
+import json
 import math
 import os
 import random
@@ -93,10 +94,10 @@ class Passes:
     def _note_draws(self) -> None:
         states = [*generator_states(), repr(random.getstate()).encode()]
         if numpy := sys.modules.get("numpy"):
-            _, words, *place = numpy.random.get_state()
-            states += [words.tobytes(), repr(place).encode()]
-        state = hashlib.sha256(b"".join(states)).hexdigest()[:16]
-        self._draws += [state] * (self._draws[-1:] != [state])
+            state = numpy.random.get_state(legacy=False)
+            states.append(json.dumps(state, default=numpy.ndarray.tolist).encode())
+        word = hashlib.sha256(b"".join(states)).hexdigest()[:16]
+        self._draws += [word] * (self._draws[-1:] != [word])
 
     def take(self) -> Entry:
         """What has happened since the last call."""

@@ -62,6 +62,15 @@ def take_dropout() -> Entry:
     return news
 
 
+def _mask_size(func: Any, args: Any) -> float:
+    """NaN where that is not known."""
+    if func in (*_LAYERS, *_OPERATORS) and args and isinstance(args[0], Tensor):
+        return args[0].numel()
+    if func is F.scaled_dot_product_attention and args[1:] and isinstance(args[0], Tensor):
+        return args[0].shape[:-1].numel() * args[1].shape[-2]
+    return math.nan
+
+
 def _without_dropout(func: Any, args: Any, kwargs: Any) -> Call:
     if func not in _DROPOUTS:
         return func, args, kwargs
@@ -74,8 +83,7 @@ def _without_dropout(func: Any, args: Any, kwargs: Any) -> Call:
     )
     if not (isinstance(rate, float) and rate > 0 and is_on):
         return func, args, kwargs
-    is_eager = not torch.compiler.is_compiling() and isinstance(args[0] if args else None, Tensor)
-    _note_dropout(rate, args[0].numel() if is_eager else math.nan)
+    _note_dropout(rate, math.nan if torch.compiler.is_compiling() else _mask_size(func, args))
     if place < len(args):
         return func, (*args[:place], 0.0, *args[place + 1 :]), kwargs
     return func, args, {**kwargs, keyword: 0.0}

@@ -14,7 +14,6 @@ from gradsan.pytorch.internals.hooks.shards import corner_of, reduced_like
 from gradsan.pytorch.program.steps import dense
 from gradsan.pytorch.tensors.copies import is_plain
 from gradsan.pytorch.tensors.keyed import Item, keys_of, real, seeded_gradients, sketches
-from gradsan.pytorch.tensors.modes import unnoticed
 from gradsan.pytorch.tensors.moving import move_by_a_rounding
 from gradsan.pytorch.tensors.room import room_on
 
@@ -22,10 +21,8 @@ from gradsan.pytorch.tensors.room import room_on
 # from this number, which lets a resumed run know it.
 _OFF_ZERO = 131 / 2**14
 _ELEMENTS_AT_ONCE = 1 << 25
-_NUDGE = 3e-4
 _SUMS_AGREE = 1e-11  # whatever order a GPU takes them in
 _COPIES_IN_A_STEP, _COPIES_IN_FIRST_STEP = 2.5, 4.5  # of the weights, with ours
-_nudged: set[int] = set()
 
 
 def _local(tensor: Tensor) -> Tensor:
@@ -50,20 +47,6 @@ def _off_zero(local: Tensor, corner: Sequence[int]) -> Tensor:
     for axis, start in enumerate(corner if len(corner) > 1 else ()):
         moved.movedim(axis, 0)[1 - start % 2 :: 2] *= -1
     return moved
-
-
-@unnoticed()
-def nudge(parameter: Tensor) -> None:
-    """Changes it by more than kernels round in float32, alike in any layout. Its keys stay."""
-    if id(parameter) in _nudged or not can_hold(parameter) or not dense(parameter).numel():
-        return
-    _nudged.add(id(parameter))
-    local = torch.atleast_1d(_local(parameter))
-    changed, plain = (seeded_gradients(0, by, torch.float64, local.device) for by in (_NUDGE, 0.0))
-    for part in local.split(max(_ELEMENTS_AT_ONCE // 8 // local[0].numel(), 1)):
-        keys = keys_of(part)
-        nudged = (part * (changed / plain)[keys.view(torch.int16).long()]).to(part.dtype)
-        part.copy_(nudged.where(keys_of(nudged) == keys, part))
 
 
 class HeldWeight:
