@@ -168,7 +168,8 @@ static bool is_skipped_once(const gs_judged_sides *result, int64_t step, size_t 
     const gs_json *settings = one->steps[0] ? one->steps[0]->settings : NULL;
     return gradient->verdict == GRADSAN_PASS && one->is_absent[0] != one->is_absent[1] &&
            (gs_figure(settings, "weight_decay") > 0 || gs_figure(settings, "momentum") > 0 ||
-            gs_figure(settings, "betas[0]") > 0);
+            gs_figure(settings, "betas[0]") > 0) &&
+           gs_first_wrong_step(result, GS_GRADIENT) < 0;
 }
 
 static void take_event(const judge *self, gs_quantity_kind kind, int64_t step,
