@@ -12,6 +12,8 @@ INSTALL := .venv/bin/uv pip install --compile-bytecode
 PYTEST := -m pytest --numprocesses $(JOBS) --dist worksteal --durations 0 --durations-min 5
 # The program itself, since its launcher in .venv/bin needs an old setuptools.
 CLANG_TIDY := .venv/lib/python*/site-packages/clang_tidy/data/bin/clang-tidy
+# Nearly all of its time goes into the analyzer. `make test-all` gives that its own default depth.
+ANALYZER_NODES := 30000
 C_FILES = $(shell find bench cli examples fuzz include src tests -name '*.[ch]')
 
 .PHONY: dev demo test test-launchers test-long test-all quick lint lint-python test-c test-neon \
@@ -40,6 +42,7 @@ test-launchers: .venv/launchers.installed test-python
 test-long: TESTS := long
 test-long: test-python test-oldest
 
+test-all: ANALYZER_NODES := 225000
 test-all: .venv/test.installed .venv/launchers.installed lint test-c test-neon test-python test-oldest
 
 quick: TESTS := not slow and not long and not exhaustive and not gpu
@@ -54,7 +57,7 @@ lint-python: .venv/lint.installed .venv/test.installed
 lint: lint-python
 	@.venv/bin/clang-format --dry-run --Werror $(C_FILES)
 	$(WITH_TOOLS) $(CMAKE) -S . -B build/lint -DGRADSAN_TESTS=ON --log-level=WARNING
-	sh tests/tidy.sh $(CLANG_TIDY) build/lint $(JOBS)
+	sh tests/tidy.sh $(CLANG_TIDY) build/lint $(JOBS) $(ANALYZER_NODES)
 
 test-c: .venv/build.installed
 	$(WITH_TOOLS) $(CMAKE) -S . -B build/sanitized -DGRADSAN_TESTS=ON -DGRADSAN_SANITIZE=ON \
