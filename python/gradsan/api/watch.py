@@ -107,7 +107,8 @@ class Watch:
         )
         self._stack.enter_context(intercepting(subscriber))
         self._is_open = True
-        membership()  # A rank trusts only what the others have said since it joined.
+        # A rank trusts only what the others have said since it joined.
+        contained(membership, self._deaf)
         return self
 
     def __exit__(self, *exception: object) -> None:
