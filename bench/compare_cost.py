@@ -3,11 +3,12 @@
 python bench/compare_cost.py [--record] 'COMMAND A' 'COMMAND B'
 
 Each command should take the 8 steps that `compare` does, and have filled the compiler's caches. It
-really runs here, outside the file guard.
+really runs here, outside the file guard. The times are the medians of the repeats.
 """
 
 import argparse
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -26,12 +27,18 @@ def seconds(command, **options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--record", action="store_true", help="also record A")
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("commands", nargs=2)
     options = parser.parse_args()
-    plain = [seconds(one, shell=True, check=True) for one in options.commands]
     with tempfile.TemporaryDirectory() as folder:
         report, record = Path(folder, "report.json"), Path(folder, "a.gradsan")
-        taken = seconds([*GRADSAN, "compare", "--json", report, *options.commands])
+        rounds = []
+        for _ in range(options.repeats):
+            times = [seconds(one, shell=True, check=True) for one in options.commands]
+            times.append(seconds([*GRADSAN, "compare", "--json", report, *options.commands]))
+            print("A, B and compare:", *(f"{one:.1f} s" for one in times), flush=True)
+            rounds.append(times)
+        *plain, taken = map(statistics.median, zip(*rounds, strict=True))
         sides = json.loads(report.read_bytes())["comparison"]["sides"]
         for name, side, each in zip("AB", sides, plain, strict=True):
             print(f"{name}: {each:.1f} s plain; runs in the comparison: {side['runs']}")

@@ -25,7 +25,7 @@ from gradsan.pytorch.program.generators import generator_states
 from gradsan.pytorch.program.steps import local_part
 from gradsan.pytorch.tensors.modes import is_capturing, unnoticed
 
-_MOST_WALKS = 256
+_MOST_WALKS = 64  # before each call of an optimizer
 
 
 def _uses_tf32(nodes: list[Any]) -> bool:
@@ -104,7 +104,7 @@ class Passes:
         self._note_draws()
         news: Entry = {"passes": len(self._losses), "loss": sum(self._losses)}
         news |= {"draws": " ".join(self._draws), "is_scaled": self._is_scaled}
-        self._losses, self._draws = [], []
+        self._losses, self._draws, self._walks = [], [], 0
         return news | {"shuffles": _shuffles(), "has_batch_norm": self._has_batch_norm}
 
     def precision(self, more: set[torch.dtype]) -> str:

@@ -38,6 +38,7 @@ from gradsan.pytorch.tensors.modes import is_capturing, unnoticed
 # In a run whose weights move, the seeded gradients change by this share. An optimizer that works
 # in half precision then rounds some of them otherwise.
 _JITTER = 1e-5
+_MOST_PARTS = 4  # of a setting, such as `betas`. A longer list has something of each weight.
 
 
 @dataclasses.dataclass
@@ -54,7 +55,8 @@ def _settings(group: dict[str, Any]) -> Entry:
     """Its numbers and switches."""
     settings: Entry = {}
     for name, value in group.items():
-        parts = value if isinstance(value, tuple | list) and name != "params" else [value]
+        has_parts = isinstance(value, tuple | list) and len(value) <= _MOST_PARTS
+        parts = value if has_parts and name != "params" else [value]
         for place, part in enumerate(parts):
             if isinstance(part, int | float) or (isinstance(part, Tensor) and part.numel() == 1):
                 settings[f"{name}[{place}]" if parts is value else str(name)] = float(part)

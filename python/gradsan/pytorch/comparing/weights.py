@@ -16,13 +16,14 @@ from gradsan.pytorch.tensors.copies import is_plain
 from gradsan.pytorch.tensors.keyed import Item, keys_of, real, seeded_gradients, sketches
 from gradsan.pytorch.tensors.moving import move_by_a_rounding
 from gradsan.pytorch.tensors.room import room_on
+from gradsan.pytorch.tensors.snapshots import host_tensors
 
 # A weight of 0 hides the gradients behind it, so it becomes this or its negative. No model starts
 # from this number, which lets a resumed run know it.
 _OFF_ZERO = 131 / 2**14
 _ELEMENTS_AT_ONCE = 1 << 25
 _SUMS_AGREE = 1e-11  # whatever order a GPU takes them in
-_COPIES_IN_A_STEP, _COPIES_IN_FIRST_STEP = 2.5, 4.5  # of the weights, with ours
+_COPIES_IN_A_STEP, _COPIES_IN_FIRST_STEP = 3, 5  # of the weights, with ours and the keys
 
 
 def _local(tensor: Tensor) -> Tensor:
@@ -36,8 +37,8 @@ def can_hold(parameter: Tensor) -> bool:
 
 
 def _on_host(tensor: Tensor) -> Tensor:
-    copy = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=tensor.is_cuda)
-    return copy.copy_(tensor, non_blocking=True)
+    (copy,) = host_tensors([((tensor.numel(),), (1,), tensor.dtype)], tensor.device)
+    return copy.view(tensor.shape).copy_(tensor, non_blocking=True)
 
 
 def _off_zero(local: Tensor, corner: Sequence[int]) -> Tensor:
@@ -61,7 +62,7 @@ class HeldWeight:
         self._was_0 = self._starts_at_0 or least == most == _OFF_ZERO
         self._before: Tensor | None = None  # the weights, during a step
         # The job may need all of its device between two steps.
-        self._keys = _on_host(keys_of(local * 0 if self._was_0 else local))
+        self._keys = self._host_keys = _on_host(keys_of(local * 0 if self._was_0 else local))
         self.left_as: Tensor | None = None  # a sketch of the weights, as they were last put back
 
     @property
@@ -91,9 +92,11 @@ class HeldWeight:
     def keep(self, *, on_host: bool) -> None:
         """Before each step."""
         local = _local(self.parameter)
-        self._before = (
-            _on_host(local) if on_host else local.clone(memory_format=torch.contiguous_format)
-        )
+        if on_host:
+            self._before = _on_host(local)
+        else:
+            self._before = local.clone(memory_format=torch.contiguous_format)
+            self._keys = self._here(self._keys)
 
     def starting_items(self) -> list[Item]:
         keys = self._here(self._keys)
@@ -117,7 +120,8 @@ class HeldWeight:
     def update_item(self) -> Item:
         assert self._before is not None
         now, before, self._before = _local(self._updated).contiguous(), self._before, None
-        return Item(self._here(self._keys), now, self._here(before).to(now.dtype))
+        keys, self._keys = self._here(self._keys), self._host_keys
+        return Item(keys, now, self._here(before).to(now.dtype))
 
     def moved(self, start: Tensor, move: int, epsilon: float) -> Tensor:
         """Off 0, and by a rounding if `move` is not 0. The result may be `start`, changed."""
