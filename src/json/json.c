@@ -31,21 +31,21 @@ static size_t *slot_of(const gs_json_members *members, const char *key) {
     return &members->slots[slot];
 }
 
-static gs_json **find(const gs_json *object, const char *key) {
+/* The member's place from 1, or 0 if there is none. */
+static size_t find(const gs_json *object, const char *key) {
     if (gs_json_type_of(object) != GS_JSON_OBJECT || !key) {
-        return NULL;
+        return 0;
     }
     const gs_json_members *members = object->members;
     if (members->slots) {
-        size_t number = *slot_of(members, key);
-        return number ? &members->items[number - 1] : NULL;
+        return *slot_of(members, key);
     }
     for (size_t i = 0; i < members->count; i++) {
         if (members->keys[i][0] == key[0] && strcmp(members->keys[i], key) == 0) {
-            return &members->items[i];
+            return i + 1;
         }
     }
-    return NULL;
+    return 0;
 }
 
 gs_json_type gs_json_type_of(const gs_json *value) {
@@ -67,8 +67,8 @@ const char *gs_json_key_at(const gs_json *object, size_t index) {
 }
 
 gs_json *gs_json_get(const gs_json *object, const char *key) {
-    gs_json **item = find(object, key);
-    return item ? *item : NULL;
+    size_t number = find(object, key);
+    return number ? object->members->items[number - 1] : NULL;
 }
 
 const char *gs_json_as_string(const gs_json *value, const char *fallback) {
@@ -206,9 +206,9 @@ gs_json *gs_json_set(gs_json_doc *doc, gs_json *object, const char *key, gs_json
     if (!value || !key || gs_json_type_of(object) != GS_JSON_OBJECT) {
         return value;
     }
-    gs_json **item = find(object, key);
-    if (item) {
-        *item = value;
+    size_t number = find(object, key);
+    if (number) {
+        object->members->items[number - 1] = value;
         return value;
     }
     const char *kept = gs_json_keep(doc, key, strlen(key));
