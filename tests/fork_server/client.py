@@ -30,6 +30,9 @@ def parse(words):
         words = ["--", *words]
     if len(words) < 2 or words[0] not in ("-c", "-m", "--"):
         return None
+    # Inductor tries out an instruction set under a lock that the server may be waiting for.
+    if words[0] == "-c" and "LoadLibrary" in words[1]:
+        return None
     return None if words[0] == "--" and not words[1].endswith(".py") else (flags, words)
 
 
