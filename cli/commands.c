@@ -56,6 +56,8 @@ FLAG(every, "every", "N", POSITIVE,
      .help = "Check every Nth training call of a graph (default: as often as 2% overhead allows)");
 FLAG(kernels, "kernels", NULL, NONE,
      .help = "Run each hand-written forward and backward again, on copies, to check it");
+FLAG(trust, "trust", "NAME", TEXT, .repeats = true,
+     .help = "Vouch for this kernel or operator, which is then not checked and blocks no pass");
 FLAG(halt, "halt", NULL, NONE, .help = "Stop the script at the first fault");
 FLAG(dump, "dump", "DIR", FOLDER, .help = "Write a case that shows the fault, with its tensors");
 FLAG(cure, "cure", "NAME", TEXT, .repeats = true,
@@ -85,18 +87,19 @@ const gs_command gs_commands[] = {
          "Runs a few steps under torch.compile, and tells wrong gradients from rounding. "
          "Exits 1 if there is a fault.",
      .example = "--explain --script train.py --lr 3e-4",
-     .parameters = {SUBJECT, &scripts_steps, &same_as, &explain, &accepted, TORCH_FLAGS},
+     .parameters = {SUBJECT, &scripts_steps, &same_as, &explain, &trust, &accepted, TORCH_FLAGS},
      .accepts = true},
     {.name = "run",
      .handler = gs_cli_run,
      .usage = "[OPTION...] (SCRIPT.py | -m MODULE | -- COMMAND) [ARG...]",
      .summary = "Check an unmodified training job as it trains",
-     .description = "Runs the script or command, and checks each compiled graph of each Python "
-                    "process below it, on its real inputs. Options go first. Exits with the job's "
-                    "own status if that is not 0, else 1 if there is a fault.",
+     .description =
+         "Runs the script or command, and checks the gradients and updates of each Python "
+         "process below it, eager or compiled. Options go first. Exits with the job's "
+         "own status if that is not 0, else 1 if there is a fault.",
      .example = "--json run.json -- torchrun --nproc-per-node 8 train.py",
-     .parameters = {&script, &arguments, &module, &every, &kernels, &halt, &dump, &cure, &accepted,
-                    REPORT_FLAGS},
+     .parameters = {&script, &arguments, &module, &every, &kernels, &trust, &halt, &dump, &cure,
+                    &accepted, REPORT_FLAGS},
      .accepts = true},
     {.name = "compare",
      .handler = gs_cli_delegate,

@@ -93,6 +93,7 @@ static gs_json *words_after(const gs_cli *cli, bool is_script) {
     if (gs_cli_option(cli, "kernels")) {
         push(cli->doc, words, "--kernels");
     }
+    push_flag(cli, words, "trust", "--trust");
     push_flag(cli, words, "baseline", "--baseline");
     push_flag(cli, words, "cure", "--cure");
     push_flag(cli, words, "module", "-m");
@@ -174,6 +175,7 @@ gs_json *gs_run_settings(gs_cli *cli, bool is_script, gradsan_error *error) {
     gs_json_set(doc, settings, "baseline", gs_json_copy(doc, cli->baseline));
     gs_json_set_string(doc, settings, "every", gs_cli_option(cli, "every"));
     gs_json_set_bool(doc, settings, "kernels", gs_cli_option(cli, "kernels") != NULL);
+    gs_json_set(doc, settings, "trust", gs_cli_values(cli, "trust", gs_json_array(doc)));
     gs_json_set_bool(doc, settings, "halt", gs_cli_option(cli, "halt") != NULL);
     gs_json_set_bool(doc, settings, "strict", gs_cli_option(cli, "strict") != NULL);
     for (gs_option *option = cli->options; option < cli->options + cli->option_count; option++) {

@@ -78,12 +78,15 @@ def validator():
     return kind(schema)
 
 
-def read_report(path):
-    """The report in a file, validated against the published schema."""
-    report = json.loads(Path(path).read_text(encoding="utf-8"))
+def validated(report):
+    """Against the published schema."""
     if not os.getenv(WITHOUT_SCHEMA):
         validator().validate(report)
     return report
+
+
+def read_report(path):
+    return validated(json.loads(Path(path).read_text(encoding="utf-8")))
 
 
 def on_terminal(command, columns=100, watch=lambda output: None, **variables):

@@ -10,11 +10,15 @@ from gradsan.base.shield import deferring_signals, tick
 from gradsan.pytorch.checks.table import CHECKS
 from gradsan.pytorch.internals.hooks import training
 from gradsan.pytorch.kernels.probes import Probes
+from gradsan.pytorch.operators import judging
 from gradsan.pytorch.steps.sums import Sums
+from gradsan.pytorch.updates import plain
 
-# What stands for each check that has no row in the table, and for the code between those two.
+# What stands for each check of eager code, and for the hooks that serve them.
 _METHODS = {
     "kernel": (Probes, "facts"),
+    "operator": (judging, "judge"),
+    "update": (plain, "plain_step"),
     "step": (Sums, "judge"),
     "hooks": (training, "nodes_under"),
 }

@@ -6,7 +6,7 @@ import pytest
 def pytest_addoption(parser: "pytest.Parser") -> None:
     group = parser.getgroup("gradsan")
     group.addoption(
-        "--gradsan", action="store_true", help="fail each test whose compiled code has a fault"
+        "--gradsan", action="store_true", help="fail each test whose gradients have a fault"
     )
     group.addoption(
         "--gradsan-every",
@@ -19,6 +19,13 @@ def pytest_addoption(parser: "pytest.Parser") -> None:
         "--gradsan-kernels",
         action="store_true",
         help="also run each hand-written forward and backward again, on copies, to check it",
+    )
+    group.addoption(
+        "--gradsan-trust",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="vouch for this kernel or operator, which is then not checked; repeats",
     )
     group.addoption(
         "--gradsan-strict",
@@ -44,7 +51,7 @@ def pytest_load_initial_conftests(early_config: "pytest.Config", args: "list[str
 def pytest_configure(config: "pytest.Config") -> None:
     config.addinivalue_line("markers", "no_gradsan: is not failed by --gradsan")
     names = ("gradsan", "gradsan_kernels", "gradsan_strict", "gradsan_baseline", "gradsan_json")
-    if any(map(config.getoption, names)):
+    if any(map(config.getoption, (*names, "gradsan_trust"))):
         from gradsan.suite import register
 
         register(config)

@@ -122,8 +122,7 @@ gs_json *gs_fix(gs_runner *runner, gs_fix_plan plan) {
     }
     if (gs_count_incurable(findings)) {
         gs_report_add_note(doc, report,
-                           "No setting of the compiler cures what the checks `kernel` and `step` "
-                           "find: mend that line.");
+                           "No setting of the compiler cures a fault of eager code: mend that line.");
         if (gs_count_incurable(findings) == gs_json_count(findings)) {
             return report;
         }

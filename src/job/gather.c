@@ -31,9 +31,8 @@ gs_json *gs_job_command_report(gs_json_doc *doc, const int *status) {
     bool complete = status && *status >= 0;
     gs_json *report = report_of_blocker(
         doc, complete
-                 ? "Nothing was compiled in any process that could be watched: torch.compile "
-                   "was not called, its backend does not go through AOTAutograd, or Python ran "
-                   "with -I, in a container or on another machine."
+                 ? "No backward pass was checked in any process that could be watched: the job "
+                   "did not train, or Python ran with -I, in a container or on another machine."
                  : "The command had not finished, and no check had found a fault.");
     gs_json_set(doc, report, "script_exit",
                 status ? gs_json_integer(doc, *status) : gs_json_null(doc));

@@ -27,7 +27,9 @@ static const struct {
     double free_seconds, share;
 } BUDGETS[] = {[GS_EXPENSE_KERNELS] = {5.0, 0.002},
                [GS_EXPENSE_STEPS] = {5.0, 0.002},
-               [GS_EXPENSE_SCANS] = {0.1, 0.001}};
+               [GS_EXPENSE_SCANS] = {0.1, 0.001},
+               [GS_EXPENSE_OPERATORS] = {2.0, 0.004},
+               [GS_EXPENSE_UPDATES] = {1.0, 0.001}};
 
 typedef struct paced_graph {
     int64_t checks, last_step;

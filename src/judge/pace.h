@@ -40,7 +40,9 @@ typedef enum gs_work { GS_WORK_FORWARD = 0, GS_WORK_BACKWARD = 1, GS_WORK_ONCE =
 typedef enum gs_expense {
     GS_EXPENSE_KERNELS,
     GS_EXPENSE_STEPS,
-    GS_EXPENSE_SCANS /* of the weights, at steps that are not checked */
+    GS_EXPENSE_SCANS, /* of the weights, at steps that are not checked */
+    GS_EXPENSE_OPERATORS,
+    GS_EXPENSE_UPDATES
 } gs_expense;
 
 /* `every` is the fixed period, or 0 to adapt. A check on one of `ranks` processes keeps all of them

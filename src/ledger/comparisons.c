@@ -157,6 +157,12 @@ static void list_wrong_tensors(const record *entry, gs_json *finding) {
     }
 }
 
+/* Whether it explains why an operator's backward reads other values than its forward saved. */
+static bool spoils_state(const gs_json *finding) {
+    return gs_is(finding, "mechanism", "recompute-differs") ||
+           gs_is(finding, "mechanism", "overwritten-tensor");
+}
+
 /* An earlier finding, at least as bad, that this comparison is one more sight of: the same graph,
  * the same line after a recompile, or anything at all if the comparison saw the whole program. */
 static gs_json *same_finding(const record *entry, gradsan_verdict verdict) {
@@ -174,6 +180,7 @@ static gs_json *same_finding(const record *entry, gradsan_verdict verdict) {
         if (gs_is_own(entry->context) || gs_is_own(finding)) {
             same = gs_agree(cause, finding, "file") && gs_agree(cause, finding, "line") &&
                    gs_agree(cause, finding, "mechanism");
+            same = same || (gs_is(cause, "mechanism", "operator-state") && spoils_state(finding));
         }
         if (same &&
             gs_verdict_severity(gs_report_verdict(finding)) >= gs_verdict_severity(verdict)) {

@@ -58,8 +58,25 @@ static bool enter_not_judged(fact *one) {
     if (!is_a_status(status)) {
         return gs_fail(one->error, GRADSAN_BAD_ARGUMENT, "these gradients need a status");
     }
-    gs_cover_labels(one->ledger, one->graph, gs_list(one->keys, "gradients"),
-                    (gs_coverage_status)status);
+    gs_cover_labels(one->ledger, one->graph < 0 ? GS_OF_EAGER_CODE : one->graph,
+                    gs_list(one->keys, "gradients"), (gs_coverage_status)status);
+    return true;
+}
+
+static bool enter_behind(fact *one) {
+    gs_ledger_behind(
+        one->ledger, gs_json_get_string(one->keys, "name", ""), gs_words(one->keys, "reason"),
+        gs_json_get_bool(one->keys, "is_trusted", false), gs_list(one->keys, "gradients"));
+    return true;
+}
+
+static bool enter_trainable(fact *one) {
+    gs_ledger_parameters(one->ledger, gs_list(one->keys, "gradients"));
+    return true;
+}
+
+static bool enter_hooked(fact *one) {
+    gs_ledger_hook(one->ledger, gs_json_get_string(one->keys, "place", ""));
     return true;
 }
 
@@ -89,21 +106,21 @@ static bool enter_judged_kernel(fact *one) {
                                       "The backward of %s is not the derivative of its forward. "
                                       "That is %s, so this is taken for a deliberate surrogate.",
                                       name, excuse));
-        gs_ledger_kernel(one->ledger, name, GS_KERNEL_TRUSTED, "a deliberate surrogate");
+        gs_ledger_kernel(one->ledger, name, GS_KERNEL_EXCUSED, "a deliberate surrogate");
     }
     if (gs_json_get_bool(one->keys, "is_shared", false)) {
         gs_ledger_kernel(
-            one->ledger, name, GS_KERNEL_TRUSTED,
+            one->ledger, name, GS_KERNEL_LEFT_OUT,
             "forward reads some inputs through a module, so only the others were judged");
     }
     if (untold) {
         gs_ledger_kernel(
-            one->ledger, name, GS_KERNEL_TRUSTED,
+            one->ledger, name, GS_KERNEL_LEFT_OUT,
             gs_json_format(one->doc, "rounding could hide a large error for %s", untold));
     }
     if (gs_json_count(gs_list(one->keys, "gradients"))) {
         gs_ledger_kernel(one->ledger, name, GS_KERNEL_JUDGED, NULL);
-        gs_cover_labels(one->ledger, GS_OF_A_KERNEL, gs_list(one->keys, "gradients"),
+        gs_cover_labels(one->ledger, GS_OF_EAGER_CODE, gs_list(one->keys, "gradients"),
                         GS_COVERAGE_JUDGED);
         gs_ledger_check(one->ledger, one->check, -1, true, NULL);
         gs_ledger_step_checked(one->ledger, integer_of(one->keys, "optimizer_step"));
@@ -182,6 +199,9 @@ static bool enter(fact *one) {
                  {"Unfinished", enter_unfinished},
                  {"Finished", enter_finished},
                  {"NotJudged", enter_not_judged},
+                 {"Behind", enter_behind},
+                 {"Trainable", enter_trainable},
+                 {"Hooked", enter_hooked},
                  {"Hazards", enter_hazards},
                  {"KernelNotJudged", enter_kernel},
                  {"KernelJudged", enter_judged_kernel},

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "judge/wording.h"
+#include "ledger/opaque.h"
 #include "ledger/steps.h"
 #include "report/query.h"
 
@@ -124,7 +125,8 @@ void gs_cover_comparison(gs_ledger *ledger, const gs_comparison *comparison,
                                                            GS_COVERAGE_MEMORY));
         }
     }
-    bool can_vouch = scope == GS_SCOPE_GRADIENTS || scope == GS_SCOPE_PROGRAM;
+    bool can_vouch =
+        scope == GS_SCOPE_GRADIENTS || scope == GS_SCOPE_PROGRAM || scope == GS_SCOPE_OPERATORS;
     int64_t step = 0;
     if (can_vouch && lists(statuses, GS_COVERAGE_JUDGED) &&
         gs_json_as_integer(gs_optimizer_step(context), &step)) {
@@ -152,7 +154,7 @@ gs_json *gs_ledger_coverage(gs_json_doc *doc, const gs_ledger *ledger) {
         gs_text graph = {0};
         gs_text_format(&graph, "%g", gs_figure(entry, "graph"));
         if (status_of(entry) != GS_COVERAGE_TRUSTED &&
-            gs_figure(entry, "graph") != GS_OF_A_KERNEL) {
+            gs_figure(entry, "graph") != GS_OF_EAGER_CODE) {
             bool numbered = gs_figure(entry, "graph") >= 0 && !graph.failed;
             gs_statuses_add(doc, graphs, numbered ? graph.data : name_of(entry), status_of(entry));
         }
@@ -162,7 +164,10 @@ gs_json *gs_ledger_coverage(gs_json_doc *doc, const gs_ledger *ledger) {
     for (size_t i = 0; i < gs_json_count(graphs); i++) {
         judged += gs_figure_at(graphs, i) == GS_COVERAGE_JUDGED;
     }
-    return gs_coverage_new(doc, statuses, gs_json_count(graphs), judged);
+    gs_mark_opaque(doc, statuses, ledger);
+    gs_json *coverage = gs_coverage_new(doc, statuses, gs_json_count(graphs), judged);
+    gs_cover_opaque(doc, coverage, statuses, ledger);
+    return coverage;
 }
 
 /* What the backward check of that graph said, or NULL. */
@@ -184,6 +189,7 @@ void gs_tell_shortfall(const gs_ledger *ledger, gs_text *why) {
         worst = !worst || status_of(entry) > status_of(worst) ? entry : worst;
     }
     if (!worst || !gs_coverage_blocks(status_of(worst))) {
+        gs_tell_opaque(ledger, why);
         return;
     }
     gs_json_doc *scratch = gs_json_doc_new();

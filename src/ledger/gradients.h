@@ -6,8 +6,8 @@
 #include "ledger/lists.h"
 #include "report/coverage.h"
 
-/* In place of a graph: the gradient is a result of a hand-written backward pass. */
-enum { GS_OF_A_KERNEL = -2 };
+/* In place of a graph: the gradient is a result of eager code. */
+enum { GS_OF_EAGER_CODE = -2 };
 
 /* Gives a status to gradients of `graph`, which is -1 for none. `labels_json` is an array of
  * {name, internal}. GS_COVERAGE_UNCHECKED only enters those that are new. False on failure. */

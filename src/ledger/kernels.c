@@ -16,6 +16,14 @@ void gs_ledger_kernel(gs_ledger *ledger, const char *name, gs_kernel_status stat
     }
 }
 
+const char *gs_kernel_gap(const gs_ledger *ledger, const char *name) {
+    const gs_json *entry = gs_json_get(gs_json_get(ledger->places, KERNELS), name);
+    double status = gs_figure(entry, "status");
+    return status == GS_KERNEL_JUDGED || status == GS_KERNEL_EXCUSED
+               ? NULL
+               : gs_json_get_string(entry, "reason", "no check fell on it");
+}
+
 void gs_cover_kernels(gs_json_doc *doc, gs_json *coverage, const gs_ledger *ledger) {
     const gs_json *kernels = gs_json_get(ledger->places, KERNELS);
     gs_json *told = kernels ? gs_json_set(doc, coverage, KERNELS, gs_json_object(doc)) : NULL;

@@ -4,16 +4,20 @@
 
 #include "ledger/lists.h"
 
-/* Of a kernel's calls, the latest status here counts. One that was only MET is trusted too. */
+/* Of a kernel's calls, the latest status here counts. */
 typedef enum gs_kernel_status {
-    GS_KERNEL_MET,
+    GS_KERNEL_MET, /* and no more, which is a gap */
     GS_KERNEL_JUDGED,
-    GS_KERNEL_TRUSTED
+    GS_KERNEL_EXCUSED, /* It is no gap, as with a collective or a deliberate surrogate. */
+    GS_KERNEL_LEFT_OUT
 } gs_kernel_status;
 
-/* `reason` is a phrase on why it is trusted, and NULL if it was judged. */
+/* `reason` is a phrase on why it was not judged, or else NULL. */
 void gs_ledger_kernel(gs_ledger *ledger, const char *name, gs_kernel_status status,
                       const char *reason);
+
+/* Why the gradients behind the kernel are a gap, or NULL if they are none. */
+const char *gs_kernel_gap(const gs_ledger *ledger, const char *name);
 
 /* Gives `coverage` its `kernels`, if there are any: each one's name, and its reason or null. One
  * that is among the `unfinished` of `coverage` was not judged. */

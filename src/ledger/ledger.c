@@ -146,11 +146,9 @@ static void tell_lack_of_checks(const gs_json *report, gs_text *why) {
         }
         has_compiled = has_compiled || check->blames == GS_BLAMES_COMPILER;
     }
-    gs_text_add(why, !watched ? "No check of the gradients ran."
-                     : has_compiled
-                         ? "No backward pass of a compiled graph was checked."
-                         : "Nothing was compiled: torch.compile was not called, Dynamo ran "
-                           "everything eagerly, or the backend does not go through AOTAutograd.");
+    gs_text_add(why, !watched       ? "No check of the gradients ran."
+                     : has_compiled ? "No backward pass of a compiled graph was checked."
+                                    : "No backward pass was checked.");
     if (check_that_ran(report, "step") &&
         !gs_count_equal(gs_list(report, "findings"), "check", "step")) {
         gs_tell_silent_rules(gs_json_get(report, "coverage"), why);

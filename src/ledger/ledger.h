@@ -9,6 +9,7 @@
 #include "ledger/gradients.h"
 #include "ledger/hazards.h"
 #include "ledger/kernels.h"
+#include "ledger/opaque.h"
 #include "ledger/steps.h"
 #include "ledger/unfinished.h"
 

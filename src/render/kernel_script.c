@@ -4,7 +4,7 @@
 #include "tensor/dtype.h"
 
 static const char SCRIPT[] =
-    "\"\"\"Shows a fault in a hand-written backward, and exits 1 while that is there.\"\"\"\n"
+    "\"\"\"Shows a fault in {subject}, and exits 1 while that is there.\"\"\"\n"
     "\n"
     "{imports}\n"
     "import contextlib\n"

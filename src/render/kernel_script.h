@@ -1,4 +1,4 @@
-/* The text of a script that shows a fault in a hand-written backward pass. */
+/* The text of a script that shows a fault in the backward pass of a kernel or an operator. */
 #ifndef GS_RENDER_KERNEL_SCRIPT_H
 #define GS_RENDER_KERNEL_SCRIPT_H
 

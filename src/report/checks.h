@@ -11,8 +11,9 @@ typedef enum gs_scope {
     GS_SCOPE_GRADIENTS,    /* the gradients of a graph, whose coverage it settles */
     GS_SCOPE_PROGRAM,      /* a whole step, and so whatever another check has found in it */
     GS_SCOPE_TWO_PROGRAMS, /* a whole step of each */
+    GS_SCOPE_OPERATORS,    /* the parameters that calls of eager code reach */
     GS_SCOPE_KERNEL,       /* one call, which a reproducer can make again */
-    GS_SCOPE_UPDATE        /* the weights and gradients of an optimizer, by rules with no figures */
+    GS_SCOPE_UPDATE        /* the weights and gradients of an optimizer; a rule has no figures */
 } gs_scope;
 
 /* Where having run the check is enough for a verdict. */

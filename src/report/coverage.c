@@ -19,6 +19,7 @@ static const struct {
                      "cause, train until it has settled, or lower it."},
     [GS_COVERAGE_NOISE] = {"noise", "Rounding alone could hide an error of 50 %. Check with other "
                                     "inputs, a loss that depends on them more, or a wider dtype."},
+    [GS_COVERAGE_OPAQUE] = {"opaque", ""},
     [GS_COVERAGE_UNREPEATABLE] =
         {"unrepeatable", "A replay cannot get past an operator. Keep that one out of the "
                          "compiled code, or check once without CUDA graphs and C++ wrappers."},
@@ -73,7 +74,7 @@ gs_json *gs_coverage_new(gs_json_doc *doc, const gs_json *statuses, size_t graph
             gs_json_set_string(doc, left_out, gs_json_key_at(statuses, i), STATUSES[status].word);
         }
     }
-    bool whole = counts[GS_COVERAGE_JUDGED] > 0;
+    bool whole = gs_json_count(statuses) > 0;
     for (size_t status = GS_COUNT(STATUSES); status-- > 0;) {
         if (counts[status] && status != GS_COVERAGE_JUDGED) {
             gs_json *gap = gs_json_push(doc, gaps, gs_json_object(doc));
@@ -120,6 +121,7 @@ bool gs_report_has_results(const gs_json *report) {
     const gs_json *coverage = gs_json_get(report, "coverage"), *gaps = gs_list(coverage, "gaps");
     return gs_json_count(gs_list(report, "findings")) || gs_figure(coverage, "judged") > 0 ||
            gs_count_true(gs_list(coverage, "unfinished"), "blocks") ||
+           gs_has(coverage, "trusted") ||
            gs_json_count(gaps) > gs_count_equal(gaps, "reason", STATUSES[GS_COVERAGE_TRUSTED].word);
 }
 
@@ -166,7 +168,7 @@ static void increase(gs_json_doc *doc, gs_json *coverage, const char *key, doubl
     gs_json_set_number(doc, coverage, key, gs_json_get_number(coverage, key, 0) + more);
 }
 
-/* A kernel that one report trusts is trusted. Steps are those of the report that saw most. */
+/* A kernel that one report left out is left out. Steps are those of the report that saw most. */
 static void add_own(gs_json_doc *doc, gs_json *merged, const gs_json *coverage) {
     const gs_json *kernels = gs_json_get(coverage, "kernels");
     gs_json *all = gs_json_get(merged, "kernels");
@@ -179,12 +181,29 @@ static void add_own(gs_json_doc *doc, gs_json *merged, const gs_json *coverage) 
     if (gs_figure(coverage, "steps") > gs_json_get_number(merged, "steps", 0)) {
         gs_copy_member(doc, merged, coverage, "steps");
     }
-    static const char *const lists[] = {"rules", "undecided"};
+    static const char *const lists[] = {"rules", "undecided", "opaque", "trusted", "hooks"};
     for (size_t key = 0; key < GS_COUNT(lists); key++) {
         const gs_json *from = gs_list(coverage, lists[key]);
         gs_json *to = from ? gs_report_list(doc, merged, lists[key]) : NULL;
         for (size_t i = 0; i < gs_json_count(from); i++) {
             gs_add_once(doc, to, gs_json_as_string(gs_json_at(from, i), ""));
+        }
+    }
+}
+
+/* Another process may have given one a gradient. */
+static void merge_without_gradient(gs_json_doc *doc, gs_json *merged, const gs_json *statuses,
+                                   gs_json *const *reports, size_t count) {
+    static const char *const key = "without_gradient";
+    gs_json *seen = gs_json_object(doc);
+    for (size_t i = 0; i < count; i++) {
+        const gs_json *names = gs_list(gs_json_get(reports[i], "coverage"), key);
+        for (size_t k = 0; k < gs_json_count(names); k++) {
+            const char *name = gs_json_as_string(gs_json_at(names, k), "");
+            if (!gs_has(statuses, name) && !gs_has(seen, name)) {
+                gs_json_set_bool(doc, seen, name, true);
+                gs_json_push(doc, gs_report_list(doc, merged, key), gs_json_string(doc, name));
+            }
         }
     }
 }
@@ -252,6 +271,7 @@ gs_json *gs_coverage_merge(gs_json_doc *doc, gs_json *const *reports, size_t cou
     for (size_t i = 0; i < count; i++) {
         add_own(doc, merged, gs_json_get(reports[i], "coverage"));
     }
+    merge_without_gradient(doc, merged, statuses, reports, one_subject ? count : 0);
     merge_unfinished(doc, merged, reports, count);
     merge_steps(doc, merged, reports, count, one_subject);
     return merged;

@@ -11,6 +11,7 @@ typedef enum gs_coverage_status {
     GS_COVERAGE_UNCHECKED,
     GS_COVERAGE_OVERFLOW,
     GS_COVERAGE_NOISE,
+    GS_COVERAGE_OPAQUE,
     GS_COVERAGE_UNREPEATABLE,
     GS_COVERAGE_TIME,
     GS_COVERAGE_MEMORY,
@@ -47,7 +48,7 @@ const gs_json *gs_optimizer_step(const gs_json *entry);
 /* Gives a coverage its `unfinished`, if there are any: a copy of one of each kind of `entries`. */
 void gs_coverage_set_unfinished(gs_json_doc *doc, gs_json *coverage, const gs_json *entries);
 
-/* Whether compiled code gave a gradient, there is a finding, or a check's failure rules out a pass;
+/* Whether a gradient was counted, there is a finding, or a check's failure rules out a pass;
  * and the same of a report's JSON text. */
 bool gs_report_has_results(const gs_json *report);
 bool gs_report_has_results_json(const char *json);

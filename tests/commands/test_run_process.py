@@ -49,7 +49,7 @@ def test_the_script_sees_what_it_would_and_no_torch(cli, tmp_path, start):
     result = cli("run", *words, cwd=tmp_path)
     assert result.stdout == python(*words, cwd=tmp_path).stdout
     assert (result.status, result.report["script_exit"]) == (3, 0)
-    assert "Nothing was compiled" in result.report["reason"]
+    assert "No backward pass was checked" in result.report["reason"]
 
 
 @pytest.mark.parametrize("ending", ENDINGS)

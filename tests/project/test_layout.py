@@ -9,8 +9,8 @@ from conftest import ROOT
 
 PACKAGE = ROOT / "python/gradsan"
 C_LAYERS = (
-    "base json tensor stats graph memory judge steps search io report ledger diff model render job "
-    "record repro run experiment"
+    "base json tensor stats graph memory judge operators steps search io report ledger diff model "
+    "render job record repro run experiment"
 )
 # Of Python itself: named tuples, frames, ctypes, and what ends an interpreter.
 PYTHONS = {

@@ -185,7 +185,7 @@ def test_a_fault_fails_its_test_and_no_subtest(tmp_path):
 
 @pytest.mark.slow
 def test_a_warning_is_no_checked_gradient(tmp_path):
-    done = run_pytest(tmp_path, ONLY_WARNS, "--gradsan-strict")
+    done = run_pytest(tmp_path, ONLY_WARNS, "--gradsan-strict", "--gradsan-trust=sum")
     assert done.returncode == 1 and "NO GRADIENT WAS CHECKED" in done.stdout, done.stdout
     assert "1 passed" in done.stdout and "warn: no-gradient" in done.stdout
 
@@ -216,7 +216,10 @@ def test_only_a_run_that_ends_well_is_stored_as_a_pass(tmp_path, ending, flags, 
 
 
 @pytest.mark.slow
-def test_kernels_run_again_only_when_asked(tmp_path):
-    assert run_pytest(tmp_path, KERNEL, "--gradsan").returncode == 0
-    done = run_pytest(tmp_path, KERNEL, "--gradsan-kernels")
+def test_an_opaque_kernel_runs_again_only_when_asked(tmp_path):
+    assert run_pytest(tmp_path, KERNEL, "--gradsan").returncode == 1
+    assert run_pytest(tmp_path, KERNEL, "--gradsan-trust=Sine").returncode == 0
+    opaque = KERNEL.replace("x.sin()", "torch.tensor(x.detach().sin().tolist())")
+    assert run_pytest(tmp_path, opaque, "--gradsan").returncode == 0
+    done = run_pytest(tmp_path, opaque, "--gradsan-kernels")
     assert done.returncode == 1 and "The backward of Sine" in done.stdout, done.stdout

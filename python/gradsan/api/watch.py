@@ -4,7 +4,7 @@ import contextlib
 import os
 import platform
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from gradsan.base.errors import describe_failure
@@ -74,6 +74,7 @@ class Watch:
         place: Callable[[], tuple[int, int] | None] = lambda: None,
         baseline: list[Entry] | None = None,
         kernels: bool = False,
+        trust: Iterable[str] = (),
     ) -> None:
         """`dump` gives the folder for a rank.
 
@@ -81,7 +82,7 @@ class Watch:
         """
         self._ledger = Ledger("run", subject)
         self._hear = hear
-        self._every, self._kernels = every, kernels
+        self._every, self._kernels, self._trusted = every, kernels, frozenset(trust)
         self._has_compiled = self._was_stopped = self._is_deaf = False
         self._dump = dump
         self._baseline = baseline
@@ -104,6 +105,7 @@ class Watch:
             lambda: self._for_graphs().listen,
             self._unwatched.missed,
             self,
+            hears_operators=True,
         )
         self._stack.enter_context(intercepting(subscriber))
         self._is_open = True
@@ -162,6 +164,7 @@ class Watch:
                 self._seconds,
                 _innermost_session,
                 reruns=self._kernels,
+                trusted=self._trusted,
             )
             self._place()  # Rank 0 may not stay until the first check, nor then its store.
         return self._watcher
@@ -271,15 +274,16 @@ def watch(
     on_hazard: Callable[[Hazard], object] | None = None,
     dump: str | os.PathLike[str] | None = None,
     kernels: bool = False,
+    trust: Iterable[str] = (),
 ) -> Watch:
-    """Checks every compiled graph that runs inside a `with` block, as `gradsan run` does.
+    """Checks the training that runs inside a `with` block, as `gradsan run` does.
 
     `every` fixes the period, in calls of a graph; by default it adapts to keep the overhead under
     2%. `on_finding` hears once of each warning and fault, and `on_hazard` of each hazard that
     begins to grow; without them, these are printed on stderr. What a callback raises stops the
     step that is being checked. `dump` is a folder for a case that shows the first fault; it
     replaces only an earlier dump. With `kernels`, each hand-written forward and backward is run
-    again, on copies, to check it.
+    again, on copies, to check it. `trust` names the kernels and operators that you vouch for.
 
     Code that was compiled outside any watch compiles again.
     """
@@ -288,6 +292,10 @@ def watch(
     for name, callback in (("on_finding", on_finding), ("on_hazard", on_hazard)):
         if callback is not None and not callable(callback):
             raise TypeError(f"{name} must be a function, not {type(callback).__name__}")
+
+    names = [trust] if isinstance(trust, str) else list(trust)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"trust must hold the names of kernels or operators, not {trust!r}")
 
     def hear(news: Sequence[Finding | Hazard]) -> None:
         for entry in news:
@@ -311,4 +319,5 @@ def watch(
         every=every,
         dump=(lambda _: folder) if folder else None,
         kernels=bool(kernels),
+        trust=names,
     )

@@ -21,6 +21,10 @@ class ObstacleError(Exception):
     """A check cannot run on this graph, for the reason that the message gives."""
 
 
+class CommunicatesError(ObstacleError):
+    """A kernel cannot be judged, since it is a collective."""
+
+
 class OutOfTimeError(Exception):
     """A check has used up its time."""
 

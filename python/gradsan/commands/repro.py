@@ -20,8 +20,7 @@ from gradsan.core.native import Entry
 from gradsan.pytorch.backend import backend
 from gradsan.pytorch.export.graph_program import CASE_FILE, GraphProgram
 from gradsan.pytorch.export.origins import Origins
-from gradsan.pytorch.kernels.calls import KeptCall
-from gradsan.pytorch.kernels.export import script_for
+from gradsan.pytorch.kernels.export import Reproducible
 from gradsan.pytorch.program.case import choose_device, load_case
 from gradsan.pytorch.program.compiler import Variant
 from gradsan.pytorch.program.generators import seed_everything
@@ -205,12 +204,12 @@ def _node_count(module: torch.fx.GraphModule) -> int:
     return sum(node.op.startswith("call_") for node in module.graph.nodes)
 
 
-def _of_kernel(job: Job, output: Output, report: Entry, call: KeptCall) -> Entry:
-    """For a fault in a hand-written backward: the kernel alone, on its real inputs."""
+def _of_kernel(job: Job, output: Output, report: Entry, call: Reproducible) -> Entry:
+    """For a fault in a kernel or an operator: that alone, on its real inputs."""
     try:
-        script, tensors = script_for(call, report["findings"][0])
+        script, tensors = call.script(report["findings"][0])
     except ObstacleError as obstacle:
-        output.notes.append(f"{call.kernel.name} cannot be written out alone: {obstacle}.")
+        output.notes.append(f"{call.name} cannot be written out alone: {obstacle}.")
         return output.added_to(report)
     reproducer, learnt = Reproducer(Source(script, tensors=tensors)), Learnt()
     size = {"shrunk": True, "nodes_after": 1}
@@ -256,8 +255,9 @@ def _of_case(job: Job, output: Output) -> Entry:
         checked = open_case(job, path, stack).check_variant(ledger=Ledger("repro", path))
         found = checked.report()
         worst: Entry = next(iter(found["findings"]), {})
-        if worst.get("kernel") in checked.faulty_kernels and not worst["stage"]:
-            return _of_kernel(job, output, found, checked.faulty_kernels[worst["kernel"]])
+        culprit = worst.get("kernel") or worst.get("operator")
+        if culprit in checked.faulty_kernels and not worst["stage"]:
+            return _of_kernel(job, output, found, checked.faulty_kernels[culprit])
         copies = neighbours.collect()
         work = _Reproduction(job, checked, output)
         if not work.report()["findings"]:

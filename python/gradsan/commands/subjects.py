@@ -38,7 +38,7 @@ def open_case(job: Job, path: str, stack: contextlib.ExitStack) -> "CaseChecker"
         choose_device(job.options["device"]), job.options["seed"] or 0
     )
     stack.enter_context(blaming_input(path))
-    return stack.enter_context(CaseChecker(program, path, job))
+    return stack.enter_context(CaseChecker(program, path, job, job.options.get("trust") or ()))
 
 
 def experiment(job: Job, name: str, command: str, **options: object) -> Entry:

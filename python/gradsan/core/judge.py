@@ -1,4 +1,4 @@
-"""The binding to src/judge: comparisons of tensors, the ledger that gathers them, and headroom."""
+"""The binding to src/judge: comparisons of tensors, their ledger, headroom and measures."""
 
 import ctypes
 import enum
@@ -27,11 +27,12 @@ class Verdict(enum.IntEnum):
 Floor = enum.IntEnum("Floor", "MEASURED SIMULATED OF_FLOAT64", start=0)
 CoverageStatus = enum.IntEnum(
     "CoverageStatus",
-    "TRUSTED JUDGED UNCHECKED OVERFLOW NOISE UNREPEATABLE TIME MEMORY FAILED UNRECORDED UNWATCHED",
+    "TRUSTED JUDGED UNCHECKED OVERFLOW NOISE OPAQUE UNREPEATABLE TIME MEMORY FAILED UNRECORDED "
+    "UNWATCHED",
     start=0,
 )
 
-KernelStatus = enum.IntEnum("KernelStatus", "MET JUDGED TRUSTED", start=0)
+KernelStatus = enum.IntEnum("KernelStatus", "MET JUDGED EXCUSED LEFT_OUT", start=0)
 
 
 class Exposure(ctypes.Structure):
@@ -167,3 +168,20 @@ def measure_exposure(dtype: object, sample: Sequence[float], exponential: bool) 
     exposure = Exposure()
     _exposure(dtype_code(dtype), array(c_double, sample), len(sample), exponential, exposure)
     return exposure
+
+
+class Measure(ctypes.Structure):
+    """`gs_measure`."""
+
+    _fields_ = fields((c_double, "error floor"), (c_int32, "summed"), (c_bool, "of_gradient"))
+
+
+_DOUBLES = POINTER(c_double)
+_choose = function("gs_choose_measure", c_int32, POINTER(Measure), c_int32, c_bool, _DOUBLES)
+
+
+def choose_measure(measures: Sequence[Measure], *, insist: bool) -> tuple[int, float] | None:
+    """The place of the measure that a reproducer should test, and its limit."""
+    limit = c_double()
+    index = _choose(array(Measure, measures), len(measures), insist, limit)
+    return None if index < 0 else (index, limit.value)

@@ -11,7 +11,7 @@ from gradsan.core.native import Handle, function, method
 Due = enum.IntEnum("Due", "NOTHING BOTH_PASSES BACKWARD SPARE", start=0)
 Want = enum.IntEnum("Want", "VERDICT NONZERO", start=0)
 Work = enum.IntEnum("Work", "FORWARD BACKWARD ONCE", start=0)
-Expense = enum.IntEnum("Expense", "KERNELS STEPS SCANS", start=0)
+Expense = enum.IntEnum("Expense", "KERNELS STEPS SCANS OPERATORS UPDATES", start=0)
 
 
 class Pace(Handle):

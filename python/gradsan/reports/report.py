@@ -142,6 +142,7 @@ class Finding(_Cause):
     uncompiled: tuple[str, ...] = ()
     kernels: tuple[str, ...] = ()
     kernel: str | None = None
+    operator: str | None = None
     ranks: tuple[int, ...] = ()
     known: tuple[Mapping[str, Any], ...] = dataclasses.field(default=(), hash=False)
 

@@ -51,7 +51,12 @@ def register(config: "pytest.Config") -> None:
             can_save(new)
     except NativeError as error:
         raise pytest.UsageError(f"gradsan: {error}") from None
-    sanitizer = Sanitizer(every or None, baseline, kernels=config.getoption("gradsan_kernels"))
+    sanitizer = Sanitizer(
+        every or None,
+        baseline,
+        kernels=config.getoption("gradsan_kernels"),
+        trust=config.getoption("gradsan_trust"),
+    )
     config.pluginmanager.register(sanitizer, "gradsan-sanitizer")
     if not hasattr(config, "workerinput"):  # which marks a worker of pytest-xdist
         summary = Summary(baseline, new, strict=config.getoption("gradsan_strict"))

@@ -16,8 +16,11 @@ from gradsan.reports.report import Report
 class Sanitizer:
     """What it learns travels on pytest's report of the test, also from a worker of pytest-xdist."""
 
-    def __init__(self, every: int | None, baseline: list[Entry] | None, *, kernels: bool) -> None:
+    def __init__(
+        self, every: int | None, baseline: list[Entry] | None, *, kernels: bool, trust: list[str]
+    ) -> None:
         self._every, self._baseline, self._kernels = every, baseline, kernels
+        self._trust = trust
         self._watches: dict[pytest.Item, Watch] = {}
         self._running: set[pytest.Item] = set()
 
@@ -32,6 +35,7 @@ class Sanitizer:
             every=self._every,
             baseline=self._baseline,
             kernels=self._kernels,
+            trust=self._trust,
         )
         with self._watches[item]:
             yield

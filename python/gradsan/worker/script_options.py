@@ -19,6 +19,7 @@ def describe_script(options: Entry, scratch: Path) -> Entry:
         "seed": options["seed"],
         "words": [*map(spell, words)],
         "writable": [*map(spell, writable_folders(options))],
+        "trust": options.get("trust", []),
         "scratch": spell(scratch),
         "executable": spell(EXECUTABLE),
         "python": spell(sys.executable),

@@ -39,7 +39,7 @@ class _Halt(SystemExit):
 
 
 class WatchedProcess:
-    """Watches this process from now on. It writes nothing unless something is compiled."""
+    """Watches this process from now on. It writes nothing unless it trains or compiles."""
 
     def __init__(self, folder: Path, settings: Entry) -> None:
         global _current
@@ -60,6 +60,7 @@ class WatchedProcess:
             place=launchers_place,
             baseline=settings["baseline"],
             kernels=settings["kernels"],
+            trust=settings["trust"],
         ).__enter__()
         # The process's own watches check in this one's place: open ones, and others' reports.
         self._inner: dict[Watch, None] = {}

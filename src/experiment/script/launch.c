@@ -61,6 +61,7 @@ gs_script gs_script_from(gs_experiment *experiment, const gs_json *options) {
                         .python = gs_settings_path(doc, options, "python"),
                         .words = spelled_list(doc, gs_list(options, "words")),
                         .writable = spelled_list(doc, gs_list(options, "writable")),
+                        .trusted = gs_list(options, "trust"),
                         .overlays = gs_json_object(doc),
                         .is_guarded = true,
                         .step_timeout = chosen_step_timeout(experiment)};
@@ -268,6 +269,10 @@ const gs_launch *gs_launch_script(gs_script *script, const char *doing,
     if (plan->dump) {
         add_word(doc, command, "--dump");
         add_word(doc, command, plan->dump);
+    }
+    for (size_t i = 0; i < gs_json_count(script->trusted); i++) {
+        const char *name = gs_json_as_string(gs_json_at(script->trusted, i), "");
+        add_word(doc, command, gs_json_format(doc, "--trust=%s", name));
     }
     add_word(doc, command, "--");
     add_words(doc, command, script->words);

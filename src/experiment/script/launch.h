@@ -51,7 +51,7 @@ typedef struct gs_script {
     const gs_json *invocation;
     gs_launch_plan plan; /* with the steps and the seed of a check */
     const char *scratch, *executable, *python;
-    gs_json *words, *writable, *overlays;
+    gs_json *words, *writable, *trusted, *overlays;
     bool is_guarded;
     double step_timeout; /* 0 until it is known */
     int launches;
@@ -66,8 +66,8 @@ typedef struct gs_launch {
     gs_json *report;  /* if it was watched */
 } gs_launch;
 
-/* `options` are `{invocation, seed, words, writable, scratch, executable, python}`. All but the
- * first two are spelled as for gs_spelled_path. */
+/* `options` are `{invocation, seed, words, writable, trust, scratch, executable, python}`. All but
+ * the first two are spelled as for gs_spelled_path. */
 gs_script gs_script_from(gs_experiment *experiment, const gs_json *options);
 
 /* Refuses the input, with the cause, if the file guard cannot be set up here. */

@@ -16,6 +16,12 @@ static const char *const titles[][2] = {
     {"non-finite-gradients", "Non-finite gradients"},
     {"cleared-gradients", "Gradients cleared before the update"},
     {"uncleared-gradients", "Gradients never cleared"},
+    {"operator-derivative", "Wrong derivative of an operator"},
+    {"operator-precision", "Operator that loses precision"},
+    {"operator-layout", "Operator that assumes a layout"},
+    {"operator-kernel", "Wrong kernel of an operator"},
+    {"operator-state", "Operator whose saved state is wrong"},
+    {"operator-dropout", "Dropout mask that backward draws anew"},
     {"frozen-weights-move", "Frozen weights that move"}};
 
 static bool is_finding(const gs_json *cause) {

@@ -17,7 +17,7 @@ static bool is_unfinished(const gs_json *coverage, const char *kernel) {
 
 static void tell_kernels(gs_page *page, const gs_json *coverage) {
     const gs_json *kernels = gs_json_get(coverage, "kernels");
-    const char *trusted = "";
+    const char *others = "";
     size_t count = 0, judged = 0;
     for (size_t i = 0; i < gs_json_count(kernels); i++) {
         const char *reason = gs_json_as_string(gs_json_at(kernels, i), NULL);
@@ -25,19 +25,22 @@ static void tell_kernels(gs_page *page, const gs_json *coverage) {
         if (reason && !is_unfinished(coverage, gs_json_key_at(kernels, i)) &&
             (count++ < GAPS_TOLD || page->medium->roomy)) {
             const char *name = gs_json_key_at(kernels, i);
-            trusted =
-                gs_pair(page, trusted, "; ", gs_say(page, "%s (%s)", name ? name : "", reason));
+            others = gs_pair(page, others, "; ", gs_say(page, "%s (%s)", name ? name : "", reason));
         }
     }
     if (count > GAPS_TOLD && !page->medium->roomy) {
-        trusted = gs_say(page, "%s; and %zu more", trusted, count - GAPS_TOLD);
+        others = gs_say(page, "%s; and %zu more", others, count - GAPS_TOLD);
     }
     if (gs_json_count(kernels)) {
         gs_page_prose(page, GS_PLAIN,
                       gs_say(page, "Judged %zu of %s with a hand-written backward.%s", judged,
                              gs_counted(page, (double)gs_json_count(kernels), "kernel"),
-                             gs_framed(page, " Trusted: ", trusted, ".")));
+                             gs_framed(page, " Not judged: ", others, ".")));
     }
+}
+
+static void tell_names(gs_page *page, const char *lead, const gs_json *names) {
+    gs_page_prose(page, GS_PLAIN, gs_framed(page, lead, gs_listed(page, names, GAPS_TOLD), "."));
 }
 
 static void tell_step_counts(gs_page *page, const gs_json *counts) {
@@ -95,7 +98,8 @@ void gs_tell_coverage(gs_page *page, const gs_json *report) {
         const gs_json *gap = gs_json_at(gaps, i);
         const char *count = gs_say(page, "%.15g", gs_json_get_number(gap, "count", 0));
         if (gs_is(gap, "reason", "trusted")) {
-            trusted = gs_say(page, "%s trusted to eager mode", count);
+            const char *names = gs_listed(page, gs_list(coverage, "trusted"), GAPS_TOLD);
+            trusted = gs_say(page, "%s trusted to %s", count, *names ? names : "eager mode");
         } else {
             const char *why =
                 gs_is(gap, "reason", "overflow") ? "NaN or infinite" : gs_words(gap, "reason");
@@ -103,17 +107,21 @@ void gs_tell_coverage(gs_page *page, const gs_json *report) {
                                gs_pair(page, count, " ", gs_framed(page, "(", why, ")")));
         }
     }
-    bool is_all_eager = !gs_figure(coverage, "gradients") && gs_has(coverage, "steps");
+    bool has_only_steps = !gs_figure(coverage, "gradients") && gs_has(coverage, "steps");
+    const char *graphs = gs_figure(coverage, "graphs") == 0 && gs_figure(coverage, "gradients") > 0
+                             ? NULL
+                             : share_of(page, coverage, "graphs_judged", "graphs", "graph");
+    const char *gradients = share_of(page, coverage, "judged", "gradients", "gradient");
     gs_page_prose(page, GS_PLAIN,
-                  is_all_eager
+                  has_only_steps
                       ? NULL
-                      : gs_say(page, "Judged %s, %s, %s; %s%s.",
-                               share_of(page, coverage, "judged", "gradients", "gradient"),
-                               share_of(page, coverage, "graphs_judged", "graphs", "graph"),
+                      : gs_say(page, "Judged %s, %s; %s%s.", gs_pair(page, gradients, ", ", graphs),
                                share_of(page, coverage, "processes_judged", "processes", "process"),
                                trusted, gs_framed(page, "; left out ", left_out, "")));
     tell_step_counts(page, gs_json_get(coverage, "step_counts"));
     tell_kernels(page, coverage);
+    tell_names(page, "No gradient reached ", gs_list(coverage, "without_gradient"));
+    tell_names(page, "Hooks change gradients at ", gs_list(coverage, "hooks"));
     tell_step_rules(page, coverage);
     tell_unfitting(page, gs_list(coverage, "unfinished"));
     if (gs_is(report, "command", "run") && gs_is(report, "verdict", "pass") &&

@@ -61,8 +61,18 @@ def test_unasked_it_runs_nothing_again(make):
     step(*make(True))
     plain, kernels.CALLS[0] = kernels.CALLS[0], 0
     report = watched(*make(True), reruns=False)
-    assert kernels.CALLS[0] == plain and "--kernels" in report.coverage["kernels"]["Kernel"]
-    assert report.verdict == ("fault" if FAULTY[make] == "overwritten-tensor" else "inconclusive")
+    assert kernels.CALLS[0] == plain
+    if make in (kernels.hidden_missing_term, kernels.short_tail, kernels.dense_reader):
+        assert report.verdict == "inconclusive" and "--kernels" in report.reason
+    elif make is not kernels.unwritten_rows:  # whose memory may hold zeros
+        # A gain of 1 hides its own absence, so that the real gradient is right.
+        assert report.verdict == ("pass" if make is kernels.gain_left_out else "fault")
+    assert not watched(*make(False), reruns=False).findings
+
+
+@named([*HEALTHY, *SURROGATES])
+def test_unasked_it_accuses_no_right_kernel(make):
+    assert not watched(*make(), reruns=False).findings
 
 
 @named([kernels.mask_drawn_again, kernels.tuned_on_first_use, kernels.scratch_in_grad_output])

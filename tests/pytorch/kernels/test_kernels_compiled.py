@@ -52,10 +52,10 @@ def test_inside_a_compiled_graph(name, reruns, factor):
     )
     with gradsan.watch(kernels=reruns, on_finding=lambda _: None) as watch:
         step(torch.randn(8, requires_grad=True)).backward()
-    report = watch.report
-    assert [one.kernel for one in report.findings] == [name] * (reruns and factor == 2)
-    assert (report.coverage["kernels"][name] is None) == reruns
-    assert report.coverage["graphs_judged"] == 1 and report.verdict != "inconclusive"
+    report, is_judged = watch.report, reruns or name == "Cube"
+    assert [one.kernel for one in report.findings] == [name] * (is_judged and factor == 2)
+    assert (report.coverage["kernels"][name] is None) == is_judged
+    assert report.coverage["graphs_judged"] == 1 and (report.verdict != "inconclusive") == is_judged
 
 
 def test_check_does_it_by_default():
@@ -91,11 +91,13 @@ def test_a_recomputation_that_dynamo_does_not_compile():
     ]
 
 
-def test_run_trusts_until_it_is_asked(cli, tmp_path):
-    trusting = cli("run", SCRIPT, cwd=tmp_path)
-    assert trusting.status == 3 and "SiLU (checking it takes --kernels)" in " ".join(
-        trusting.stderr.split()
-    )
+def test_run_judges_a_function_unless_it_is_trusted(cli, tmp_path):
+    trusting = cli("run", "--trust", "SiLU", SCRIPT, cwd=tmp_path)
+    assert trusting.status == 0 and "2 trusted to SiLU" in " ".join(trusting.stderr.split())
+    assert cli("run", SCRIPT, cwd=tmp_path).status == 1
+    assert cli("check", "--trust", "SiLU", SCRIPT, cwd=tmp_path).report["findings"] == []
+    script = cli("check", "--trust", "SiLU", *UNGUARDED, "--script", SCRIPT, cwd=tmp_path)
+    assert script.report["coverage"]["trusted"] == ["SiLU"]
     asked = cli("run", "--kernels", "--json", "known.json", SCRIPT, cwd=tmp_path)
     assert (asked.status, asked.stdout) == (1, trusting.stdout)
     assert cli("run", "--kernels", "--baseline", "known.json", SCRIPT, cwd=tmp_path).status == 0

@@ -13,13 +13,13 @@ from torch import nn
 import gradsan
 from gradsan.core.judge import Ledger
 from gradsan.core.memory import Room
-from gradsan.pytorch.checks import trace
 from gradsan.pytorch.program.case import load_case
 from gradsan.pytorch.program.program import Program
 from gradsan.pytorch.replay import replay
 from gradsan.pytorch.session.host import listening
 from gradsan.pytorch.session.policy import Policy
 from gradsan.pytorch.session.session import Session
+from gradsan.pytorch.tracing import check as trace
 
 CATALOGUE = ROOT / "python/gradsan/catalogue"
 DECOMPOSED = {"backend": "aot_eager_decomp_partition"}

@@ -43,7 +43,7 @@ def no_calls_yet(fresh_compiler):
 
 
 def watched(function, *args, **keywords):
-    with gradsan.watch(on_finding=lambda _: None) as watch:
+    with gradsan.watch(on_finding=lambda _: None, trust=["test_tape::scaled"]) as watch:
         torch.compile(function, **keywords)(*args).backward()
     return watch.report
 

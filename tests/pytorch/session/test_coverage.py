@@ -121,11 +121,12 @@ def unwatched():
 
 BESIDE_A_HEALTHY_GRAPH = [unchecked, overflow, noise, unrepeatable, failed, unrecorded, unwatched]
 ALONE = [time, memory]
+OF_EAGER_CODE = {"trusted", "opaque"}  # in tests/pytorch/operators
 
 
 def test_every_reason_is_documented_and_tested():
     reasons = {status.name.lower() for status in CoverageStatus} - {"judged"}
-    assert {one.__name__ for one in BESIDE_A_HEALTHY_GRAPH + ALONE} == reasons - {"trusted"}
+    assert {one.__name__ for one in BESIDE_A_HEALTHY_GRAPH + ALONE} == reasons - OF_EAGER_CODE
     section = (
         (ROOT / "docs/method.md").read_text().partition("## Coverage")[2].partition("\n## ")[0]
     )
@@ -278,14 +279,14 @@ def watched(model, args, compile):
 
 
 @pytest.mark.parametrize("way", [watched, gradsan.check])
-def test_a_true_zero_is_judged_and_eager_mode_is_trusted(way, tmp_path):
+def test_a_true_zero_is_judged_and_so_is_eager_code(way, tmp_path):
     report = way(HalfCompiled(), (torch.randn(32, 8),), compile={"backend": "aot_eager"})
     assert report.verdict == "pass"
-    assert report.coverage["left_out"] == {"head.weight": "trusted", "head.bias": "trusted"}
+    assert report.coverage["left_out"] == {}
     for name in ("report.html", "report.xml"):
         report.save(tmp_path / name)
     junit = "".join(ElementTree.parse(tmp_path / "report.xml").getroot().itertext())
     for text in (str(report), (tmp_path / "report.html").read_text(), junit):
         words = " ".join(text.split())
-        assert re.search("Judged 4 of 6 gradients, .* 1 of 1 process; 2 trusted", words)
+        assert re.search("Judged 6 of 6 gradients, .* 1 of 1 process; none trusted", words)
         assert ("cannot see what Dynamo" in words) == (way is watched)

@@ -78,15 +78,17 @@ def test_a_case_counts_its_own_steps():
     assert report.verdict == "pass" and counts(report.to_dict()) == (3, 3, 2)
 
 
-def test_an_eager_job_has_no_checked_step():
+def test_an_eager_job_counts_its_checked_steps():
     weight = torch.nn.Parameter(torch.randn(8))
     with gradsan.watch() as watch:
         for _ in range(2):
             weight.sum().backward()
             torch.optim.SGD([weight]).step()
             weight.grad = None
-    assert counts(watch.report.to_dict()) == (2, 0, None)
-    assert "No gradient was judged in 2 steps. The step check followed 2" in words(watch.report)
+    assert counts(watch.report.to_dict()) == (2, 2, 1)
+    assert "checked 2 of 2 steps, the last at step 1. The step check followed 2" in words(
+        watch.report
+    )
 
 
 def test_ranks_share_their_steps_and_other_processes_do_not():

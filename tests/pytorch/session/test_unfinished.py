@@ -17,12 +17,12 @@ import gradsan
 from gradsan.base.errors import ObstacleError
 from gradsan.core.conclusions import merge
 from gradsan.core.memory import Room
-from gradsan.pytorch.checks import trace
 from gradsan.pytorch.internals.hooks import optimizers
+from gradsan.pytorch.tracing import check as trace
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
-OF_A_JOB = ["forward", "backward", "trace", "kernel", "step", "hooks"]
+OF_A_JOB = ["forward", "backward", "trace", "kernel", "operator", "update", "step", "hooks"]
 OF_A_CASE = ["forward", "backward", "trace", "kernel", "eager", "hooks"]
 
 
@@ -63,7 +63,7 @@ def test_a_check_that_never_finishes(way, check, fail):
         assert_blocked(way().to_dict(), check, fail.__name__)
 
 
-@pytest.mark.parametrize("check", ["forward", "backward", "kernel", "step"])
+@pytest.mark.parametrize("check", ["forward", "backward", "kernel", "operator", "update", "step"])
 @pytest.mark.slow
 def test_a_later_check_makes_it_good(check):
     with failing(check, failed, on=lambda attempt: attempt == 0):
@@ -72,7 +72,7 @@ def test_a_later_check_makes_it_good(check):
     assert [one.skips for one in report.checks if one.name == check] == [1]
 
 
-@pytest.mark.parametrize("check", ["forward", "backward", "step"])
+@pytest.mark.parametrize("check", ["forward", "backward", "operator", "step"])
 def test_an_earlier_check_does_not(check):
     with failing(check, failed, on=lambda attempt: attempt == 2):
         assert_blocked(watched().to_dict(), check, "failed")
@@ -96,7 +96,7 @@ def test_the_next_watch_tries_an_unfinished_trace_again():
 def test_a_kernel_whose_check_failed_is_not_called_trusted():
     with failing("kernel", failed):
         text = " ".join(str(watched()).split())
-    assert "Judged 0 of 1 kernel" in text and "Trusted" not in text
+    assert "Judged 0 of 1 kernel" in text and "Not judged: Cube" not in text
 
 
 def test_hooks_that_cannot_be_set():
@@ -104,7 +104,14 @@ def test_hooks_that_cannot_be_set():
         assert_blocked(watched().to_dict(), "hooks", "failed")
 
 
-@pytest.mark.parametrize("check", ["forward", "trace", "kernel"])
+@pytest.mark.parametrize("check", ["kernel", "operator"])
+def test_what_a_check_of_eager_code_does_not_apply_to_is_a_gap(check):
+    with failing(check, mock.Mock(side_effect=ObstacleError("it is not made for this"))):
+        report = watched()
+    assert report.verdict == "inconclusive" and "(it is not made for this)" in report.reason
+
+
+@pytest.mark.parametrize("check", ["forward", "trace"])
 def test_a_check_that_does_not_apply_leaves_a_pass(check):
     with failing(check, mock.Mock(side_effect=ObstacleError("it is not made for this"))):
         report = watched()

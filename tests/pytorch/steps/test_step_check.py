@@ -45,12 +45,12 @@ def found(job, *args, **keywords):
     report = watched(job, *args, **keywords)
     assert report.coverage["steps"] > 0 and "failed" not in str(report.coverage["undecided"])
     assert all(one.file == __file__ for one in report.findings)
-    return [(one.verdict, one.mechanism) for one in report.findings]
+    return [(one.verdict, one.mechanism) for one in report.findings if one.check != "update"]
 
 
-def test_sound_steps_vouch_for_nothing():
+def test_sound_steps_raise_no_alarm():
     report = watched(lambda: train(model := network(), model.parameters()))
-    assert report.verdict == "inconclusive" and "step check cannot vouch" in report.reason
+    assert report.verdict == "pass" and "no-gradient" in report.coverage["rules"]
 
 
 def accumulate(passes, dtype, after_pass=lambda model: None):

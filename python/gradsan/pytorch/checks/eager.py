@@ -89,6 +89,8 @@ def only_compiled_raised(error: ObstacleError) -> str:
 def check_eager(steps: CompiledSteps) -> Iterator[Fact]:
     if not steps.recorded:
         raise ObstacleError("the compiled program did not finish")
+    if any(graph.eager_is_wrong for graph in steps.graphs):
+        raise ObstacleError("one of eager mode's operators is wrong")
     return _check_aligned(steps) if steps.reference.is_random else _check_plain(steps)
 
 

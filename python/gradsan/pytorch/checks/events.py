@@ -2,22 +2,28 @@
 
 An event is a method's name, and a check has the methods that it wants. Some return a callback.
 
+operating(op, args, kwargs)         an operator is called, if hooks/operators.py is listening; its
+                                    callback gets the results
+hooking(tensor)                     a tensor has got a hook, while that is listening
 applying(node, compiler)            an autograd.Function is called; its callback is a `Before`
 checkpointing(node)                 the same, of a reentrant checkpoint
 saving(tensor)                      a checkpoint drops a value; its callback gets the recomputed one
 calling(program, args)              a compiled graph that trains is called
+holding(kernels, args)              that graph holds the kernels with these names
 running(program, backward)          a pass of it starts; returns a decorator for the compiled code
 backward(started)                   a backward pass starts; its callback is an `After`
 clipping(clip)                      gradients are clipped, in a job that has a GradScaler
 unscaling(optimizer, scale)         that is about to unscale them
 starting(optimizer, has_closure)    an optimizer's step, as `hooks.optimizers.on_steps` tells it
 given(optimizer), done(optimizer)
+compiled_step(optimizer)            the graph of an optimizer's whole step is called; its callback
+                                    gets nothing
 ended(was_stopped)                  the job has ended, as far as the checks will see
 """
 
 import copy
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -27,6 +33,7 @@ from gradsan.core.pace import Pace
 from gradsan.core.steps import StepCounter, current_step
 from gradsan.pytorch.checks.facts import Fact
 from gradsan.pytorch.checks.failures import unheard
+from gradsan.pytorch.program.names import Names
 
 
 class EventCheck:
@@ -44,7 +51,9 @@ class EventCheck:
 
 class EventDispatcher:
     """`enter` gets a check's name and what that finds. A piece of work may take `seconds`. Unless
-    the checks may do `reruns` of the program's own code, they only observe."""
+    the checks may do `reruns` of the program's own code, they only observe. With `tapes`, they
+    judge a Function from its ATen calls. The user vouches for the `trusted` kernels and operators.
+    """
 
     def __init__(
         self,
@@ -54,7 +63,11 @@ class EventDispatcher:
         seconds: float,
         *,
         reruns: bool,
+        tapes: bool,
+        trusted: Collection[str],
+        names: Names,
     ) -> None:
+        self.tapes, self._trusted, self.names = tapes, trusted, names
         self.enter, self.pace, self.seconds, self.reruns = enter, pace, seconds, reruns
         self.on_device: Callable[[torch.device], None] = lambda device: None
         self.counter = StepCounter(every=pace.every, is_due=True)  # The `step` check advances it.
@@ -65,6 +78,9 @@ class EventDispatcher:
     def optimizer_step(self) -> int:
         """From 0. A backward pass may end its step before the kernels in it are judged."""
         return current_step(self.counter) if self._step_of_pass is None else self._step_of_pass
+
+    def trusts(self, name: str) -> bool:
+        return name in self._trusted or name.removeprefix("aten::") in self._trusted
 
     def only(self, check: EventCheck) -> "EventDispatcher":
         """For the events of code that this check runs again."""

@@ -18,6 +18,7 @@ class Judged(NamedTuple):
     warn_only: bool = False
     vouches_for: Sequence[int] = ()
     against: str | None = None  # for a check that has several references
+    check: str | None = None  # whose finding it is, if not that of the check which has made it
 
 
 class NotJudged(NamedTuple):
@@ -25,6 +26,28 @@ class NotJudged(NamedTuple):
 
     gradients: Sequence[Label]
     status: CoverageStatus
+
+
+class Behind(NamedTuple):
+    """These gradients pass through what has that name. `reason` says why that cannot be judged. It
+    is None for a kernel, of which other facts tell."""
+
+    name: str
+    gradients: Sequence[Label]
+    reason: str | None = None
+    is_trusted: bool = False
+
+
+class Trainable(NamedTuple):
+    """Parameters, which may or may not get gradients."""
+
+    gradients: Sequence[Label]
+
+
+class Hooked(NamedTuple):
+    """A hook has changed a gradient."""
+
+    place: str  # where it is defined
 
 
 class Coverage(NamedTuple):
@@ -85,7 +108,8 @@ class Undecided(NamedTuple):
     reason: str  # "whether ..."
 
 
-_OfCoverage = (
-    NotJudged | Coverage | Unfinished | Finished | KernelNotJudged | KernelJudged | Undecided
-)
-Fact = Judged | Hazards | Note | _OfCoverage | Entry  # An Entry is one that C has made.
+_OfGradients = NotJudged | Behind | Trainable | Hooked | KernelNotJudged | KernelJudged
+_OfChecks = Coverage | Unfinished | Finished | Undecided
+Fact = (
+    Judged | Hazards | Note | _OfGradients | _OfChecks | Entry
+)  # An Entry is one that C has made.

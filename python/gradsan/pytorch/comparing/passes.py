@@ -23,18 +23,10 @@ from gradsan.core.native import Entry
 from gradsan.pytorch.internals.hooks import training
 from gradsan.pytorch.program.generators import generator_states
 from gradsan.pytorch.program.steps import local_part
+from gradsan.pytorch.tensors.machine import uses_tf32
 from gradsan.pytorch.tensors.modes import is_capturing, unnoticed
 
 _MOST_WALKS = 64  # before each call of an optimizer
-
-
-def _uses_tf32(nodes: list[Any]) -> bool:
-    cudnn: Any = torch.backends.cudnn  # which gains its settings at run time
-    convolves = any("Convolution" in node.name() for node in nodes)
-    return "tf32" in (
-        torch.backends.cuda.matmul.fp32_precision,
-        convolves and cudnn.conv.fp32_precision,
-    )
 
 
 @functools.cache
@@ -89,7 +81,9 @@ class Passes:
         self.leaves |= {id(one): one for one in leaves}
         self.dtypes |= {one for one in training.dtypes_of(nodes) if one.is_floating_point}
         self._has_batch_norm |= any("BatchNorm" in node.name() for node in nodes)
-        self.has_tf32 |= any(one.is_cuda for one in leaves) and _uses_tf32(nodes)
+        convolves = any("Convolution" in node.name() for node in nodes)
+        devices = {one.device for one in leaves}
+        self.has_tf32 |= any(uses_tf32(one, convolves=convolves) for one in devices)
 
     def _note_draws(self) -> None:
         states = [*generator_states(), repr(random.getstate()).encode()]

@@ -1,4 +1,4 @@
-"""Finds the user's line for a graph node."""
+"""Finds the user's line for a graph node, or for code that is running."""
 
 import contextlib
 import functools
@@ -6,7 +6,7 @@ import linecache
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -14,7 +14,11 @@ import torch
 from torch import fx
 
 from gradsan.core.graph import Site
+from gradsan.core.native import Entry
 from gradsan.pytorch.internals.graphs import readable_name
+from gradsan.pytorch.internals.hooks.frames import running_frames
+
+Line = tuple[str, int]
 
 _FRAME = re.compile(r'^\s*File "(.+)", line (\d+), in ', re.MULTILINE)
 _LIBRARIES = tuple(
@@ -80,6 +84,19 @@ def calling_line() -> tuple[str, int] | None:
     while frame is not None and is_library_file(frame.f_code.co_filename):
         frame = frame.f_back
     return None if frame is None else (frame.f_code.co_filename, frame.f_lineno)
+
+
+def users_line(frames: Iterable[Any] = ()) -> Line | None:
+    """The innermost of the user's own that is running, or else that of a library."""
+    frames = frames or running_frames()
+    theirs = (one for one in frames if not one.f_globals.get("__name__", "").startswith("gradsan."))
+    lines = [(frame.f_code.co_filename, frame.f_lineno) for frame in theirs]
+    outside = [line for line in lines if not is_library_file(line[0])]
+    return next((line for line in outside if is_users_file(line[0])), next(iter(outside), None))
+
+
+def site_of_line(line: Line | None) -> Entry | None:
+    return site_at(*line)._asdict() if line else None
 
 
 @contextlib.contextmanager

@@ -14,6 +14,8 @@ from torch.utils._python_dispatch import (
     _push_mode,
 )
 
+from gradsan.pytorch.internals.hooks.operators import deaf
+
 __all__ = ["TorchDispatchMode"]
 
 
@@ -54,7 +56,7 @@ def without_function_modes(function: Callable[..., Any]) -> Callable[..., Any]:
 @contextlib.contextmanager
 def without_modes() -> Iterator[None]:
     """No mode, subclass or autocast of the program's sees an operator."""
-    with _disable_current_modes(), torch._C.DisableTorchFunction(), without_autocast():
+    with _disable_current_modes(), deaf(), torch._C.DisableTorchFunction(), without_autocast():
         yield
 
 

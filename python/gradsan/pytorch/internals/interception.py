@@ -29,6 +29,7 @@ class Subscriber(NamedTuple):
     graphs: Callable[[], Any] | None = None  # gives its hooks.Listen
     missed_graph: Callable[[Exception], None] = lambda error: None
     watch: Any = None
+    hears_operators: bool = False  # from its start, until one of its checks says otherwise
 
 
 _open: list[Subscriber] = []  # outermost first
@@ -87,6 +88,7 @@ def intercepting(subscriber: Subscriber) -> Iterator[None]:
         if subscriber.events:
             patch = functools.partial(_patch_eager_code, subscriber.missed_event)
             patch_once("torch", patch, subscriber.missed_event)
+            stack.callback(when_imported("torch", functools.partial(_listen, subscriber, stack)))
         _open.append(subscriber)
         try:
             yield
@@ -143,6 +145,16 @@ def _patch_compiler(stack: contextlib.ExitStack, backends: Any) -> None:
 
     backends.aot_module_simplified = compile_heard
     stack.callback(setattr, backends, "aot_module_simplified", original)
+
+
+def _listen(subscriber: Subscriber, stack: contextlib.ExitStack, _: ModuleType) -> None:
+    def turn() -> None:
+        from gradsan.pytorch.internals.hooks import operators
+
+        stack.callback(operators.stop)
+        (operators.start if subscriber.hears_operators else operators.stop)()
+
+    contained(turn, subscriber.missed_event)
 
 
 def _patch_eager_code(missed: Any, stack: contextlib.ExitStack, _: ModuleType) -> None:

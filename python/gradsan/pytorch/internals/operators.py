@@ -11,9 +11,15 @@ __all__ = ["HigherOrderOperator", "OpOverload", "OpOverloadPacket"]
 
 TO_COPY = torch.ops.aten._to_copy.default
 UNSAFE_VIEW = torch.ops.aten._unsafe_view.default
+CTC_LOSS = torch.ops.aten._ctc_loss
 PLAIN_ATTENTION = torch.ops.aten._scaled_dot_product_attention_math
 FUSED_ATTENTION = [
     f"_scaled_dot_product_{way}_attention" for way in ("flash", "efficient", "cudnn")
+]
+# Each fused operator, and its backward.
+ATTENTION_PAIRS = [
+    tuple(getattr(torch.ops.aten, name + part).default for part in ("", "_backward"))
+    for name in (*FUSED_ATTENTION, "_scaled_dot_product_flash_attention_for_cpu")
 ]
 
 

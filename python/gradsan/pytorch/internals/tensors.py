@@ -1,5 +1,7 @@
 """Private facts about tensors, and walking through nests of them."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
@@ -18,6 +20,11 @@ def version_of(tensor: Tensor) -> int:
     return tensor._version
 
 
+def hooks_on(tensor: Tensor) -> dict[int, Any] | None:
+    """Those of `register_hook`. The engine reads this very table."""
+    return tensor._backward_hooks
+
+
 def is_batched(value: object) -> bool:
     """Whether vmap hides an axis of it."""
     kinds = (torch._C._functorch.is_batchedtensor, torch._C._functorch.is_legacy_batchedtensor)
@@ -27,6 +34,11 @@ def is_batched(value: object) -> bool:
 def has_memory(tensor: Tensor) -> bool:
     """Autograd's lazy zeros have none, and nor have the wrappers of torch.func."""
     return torch._C._has_storage(tensor) and not tensor._is_zerotensor()
+
+
+def has_handler(tensor: Tensor) -> bool:
+    """Whether it is of a subclass that has operators of its own."""
+    return bool(torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python))
 
 
 def storage_address(tensor: Tensor) -> int:

@@ -4,6 +4,7 @@ compiled graph, by running Dynamo's graph eagerly.
 In a distributed job, that waits until both passes of the compiled code have communicated nothing.
 """
 
+import contextlib
 import dataclasses
 import functools
 import weakref
@@ -13,9 +14,10 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from gradsan.base.errors import ObstacleError
+from gradsan.base.errors import CommunicatesError, ObstacleError
 from gradsan.pytorch.checks.events import EventDispatcher
 from gradsan.pytorch.checks.sides import results_of, run_side
+from gradsan.pytorch.checks.users_code import refuse_users_code
 from gradsan.pytorch.internals.graph_hooks import Boxed
 from gradsan.pytorch.internals.hooks import origins, training
 from gradsan.pytorch.internals.hooks.collectives import COMMUNICATES, Listener
@@ -27,6 +29,7 @@ from gradsan.pytorch.kernels.slopes import noise_like
 from gradsan.pytorch.kernels.surroundings import running_again
 from gradsan.pytorch.kernels.tracking import KernelTracker, shape_of
 from gradsan.pytorch.replay.calls import KeptArguments
+from gradsan.pytorch.replay.runnable import runnable
 from gradsan.pytorch.tensors.modes import ambient_modes, is_capturing, unnoticed
 
 
@@ -45,6 +48,7 @@ class KernelCheck(KernelTracker):
     def __init__(self, name: str, dispatcher: EventDispatcher) -> None:
         super().__init__(name, dispatcher)
         self._names = weakref.WeakKeyDictionary[fx.GraphModule, list[str]]()
+        self._aten = weakref.WeakKeyDictionary[fx.GraphModule, bool]()
         self._waiting = weakref.WeakKeyDictionary[fx.GraphModule, _Waiting]()
         self._communicating: weakref.WeakSet[fx.GraphModule] = weakref.WeakSet()
 
@@ -60,9 +64,22 @@ class KernelCheck(KernelTracker):
             self._names[program] = names or ["a compiled graph's operators"] * bool(operators)
         return self._names[program]
 
+    def _is_aten(self, program: fx.GraphModule) -> bool:
+        """Then its Functions can be judged with none of the user's code."""
+        if program not in self._aten:
+            self._aten[program] = False
+            with contextlib.suppress(ObstacleError):
+                refuse_users_code(program)
+                self._aten[program] = self.dispatcher.tapes
+        return self._aten[program]
+
     def calling(self, program: fx.GraphModule, args: Sequence[Any]) -> None:
         names = self._names_in(program)
-        if not (names and self.reruns) or is_capturing() or program in self._waiting:
+        if kernels := list(filter(self.has_met, names)):
+            self.dispatcher.hear("holding", kernels, args)
+        if not names or is_capturing() or program in self._waiting:
+            return
+        if all(map(self.dispatcher.trusts, names)) or not (self.reruns or self._is_aten(program)):
             return
         case = (id(program), shape_of(args))
         if self.is_new(names[0], case):
@@ -74,7 +91,10 @@ class KernelCheck(KernelTracker):
 
     def _begin(self, program: fx.GraphModule, args: Sequence[Any]) -> None:
         constants = [(node.args, dict(node.kwargs)) for node in origins.foreign_calls(program)]
-        refuse_groups([*args, *constants])
+        try:
+            refuse_groups([*args, *constants])
+        except CommunicatesError as error:  # Its kernels need not be collectives for that.
+            raise ObstacleError(*error.args) from None
         if not is_distributed():
             self._run(program, args, ambient_modes())
             return
@@ -87,7 +107,7 @@ class KernelCheck(KernelTracker):
         if program in self._communicating:
             raise ObstacleError("its compiled graph communicates with other ranks")
         if self.communicating.intersection(self._names[program]):
-            raise ObstacleError(COMMUNICATES)
+            raise CommunicatesError(COMMUNICATES)
 
     def running(self, program: fx.GraphModule, backward: bool) -> Callable[[Boxed], Boxed] | None:
         waiting = self._waiting.get(program)
@@ -131,10 +151,15 @@ class KernelCheck(KernelTracker):
     def _run(self, program: fx.GraphModule, args: Sequence[Any], modes: Callable[[], Any]) -> None:
         devices = (one.device for one in args if isinstance(one, Tensor))
         device = max(devices, key=lambda one: one.type != "cpu", default=torch.device("cpu"))
-        self.has_rerun = True
-        with running_again(device, draws=True), training.our_own(self.dispatcher.only(self)):
+        reruns, had_rerun = self.reruns, self.has_rerun
+        with contextlib.ExitStack() as stack:
+            stack.callback(vars(self).update, reruns=reruns, has_rerun=had_rerun or reruns)
+            self.reruns = True
+            stack.enter_context(running_again(device, draws=True))
+            stack.enter_context(training.our_own(self.dispatcher.only(self)))
+            run = stack.enter_context(runnable(program))
             with modes(), origins.as_functions_again():
-                side = run_side(program.forward, args, wide=False)
+                side = run_side(run, args, wide=False)
             trained = {
                 k: one
                 for k, one in enumerate(side.outputs)

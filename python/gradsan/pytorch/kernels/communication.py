@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from gradsan.base.errors import ObstacleError
+from gradsan.base.errors import CommunicatesError
 from gradsan.pytorch.internals.hooks.groups import group_names, is_group
 from gradsan.pytorch.internals.hooks.origins import keywords_among
 from gradsan.pytorch.internals.tensors import tree_leaves
@@ -16,7 +16,7 @@ def refuse_groups(args: Sequence[Any]) -> None:
     """An extension can communicate through a group in ways that no listener hears."""
     names = group_names()
     if any(is_group(one) or (type(one) is str and one in names) for one in _handed(args)):
-        raise ObstacleError("it is handed a process group")
+        raise CommunicatesError("it is handed a process group")
 
 
 def _handed(args: Sequence[Any]) -> Iterator[Any]:

@@ -5,7 +5,7 @@ import inspect
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
@@ -83,8 +83,39 @@ def _imports_from(text: str, folders: list[str]) -> bool:
     return any(file.startswith(tuple(folders)) and is_users_file(file) for file in files)
 
 
-def script_for(call: KeptCall, finding: Entry) -> tuple[str, dict[str, torch.Tensor]]:
-    """And the inputs that it loads. Raises ObstacleError if the call cannot be written."""
+def measures_named(names: list[str]) -> str:
+    return definitions_of(str(_MEASURES), names, alone=True)
+
+
+class Reproducible(Protocol):
+    """A call that shows a finding."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def script(self, finding: Entry) -> tuple[str, dict[str, torch.Tensor]]:
+        """And the tensors that it loads. Raises ObstacleError if the call cannot be written."""
+
+
+class KernelCall(NamedTuple):
+    call: KeptCall
+
+    @property
+    def name(self) -> str:
+        return self.call.kernel.name
+
+    @property
+    def device(self) -> torch.device:
+        return self.call.device
+
+    def script(self, finding: Entry) -> tuple[str, dict[str, torch.Tensor]]:
+        return _script_for(self.call, finding)
+
+
+def _script_for(call: KeptCall, finding: Entry) -> tuple[str, dict[str, torch.Tensor]]:
     if call.attributes.exist:
         raise ObstacleError("it uses attributes of its tensors")
     origin, source = call.kernel.origin, _Source()
@@ -104,12 +135,13 @@ def script_for(call: KeptCall, finding: Entry) -> tuple[str, dict[str, torch.Ten
     definitions = source.definitions()
     measure = kernel_measure(finding["mechanism"]).decode()
     parts = {
+        "subject": "a hand-written backward",
         "imports": "\n".join(dict.fromkeys(source.imports)),
         "definitions": definitions,
         "formals": ", ".join(f"input{place}" for place in places),
         "autocast": str(call.autocast),
         "call": f"{target}({', '.join(words)})",
-        "measures": definitions_of(str(_MEASURES), ["forward", measure], alone=True),
+        "measures": measures_named(["forward", measure]),
         "device": repr(call.device.type),
         "file": repr(TENSOR_FILE),
         "varied": str([place in call.varied for place in places]),
@@ -120,10 +152,10 @@ def script_for(call: KeptCall, finding: Entry) -> tuple[str, dict[str, torch.Ten
     return script, {f"input{place}": args[place].on_host().clone() for place in places}
 
 
-def write_dump(call: KeptCall, folder: str, finding: Entry) -> str:
+def write_dump(call: Reproducible, folder: str, finding: Entry) -> str:
     """Returns the path of the case."""
     with replacing(Path(folder), [CASE_FILE, TENSOR_FILE]) as staging:
-        script, inputs = script_for(call, finding)
+        script, inputs = call.script(finding)
         (staging / CASE_FILE).write_text(masked(script, Syntax.PYTHON), encoding="utf-8")
         torch.save(inputs, staging / TENSOR_FILE)
     return str(Path(folder, CASE_FILE))

@@ -7,12 +7,19 @@ from typing import Any
 
 import torch
 
-from gradsan.core.judge import Label, kernel_cause
+from gradsan.base.errors import CommunicatesError
+from gradsan.core.judge import KernelStatus, Label, kernel_cause
 from gradsan.core.native import Entry
 from gradsan.pytorch.checks.blame import site_entry
 from gradsan.pytorch.graph.sites import is_library_file, site_at
 from gradsan.pytorch.internals.hooks.collectives import COLLECTIVE_NAME
 from gradsan.pytorch.internals.hooks.origins import Origin, origin_of
+
+NOT_ASKED = "checking it takes --kernels"
+
+
+def status_of_obstacle(error: Exception) -> KernelStatus:
+    return KernelStatus.EXCUSED if isinstance(error, CommunicatesError) else KernelStatus.LEFT_OUT
 
 
 def code_of(function: Any) -> Any:

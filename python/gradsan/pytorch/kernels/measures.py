@@ -10,6 +10,7 @@ import torch
 
 kernel: Any = None
 INPUTS: list[torch.Tensor] = []
+SAVED: dict[str, torch.Tensor] = {}
 OUTPUTS: list[int] = []
 AUTOCAST: Any = None
 
@@ -110,3 +111,29 @@ def overwritten_tensors() -> float:
     given = [noise(y, k) for k, y in enumerate(outputs)]
     torch.autograd.backward(outputs, given)
     return distance([*inputs, *given], [*INPUTS, *(noise(y, k) for k, y in enumerate(outputs))])
+
+
+def stored_gradients() -> float:
+    """Against those that were worked out in float64, which the file has."""
+    places = [place for place in range(len(INPUTS)) if f"exact{place}" in SAVED]
+    (loss,) = forward([x.clone() for x in INPUTS])
+    found = torch.autograd.grad(loss, [INPUTS[place] for place in places], materialize_grads=True)
+    return distance([g.to_dense() for g in found], [SAVED[f"exact{place}"] for place in places])
+
+
+def slopes_at_the_inputs() -> float:
+    """The slopes that backward claims along eight directions, against those of forward."""
+    inputs, claims, slopes = widened(), [], []
+    leaves = [x for x in inputs if x.requires_grad]
+    found = torch.autograd.grad(forward([x.clone() for x in inputs])[0], leaves)
+    for seed in range(8):
+        steps = {id(x): 1e-7 * x.detach().abs().mean() * noise(x, seed) for x in leaves}
+        ahead, behind = (
+            forward([x + sign * steps[id(x)] if id(x) in steps else x.clone() for x in inputs])[0]
+            for sign in (1, -1)
+        )
+        slopes.append((ahead - behind) / 2)
+        claims += [
+            torch.stack([(g * v).sum() for g, v in zip(found, steps.values(), strict=True)]).sum()
+        ]
+    return distance([torch.stack(claims)], [torch.stack(slopes)])

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradsan.base.errors import ObstacleError, describe_failure
+from gradsan.base.errors import CommunicatesError, ObstacleError, describe_failure
 from gradsan.base.shield import contained, shielded
 from gradsan.core.judge import KernelStatus
 from gradsan.core.pace import Expense
@@ -35,13 +35,13 @@ from gradsan.pytorch.internals.tensors import is_fake
 from gradsan.pytorch.kernels.attribute_use import settle_attributes
 from gradsan.pytorch.kernels.calls import KeptCall
 from gradsan.pytorch.kernels.communication import refuse_groups
-from gradsan.pytorch.kernels.kernel import Kernel, kernel_of
+from gradsan.pytorch.kernels.export import KernelCall
+from gradsan.pytorch.kernels.kernel import NOT_ASKED, Kernel, kernel_of, status_of_obstacle
 from gradsan.pytorch.kernels.overwrites import Graph, Overwrites
 from gradsan.pytorch.kernels.probes import Probes
 from gradsan.pytorch.kernels.surroundings import put_back, running_again
 from gradsan.pytorch.tensors.modes import is_capturing, unnoticed
 
-_NOT_ASKED = "checking it takes --kernels"
 _FREE_SHAPES = 16  # of one kernel. In a job, further ones wait until its time pays for them
 _MOST_CALLS = 512  # of one shape, that are followed while none of them has had a backward pass
 _FIRST_PASSES = 3  # that are searched for nodes written in C++
@@ -94,7 +94,9 @@ class KernelTracker(EventCheck):
         self._passes = 0
 
     def meet(self, name: str, reason: str = "", status: KernelStatus = KernelStatus.MET) -> None:
-        reason = reason or ("no check fell on it" if self.reruns else _NOT_ASKED)
+        if self.dispatcher.trusts(name):
+            reason, status = "it is trusted", KernelStatus.EXCUSED
+        reason = reason or ("no check fell on it" if self.reruns else NOT_ASKED)
         if (name, reason) not in self._told:
             self._told.add((name, reason))
             self.enter([KernelNotJudged(name, status, reason)])
@@ -116,7 +118,7 @@ class KernelTracker(EventCheck):
 
     def _fail(self, name: str, case: Any, error: Exception) -> None:
         if does_not_apply(error):
-            self.meet(name, describe_failure(error), KernelStatus.TRUSTED)
+            self.meet(name, describe_failure(error), status_of_obstacle(error))
             return
         self.enter([unfinished(error, name, repr(case))])
         if case in self._done and case not in self._retried:
@@ -130,7 +132,7 @@ class KernelTracker(EventCheck):
         if case not in self._followed:
             if self._shapes[name] >= _FREE_SHAPES and not self.pace.can_afford(Expense.KERNELS):
                 if self.reruns:
-                    self.meet(name, "there was no time for each shape", KernelStatus.TRUSTED)
+                    self.meet(name, "there was no time for each shape", KernelStatus.EXCUSED)
                 return False
             self._shapes[name] += 1
         self._followed[case] += 1
@@ -154,7 +156,7 @@ class KernelTracker(EventCheck):
             if not any(node().needs_input_grad):
                 return None
             self.meet(kernel.name)
-            if training.is_traced():
+            if training.is_traced() or self.dispatcher.trusts(kernel.name):
                 return None
             case = (kernel.name, bool(compiler), shape_of(args, with_floats=self.reruns))
             if not self.is_new(kernel.name, case) or any(map(is_fake, args)):
@@ -187,7 +189,7 @@ class KernelTracker(EventCheck):
             call.listener.stop()
             if call.listener.has_heard:
                 self.communicating.add(call.kernel.name)
-                self.meet(call.kernel.name, COMMUNICATES, KernelStatus.TRUSTED)
+                self.meet(call.kernel.name, COMMUNICATES, KernelStatus.EXCUSED)
 
     def _follow(
         self,
@@ -214,7 +216,7 @@ class KernelTracker(EventCheck):
             raise ObstacleError("it is called with keywords")
         refuse_groups(args)
         if kernel.name in self.communicating or (has_peers() and kernel.names_a_collective):
-            raise ObstacleError(COMMUNICATES)
+            raise CommunicatesError(COMMUNICATES)
         call.kept, call.is_refused = KeptCall(kernel, class_of(node), args, compiler), False
         call.listener = Listener() if is_distributed() else None
         # The last call's backward pass comes first, and is what an autotuner spoils. But the
@@ -251,7 +253,7 @@ class KernelTracker(EventCheck):
     ) -> None:
         """`outer` is what the graph holds: the node, or its wrapper."""
         with unnoticed():
-            self.enter(list(call.overwrites.before_pass(graph, outer)), call.kept)
+            self.enter(list(call.overwrites.before_pass(graph, outer)), _shown_by(call.kept))
         for giver, slot, reader in graph.waiting_at(sequence_number_of(outer)):
             hear = functools.partial(_on_waiting, call, slot, reader)
             undos.append(after_backward(giver, hear))
@@ -289,7 +291,7 @@ class KernelTracker(EventCheck):
 
         def look() -> None:
             with unnoticed():
-                self.enter(list(call.overwrites.after_backward()), call.kept)
+                self.enter(list(call.overwrites.after_backward()), _shown_by(call.kept))
                 if (kept := call.kept) is not None:
                     kept.on_gradients(gradients)
 
@@ -310,7 +312,9 @@ class KernelTracker(EventCheck):
                 self.finish(call.case)
                 judged.add(call.case)
                 self.has_rerun = True
-                self.enter(self.attempt(call.kernel.name, judge, case=call.case) or [], kept)
+                self.enter(
+                    self.attempt(call.kernel.name, judge, case=call.case) or [], KernelCall(kept)
+                )
 
     def _judge(self, call: _TrackedCall, kept: KeptCall, *, is_second: bool) -> list[Fact]:
         if call.listener:
@@ -322,10 +326,14 @@ class KernelTracker(EventCheck):
             kept.compiler = None
         with running_again(kept.device, draws=kept.draws), put_back(kept.others):
             for reason in settle_attributes(kept):
-                self.meet(call.kernel.name, reason, KernelStatus.TRUSTED)
+                self.meet(call.kernel.name, reason, KernelStatus.LEFT_OUT)
             probes = Probes(kept, self.dispatcher.optimizer_step)
             facts = list(probes.facts(is_second=is_second)) if kept.varied else []
         return facts if is_second else [*facts, Finished(call.kernel.name, repr(call.case))]
+
+
+def _shown_by(kept: KeptCall | None) -> KernelCall | None:
+    return None if kept is None else KernelCall(kept)
 
 
 def _on_waiting(

@@ -2,7 +2,7 @@
 
 import gc
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -10,13 +10,20 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 from torch.optim import Optimizer
 
+from gradsan.core.native import Entry
+from gradsan.core.stats import dtype_code
 from gradsan.pytorch.internals.modules import CHILDREN, PARAMETERS, WRAPPED_CHILDREN, table_of
 
+_MOST_VARIABLES = 4096
 _PARALLEL = (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel)
 
 
 def _parts(module: Module, kind: str) -> list[tuple[str, Any]]:
     return [(name, part) for name, part in table_of(module, kind).items() if part is not None]
+
+
+def likeness(tensor: Tensor) -> tuple[int, tuple[int, ...]]:
+    return dtype_code(tensor.dtype), tuple(tensor.shape)
 
 
 class _Place(NamedTuple):
@@ -63,15 +70,38 @@ def _find_models() -> tuple[list[Module], set[int]]:
 class Names:
     """Names as `named_parameters` gives them, less the wrappers of torch.compile, DDP and FSDP."""
 
-    def __init__(self) -> None:
+    def __init__(self, found: Callable[[list[str]], None] = lambda names: None) -> None:
+        """`found` hears of all trainable parameters of the models that prove to be in training:
+        those that own a parameter which is looked up, or one that an optimizer holds."""
+        self._found = found
         self._models: list[weakref.ref[Module]] = []
         self._names: dict[int, str] = {}  # by the id of a parameter, which may since have died
         self._places: dict[str, _Place] = {}
         self._nameless: set[int] = set()
+        self._variables: dict[tuple[int, torch.Size], str] = {}  # of leaves in no module
 
     def get(self, tensor: Tensor) -> str | None:
         name = self._names.get(id(tensor))
         return name if name and self._places[name].parameter() is tensor else None
+
+    def name_of(self, parameter: Tensor) -> str:
+        """Also of one that FSDP has taken out of its module again."""
+        self.learn([parameter])
+        held = self.holder_of(id(parameter))
+        is_taken_out = held is not None and held.shape == parameter.shape
+        variable = self._variables.get((id(parameter), parameter.shape))
+        name = self._names[id(parameter)] if is_taken_out else variable
+        return self.get(parameter) or name or f"a tensor of shape {list(parameter.shape)}"
+
+    def by_variable(self, leaf: Tensor, variable: str) -> str:
+        """Its name, for which that of its variable stands if it belongs to no module."""
+        if not (name := self.get(leaf)) and len(self._variables) < _MOST_VARIABLES:
+            self._variables[id(leaf), leaf.shape] = variable
+        return name or variable
+
+    def describe(self, parameters: Iterable[Tensor]) -> Entry:
+        """As the `tensors` of src/steps/rules.h."""
+        return {self.name_of(one): likeness(one) for one in parameters}
 
     def holder_of(self, identity: int) -> Tensor | None:
         """What a module has now in the place where it had the parameter with this id."""
@@ -87,23 +117,19 @@ class Names:
         owner, models = self.owner_of(tensor), (reference() for reference in self._models)
         return next((one for one in models if one is not None and owner in [*one.modules()]), None)
 
-    def learn(self, args: Iterable[Any]) -> list[str]:
-        """Looks up the parameters among `args`. Only one that no known model has costs a search.
-
-        Returns the names of all trainable parameters of the models that prove to be in training:
-        those that own one of these, or one that an optimizer holds.
-        """
+    def learn(self, args: Iterable[Any]) -> None:
+        """Looks up the parameters among `args`. Only one that no known model has costs a search."""
         new = {id(arg) for arg in args if isinstance(arg, Parameter) and not self.get(arg)}
         if new:
             self._take_from_models(new)
         if not new - self._nameless:
-            return []
+            return
         models, optimized = _find_models()
         self._models = [weakref.ref(model) for model in models]
         wanted = new | optimized
         self._take_from_models(new)
         self._nameless |= new
-        return [name for model in models for name in self._name_all(model, wanted)]
+        self._found([name for model in models for name in self._name_all(model, wanted)])
 
     def _take_from_models(self, new: set[int]) -> None:
         for reference in self._models:

@@ -11,6 +11,7 @@ from gradsan.pytorch.checks.casts import is_cast
 from gradsan.pytorch.graph.sites import site_of
 from gradsan.pytorch.internals.dynamo import traced_values
 from gradsan.pytorch.internals.graphs import source_name
+from gradsan.pytorch.tensors.machine import uses_tf32
 
 
 class Graphs:
@@ -57,7 +58,5 @@ def _coarsest(dtypes: set[torch.dtype]) -> torch.dtype:
 
 
 def _uses_tf32(module: fx.GraphModule) -> bool:
-    cudnn: Any = torch.backends.cudnn  # which gains its settings at run time
     convolves = any("conv" in getattr(n.target, "__name__", "") for n in module.graph.nodes)
-    products = torch.backends.cuda.matmul.fp32_precision
-    return "tf32" in (products, convolves and cudnn.conv.fp32_precision)
+    return uses_tf32(torch.device("cuda"), convolves=convolves)

@@ -237,7 +237,16 @@ def run_wide(node: Node, inputs: Inputs, wide: torch.dtype) -> Any:
         for value in inputs:
             if isinstance(value, Tensor) and value.dtype == wide and value.dim():
                 return call(node, inputs, wide)
-    return call(node, [widened(value, wide) for value in inputs], wide)
+    wides = [widened(value, wide) for value in inputs]
+    if node.kind == Kind.OPAQUE:
+        # A kernel can be wrong for one layout, and so would the reference then be.
+        wides = [one.contiguous() if _is_channels_last(one) else one for one in wides]
+    return call(node, wides, wide)
+
+
+def _is_channels_last(value: Any) -> bool:
+    is_image = isinstance(value, Tensor) and value.layout == torch.strided and value.dim() in (4, 5)
+    return is_image and value.stride(1) == 1 and not value.is_contiguous()
 
 
 def run_view(joint: Joint, node: Node, inputs: Inputs, symbols: Symbols) -> Any:

@@ -22,6 +22,7 @@ from gradsan.pytorch.replay.operators import Inputs
 from gradsan.pytorch.replay.seeded import run_seeded
 from gradsan.pytorch.replay.tape import Heard, Tape, UnrecordedError
 from gradsan.pytorch.tensors.copies import LOW_PRECISION, jittered
+from gradsan.pytorch.tensors.machine import uses_tf32
 from gradsan.pytorch.tensors.snapshots import contents
 
 # The value of a node that cannot be computed a second time, and of all that follows from it.
@@ -271,9 +272,7 @@ def precision_of(joint: Joint, device_type: str) -> int:
     narrowest = joint.precision
     if device_type == "cuda" and narrowest == dtype_code(torch.float32):
         ops = {joint.nodes[index].op for index in joint.products}
-        cudnn: Any = torch.backends.cudnn  # which gains its settings at run time
-        convolves = "aten.convolution" in ops and cudnn.conv.fp32_precision == "tf32"
-        if convolves or (ops and torch.backends.cuda.matmul.fp32_precision == "tf32"):
+        if ops and uses_tf32(torch.device(device_type), convolves="aten.convolution" in ops):
             return dtype_code(torch.float16)
     return narrowest
 

@@ -115,11 +115,25 @@ def _copied(module: fx.GraphModule, setters: _Setters) -> fx.GraphModule:
     return fx.GraphModule(held, graph)
 
 
+class _Telling(fx.Interpreter):
+    def __init__(self, module: fx.GraphModule, tell: Callable[[fx.Node], None]) -> None:
+        super().__init__(module)
+        self._tell, self.extra_traceback = tell, False
+
+    def run_node(self, node: fx.Node) -> Any:
+        self._tell(node)
+        return super().run_node(node)
+
+
 @contextlib.contextmanager
-def runnable(module: fx.GraphModule) -> Iterator[Callable[..., Any]]:
-    """Keep the context open while the results are differentiated, which may run subgraphs."""
+def runnable(
+    module: fx.GraphModule, tell: Callable[[fx.Node], None] | None = None
+) -> Iterator[Callable[..., Any]]:
+    """Keep the context open while the results are differentiated, which may run subgraphs. `tell`
+    hears of each node of the copy as it runs."""
     setters = _Setters()
-    program = unhooked(_copied(module, setters))
+    copied = _copied(module, setters)
+    program = _Telling(copied, tell).run if tell else unhooked(copied)
 
     def run(*args: Any) -> Any:
         try:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradsan.core.inference import Measure, choose_measure
+from gradsan.core.judge import Measure, choose_measure
 from gradsan.core.render import run_source
 from gradsan.pytorch.internals.caches import caches_read_only
 from gradsan.pytorch.internals.dynamo import forced_eager

@@ -19,7 +19,7 @@ from gradsan.pytorch.checks.table import AT_MOMENT, CHECKS
 from gradsan.pytorch.internals.caches import caches_off
 from gradsan.pytorch.internals.graphs import is_functional_transform
 from gradsan.pytorch.internals.interception import Subscriber, graphs_captured, intercepting
-from gradsan.pytorch.kernels.calls import KeptCall
+from gradsan.pytorch.kernels.export import Reproducible
 from gradsan.pytorch.program.compiler import Variant
 from gradsan.pytorch.program.program import Program
 from gradsan.pytorch.program.reference import EagerReference
@@ -56,7 +56,7 @@ class CheckedCase:
         self.variant = variant
         self.ledger = ledger
         self.graphs: list[Recording] = []
-        self.faulty_kernels: dict[str, KeptCall] = {}
+        self.faulty_kernels: dict[str, Reproducible] = {}
         self.first_step: Results = {}  # of the compiled program, if the checker keeps it
 
     def report(self) -> Entry:
@@ -73,7 +73,7 @@ class CheckedCase:
         observer.progress("compiling and checking each graph", compiled=True)
         note_if_untested(self.ledger, self.program.device)
         captured = graphs_captured()
-        passive = OwnKernels(reruns=False)
+        passive = OwnKernels(self.checker.trusted, self.program.leaves.name_of)
         session.optimizer_step = lambda: steps.step
         self.ledger.steps_seen(reference.count)
         try:
@@ -86,7 +86,8 @@ class CheckedCase:
         if "kernel" in checks:
             session.enter("kernel", self.checker.kernels.facts)
             session.enter("kernel", passive.failures)
-            self.faulty_kernels = dict(self.checker.kernels.faulty)
+            session.enter("operator", passive.of_operators)
+            self.faulty_kernels = passive.faulty | self.checker.kernels.faulty
             if steps.recorded and (names := passive.tracker.under_dynamo - {*self.faulty_kernels}):
                 self._check_under_dynamo(session, steps, names)
         session.cover_graphs()
@@ -106,7 +107,7 @@ class CheckedCase:
 
     def _check_under_dynamo(self, session: Session, steps: CompiledSteps, names: set[str]) -> None:
         """These kernels are in no graph, but Dynamo compiles their forward by itself."""
-        kernels = OwnKernels()
+        kernels = OwnKernels(self.checker.trusted)
         kernels.tracker.wants = lambda kernel, compiler: compiler and kernel.name in names
         with kernels.replayed():
             collections.deque(steps.rerun(lambda: None), 0)
@@ -144,7 +145,14 @@ class CaseChecker:
 
     keeps_first_step = False
 
-    def __init__(self, program: Program, subject: str, observer: Observer | None = None) -> None:
+    def __init__(
+        self,
+        program: Program,
+        subject: str,
+        observer: Observer | None = None,
+        trusted: Collection[str] = (),
+    ) -> None:
+        self.trusted = trusted
         self.program = program
         self.subject = subject
         self.observer = observer or Observer()
@@ -155,7 +163,7 @@ class CaseChecker:
             stack.callback(trim_store, wholly=True)
             stack.enter_context(self.program.preserved())
             self.observer.progress("running the program eagerly")
-            self.kernels = OwnKernels()
+            self.kernels = OwnKernels(self.trusted)
             # A watch around this hears nothing of it.
             stack.enter_context(intercepting(Subscriber(events=lambda: None)))
             with self.kernels.replayed():

@@ -1,34 +1,63 @@
-"""The `kernel` check of a case, whose steps can be taken again."""
+"""The checks of a case's eager code, whose steps can be taken again."""
 
 import contextlib
-from typing import cast
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, cast
+
+from torch import Tensor
 
 from gradsan.base.shield import CHECK_SECONDS, time_limit
 from gradsan.core.pace import Pace
 from gradsan.pytorch.checks.events import EventDispatcher
 from gradsan.pytorch.checks.facts import Fact, Judged, KernelJudged, Unfinished
 from gradsan.pytorch.internals.interception import Subscriber, intercepting
-from gradsan.pytorch.kernels.calls import KeptCall
 from gradsan.pytorch.kernels.check import KernelCheck
+from gradsan.pytorch.kernels.export import Reproducible
+from gradsan.pytorch.operators.check import OperatorCheck
+from gradsan.pytorch.program.names import Names
+
+
+class _GivenNames(Names):
+    def __init__(self, name_of: Callable[[Tensor], str | None] | None) -> None:
+        super().__init__()
+        self._name_of = name_of
+
+    def get(self, tensor: Tensor) -> str | None:
+        return self._name_of(tensor) if self._name_of else None
+
+    def learn(self, args: Iterable[Any]) -> None:
+        """There are no others."""
 
 
 class OwnKernels:
-    """`facts` are for each check's ledger. `faulty` has a call of each wrong kernel."""
+    """`facts` are for each check's ledger. `faulty` has a call of each wrong kernel. With
+    `name_of`, it runs no kernel again, but judges the operators, as `of_operators` tell."""
 
-    def __init__(self, *, reruns: bool = True) -> None:
+    def __init__(
+        self, trusted: Collection[str], name_of: Callable[[Tensor], str | None] | None = None
+    ) -> None:
         self.facts: list[Fact] = []
-        self.faulty: dict[str, KeptCall] = {}
+        self.of_operators: list[Fact] = []
+        checks = {"kernel": KernelCheck, "operator": OperatorCheck}
+        self.faulty: dict[str, Reproducible] = {}
         self._dispatcher = EventDispatcher(
-            {"kernel": KernelCheck}, self._enter, Pace(1), time_limit(CHECK_SECONDS), reruns=reruns
+            checks if name_of else {"kernel": KernelCheck},
+            self._enter,
+            Pace(1),
+            time_limit(CHECK_SECONDS),
+            reruns=name_of is None,
+            tapes=False,
+            trusted=trusted,
+            names=_GivenNames(name_of),
         )
         self.tracker = cast(KernelCheck, self._dispatcher.checks["kernel"])
 
-    def _enter(self, check: str, facts: list[Fact], call: KeptCall | None = None) -> None:
-        self.facts += facts
+    def _enter(self, check: str, facts: list[Fact], call: Reproducible | None = None) -> None:
+        (self.of_operators if check == "operator" else self.facts).extend(facts)
         if call and any(
             isinstance(one, Judged) and one.comparison.judge().is_wrong for one in facts
         ):
-            self.faulty.setdefault(call.kernel.name, call)
+            self.faulty.setdefault(call.name, call)
 
     @property
     def has_judged(self) -> bool:
@@ -39,4 +68,8 @@ class OwnKernels:
         return [one for one in self.facts if isinstance(one, Unfinished)]
 
     def replayed(self) -> contextlib.AbstractContextManager[None]:
-        return intercepting(Subscriber(lambda: self._dispatcher, self._dispatcher.missed))
+        dispatcher = self._dispatcher
+        hears = "operator" in dispatcher.checks
+        return intercepting(
+            Subscriber(lambda: dispatcher, dispatcher.missed, hears_operators=hears)
+        )

@@ -25,6 +25,7 @@ from gradsan.pytorch.checks.facts import Fact, Judged
 from gradsan.pytorch.checks.failures import UnfinishedError, does_not_apply, fact_of, status_after
 from gradsan.pytorch.checks.recording import Recording, Subject
 from gradsan.pytorch.checks.table import AT_MOMENT, CHECKS
+from gradsan.pytorch.internals.hooks import operators
 from gradsan.pytorch.internals.hooks.training import our_own
 from gradsan.pytorch.replay.calls import Call, Layer
 from gradsan.pytorch.session.coverage import GradientCoverage
@@ -95,6 +96,7 @@ class Session:
                 wait_for(call.device)  # What the job had queued is not ours to pay for.
             start = time.perf_counter()
             with (
+                operators.paused() if is_check else contextlib.nullcontext(),
                 unnoticed(),
                 our_own(),
                 borrowing(call.device) if is_check else contextlib.nullcontext(),
@@ -204,7 +206,8 @@ class Session:
             if isinstance(fact, Judged):
                 # A check that has no graph counts in the optimizer's steps already.
                 own = step if call else fact.step
-                news += self.ledger.enter(**fact._asdict(), **place, optimizer_step=own)
+                keys: Entry = fact._asdict() | place | {"check": fact.check or check}
+                news += self.ledger.enter(**keys, optimizer_step=own)
             else:
                 layer = _part_of(check, call)
                 news += self.ledger.enter_fact(fact, **place, optimizer_step=step, layer=layer)

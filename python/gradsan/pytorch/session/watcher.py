@@ -12,18 +12,17 @@ from torch import Tensor
 
 from gradsan.base.errors import OutOfTimeError, describe_failure
 from gradsan.base.shield import contained, shielded
-from gradsan.core.judge import CoverageStatus, Label, Ledger
+from gradsan.core.judge import Label, Ledger
 from gradsan.core.native import Entry
 from gradsan.core.pace import Due, Pace, Want, Work
 from gradsan.pytorch.checks.events import EventDispatcher
-from gradsan.pytorch.checks.facts import Fact
+from gradsan.pytorch.checks.facts import Fact, Trainable
 from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.checks.table import CHECKS, EVENT_CHECKS
 from gradsan.pytorch.export import dump
 from gradsan.pytorch.internals.caches import caches_of_our_own
 from gradsan.pytorch.internals.hooks.groups import place_in_group
-from gradsan.pytorch.kernels.calls import KeptCall
-from gradsan.pytorch.kernels.export import write_dump
+from gradsan.pytorch.kernels.export import Reproducible, write_dump
 from gradsan.pytorch.program.names import Names
 from gradsan.pytorch.replay.calls import Call, KeptArguments, Layer
 from gradsan.pytorch.session.host import recorder_for
@@ -57,8 +56,9 @@ class Watcher(Policy):
         find_session: Callable[[], Session | None],
         *,
         reruns: bool,
+        trusted: Collection[str],
     ) -> None:
-        self._names = Names()
+        self._names = Names(self._on_trainable)
         super().__init__(self._names.get)
         self.seconds = seconds
         self._ledger, self._tell, self._renewed = ledger, tell, renewed
@@ -74,7 +74,14 @@ class Watcher(Policy):
         self.session = Session(ledger, self)
         self.listen = partial(recorder_for, self.session, find_session)
         self.dispatcher = EventDispatcher(
-            EVENT_CHECKS, self._enter, self._pace, seconds, reruns=reruns
+            EVENT_CHECKS,
+            self._enter,
+            self._pace,
+            seconds,
+            reruns=reruns,
+            tapes=True,
+            trusted=trusted,
+            names=self._names,
         )
         self.dispatcher.on_device = self.on_device
         self.session.dispatch = self.dispatcher.hear
@@ -84,9 +91,8 @@ class Watcher(Policy):
         return caches_of_our_own()
 
     def name_of(self, tensor: Tensor, variable: str) -> str | None:
-        """A leaf that belongs to no module goes by the name of its variable."""
         trained = tensor.is_leaf and tensor.requires_grad
-        return self._names.get(tensor) or (variable if trained else None)
+        return self._names.by_variable(tensor, variable) if trained else self._names.get(tensor)
 
     def owner_of(self, tensor: Tensor) -> torch.nn.Module | None:
         return self._names.owner_of(tensor)
@@ -132,19 +138,15 @@ class Watcher(Policy):
     def prepare(self, graph: Recording, call: Call, args: Sequence[Any]) -> None:
         self._counts["checked"] += "forward" in call.due
         self.on_device(call.device)
-        self._try("Parameters could not be named", lambda: self._learn(args))
+        self._try("Parameters could not be named", lambda: self._names.learn(args))
         if self._dumps:
             self._try(
                 "A call could not be kept for the dump",
                 lambda: setattr(call, "arguments", KeptArguments(args)),
             )
 
-    def _learn(self, args: Sequence[Any]) -> None:
-        """Each parameter of the models in training is trusted, until a graph gives its gradient."""
-        if others := self._names.learn(args):
-            self._ledger.cover(
-                None, [Label(name, "gradient") for name in others], CoverageStatus.TRUSTED
-            )
+    def _on_trainable(self, names: list[str]) -> None:
+        self.session.enter("operator", [Trainable([Label(name, "gradient") for name in names])])
 
     def follow(self, graph: Recording, call: Call, outputs: Sequence[Any]) -> None:
         if self._dumps and call.arguments:
@@ -181,7 +183,7 @@ class Watcher(Policy):
                 self._try_dump(entry, partial(self._write_graph, graph, call))
         self._tell(news)
 
-    def _enter(self, check: str, facts: list[Fact], call: KeptCall | None = None) -> None:
+    def _enter(self, check: str, facts: list[Fact], call: Reproducible | None = None) -> None:
         def lost(error: Exception) -> None:
             self._ledger.mark_inconclusive(
                 f"What a check found was lost: {describe_failure(error)}"
@@ -190,8 +192,8 @@ class Watcher(Policy):
         if facts:
             shielded(lambda: self._on_own(self.session.enter(check, facts), call), lost)
 
-    def _on_own(self, news: Sequence[Entry], call: KeptCall | None) -> None:
-        """As `hear`, for the checks of eager code. `call` is a kernel's, if it was kept."""
+    def _on_own(self, news: Sequence[Entry], call: Reproducible | None) -> None:
+        """As `hear`, for the checks of eager code. `call` shows the finding, if it was kept."""
         news = [*news, *self._renewed()]
         if call is not None:
             self.on_device(call.device)

@@ -8,11 +8,10 @@ from torch import Tensor, fx
 from torch.nn import Module
 
 from gradsan.base.shield import contained
-from gradsan.pytorch.graph.sites import traced_line
+from gradsan.pytorch.graph.sites import Line, traced_line
 from gradsan.pytorch.internals.dynamo import traced_values
 from gradsan.pytorch.internals.hooks import profiling, training
 from gradsan.pytorch.internals.tensors import tree_leaves
-from gradsan.pytorch.steps.findings import Line
 
 # Listening slows Python down, so it ends after so many calls: in one step, and in all.
 _CALLS_IN_A_STEP, _CALLS_IN_ALL = 300_000, 1_000_000

@@ -21,6 +21,7 @@ from gradsan.core.steps import PATIENCE_STEPS, Mark, Rule
 from gradsan.pytorch.checks.events import EventCheck, EventDispatcher
 from gradsan.pytorch.checks.facts import Fact
 from gradsan.pytorch.checks.failures import unfinished
+from gradsan.pytorch.graph.sites import Line, users_line
 from gradsan.pytorch.internals.hooks import checkpoints, training
 from gradsan.pytorch.internals.hooks.frames import passed_over, unseen
 from gradsan.pytorch.internals.hooks.optimizers import parameters_of
@@ -30,7 +31,6 @@ from gradsan.pytorch.steps.calls import EagerCalls, modules_behind, uses_in_grap
 from gradsan.pytorch.steps.cleared import Cleared
 from gradsan.pytorch.steps.clipping import Clipping
 from gradsan.pytorch.steps.counting import Updates
-from gradsan.pytorch.steps.findings import Line, ParameterNames, users_line
 from gradsan.pytorch.steps.frozen import Frozen
 from gradsan.pytorch.steps.nonfinite import NonFinite
 from gradsan.pytorch.steps.reach import Reach
@@ -45,7 +45,7 @@ from gradsan.pytorch.tensors.modes import is_capturing, unnoticed
 class StepCheck(EventCheck):
     def __init__(self, name: str, dispatcher: EventDispatcher) -> None:
         super().__init__(name, dispatcher)
-        self._names = names = ParameterNames()
+        self._names = names = dispatcher.names
         self._count, self._updates = dispatcher.counter, Updates(dispatcher.counter)
         self._sums, self._clipping, self._recomputes = Sums(names), Clipping(names), Recomputes()
         self._non_finite, self._frozen = NonFinite(names), Frozen(names)

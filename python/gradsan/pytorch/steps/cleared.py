@@ -10,9 +10,10 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from gradsan.core.steps import Rule, violation
 from gradsan.pytorch.checks.facts import Fact
+from gradsan.pytorch.graph.sites import Line, site_of_line, users_line
 from gradsan.pytorch.internals.hooks import optimizers
 from gradsan.pytorch.internals.hooks.optimizers import parameters_of
-from gradsan.pytorch.steps.findings import Line, ParameterNames, site_of, users_line
+from gradsan.pytorch.program.names import Names
 from gradsan.pytorch.steps.values import (
     are_same,
     glimpse,
@@ -35,7 +36,7 @@ class _Starved:
 class Cleared:
     """Until the job ends, an optimizer may only be sitting out a warm-up."""
 
-    def __init__(self, names: ParameterNames) -> None:
+    def __init__(self, names: Names) -> None:
         self._names = names
         self._passed: dict[int, Tensor] = {}  # whether each leaf's gradient was other than 0
         # An optimizer need not be hashable.
@@ -108,5 +109,5 @@ class Cleared:
             self._acquit(optimizer)
         for one in (one for one in starved if one.steps > 1):
             yield violation(
-                Rule.CLEARED, one.step, site_of(one.line), one.named, {"steps": one.steps}
+                Rule.CLEARED, one.step, site_of_line(one.line), one.named, {"steps": one.steps}
             )

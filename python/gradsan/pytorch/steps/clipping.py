@@ -8,8 +8,9 @@ from torch import Tensor
 
 from gradsan.core.steps import clipping_violation
 from gradsan.pytorch.checks.facts import Fact, Undecided
+from gradsan.pytorch.graph.sites import Line, site_of_line, users_line
 from gradsan.pytorch.internals.hooks.scaling import Clip
-from gradsan.pytorch.steps.findings import Line, ParameterNames, site_of, users_line
+from gradsan.pytorch.program.names import Names
 from gradsan.pytorch.tensors.stats import comparable
 
 
@@ -21,7 +22,7 @@ class _Clipped(NamedTuple):
 
 
 class Clipping:
-    def __init__(self, names: ParameterNames) -> None:
+    def __init__(self, names: Names) -> None:
         self._names = names
         self._clips: list[_Clipped] = []
 
@@ -49,4 +50,4 @@ class Clipping:
             elif clipped and clip.size is not None:
                 figures = float(clip.size), float(clip.limit), float(scale)
                 tensors = self._names.describe(clipped)
-                yield clipping_violation(*figures, step, site_of(clip.line), tensors)
+                yield clipping_violation(*figures, step, site_of_line(clip.line), tensors)

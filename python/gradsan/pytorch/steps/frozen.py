@@ -8,7 +8,8 @@ from torch import Tensor
 
 from gradsan.core.steps import Rule, violation
 from gradsan.pytorch.checks.facts import Fact
-from gradsan.pytorch.steps.findings import ParameterNames, site_of, users_line
+from gradsan.pytorch.graph.sites import site_of_line, users_line
+from gradsan.pytorch.program.names import Names
 from gradsan.pytorch.steps.values import glimpse, values_of
 
 _MOST_LOOKS = 3  # at one parameter, since each waits for the device
@@ -18,7 +19,7 @@ class Frozen:
     """A master copy never requires a gradient, and one that is frozen just for another model's
     backward pass has a real one. Neither is suspected."""
 
-    def __init__(self, names: ParameterNames) -> None:
+    def __init__(self, names: Names) -> None:
         self._names = names
         self._trained: set[int] = set()
         self._looks: collections.Counter[int] = collections.Counter()
@@ -44,4 +45,4 @@ class Frozen:
         ]
         if named := self._names.describe(moved):
             self._looks.update(dict.fromkeys(map(id, moved), _MOST_LOOKS))
-            yield violation(Rule.FROZEN, step, site_of(users_line()), named, None)
+            yield violation(Rule.FROZEN, step, site_of_line(users_line()), named, None)

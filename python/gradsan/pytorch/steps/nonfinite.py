@@ -14,8 +14,9 @@ from torch import Tensor
 
 from gradsan.core.native import Entry, array
 from gradsan.core.steps import WeightHistory
+from gradsan.pytorch.graph.sites import Line, site_of_line
 from gradsan.pytorch.internals.tensors import largest_magnitudes
-from gradsan.pytorch.steps.findings import Line, ParameterNames, site_of
+from gradsan.pytorch.program.names import Names
 from gradsan.pytorch.steps.values import values_of
 
 _KEPT_BYTES, _KEPT_OF_A_MODEL, _MOST_KEPT = 32768, 4, 64
@@ -28,7 +29,7 @@ class _Scan(NamedTuple):
 
 
 class NonFinite:
-    def __init__(self, names: ParameterNames) -> None:
+    def __init__(self, names: Names) -> None:
         self._names, self._history = names, WeightHistory()
         self._numbers: dict[tuple[int, str], int] = {}  # An id alone may be used again.
         self._unread: list[_Scan] = []
@@ -83,4 +84,4 @@ class NonFinite:
                 turned = filter(self._has_turned, held if moment == (step, True) else ())
                 known = [values for one in turned if (values := values_of(one.grad)) is not None]
                 finite = sum(bool(largest_magnitudes([one]).isfinite()) for one in known)
-                yield self._history.violation(len(known), finite, *map(site_of, lines))
+                yield self._history.violation(len(known), finite, *map(site_of_line, lines))

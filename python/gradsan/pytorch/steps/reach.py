@@ -14,11 +14,11 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from gradsan.core.native import array
 from gradsan.core.steps import Leaf, Mark, ParameterTable
+from gradsan.pytorch.graph.sites import Line, site_of_line, users_line
 from gradsan.pytorch.internals.hooks.functions import version_of
 from gradsan.pytorch.internals.hooks.optimizers import parameters_of
 from gradsan.pytorch.internals.modules import CHILDREN, PARAMETERS, table_of
-from gradsan.pytorch.program.names import Names
-from gradsan.pytorch.steps.findings import Line, likeness, site_of, users_line
+from gradsan.pytorch.program.names import Names, likeness
 from gradsan.pytorch.steps.values import glimpse
 
 
@@ -68,11 +68,11 @@ class Reach(ParameterTable):
 
     def on_detach(self, parameters: Iterable[Tensor], line: Line | None) -> None:
         """A value that depends on them leaves autograd's sight there."""
-        self.on_cut(site_of(line), False, *_ids(parameters))
+        self.on_cut(site_of_line(line), False, *_ids(parameters))
 
     def on_checkpoint(self, module: Module, line: Line | None) -> None:
         """It is running in a reentrant checkpoint that no gradient can enter."""
-        self.on_cut(site_of(line), True, *_ids(table_of(module, PARAMETERS).values()))
+        self.on_cut(site_of_line(line), True, *_ids(table_of(module, PARAMETERS).values()))
 
     def _on_held(self, held: Sequence[Tensor], *, is_checked: bool) -> None:
         self.give(Mark.HELD, held)
@@ -100,7 +100,7 @@ class Reach(ParameterTable):
         if new := [one for one in unfed if not self.has(Mark.FED | Mark.STARVED, one)]:
             self._names.learn(new)
             trains = functools.cache(functools.partial(self._model_has, Mark.FED))
-            site, is_all_idle = site_of(users_line()), not self.has(Mark.FED, *held)
+            site, is_all_idle = site_of_line(users_line()), not self.has(Mark.FED, *held)
             for one in new:
                 tensors = {self._names.get(one) or "a parameter": likeness(one)}
                 is_stray = not trains(self._names.model_of(one))

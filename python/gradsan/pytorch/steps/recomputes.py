@@ -12,10 +12,10 @@ from gradsan.core.judge import Comparison, Label
 from gradsan.core.stats import dtype_code
 from gradsan.core.steps import Rule, violation
 from gradsan.pytorch.checks.facts import Judged
+from gradsan.pytorch.graph.sites import Line, site_of_line, users_line
 from gradsan.pytorch.internals.hooks.checkpoints import callers_of_checkpoint
 from gradsan.pytorch.internals.hooks.functions import version_of
 from gradsan.pytorch.internals.tensors import base_of, has_memory, is_fake, storage_address
-from gradsan.pytorch.steps.findings import Line, site_of, users_line
 from gradsan.pytorch.tensors.copies import coarsest
 from gradsan.pytorch.tensors.sketch import sample
 from gradsan.pytorch.tensors.stats import comparable, compare
@@ -82,5 +82,5 @@ class Recomputes:
                 comparison.offer(
                     comparison.add(Label("a recomputed value", "saved", True), dtype, ()), stats
                 )
-            told = violation(Rule.RECOMPUTED, step, site_of(line), None, None)
+            told = violation(Rule.RECOMPUTED, step, site_of_line(line), None, None)
             yield Judged(comparison, step, told["cause"], lenient=True, against=told["against"])

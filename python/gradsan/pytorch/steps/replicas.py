@@ -23,14 +23,14 @@ from torch.optim import Optimizer
 from gradsan.core.native import Entry
 from gradsan.core.steps import DriftSigns, Replica
 from gradsan.pytorch.checks.facts import Fact, Undecided
+from gradsan.pytorch.graph.sites import Line, site_of_line
 from gradsan.pytorch.internals.hooks import replicas
 from gradsan.pytorch.internals.hooks.groups import has_peers
 from gradsan.pytorch.internals.hooks.optimizers import parameters_of
-from gradsan.pytorch.program.names import Names
+from gradsan.pytorch.program.names import Names, likeness
 from gradsan.pytorch.program.steps import dense
 from gradsan.pytorch.steps import exchange
 from gradsan.pytorch.steps.drift import Drift, shard_of
-from gradsan.pytorch.steps.findings import Line, likeness, site_of
 from gradsan.pytorch.tensors.sketch import sample
 from gradsan.pytorch.tensors.stats import comparable
 
@@ -124,7 +124,7 @@ class Replicas:
             if not model.is_settled and not reached.isdisjoint(map(id, own)):
                 model.is_no_sync = replicas.is_under_no_sync(ddp)
                 has_hook = replicas.has_communication_hook(ddp)
-                model.replica.on_pass(site_of(line), model.is_no_sync, has_hook)
+                model.replica.on_pass(site_of_line(line), model.is_no_sync, has_hook)
                 samples = [] if model.is_no_sync else _samples([one.grad for one in own])
                 model.passed = dict(zip(map(id, own), samples, strict=False))
 

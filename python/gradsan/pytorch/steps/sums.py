@@ -20,9 +20,10 @@ from gradsan.core.judge import Comparison, Label
 from gradsan.core.stats import dtype_code
 from gradsan.core.steps import Rule, violation
 from gradsan.pytorch.checks.facts import Judged
+from gradsan.pytorch.graph.sites import Line, site_of_line
 from gradsan.pytorch.internals.hooks.functions import version_of
 from gradsan.pytorch.internals.tensors import shard_of
-from gradsan.pytorch.steps.findings import Line, ParameterNames, site_of
+from gradsan.pytorch.program.names import Names
 from gradsan.pytorch.tensors.copies import LOW_PRECISION, coarsest
 from gradsan.pytorch.tensors.sketch import sample
 from gradsan.pytorch.tensors.stats import comparable, compare
@@ -67,7 +68,7 @@ def _added(known: _Sum, held: Tensor, term: Tensor, goes_on: Tensor) -> _Sum:
 
 
 class Sums:
-    def __init__(self, names: ParameterNames) -> None:
+    def __init__(self, names: Names) -> None:
         self._names = names
         self._sums: dict[int, _Sum] = {}
         self._firsts: dict[int, _Sum] = {}  # of this pass, for leaves that had no gradient
@@ -136,5 +137,5 @@ class Sums:
             "passes": max(one.terms for one in sums),
             "dtype": str(dtype).removeprefix("torch."),
         }
-        told = violation(Rule.NARROW_SUM, step, site_of(line), None, words)
+        told = violation(Rule.NARROW_SUM, step, site_of_line(line), None, words)
         yield Judged(comparison, step, told["cause"], lenient=True, against=told["against"])

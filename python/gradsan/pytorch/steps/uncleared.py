@@ -13,11 +13,11 @@ from gradsan.core.native import array
 from gradsan.core.stats import dtype_code
 from gradsan.core.steps import Rule, is_clipped, violation
 from gradsan.pytorch.checks.facts import Fact, Undecided
-from gradsan.pytorch.graph.sites import is_users_file
+from gradsan.pytorch.graph.sites import is_users_file, site_of_line, users_line
 from gradsan.pytorch.internals.hooks import optimizers
 from gradsan.pytorch.internals.hooks.functions import version_of
 from gradsan.pytorch.internals.hooks.optimizers import parameters_of
-from gradsan.pytorch.steps.findings import ParameterNames, site_of, users_line
+from gradsan.pytorch.program.names import Names
 from gradsan.pytorch.steps.values import are_same, some_with_gradients, summary_of
 
 _FIRST_STEPS = 3  # of each optimizer, which are followed whenever they come
@@ -59,7 +59,7 @@ class _Habit:
 class Uncleared:
     """It follows the gradients from one step of an optimizer to its next, checked or not."""
 
-    def __init__(self, names: ParameterNames) -> None:
+    def __init__(self, names: Names) -> None:
         self._names = names
         self._habits = WeakIdKeyDictionary()
         self._following: list[_Habit] = []
@@ -120,7 +120,7 @@ class Uncleared:
             yield from earlier
         else:
             named = self._names.describe(one for one in held if one.grad is not None)
-            finding = violation(Rule.UNCLEARED, step, site_of(users_line()), named, None)
+            finding = violation(Rule.UNCLEARED, step, site_of_line(users_line()), named, None)
             self._seen_once.append((habit, finding))
 
     def after_update(self, optimizer: Optimizer, *, is_due: bool) -> None:

@@ -15,6 +15,13 @@ class NoCompilerError(RuntimeError):
     """Inductor found no C or C++ compiler."""
 
 
+def uses_tf32(device: torch.device, *, convolves: bool) -> bool:
+    """Whether products or convolutions of float32 round their inputs to float16's digits."""
+    cudnn: Any = torch.backends.cudnn  # which gains its settings at run time
+    products = torch.backends.cuda.matmul.fp32_precision
+    return device.type == "cuda" and "tf32" in (products, convolves and cudnn.conv.fp32_precision)
+
+
 def _name_of(device: torch.device) -> str | None:
     if device.type == "cpu":
         return platform.machine()

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from gradsan.base.errors import ObstacleError
+from gradsan.base.errors import CommunicatesError, ObstacleError
 from gradsan.base.shield import for_the_job
 from gradsan.pytorch.internals.hooks import profiling
 from gradsan.pytorch.internals.hooks.frames import unseen
@@ -89,8 +89,10 @@ class Listener:
 
     def require_silence(self) -> None:
         """Raises ObstacleError unless it is sure that nothing was communicated."""
-        if self.has_heard or self._has_missed:
-            raise ObstacleError(COMMUNICATES if self.has_heard else _PROFILED)
+        if self.has_heard:
+            raise CommunicatesError(COMMUNICATES)
+        if self._has_missed:
+            raise ObstacleError(_PROFILED)
 
 
 def hear() -> None:

@@ -10,6 +10,7 @@ from gradsan.base.shield import contained
 from gradsan.pytorch.internals.hooks import (
     checkpoints,
     functions,
+    operators,
     optimizers,
     origins,
     scaling,
@@ -50,8 +51,10 @@ def tap(
     def tap_checkpoints(_: ModuleType) -> None:
         contained(lambda: stack.callback(checkpoints.on_saving(tell("saving"))), missed)
 
+    stack.callback(operators.on_calls(tell("operating"), tell("hooking")))
     stack.callback(functions.on_applying(made))
     stack.callback(training.on_backward(tell("backward"), missed))
     stack.callback(optimizers.on_steps(tell("given"), tell("done"), tell("starting")))
+    stack.callback(optimizers.on_compiled_steps(tell("compiled_step")))
     stack.callback(scaling.on_scaling(scaled))
     stack.callback(when_imported(checkpoints.MODULE, tap_checkpoints))

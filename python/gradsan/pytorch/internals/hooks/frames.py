@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import inspect
 import sys
+import types
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -14,6 +16,7 @@ Undo = Callable[[], None]
 
 _FRAMES: Any = torch._C._dynamo.eval_frame
 _ABSENT = object()
+_KEEPING_TABLES = ("torch._dynamo", "torch._export", "torch.export", "torch.overrides")
 
 
 def _skipping(function: Function, callees: str) -> Function:
@@ -58,6 +61,26 @@ def running_frames() -> Iterator[Any]:
         frame = frame.f_back
 
 
+_RELAY = (lambda function, /, *args, **kwargs: function(*args, **kwargs)).__code__
+
+
+@functools.lru_cache(maxsize=4096)
+def _relay_at(file: str, line: int) -> types.CodeType:
+    return passed_over(
+        types.FunctionType(_RELAY.replace(co_filename=file, co_firstlineno=line), {})
+    ).__code__
+
+
+@unseen
+def as_from(frame: Any) -> Callable[..., Any]:
+    """Calls its first argument on the others, so that a warning names that frame's line."""
+    if frame is None:
+        return types.FunctionType(_relay_at(__file__, 1), globals())
+    return types.FunctionType(
+        _relay_at(frame.f_code.co_filename, frame.f_lineno or 1), frame.f_globals
+    )
+
+
 def replace(owner: Any, name: str, stand_in: Any) -> Undo:
     """If someone else has wrapped the stand-in since, it stays."""
     original = vars(owner).get(name, _ABSENT)
@@ -68,6 +91,27 @@ def replace(owner: Any, name: str, stand_in: Any) -> Undo:
             delattr(owner, name) if original is _ABSENT else setattr(owner, name, original)
 
     return undo
+
+
+class _Surrounded:
+    """A method that Dynamo still gets as it was, since its tables go by identity."""
+
+    def __init__(self, original: Any, around: Callable[..., Any]) -> None:
+        self._original, self._around = original, around
+
+    @unseen
+    def __get__(self, instance: Any, owner: type) -> Any:
+        bind = getattr(self._original, "__get__", None)
+        method = bind(instance, owner) if bind else self._original
+        asker = getattr(sys._getframe().f_back, "f_globals", {}).get("__name__") or ""
+        return (
+            method if asker.startswith(_KEEPING_TABLES) else functools.partial(self._around, method)
+        )
+
+
+def surround(owner: type, name: str, around: Callable[..., Any]) -> Undo:
+    """`around` gets the method, and then its arguments."""
+    return replace(owner, name, _Surrounded(inspect.getattr_static(owner, name), around))
 
 
 def precede(owner: Any, name: str, hear: Callable[..., None]) -> Undo:

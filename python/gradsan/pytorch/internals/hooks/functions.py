@@ -96,16 +96,26 @@ def _saved_names(kind: Any) -> list[str]:
     return [name for name in dir(kind) if name.startswith(_SAVED)]
 
 
-def saved_by(node: Any) -> Iterator[Tensor]:
-    """What a node keeps for its backward, less what a hook has packed."""
+def _saved_in(node: Any) -> Iterator[Any]:
     for name in _saved_names(node.__class__):
         try:
             saved = getattr(node, name)
         except RuntimeError:  # An earlier pass has freed it.
             continue
-        for one in saved if isinstance(saved, tuple | list) else [saved]:
-            if one is not None and one.unpack_hook is None and isinstance(one.data, Tensor):
-                yield one.data
+        yield from filter(None, saved if isinstance(saved, tuple | list) else [saved])
+
+
+def saved_by(node: Any) -> Iterator[Tensor]:
+    """What a node keeps for its backward, less what a hook has packed."""
+    plain = (one.data for one in _saved_in(node) if one.unpack_hook is None)
+    return (one for one in plain if isinstance(one, Tensor))
+
+
+def has_all_it_saved(node: Any) -> bool:
+    """With no hook to unpack it, and in memory that FSDP has not freed."""
+    tensors = (one for one in saved_by(node) if one.numel() and one.layout == torch.strided)
+    is_packed = any(one.unpack_hook is not None for one in _saved_in(node))
+    return not is_packed and all(one.untyped_storage().nbytes() for one in tensors)
 
 
 def version_of(tensor: Tensor) -> int:

@@ -1,7 +1,11 @@
 """Hears of a program's optimizer steps."""
 
 import dataclasses
+import functools
 import inspect
+import sys
+import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +18,8 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
+from gradsan.base.shield import contained
+from gradsan.pytorch.internals.hooks import compiles
 from gradsan.pytorch.internals.hooks.frames import (
     Undo,
     passed_over,
@@ -43,6 +49,17 @@ def is_pytorchs(optimizer: Optimizer) -> bool:
     return type(optimizer).step.__module__.startswith("torch.optim.") and not has_hooks
 
 
+def is_plainly_pytorchs(optimizer: Optimizer) -> bool:
+    """As `is_pytorchs`, and with no hook of the program's around all optimizers either."""
+    module = sys.modules[Optimizer.__module__]
+    hooks = [
+        *module._global_optimizer_pre_hooks.values(),
+        *module._global_optimizer_post_hooks.values(),
+    ]
+    homes = {getattr(one, "__module__", "").partition(".")[0] for one in hooks}
+    return is_pytorchs(optimizer) and homes <= {"gradsan", "torch"}
+
+
 def file_of_step(optimizer: Optimizer) -> str:
     code = getattr(inspect.unwrap(type(optimizer).step), "__code__", None)
     return code.co_filename if code else ""
@@ -66,6 +83,49 @@ def on_clearing(hear: Callable[[], None]) -> Undo:
             one()
 
     return undo
+
+
+_compiled_step_hearers: list[Callable[[Optimizer], Callable[[], None] | None]] = []
+
+
+def _optimizer_being_compiled() -> Optimizer | None:
+    """If the graph that Dynamo has just captured is the whole of a step of torch.optim's."""
+    translator: Any = vars(sys.modules["torch._dynamo.symbolic_convert"].tls).get("current_tx")
+    if translator is None or translator.f_code.co_name != "step":
+        return None
+    owner, reason = translator.f_locals.get("self"), translator.output.compile_subgraph_reason
+    is_whole = (
+        translator.f_globals["__name__"].startswith("torch.optim.") and not reason.graph_break
+    )
+    return owner if is_whole and isinstance(owner, Optimizer) else None
+
+
+@functools.cache
+def _decorate_compiled_steps() -> None:
+    def choose(module: Any) -> Any:
+        is_heard = bool(_compiled_step_hearers)
+        optimizer = contained(_optimizer_being_compiled, lambda error: None) if is_heard else None
+        return None if optimizer is None else functools.partial(decorate, weakref.ref(optimizer))
+
+    def decorate(reference: Any, compiled: Any) -> Any:
+        def heard(*args: Any) -> Any:
+            hearers, optimizer = _compiled_step_hearers[-1:], reference()
+            after = hearers[0](optimizer) if hearers and optimizer is not None else None
+            results = compiled(*args)
+            if after:
+                after()
+            return results
+
+        return functools.wraps(compiled)(heard)
+
+    compiles.around_graphs(choose)
+
+
+def on_compiled_steps(hear: Callable[[Optimizer], Callable[[], None] | None]) -> Undo:
+    """Of those that are compiled from now on. What `hear` returns is called afterwards."""
+    _decorate_compiled_steps()
+    _compiled_step_hearers.append(hear)
+    return functools.partial(_compiled_step_hearers.remove, hear)
 
 
 def _takes_closure_first(optimizer: Optimizer) -> bool:
@@ -104,6 +164,11 @@ class _Step:
     last_hook: Any = None
 
 
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.open_steps: list[_Step] = []
+
+
 def on_steps(
     given: Hear,
     done: Hear,
@@ -118,7 +183,7 @@ def on_steps(
 
     One optimizer inside another goes unheard. So does a compiled step, unless this `insists` on
     breaking its graph."""
-    open_steps: list[_Step] = []
+    thread = _Thread()
 
     def close(step: _Step) -> None:
         if step.last_hook is not None:
@@ -132,9 +197,9 @@ def on_steps(
 
     @unseen
     def after_own_hooks(optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
-        if len(open_steps) != 1:
+        if len(thread.open_steps) != 1:
             return None
-        step = open_steps[0]
+        step = thread.open_steps[0]
         if not _has_closure(args, kwargs):
             return give(optimizer, step)
         returned = unseen(lambda: give(optimizer, step))
@@ -148,10 +213,10 @@ def on_steps(
     def before(optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
         frames = [id(frame) for frame in running_frames() if frame.f_code.co_name == "wrapper"]
         # A step that raised has never ended.
-        while open_steps and open_steps[-1].frame not in frames[1:]:
-            close(open_steps.pop())
-        open_steps.append(step := _Step(frames[0] if frames else 0))
-        if len(open_steps) > 1:
+        while thread.open_steps and thread.open_steps[-1].frame not in frames[1:]:
+            close(thread.open_steps.pop())
+        thread.open_steps.append(step := _Step(frames[0] if frames else 0))
+        if len(thread.open_steps) > 1:
             return None
         starting(optimizer, _has_closure(args, kwargs))
         if not vars(optimizer).get("_optimizer_step_pre_hooks"):
@@ -162,9 +227,9 @@ def on_steps(
 
     @unseen
     def after(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
-        step = open_steps.pop() if open_steps else _Step(0)
+        step = thread.open_steps.pop() if thread.open_steps else _Step(0)
         close(step)
-        if not open_steps:
+        if not thread.open_steps:
             give(optimizer, step, at_last=True)
             done(optimizer)
 
@@ -183,7 +248,7 @@ def on_steps(
     def undo() -> None:
         for handle in handles:
             handle.remove()
-        while open_steps:
-            close(open_steps.pop())
+        while thread.open_steps:
+            close(thread.open_steps.pop())
 
     return undo

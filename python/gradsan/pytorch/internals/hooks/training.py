@@ -17,7 +17,7 @@ from gradsan.pytorch.internals.tensors import is_fake
 
 # Gets what `torch.autograd.grad` returns, nothing after `backward`, or None if the pass raised.
 After = Callable[[Sequence[Tensor | None] | None], None]
-_INPUTS = 3  # among the engine's arguments after the roots
+_CREATES_GRAPH, _INPUTS = 2, 3  # among the engine's arguments after the roots
 
 
 @dataclasses.dataclass
@@ -27,6 +27,8 @@ class Pass:
     roots: Sequence[Any]
     accumulates: bool
     is_inner: bool  # a node of another pass has started it
+    creates_graph: bool = False
+    inputs: Sequence[Any] = ()  # if it is asked for only their gradients
 
     @functools.cached_property
     def nodes(self) -> list[Any]:
@@ -88,7 +90,8 @@ def on_backward(
             own = [one for one in leaves if not isinstance(one, torch.nn.Parameter)]
             own = [one for one in own if one.grad is None]
             args[_INPUTS] = (*own, torch.empty(0, requires_grad=True))
-        return before(Pass(roots, accumulates, is_in_a_pass()))
+        asked = args[_CREATES_GRAPH], tuple(args[_INPUTS] or ())
+        return before(Pass(roots, accumulates, is_in_a_pass(), *asked))
 
     @unseen
     def end(after: After, results: Any) -> None:
@@ -109,9 +112,17 @@ def on_backward(
     return replace(torch.autograd, "_engine_run_backward", run_backward)
 
 
-def nodes_under(roots: Sequence[Any]) -> list[Any]:
+def nodes_at(roots: Sequence[Any]) -> list[Any]:
     nodes: list[Any] = [root.grad_fn if isinstance(root, Tensor) else root.node for root in roots]
-    nodes = [node for node in dict.fromkeys(nodes) if node is not None]
+    return [node for node in dict.fromkeys(nodes) if node is not None]
+
+
+def nodes_under(roots: Sequence[Any]) -> list[Any]:
+    return nodes_from(nodes_at(roots))
+
+
+def nodes_from(first: Sequence[Any]) -> list[Any]:
+    nodes = list(first)
     seen = {None, *nodes}
     for node in nodes:
         for parent, _ in node.next_functions:

@@ -6,6 +6,7 @@ runtime, in place of the compiled code, so that it does the mapping of arguments
 """
 
 import contextlib
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -23,12 +24,11 @@ from gradsan.pytorch.checks.facts import Fact
 from gradsan.pytorch.checks.failures import UnfinishedError
 from gradsan.pytorch.checks.recording import Recording, Subject
 from gradsan.pytorch.checks.sides import results_of, run_side, saving
+from gradsan.pytorch.checks.users_code import refuse_users_code
 from gradsan.pytorch.graph.joint import Joint
-from gradsan.pytorch.graph.tags import is_attention, is_foreign
+from gradsan.pytorch.graph.tags import is_attention
 from gradsan.pytorch.internals.dispatch import in_this_thread
-from gradsan.pytorch.internals.graphs import is_trampoline
 from gradsan.pytorch.internals.hooks.groups import is_distributed
-from gradsan.pytorch.internals.operators import HigherOrderOperator, OpOverloadPacket
 from gradsan.pytorch.replay import flex
 from gradsan.pytorch.replay.attention import PlainAttention
 from gradsan.pytorch.replay.calls import Call
@@ -39,38 +39,13 @@ from gradsan.pytorch.tensors.copies import random_tangent
 from gradsan.pytorch.tensors.room import room_on
 from gradsan.pytorch.tensors.snapshots import contents, snapshot_all
 from gradsan.pytorch.tensors.stats import comparable, compare
+from gradsan.pytorch.tracing.slopes import find_wrong_operator
 
-_OURS_TO_RUN = {"torch", "_operator", "operator", "builtins", "math", "einops"}
 # With the same random numbers, outputs agree to this before they are rounded.
 _ALIGNED_ERROR = 1e-7
 # A result that moves by the second when the inputs move by the first is float64's own noise.
 _MOVE, _UNSTABLE = 1e-13, 1e-3
 _UNALIGNED = "its random numbers could not be aligned with eager's"
-
-
-def _calls_users_code(module: fx.GraphModule, node: fx.Node) -> bool:
-    target: Any = node.target
-    if node.op == "call_module":
-        return not isinstance(module.get_submodule(target), fx.GraphModule)
-    if isinstance(target, HigherOrderOperator):
-        # What is not in a subgraph has not been captured.
-        held = (getattr(module, str(one.target), None) for one in node.all_input_nodes)
-        return not any(isinstance(one, fx.GraphModule) for one in held)
-    if isinstance(target, OpOverloadPacket):
-        target = getattr(target, target.overloads()[0])
-    package = (getattr(target, "__module__", None) or "torch").partition(".")[0]
-    foreign = is_foreign(target) or is_trampoline(target) or package not in _OURS_TO_RUN
-    return node.op == "call_function" and foreign
-
-
-def _refuse_users_code(program: fx.GraphModule) -> None:
-    """Dynamo's graph may call what AOTAutograd's no longer does, and so the job never would."""
-    for module in (part for part in program.modules() if isinstance(part, fx.GraphModule)):
-        for node in module.graph.nodes:
-            if _calls_users_code(module, node):
-                raise ObstacleError(f"it would call {node.name} again")
-            if hasattr(node.meta.get("example_value"), "__tensor_flatten__"):
-                raise ObstacleError("it holds a tensor subclass, whose code it would run again")
 
 
 def _refuse_the_untraceable(program: fx.GraphModule, joint: Joint, call: Call) -> None:
@@ -124,13 +99,17 @@ def check_trace(subject: Subject) -> Iterator[Fact]:
     The compiled code is not called.
     """
     if subject.call.watched or is_distributed():
-        _refuse_users_code(subject.graph.program)
+        refuse_users_code(subject.graph.program)
     _refuse_the_untraceable(subject.graph.program, subject.joint, subject.call)
     with runnable(subject.graph.program) as program:
-        return conclude("trace", subject, _compare_sides(program, *subject))
+        evidence, others = _compare_sides(program, *subject)
+    return itertools.chain(conclude("trace", subject, evidence), others)
 
 
-def _compare_sides(program: Any, graph: Recording, joint: Joint, call: Call) -> Evidence:
+def _compare_sides(
+    program: Any, graph: Recording, joint: Joint, call: Call
+) -> tuple[Evidence, list[Fact]]:
+    """And what has been found of eager mode's own operators."""
     assert call.arguments is not None and graph.run_with is not None
     room = room_on(call.device)
     parks = _must_park(joint, call.device, room)
@@ -177,8 +156,26 @@ def _compare_sides(program: Any, graph: Recording, joint: Joint, call: Call) -> 
     evidence = Evidence(
         comparison, {place: joint.result_node(*key) for place, key in enumerate(keys)}
     )
+
+    @contextlib.contextmanager
+    def widening() -> Iterator[None]:
+        with call.modes(), saving(parks=parks), in_this_thread(Float64(captured=PlainAttention())):
+            yield
+
+    def beside_slopes() -> list[Fact]:
+        captured, eager = (
+            {k: one[kind, k] for kind, k in keys if kind == "gradient"}
+            for one in (actual, expected)
+        )
+        with contextlib.suppress(RuntimeError, ObstacleError):
+            suspect = find_wrong_operator(
+                graph.program, program, args, tangents, captured, eager, widening
+            )
+            return suspect.facts(graph, call, comparison, keys) if suspect else []
+        return []
+
     if not comparison.judge().is_wrong:
-        return evidence
+        return evidence, beside_slopes()
     if drifted:
         # A wrong forward graph would look just the same.
         raise UnfinishedError(f"its results differ, and {_UNALIGNED}", CoverageStatus.UNREPEATABLE)
@@ -200,7 +197,7 @@ def _compare_sides(program: Any, graph: Recording, joint: Joint, call: Call) -> 
             )
     except Exception as error:
         evidence.unsettled = error.with_traceback(None)
-    return evidence
+    return evidence, beside_slopes() if comparison.judge().is_wrong else []
 
 
 def _outputs_differ(joint: Joint, stand_in: StandIn, expected: dict[Any, Any]) -> bool:

@@ -1,0 +1,1 @@
+"""The `operator` check: each distinct call of eager code, against float64 and its own slopes."""

@@ -1,0 +1,264 @@
+"""The `operator` check."""
+
+import contextlib
+import functools
+import time
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor, fx
+from torch.nn import Parameter
+from torch.optim import Optimizer
+
+from gradsan.base.errors import OutOfTimeError, describe_failure
+from gradsan.base.shield import contained, shielded
+from gradsan.core.judge import CoverageStatus
+from gradsan.core.pace import Expense
+from gradsan.pytorch.checks.events import EventCheck, EventDispatcher
+from gradsan.pytorch.checks.facts import Behind, Fact, Hooked, KernelNotJudged, NotJudged
+from gradsan.pytorch.checks.failures import does_not_apply, status_after, unfinished
+from gradsan.pytorch.internals.autograd import is_recomputing, running_node
+from gradsan.pytorch.internals.dispatch import without_function_modes
+from gradsan.pytorch.internals.hooks import operators, training
+from gradsan.pytorch.internals.hooks.functions import Before, class_of
+from gradsan.pytorch.internals.hooks.nodes import function_of, is_compiled
+from gradsan.pytorch.internals.hooks.origins import may_be_a_kernel
+from gradsan.pytorch.internals.tensors import is_fake
+from gradsan.pytorch.kernels.kernel import Kernel, kernel_of, status_of_obstacle
+from gradsan.pytorch.operators.coverage import PassCoverage, labels_of
+from gradsan.pytorch.operators.hearing import Hearing
+from gradsan.pytorch.operators.hooks import HookWatch
+from gradsan.pytorch.operators.judging import Judging
+from gradsan.pytorch.operators.libraries import LibraryCall, LibraryCalls
+from gradsan.pytorch.operators.links import Case, Links
+from gradsan.pytorch.operators.schedule import Schedule
+from gradsan.pytorch.tensors.modes import is_capturing, unnoticed
+
+_SECONDS_TO_HEAR_A_CALL = 2e-5
+_MOST_FAILURES = 2  # of one case in one round
+
+
+@contextlib.contextmanager
+def _as_our_own() -> Iterator[None]:
+    with unnoticed(), training.our_own():
+        yield
+
+
+class _Pass(NamedTuple):
+    links: Links
+    judging: Judging
+
+
+class OperatorCheck(EventCheck):
+    def __init__(self, name: str, dispatcher: EventDispatcher) -> None:
+        super().__init__(name, dispatcher)
+        self._names = dispatcher.names
+        self._hearing = Hearing(self._attempt, lambda: self.pace.can_afford(Expense.OPERATORS))
+        self._libraries, self._schedule = LibraryCalls(), Schedule(dispatcher)
+        self._hooks = HookWatch(lambda place: self.enter([Hooked(place)]))
+        self._passes: list[_Pass] = []  # that are followed now, each from a thread of its own
+        self._seconds = 0.0  # of work, since the last pass
+        self._kernels: set[str] = set()
+
+    # ---- Work ----
+
+    def _attempt(self, case: Case, work: Callable[[], Any]) -> Any:
+        def timed() -> Any:
+            if self._seconds > self.dispatcher.seconds:
+                raise OutOfTimeError("the calls of one pass took longer than the time limit")
+            return work()
+
+        if case.obstacle:
+            return None
+        start, fail = time.perf_counter(), functools.partial(self._fail, case)
+        with self.pace.charging(Expense.OPERATORS):
+            result = shielded(timed, fail, _as_our_own, self.dispatcher.seconds, is_brief=True)
+        self._seconds += time.perf_counter() - start
+        return result
+
+    def _fail(self, case: Case, error: Exception) -> None:
+        case.failures += 1
+        case.is_settled = case.failures >= _MOST_FAILURES
+        if does_not_apply(error):
+            case.obstacle = describe_failure(error)
+            if case.is_kernel:
+                fact = KernelNotJudged(case.name, status_of_obstacle(error), case.obstacle)
+                self.dispatcher.enter("kernel", [fact])
+            return
+        case.has_failed = True
+        case.status = case.status if case.status == CoverageStatus.JUDGED else status_after(error)
+        self.enter([unfinished(error, case.name, str(id(case)))])
+        if case.name and not case.is_settled:
+            self._schedule.look()
+
+    def _is_listening(self) -> bool:
+        return not (is_recomputing() or is_capturing() or training.is_traced())
+
+    # ---- Forward ----
+
+    @without_function_modes
+    def operating(self, op: Any, args: Any, kwargs: Any) -> Callable[[Any], None] | None:
+        tensors = [one for one in args if isinstance(one, Tensor)]
+        if not self._is_listening() or any(one.is_meta or is_fake(one) for one in tensors):
+            return None
+        # FSDP lets a module hold the whole of a parameter only for its forward pass.
+        self._names.learn(tensors)
+        is_trusted = self.dispatcher.trusts(op.name().partition(".")[0])
+        after = self._hearing.operating(op, args, kwargs, is_trusted=is_trusted)
+        return without_function_modes(after)
+
+    def applying(self, node: Any, compiler: Any) -> Before | None:
+        kernel = kernel_of(class_of(node))
+        if kernel is None or not self._is_listening():
+            return None
+        if kernel.name not in self._kernels:
+            self._kernels.add(kernel.name)
+            self._schedule.look()
+        if not self._schedule.follows:
+            return None
+        return without_function_modes(
+            functools.partial(self._before_function, kernel, weakref.ref(node))
+        )
+
+    def _before_function(
+        self, kernel: Kernel, node: Any, args: Sequence[Any], keywords: Any
+    ) -> Any:
+        if not any(node().needs_input_grad) or any(map(is_fake, args)):
+            return None
+        tapes = operators.hears_this_thread() and not keywords and not self.dispatcher.reruns
+        tapes &= self.dispatcher.tapes and not self.dispatcher.trusts(kernel.name)
+        self._names.learn(args)
+        return without_function_modes(self._hearing.applying(kernel, node(), args, tapes=tapes))
+
+    def hooking(self, tensor: Tensor) -> None:
+        self._hooks.add(tensor)
+
+    def calling(self, program: fx.GraphModule, args: Sequence[Any]) -> None:
+        if self._schedule.follows:
+            self._libraries.calling(program, args)
+
+    def holding(self, kernels: Sequence[str], args: Sequence[Any]) -> None:
+        if self._schedule.follows or not self._kernels.issuperset(kernels):
+            self._kernels.update(kernels)
+            trained = [one for one in args if isinstance(one, Tensor) and one.requires_grad]
+            leaves = [one for one in trained if one.is_leaf]
+            leaves += training.leaves_among(training.nodes_under(trained))
+            has_parameters = any(isinstance(one, Parameter) for one in leaves)
+            labels = labels_of(
+                self._named(dict(enumerate(leaves)), has_parameters=has_parameters).values()
+            )
+            self.enter([Behind(one, labels, None, self.dispatcher.trusts(one)) for one in kernels])
+
+    # ---- Backward ----
+
+    def backward(self, started: training.Pass) -> training.After | None:
+        within = running_node() if started.is_inner else None
+        if started.is_inner:
+            own = next((one for one in list(self._passes) if one.links.has(within)), None)
+            return own and self._follow(own, started, within)
+        # A graph of compiled autograd's has all of eager code's backward too.
+        is_elsewhere = training.compiles_passes() or is_capturing()
+        if is_elsewhere or not self._schedule.follows:
+            self._schedule.unfollowed_passes += not is_elsewhere
+            operators.stop()
+            return lambda results: None if is_elsewhere else self._plan()
+        step = self.dispatcher.optimizer_step
+        own = _Pass(
+            Links(), Judging(self._attempt, self.dispatcher.enter, self._names.name_of, step)
+        )
+        after = self._follow(own, started, None)
+        self._passes.append(own)
+        # Only a pass that is itself differentiated, or a Function, makes further nodes. A compiled
+        # graph may be about to compile its backward.
+        functions = [one for one in map(function_of, started.nodes) if one is not None]
+        if started.creates_graph or not all(map(is_compiled, functions)):
+            operators.start()
+        else:
+            (operators.stop if functions else operators.mute)()
+        return functools.partial(self._after_pass, own, after)
+
+    def _follow(self, own: _Pass, started: training.Pass, within: Any) -> training.After:
+        stack = contextlib.ExitStack()
+
+        def case_of(node: Any) -> Case | None:
+            function = function_of(node)
+            kernel = kernel_of(function) if function and may_be_a_kernel(function) else None
+            if function and is_compiled(function):
+                hear = functools.partial(self._on_library_call, own.judging)
+                stack.callback(self._libraries.follow(node, hear))
+            node, heard = self._hearing.heard_of(node, kernel)
+            if heard and heard.call and not heard.case.is_settled:
+                stack.callback(own.judging.follow(heard, node, has_all=not started.inputs))
+            return heard.case if heard else None
+
+        with stack:
+            own.links.open(started, case_of, within)
+            stack.callback(own.links.close)
+            if within is None:
+                stack.callback(self._hooks.during_pass(own.links.leaves.values()))
+            undo = stack.pop_all()
+        return lambda results: undo.close()
+
+    def _on_library_call(self, judging: Judging, call: LibraryCall) -> None:
+        def judge() -> None:
+            if (heard := self._hearing.library_call(call)).call:
+                judging.on_library_call(heard, call)
+
+        if not self.dispatcher.trusts(call.forward.name()):
+            contained(judge, self.dispatcher.missed)
+
+    def _after_pass(self, own: _Pass, undo: training.After, results: Any) -> None:
+        undo(results)
+        self._passes.remove(own)
+        operators.mute()
+        try:
+            own.judging.finish(has_ended=results is not None)
+            if results is not None:
+                self._seconds = 0
+                self.enter(self._attempt(Case(""), lambda: self._account(own)) or [])
+        finally:
+            self._seconds = 0
+            self._hearing.after_pass()
+            self._libraries.forget()
+            self.pace.charge(Expense.OPERATORS, operators.take_count() * _SECONDS_TO_HEAR_A_CALL, 0)
+            self._plan()
+
+    def _named(self, leaves: dict[int, Tensor], *, has_parameters: bool) -> dict[int, str]:
+        """Beside parameters, a leaf that has no name and no optimizer is an input."""
+        held = self._schedule.held()
+
+        def counts(leaf: Tensor) -> bool:
+            return isinstance(leaf, Parameter) or id(leaf) in held or bool(self._names.get(leaf))
+
+        chosen = {k: one for k, one in leaves.items() if counts(one) or not has_parameters}
+        return {place: self._names.name_of(one) for place, one in chosen.items()}
+
+    def _account(self, own: _Pass) -> list[Fact]:
+        coverage = PassCoverage(
+            *own, self._named(own.links.leaves, has_parameters=own.links.has_parameters)
+        )
+        judged = coverage.having(CoverageStatus.JUDGED)
+        self._schedule.on_pass(coverage.statuses, judged, has_zeros=own.judging.has_met_zeros)
+        return [*coverage.facts(self.dispatcher.optimizer_step, self.dispatcher.trusts)]
+
+    # ---- Between passes ----
+
+    def _plan(self) -> None:
+        if not training.is_in_a_pass():
+            if self._schedule.plan():
+                self._hearing.new_round()
+            (operators.start if self._schedule.follows else operators.stop)()
+
+    def given(self, optimizer: Optimizer) -> None:
+        self._schedule.on_step(optimizer)
+
+    def done(self, optimizer: Optimizer) -> None:
+        if not training.compiles_passes():
+            self._plan()
+
+    def ended(self, was_stopped: bool) -> None:
+        self._schedule.follows = False
+        operators.stop()
+        if labels := labels_of(self._schedule.missed()):
+            self.enter([NotJudged(labels, CoverageStatus.UNCHECKED)])
