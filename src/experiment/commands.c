@@ -35,8 +35,10 @@ gs_json *gs_fix_command(gs_experiment *experiment, const gs_json *options) {
 
 gs_json *gs_cures_command(gs_experiment *experiment, const gs_json *options) {
     gs_runner *runner = runner_for(experiment, options, (gs_purpose){0});
-    bool is_spared = gs_json_get_bool(options, "if_fault", false) &&
-                     gs_report_verdict(runner->report) != GRADSAN_FAULT;
+    const gs_json *findings = gs_list(runner->report, "findings");
+    bool is_curable = gs_report_verdict(runner->report) == GRADSAN_FAULT &&
+                      gs_count_incurable(findings) < gs_json_count(findings);
+    bool is_spared = gs_json_get_bool(options, "if_fault", false) && !is_curable;
     return is_spared ? runner->report : gs_try_required_cures(runner);
 }
 

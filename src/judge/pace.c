@@ -29,7 +29,7 @@ static const struct {
                [GS_EXPENSE_STEPS] = {5.0, 0.002},
                [GS_EXPENSE_SCANS] = {0.1, 0.001},
                [GS_EXPENSE_OPERATORS] = {2.0, 0.004},
-               [GS_EXPENSE_UPDATES] = {1.0, 0.001}};
+               [GS_EXPENSE_UPDATES] = {0.25, 0.001}};
 
 typedef struct paced_graph {
     int64_t checks, last_step;

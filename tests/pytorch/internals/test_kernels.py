@@ -49,7 +49,9 @@ def test_what_cannot_be_read_may_communicate():
 @pytest.mark.gpu
 def test_gradients_behind_a_kernel_are_judged_on_two_ranks(tmp_path):
     script = ROOT / "tests/scripts/triton_on_two_ranks.py"
-    done = torchrun("-m", "gradsan", "run", "--json", "run.json", script, cwd=tmp_path)
+    done = torchrun(
+        "-m", "gradsan", "run", "--trust", "Double", "--json", "run.json", script, cwd=tmp_path
+    )
     for rank in range(2):
         report = json.loads((tmp_path / f"run.rank{rank}.json").read_text())
-        assert (report["verdict"], report["coverage"]["judged"]) == ("pass", 2), done.stderr
+        assert (report["verdict"], report["coverage"]["graphs_judged"]) == ("pass", 1), done.stderr

@@ -201,6 +201,7 @@ HEALTHY = {
     "complex numbers": lambda x: (torch.fft.rfft(x) * torch.fft.rfft(x.flip(0)).conj()).abs(),
     "ties": lambda x: torch.cat([x.bfloat16().round().topk(3)[0], F.max_pool1d(x.relu(), 2)], 1),
     "a threshold in half": lambda x: x.bfloat16().clamp(max=0.1).clamp(max=0.1),
+    "an underflow": lambda x: x + 1e-7 * x.half().float(),
     "a huge mask": lambda x: (x + torch.full((12, 8), -3e38).triu(-2)).softmax(-1),
     "a masked infinity": lambda x: torch.where(x > 0, x, 0).sqrt(),
     "dropout": lambda x: F.dropout(F.rrelu(x, training=True)) + torch.normal(x.detach(), 1),

@@ -121,6 +121,8 @@ class _Trial:
         dtype = min(self._call.dtypes, key=lambda one: -torch.finfo(one).eps)
         self._add_floor(functools.partial(self._plain, rounding=dtype))
         self._add_floor(self._rounded_inside)
+        stored = (self._exact[k].to(self._real[k].dtype) for k in self._places)  # may underflow
+        self._floors.append([*map(_against, stored, map(self._exact.__getitem__, self._places))])
         if not isinstance(self._call, OperatorCall):
             # A hand-written backward may choose another of the slopes at a kink.
             for side in (_OFF_A_KINK, -_OFF_A_KINK):
