@@ -2,7 +2,7 @@
 
 PYTHONPATH=python python bench/eager_cost.py [--seconds 15] [NAME...]
 
-Each job runs plain, and then watched, with its allocator capped at the plain run's memory over 0.97.
+Each job runs plain, and then watched, with a cap on its memory of which the plain run needs 97%.
 It needs transformers, timm and torchvision.
 """
 

@@ -17,7 +17,7 @@ static const kernel_fault FAULTS[] = {
      .message = "does not give the derivative of its forward for {input}. Look for a wrong or "
                 "missing term, also in the last block of this shape. If it is meant to differ, as "
                 "with a solver's tolerance or with statistics that are computed outside it, use "
-                "--baseline."},
+                "--trust or --baseline."},
     {"assumed-strides", "other_strides",
      .message = "gives a result for {input} that changes with the strides of grad_output. Call "
                 "contiguous() on that, or pass its strides to the kernel."},

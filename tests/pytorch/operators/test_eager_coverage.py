@@ -4,7 +4,7 @@ import threading
 
 import pytest
 import torch
-from eager import assert_all_judged, only_finding, train, watched
+from eager import assert_all_judged, only_finding, spoiled, train, watched
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -66,7 +66,26 @@ def test_a_function_of_aten_calls_is_judged_without_running_it_again(name):
     assert sorted(finding["tensors"]) == ["first.bias", "first.weight"]
 
 
+def by_bisection(x):
+    """The shift after which the positive parts of a row add up to 1."""
+    low, width = x.amax(-1, keepdim=True) - 1, 1.0
+    for _ in range(30):
+        width /= 2
+        low = torch.where((x - low - width).relu().sum(-1, keepdim=True) >= 1, low + width, low)
+    return (x - low).relu()
+
+
+def of_bisection(x, tangent):
+    kept = by_bisection(x) > 0
+    return kept * (tangent - (tangent * kept).sum(-1, keepdim=True) / kept.sum(-1, keepdim=True))
+
+
+STEP = torch.full((8,), 0.1)
 DELIBERATE = {
+    "a captured step": (lambda x: (x / STEP).round() * STEP, lambda x, tangent: tangent * (x < 1)),
+    "a sign": (lambda x: x.sign() * x.abs().mean(), lambda x, tangent: tangent * (x.abs() < 1)),
+    "a bound": (lambda x: (2 * x).clamp(min=0), lambda x, g: 2 * g * (x > 0) + g * (x < -0.5)),
+    "a search": (by_bisection, of_bisection),
     "reversal": (lambda x: x.view_as(x), lambda x, tangent: -tangent),
     "rounding": (lambda x: (4 * x).round() / 4, lambda x, tangent: tangent * (x.abs() < 1)),
     "spike": (lambda x: (x > 0).float(), lambda x, tangent: tangent / (1 + x * x)),
@@ -79,6 +98,20 @@ DELIBERATE = {
 def test_a_surrogate_is_no_gap(name):
     kind = function_of(*DELIBERATE[name])
     assert_all_judged(watched(around, lambda x: kind.apply(x.relu() if name == "kink" else x)), 3)
+
+
+WITHOUT_JUMPS = {
+    "a sign": lambda x: x.sign() * x.abs().log1p(),
+    "a mask": lambda x: x * torch.empty_like(x).bernoulli_(0.5) * 2,
+    "an index that is not used": lambda x: (x.argmax(-1), x.softmax(-1))[1],
+    "a search": by_bisection,
+}
+
+
+@pytest.mark.parametrize("name", WITHOUT_JUMPS)
+def test_a_forward_without_jumps_excuses_nothing(name):
+    kind = function_of(WITHOUT_JUMPS[name], lambda x, tangent: -tangent * x)
+    assert only_finding(watched(around, kind.apply))["verdict"] == "fault"
 
 
 @pytest.mark.parametrize("forward", [through_numpy, into_zeros, lambda x: x * through_numpy(x) / x])
@@ -98,6 +131,99 @@ def test_a_gap_inside_a_reentrant_checkpoint_reaches_the_layers_before_it():
     apply = function_of(through_numpy, lambda x, tangent: 2 * x * tangent).apply
     report = watched(around, lambda x: checkpoint(apply, x, use_reentrant=True))
     assert sorted(report["coverage"]["left_out"]) == ["first.bias", "first.weight"]
+
+
+def test_a_gap_reaches_the_layers_before_a_split_of_the_pass():
+    apply = function_of(through_numpy, lambda x, tangent: 2 * x * tangent).apply
+
+    def job():
+        model = nn.ModuleDict({"first": nn.Linear(4, 8), "last": nn.Linear(8, 2)})
+
+        def loss():
+            hidden = model.first(torch.ones(4))
+            detached = hidden.detach().requires_grad_()
+            model.last(apply(detached)).sum().backward()
+            return (hidden * detached.grad).sum()
+
+        return train(loss, model)
+
+    assert sorted(watched(job)["coverage"]["left_out"]) == ["first.bias", "first.weight"]
+
+
+def test_a_pass_inside_a_function_adds_no_parameter():
+    def backward(x, tangent):
+        return tangent * x.exp()
+
+    def forward(x):
+        with torch.enable_grad():
+            leaf = x.detach().requires_grad_()
+            torch.autograd.grad((result := leaf.exp()).sum(), leaf)
+        return result.detach()
+
+    assert_all_judged(watched(around, function_of(forward, backward).apply), 3)
+
+
+def test_a_gradient_that_comes_from_no_pass_is_a_gap():
+    def job():
+        model = nn.ModuleList(nn.Linear(2, 2, bias=False) for _ in range(2))
+
+        def loss():
+            weight = model[1].weight
+            weight.grad = torch.func.grad(lambda one: one.tanh().sum())(weight.detach())
+            return model[0](torch.ones(2)).sum()
+
+        return train(loss, model)
+
+    assert watched(job)["coverage"]["left_out"] == {"1.weight": "unchecked"}
+
+
+def test_a_master_copy_is_no_gap():
+    def job():
+        layer = nn.Linear(2, 2, bias=False)
+        master = nn.Parameter(layer.weight.detach().double())
+        optimizer = torch.optim.SGD([master], 0.1)
+        for _ in range(6):
+            layer(torch.ones(2)).sum().backward()
+            master.grad, layer.weight.grad = layer.weight.grad.double(), None
+            optimizer.step()
+
+    assert_all_judged(watched(job), 1)
+
+
+def now_and_then():
+    model, count = nn.ModuleList(nn.Linear(2, 2) for _ in range(2)), iter(range(100))
+
+    def loss():
+        hidden = model[0](torch.ones(2))
+        return (model[1](hidden).tanh() if next(count) % 50 == 49 else hidden).sum()
+
+    train(loss, model, 100)
+
+
+def nameless():
+    weights, count = [nn.Parameter(torch.ones(2)) for _ in range(2)], iter(range(12))
+    train(lambda: (weights[1].tanh() if next(count) > 5 else weights[0] * 2).sum(), weights, 12)
+
+
+def thawed_without_an_optimizer():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Tanh(), nn.Linear(2, 1))
+    for step in range(12):
+        model[0].requires_grad_(step > 5)
+        model(torch.ones(2)).backward()
+        model.zero_grad()
+
+
+def weighted_by_zero_at_first():
+    layer, count = nn.Linear(2, 2), iter(range(10))
+    train(lambda: layer(torch.ones(2)).tanh().sum() * float(next(count) > 5), layer, 10)
+
+
+@pytest.mark.parametrize(
+    "job", [now_and_then, nameless, thawed_without_an_optimizer, weighted_by_zero_at_first]
+)
+def test_a_fault_on_a_way_that_opens_between_two_checks(job):
+    with spoiled("tanh_backward", lambda result, *args: 2 * result):
+        assert only_finding(watched(job))["verdict"] == "fault"
 
 
 def test_an_operator_that_cannot_be_judged_is_a_gap():

@@ -26,7 +26,7 @@ from gradsan.pytorch.internals.hooks.nodes import function_of, is_compiled
 from gradsan.pytorch.internals.hooks.origins import may_be_a_kernel
 from gradsan.pytorch.internals.tensors import is_fake
 from gradsan.pytorch.kernels.kernel import Kernel, kernel_of, status_of_obstacle
-from gradsan.pytorch.operators.coverage import PassCoverage, labels_of
+from gradsan.pytorch.operators.coverage import PassCoverage, Splits, labels_of
 from gradsan.pytorch.operators.hearing import Hearing
 from gradsan.pytorch.operators.hooks import HookWatch
 from gradsan.pytorch.operators.judging import Judging
@@ -60,6 +60,7 @@ class OperatorCheck(EventCheck):
         self._passes: list[_Pass] = []  # that are followed now, each from a thread of its own
         self._seconds = 0.0  # of work, since the last pass
         self._kernels: set[str] = set()
+        self._splits = Splits()
 
     # ---- Work ----
 
@@ -161,8 +162,9 @@ class OperatorCheck(EventCheck):
         is_elsewhere = training.compiles_passes() or is_capturing()
         if is_elsewhere or not self._schedule.follows:
             self._schedule.unfollowed_passes += not is_elsewhere
+            self._schedule.has_other_passes |= is_elsewhere
             operators.stop()
-            return lambda results: None if is_elsewhere else self._plan()
+            return None if is_elsewhere else self._after_unfollowed_pass
         step = self.dispatcher.optimizer_step
         own = _Pass(
             Links(), Judging(self._attempt, self.dispatcher.enter, self._names.name_of, step)
@@ -177,6 +179,10 @@ class OperatorCheck(EventCheck):
         else:
             (operators.stop if functions else operators.mute)()
         return functools.partial(self._after_pass, own, after)
+
+    def _after_unfollowed_pass(self, results: Any) -> None:
+        self._schedule.after_unfollowed_pass()
+        self._plan()
 
     def _follow(self, own: _Pass, started: training.Pass, within: Any) -> training.After:
         stack = contextlib.ExitStack()
@@ -235,12 +241,13 @@ class OperatorCheck(EventCheck):
         return {place: self._names.name_of(one) for place, one in chosen.items()}
 
     def _account(self, own: _Pass) -> list[Fact]:
-        coverage = PassCoverage(
-            *own, self._named(own.links.leaves, has_parameters=own.links.has_parameters)
-        )
+        # A pass inside a Function's forward is a part of that.
+        has_parameters = own.links.has_parameters or self._hearing.is_taping
+        coverage = PassCoverage(*own, self._named(own.links.leaves, has_parameters=has_parameters))
         judged = coverage.having(CoverageStatus.JUDGED)
         self._schedule.on_pass(coverage.statuses, judged, has_zeros=own.judging.has_met_zeros)
-        return [*coverage.facts(self.dispatcher.optimizer_step, self.dispatcher.trusts)]
+        step, trusts = self.dispatcher.optimizer_step, self.dispatcher.trusts
+        return [*coverage.facts(step, trusts, self._splits)]
 
     # ---- Between passes ----
 

@@ -7,12 +7,33 @@ from gradsan.core.stats import Stats, dtype_code
 from gradsan.pytorch.checks.facts import Behind, Coverage, Fact, Judged, NotJudged
 from gradsan.pytorch.internals.tensors import shard_of
 from gradsan.pytorch.operators.judging import Judging
-from gradsan.pytorch.operators.links import Links
+from gradsan.pytorch.operators.links import Case, Links
 from gradsan.pytorch.tensors.copies import coarsest
 
 
 def labels_of(names: Iterable[str]) -> list[Label]:
     return [Label(name, "gradient") for name in names]
+
+
+def _behind(case: Case, names: Iterable[str], trusts: Callable[[str], bool]) -> Behind:
+    reason = None if case.is_kernel else case.obstacle
+    return Behind(case.name, labels_of(names), reason, trusts(case.name))
+
+
+class Splits:
+    """A pass may end at a detached activation, and a later one go on from its gradient. So a kernel
+    on the way to an input counts for those parameters of the next passes that its own has not."""
+
+    def __init__(self) -> None:
+        self._kernels: dict[str, tuple[Case, set[str], int]] = {}  # with the latest step
+
+    def add(self, case: Case, names: Iterable[str], step: int) -> None:
+        own = self._kernels[case.name][1] if case.name in self._kernels else set()
+        self._kernels[case.name] = case, own.union(names), step
+
+    def beyond(self, names: Iterable[str], step: int) -> list[tuple[Case, list[str]]]:
+        recent = (one for one in self._kernels.values() if step <= one[2] + 1)
+        return [(case, [one for one in names if one not in own]) for case, own, _ in recent]
 
 
 class PassCoverage:
@@ -32,15 +53,17 @@ class PassCoverage:
     def having(self, status: int) -> list[str]:
         return [name for name, one in self.statuses.items() if one == status]
 
-    def facts(self, step: int, trusts: Callable[[str], bool]) -> Iterator[Fact]:
+    def facts(self, step: int, trusts: Callable[[str], bool], splits: Splits) -> Iterator[Fact]:
         """There are none if all of the pass is compiled."""
         names, opaque = self._names, set[int]()
         for status in set(self.statuses.values()) if self._cases else ():
             yield NotJudged(labels_of(self.having(status)), CoverageStatus(status))
+        for case, beyond in splits.beyond(names.values(), step):
+            yield _behind(case, beyond, trusts)
         for case, places in self._links.behind():
-            labels = labels_of(names[place] for place in places if place in names)
-            reason = None if case.is_kernel else case.obstacle
-            yield Behind(case.name, labels, reason, trusts(case.name))
+            yield _behind(case, (names[place] for place in places if place in names), trusts)
+            if not names.keys() >= set(places):
+                splits.add(case, names.values(), step)
             opaque.update(places if case.obstacle or case.status != CoverageStatus.JUDGED else ())
         if self._judging.has_judged:
             judged = (k for k in names if self.statuses[names[k]] == CoverageStatus.JUDGED)

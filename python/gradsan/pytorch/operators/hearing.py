@@ -96,6 +96,7 @@ class Hearing:
         self._functions = weakref.WeakKeyDictionary[Any, Heard]()
         self._wrappers: dict[int, Any] = {}  # a Function's node, weakly, by its wrapper's number
         self._unheard: dict[str, Case] = {}
+        self.is_taping = False
 
     def new_round(self) -> None:
         """Each case is judged again."""
@@ -192,6 +193,7 @@ class Hearing:
             heard.call = self._attempt(case, keep)
             heard.listener = Listener() if is_distributed() else None
         if heard.call:
+            self.is_taping = True
             operators.hear_all(functools.partial(self._on_tape, heard))
         if heard.listener:
             heard.listener.start()
@@ -209,6 +211,7 @@ class Hearing:
 
     def _after_function(self, heard: Heard, node: Any, was_taped: bool, outputs: Any) -> None:
         if was_taped:
+            self.is_taping = False
             operators.hear_all(None)
         if heard.listener:
             heard.listener.stop()

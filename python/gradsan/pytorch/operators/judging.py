@@ -21,7 +21,7 @@ from gradsan.pytorch.graph.sites import site_of_line
 from gradsan.pytorch.internals.hooks.frames import Undo
 from gradsan.pytorch.internals.hooks.nodes import on_gradients
 from gradsan.pytorch.internals.tensors import is_batched, largest_magnitudes
-from gradsan.pytorch.kernels.derivative import BY_FORWARD
+from gradsan.pytorch.kernels.derivative import BY_FORWARD, STAIRCASE
 from gradsan.pytorch.kernels.kernel import NOT_ASKED
 from gradsan.pytorch.operators.calls import Kept, KeptCall, Tensors, as_real
 from gradsan.pytorch.operators.carrying import Carrier
@@ -157,10 +157,8 @@ class Judging:
         call, case = trial.call, trial.heard.case
         gradients = _real_gradients(call, given, has_all=has_all)
         tangents = {k: fetch(one, None).to_dense() for k, one in trial.tangents.items()}
-        largest = max(
-            (float(largest_magnitudes([one])) for one in tangents.values() if one.numel()),
-            default=0,
-        )
+        wide = (one.float() if one.itemsize == 1 else one for one in tangents.values())
+        largest = max((float(largest_magnitudes([one])) for one in wide if one.numel()), default=0)
         is_finite = largest < float("inf") and not _overflows(gradients, largest)
         self.has_met_zeros |= largest == 0
         self.has_met_overflow |= not is_finite
@@ -201,9 +199,9 @@ class Judging:
             except ObstacleError:
                 if not isinstance(call, TapedCall):
                     raise
-                if call.may_miss_a_term or not call.has_stairs:
+                if call.may_miss_a_term or not (call.has_stairs or call.narrows):
                     raise ObstacleError(NOT_ASKED) from None
-                self._excuse(trial, "piecewise constant")
+                self._excuse(trial, STAIRCASE)
                 return
             self._conclude(trial, outcome, is_in_the_pass)
 
@@ -218,11 +216,9 @@ class Judging:
         call, wrong = trial.call, outcome.wrong
         real = {place: fetch(trial.gradients[place], None) for place in wrong}
         if isinstance(call, TapedCall):
-            if wrong:
-                tangents = {place: fetch(one, None) for place, one in trial.tangents.items()}
-                if excuse := call.surrogate(tangents, real, {k: outcome.exact[k] for k in wrong}):
-                    self._excuse(trial, excuse)
-                    return
+            if outcome.excuse:
+                self._excuse(trial, outcome.excuse)
+                return
             labels = [call.kernel.label(call.input_name(place)) for place in outcome.places]
             self._enter("kernel", [KernelJudged(call.name, labels)])
         if not wrong:

@@ -1,39 +1,51 @@
 """Which forward passes are listened to: those of the steps that are due, and further ones while a
 parameter has not been judged."""
 
+import dataclasses
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
+from torch import Tensor
 from torch.optim import Optimizer
 
 from gradsan.core.pace import Expense
 from gradsan.core.steps import step_is_due
 from gradsan.pytorch.checks.events import EventDispatcher
+from gradsan.pytorch.internals.hooks.groups import is_distributed
 from gradsan.pytorch.internals.hooks.optimizers import parameters_of
+from gradsan.pytorch.program.names import parameters_in
+from gradsan.pytorch.tensors.modes import is_capturing, unnoticed
 
 # Steps that are listened to whatever that costs. A gradient scaler may need many to find its scale,
 # and a gradient that is 0 at first, as LoRA's is, needs one or two.
 _STEPS_FOR_A_VERDICT, _STEPS_FOR_A_LOOK = 32, 3
 
 
+@dataclasses.dataclass
+class _Group:
+    """The parameters of an optimizer or, in a job that has none, of a model."""
+
+    unfollowed_passes: int = 0  # at its last step
+    count: int = 0
+    uncounted: list[int] = dataclasses.field(default_factory=list)  # by their places
+
+
 class Schedule:
     def __init__(self, dispatcher: EventDispatcher) -> None:
-        self._counter, self._pace, self._names = (
-            dispatcher.counter,
-            dispatcher.pace,
-            dispatcher.names,
-        )
+        self._counter, self._pace = dispatcher.counter, dispatcher.pace
+        self._names = dispatcher.names
         self.follows = True  # the next pass
         self.unfollowed_passes = 0
+        self.has_other_passes = False  # which are another check's, or a CUDA graph's
         self._round = 0  # the step at which each case was last judged anew
-        self._until = 0  # a step
+        self._until = self._until_if_affordable = 0  # steps
         self._counted: set[str] = set()  # gradients
         self._judged: set[str] = set()
         self._owed: dict[str, int] = {}  # with the step at which each is given up
-        # For each optimizer: the unfollowed passes at its last step, how many parameters it had
-        # then, and the places of those that have had no gradient.
-        self._optimizers = weakref.WeakKeyDictionary[Optimizer, tuple[int, int, list[int]]]()
-        self._awaited: dict[int, list[str]] = {}  # among `_owed`, by their optimizer's id
+        self._groups = weakref.WeakKeyDictionary[object, _Group]()
+        self._held: set[str] = set()  # by an optimizer
+        self._awaited: set[str] = set()  # They have had a gradient, from passes not followed.
+        self._strays: set[str] = set()  # They have had one that came from no pass.
 
     @property
     def _step(self) -> int:
@@ -42,7 +54,8 @@ class Schedule:
 
     def held(self) -> set[int]:
         """The ids of the optimizers' parameters."""
-        return {id(one) for each in list(self._optimizers) for one in parameters_of(each)}
+        optimizers = (one for one in list(self._groups) if isinstance(one, Optimizer))
+        return {id(one) for each in optimizers for one in parameters_of(each)}
 
     def look(self) -> None:
         """At something new."""
@@ -50,9 +63,11 @@ class Schedule:
 
     def on_pass(self, gradients: Iterable[str], judged: Iterable[str], *, has_zeros: bool) -> None:
         self._counted.update(gradients := set(gradients))
+        self._awaited -= gradients
         self._pay(judged)
         self._owe(gradients - self._judged)
         self._until = max(self._until, _STEPS_FOR_A_LOOK * has_zeros)
+        self._until_if_affordable = _STEPS_FOR_A_VERDICT * has_zeros
 
     def _owe(self, names: Iterable[str]) -> None:
         for name in names:
@@ -64,31 +79,60 @@ class Schedule:
             self._owed.pop(name, None)
 
     def on_step(self, optimizer: Optimizer) -> None:
-        """A parameter may get its first gradient in a pass that nobody has followed."""
-        passes, count, idle = self._optimizers.get(optimizer, (0, 0, []))
-        now = sum(len(group["params"]) for group in vars(optimizer).get("param_groups", ()))
-        held = parameters_of(optimizer) if idle or now != count else []
-        idle = idle if now == count else [*range(now)]
-        fed = [held[place] for place in idle if held[place].grad is not None]
-        idle = [place for place in idle if held[place].grad is None] if fed else idle
-        self._optimizers[optimizer] = self.unfollowed_passes, now, idle
-        if passes == self.unfollowed_passes:
-            # One that is still no leaf gets its gradient from another, as a master copy does.
-            self._pay(set(self._awaited.pop(id(optimizer), ())) - self._counted)
-            return
-        self._names.learn(fed)
-        if new := [one for one in map(self._names.get, fed) if one and one not in self._counted]:
-            self._awaited.setdefault(id(optimizer), []).extend(new)
-            self._owe(new)
+        count = sum(len(group["params"]) for group in vars(optimizer).get("param_groups", ()))
+        self._notice(optimizer, count, lambda: parameters_of(optimizer))
+
+    def after_unfollowed_pass(self) -> None:
+        for model in () if self._counter.has_optimizer else self._names.models_in_training():
+            parameters = parameters_in(model)
+            self._notice(model, len(parameters), parameters.copy)
+
+    def _notice(self, owner: object, count: int, listed: Callable[[], Sequence[Tensor]]) -> None:
+        """A parameter may get its first gradient where nobody has followed."""
+        group = self._groups.setdefault(owner, _Group())
+        has_followed = group.unfollowed_passes == self.unfollowed_passes
+        group.unfollowed_passes = self.unfollowed_passes
+        if count != group.count:
+            group.count, group.uncounted = count, [*range(count)]
+        parameters = listed() if group.uncounted else []
+        fed = {k: parameters[k] for k in group.uncounted if parameters[k].grad is not None}
+        self._names.learn(fed.values())
+        for place, parameter in list(fed.items()):
+            name = self._names.name_of(parameter)
+            self._held.update([name] * isinstance(owner, Optimizer))
+            if name in self._counted:
+                continue
+            if has_followed:
+                self._awaited.discard(name)
+                self._owed.pop(name, None)
+                self._strays.update([name] * self._is_stray(parameter))
+            else:
+                self._awaited.add(name)
+                self._owe([name])
+                del fed[place]
+        group.uncounted = [one for one in group.uncounted if one not in fed]
+
+    def _is_stray(self, parameter: Tensor) -> bool:
+        """Another rank may have sent its gradient, and a trainer may fill one with zeros."""
+        if self.has_other_passes or is_distributed() or is_capturing():
+            return False
+        with unnoticed():
+            return parameter.grad is not None and bool(parameter.grad.to_dense().any())
 
     def plan(self) -> bool:
         """Between two passes. Returns whether a new round of checks begins."""
         step, last = self._step, self._round
-        is_due = step_is_due(step, self._pace.every) and self._pace.can_afford(Expense.OPERATORS)
-        self._round = step if is_due else last
-        self.follows = is_due or step < max([self._until, *self._owed.values()])
+        is_due = step_is_due(step, self._pace.every)
+        is_wanted = is_due or bool(self._awaited) or step < self._until_if_affordable
+        is_wanted = is_wanted and self._pace.can_afford(Expense.OPERATORS)
+        self._round = step if is_due and is_wanted else last
+        self.follows = is_wanted or step < max([self._until, *self._owed.values()])
         return self._round != last
 
     def missed(self) -> list[str]:
-        """The gradients that came only in passes which were not followed."""
-        return sorted({one for names in self._awaited.values() for one in names} - self._counted)
+        """The gradients that no followed pass has given. A master copy takes its own from a leaf
+        that no optimizer holds."""
+        has_master_copies = not self._counted <= self._held
+        return sorted(
+            (self._awaited | (set() if has_master_copies else self._strays)) - self._counted
+        )

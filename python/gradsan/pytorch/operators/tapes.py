@@ -36,7 +36,7 @@ from gradsan.pytorch.tensors.sketch import sketch
 
 _MOST_CALLS = 4096
 _STAIRCASES = {"round", "floor", "ceil", "trunc", "sign", "sgn", "heaviside", "floor_divide"}
-_STAIRCASES |= {"bucketize", "searchsorted", "argmax", "argmin", "bernoulli"}
+_STAIRCASES |= {"bucketize", "searchsorted", "argmax", "argmin"}
 # How far the outputs of the calls may be from the real ones, in half precision and in any other.
 _ALIKE = (0.05, 1e-3)
 
@@ -69,6 +69,7 @@ class TapedCall(KeptCall):
         self._outputs: dict[int, int] = {}
         self._sketches: Tensors = {}
         self.has_stairs = self._has_products = self.may_miss_a_term = False
+        self.narrows = False  # to 8 bits of floating point, which the calls in float64 do not
         tensors = [(k, one) for k, one in enumerate(args) if isinstance(one, Tensor)]
         for slot, (argument, tensor) in enumerate(tensors):
             if any(isinstance(one, Tensor) for one in vars(tensor).values()):
@@ -107,9 +108,8 @@ class TapedCall(KeptCall):
         self.may_miss_a_term |= is_of_reals and any(isinstance(one, float) for one in tensors)
         dtypes = [one.dtype for one in tensors if isinstance(one, Tensor)]
         is_cast = name in ("_to_copy", "copy") and is_of_reals
-        self.has_stairs |= name in _STAIRCASES or (
-            is_cast and (dtypes[0].itemsize == 1 or not is_inexact(dtypes[0]))
-        )
+        self.has_stairs |= name in _STAIRCASES or (is_cast and not is_inexact(dtypes[0]))
+        self.narrows |= is_cast and dtypes[0].is_floating_point and dtypes[0].itemsize == 1
         self._has_products |= "mm" in name or "conv" in name
         if has_drawn and name == "native_dropout":
             named |= with_places({"kept": tensors.pop()}, self._as_constant)
@@ -177,22 +177,6 @@ class TapedCall(KeptCall):
             return f"{self.input_name(place)} {str(dtype).removeprefix('torch.')}{[*shape]}"
 
         return ", ".join(map(one, self.varied))
-
-    def surrogate(self, tangents: Tensors, real: Tensors, exact: Tensors) -> str | None:
-        """What forward is, if that makes these wrong gradients deliberate. Raises
-        ObstacleError if they need not be wrong."""
-
-        def is_a_tangent(gradient: Tensor) -> bool:
-            alike = (one for one in tangents.values() if one.numel() == gradient.numel())
-            return any(torch.equal(one.to(gradient).flatten(), gradient.flatten()) for one in alike)
-
-        if self.may_miss_a_term:
-            raise ObstacleError(NOT_ASKED)
-        if self.has_stairs or not any(one.any() for one in exact.values()):
-            return "piecewise constant"
-        if all(is_a_tangent(one) or not one.any() for one in exact.values()):
-            return "the identity"
-        return "passed straight through" if all(map(is_a_tangent, real.values())) else None
 
 
 def _elements(item: Any) -> int:

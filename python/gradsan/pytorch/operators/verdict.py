@@ -19,6 +19,8 @@ from gradsan.pytorch.operators.calls import Kept, KeptCall, Tensors
 from gradsan.pytorch.operators.operator_call import OperatorCall
 from gradsan.pytorch.operators.pieces import Differentiate, Pieces, fetch, ways_to_evaluate
 from gradsan.pytorch.operators.slopes import Slopes, typical_size
+from gradsan.pytorch.operators.surrogates import Surrogates
+from gradsan.pytorch.operators.tapes import TapedCall
 from gradsan.pytorch.tensors.copies import duplicate, jittered
 from gradsan.pytorch.tensors.snapshots import Snapshot
 from gradsan.pytorch.tensors.stats import stats_of
@@ -35,6 +37,7 @@ class Outcome:
     places: list[int]
     mechanism: str = "operator-kernel"
     exact: Tensors = dataclasses.field(default_factory=dict)  # if the right gradients are known
+    excuse: str | None = None  # if a Function's wrong gradients are deliberate
 
     @property
     def wrong(self) -> list[int]:
@@ -170,6 +173,11 @@ class _Trial:
             return None
         return Outcome(slopes.compare(self._places), self._places, "operator-derivative")
 
+    def excuse(self, call: TapedCall, places: list[int]) -> str | None:
+        exact = {place: self._exact[place] for place in places}
+        real = {place: self._real[place].to(one) for place, one in exact.items()}
+        return Surrogates(call, *self._pieces.piece(slice(None)), real, exact).excuse()
+
     def mechanism(self, call: OperatorCall) -> str:
         """The first change that makes its own kernel right."""
         tangents = {k: _as_it_was(one) for k, one in self._pieces.tangents.items()}
@@ -228,6 +236,8 @@ def _judge_in(pieces: Pieces, real: Tensors) -> Outcome:
     if outcome.wrong:
         if isinstance(call, OperatorCall) and not pieces.axes:
             outcome.mechanism = trial.mechanism(call)
+        elif isinstance(call, TapedCall) and not pieces.axes:
+            outcome.excuse = trial.excuse(call, outcome.wrong)
         return outcome
     slopes = trial.against_slopes() if call.has_slopes else None
     return slopes if slopes and slopes.wrong else outcome

@@ -47,6 +47,11 @@ def _named_parameters(module: Module, prefix: str, seen: set[int]) -> Iterator[t
             yield from _named_parameters(child, prefix if wraps else f"{prefix}{name}.", seen)
 
 
+def parameters_in(model: Module) -> list[Tensor]:
+    found = (place.parameter() for _, place in _named_parameters(model, "", set()))
+    return [one for one in found if one is not None]
+
+
 def _is_the_compiler_s(module: Module) -> bool:
     """Dynamo keeps the user's layers under names of its own."""
     return isinstance(module, torch.fx.GraphModule) or type(module).__name__ == "FakeRootModule"
@@ -77,7 +82,9 @@ class Names:
         self._models: list[weakref.ref[Module]] = []
         self._names: dict[int, str] = {}  # by the id of a parameter, which may since have died
         self._places: dict[str, _Place] = {}
+        self._in_training = weakref.WeakValueDictionary[int, Module]()
         self._nameless: set[int] = set()
+        self._numbers: dict[torch.Size, dict[int, int]] = {}  # of those, by shape and then by id
         self._variables: dict[tuple[int, torch.Size], str] = {}  # of leaves in no module
 
     def get(self, tensor: Tensor) -> str | None:
@@ -91,7 +98,16 @@ class Names:
         is_taken_out = held is not None and held.shape == parameter.shape
         variable = self._variables.get((id(parameter), parameter.shape))
         name = self._names[id(parameter)] if is_taken_out else variable
-        return self.get(parameter) or name or f"a tensor of shape {list(parameter.shape)}"
+        return self.get(parameter) or name or self._by_shape(parameter)
+
+    def _by_shape(self, leaf: Tensor) -> str:
+        alike, number = self._numbers.setdefault(leaf.shape, {}), 1
+        if isinstance(leaf, Parameter) and len(alike) < _MOST_VARIABLES:
+            number = alike.setdefault(id(leaf), len(alike) + 1)
+        return f"a tensor of shape {list(leaf.shape)}" + f" (number {number})" * (number > 1)
+
+    def models_in_training(self) -> list[Module]:
+        return list(self._in_training.values())
 
     def by_variable(self, leaf: Tensor, variable: str) -> str:
         """Its name, for which that of its variable stands if it belongs to no module."""
@@ -143,6 +159,7 @@ class Names:
         """The model's trainable parameters, if it has one that is `wanted`."""
         places = list(_named_parameters(model, "", set()))
         if not wanted.isdisjoint(id(place.parameter()) for _, place in places):
+            self._in_training[id(model)] = model
             for name, place in places:
                 if (parameter := place.parameter()) is not None and parameter.requires_grad:
                     yield self.get(parameter) or self._give(name, place)
