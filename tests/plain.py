@@ -42,6 +42,22 @@ def has_fault(path, device="cpu"):
     return not all((ours - theirs).norm() <= 0.03 * theirs.norm() for ours, theirs in pairs)
 
 
+def has_wrong_slopes(path):
+    """Whether eager's first gradient is 3% away from a central difference in float64."""
+    torch.manual_seed(0)
+    function, (first, *others) = _imported(path).case("cpu")
+    output = function(first, *others)
+    tangent = torch.randn_like(output)
+    (gradient,) = torch.autograd.grad(output, first, tangent)
+    point = first.detach().double()
+    others = [one.detach().double() if one.is_floating_point() else one for one in others]
+    measured, claimed = torch.zeros(2, 8)
+    for k, step in enumerate(1e-6 * torch.randn(8, *point.shape, dtype=torch.float64)):
+        change = function(point + step, *others) - function(point - step, *others)
+        measured[k], claimed[k] = (change * tangent).sum() / 2, (gradient * step).sum()
+    return not (measured - claimed).norm() <= 0.03 * measured.norm()
+
+
 def splits_a_softmax(path, device):
     """For a case whose third argument is the bias of a cross-entropy's logits. Probabilities add up
     to 1, and so that gradient to 0, unless backward sees other logits than forward did."""

@@ -111,7 +111,11 @@ static void enter_tensor(const record *entry, int32_t index) {
     bool first = isnan(gs_json_get_number(tensor, "norm_ratio", NAN));
     bool end_to_end =
         entry->check->scope == GS_SCOPE_PROGRAM || entry->check->scope == GS_SCOPE_TWO_PROGRAMS;
-    if (end_to_end && (worst || first) && !row->declared) {
+    if (gs_is(tensor, "check", "operator") && !gs_is(tensor, "verdict", "pass")) {
+        /* Both sides of an end-to-end comparison may share that fault. */
+        gs_json_set_number(entry->ledger->doc, tensor, "cosine", NAN);
+        gs_json_set_number(entry->ledger->doc, tensor, "norm_ratio", NAN);
+    } else if (end_to_end && (worst || first) && !row->declared) {
         const gradsan_stats *stats = &row->evidence.stats;
         gs_json_set_number(entry->ledger->doc, tensor, "cosine", stats->cosine);
         gs_json_set_number(entry->ledger->doc, tensor, "norm_ratio", stats->norm_ratio);

@@ -170,26 +170,27 @@ gs_json *gs_ledger_coverage(gs_json_doc *doc, const gs_ledger *ledger) {
     return coverage;
 }
 
-/* What the backward check of that graph said, or NULL. */
+/* What the backward check of that graph said, or the check of eager code, or NULL. */
 static const char *detail_of(const gs_ledger *ledger, const gs_json *entry) {
     const gs_json *checks = gs_list(ledger->report, "checks");
     for (size_t i = 0; i < gs_json_count(checks); i++) {
         const gs_json *check = gs_json_at(checks, i);
-        if (gs_is(check, "name", "backward") && gs_agree(check, entry, "graph")) {
+        if (gs_figure(entry, "graph") == GS_OF_EAGER_CODE
+                ? gs_is(check, "name", "operator")
+                : gs_is(check, "name", "backward") && gs_agree(check, entry, "graph")) {
             return gs_words(check, "reason");
         }
     }
     return NULL;
 }
 
-void gs_tell_shortfall(const gs_ledger *ledger, gs_text *why) {
+void gs_tell_shortfall(const gs_ledger *ledger, gs_coverage_status least, gs_text *why) {
     const gs_json *entries = gs_list(ledger->report, LIST), *worst = NULL;
     for (size_t i = 0; i < gs_json_count(entries); i++) {
         const gs_json *entry = gs_json_at(entries, i);
         worst = !worst || status_of(entry) > status_of(worst) ? entry : worst;
     }
-    if (!worst || !gs_coverage_blocks(status_of(worst))) {
-        gs_tell_opaque(ledger, why);
+    if (!worst || status_of(worst) < least) {
         return;
     }
     gs_json_doc *scratch = gs_json_doc_new();

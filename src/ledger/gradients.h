@@ -25,7 +25,8 @@ void gs_cover_comparison(gs_ledger *ledger, const gs_comparison *comparison,
  * other was judged. */
 gs_json *gs_ledger_coverage(gs_json_doc *doc, const gs_ledger *ledger);
 
-/* Writes why the gradients that are left out rule out `pass`, if they do. */
-void gs_tell_shortfall(const gs_ledger *ledger, gs_text *why);
+/* Writes why the gradients that are left out rule out `pass`, if one has the `least` status
+ * or a later one. */
+void gs_tell_shortfall(const gs_ledger *ledger, gs_coverage_status least, gs_text *why);
 
 #endif

@@ -171,9 +171,16 @@ static void find_blocker(const gs_ledger *ledger, const gs_json *report, gs_text
             return;
         }
     }
-    gs_tell_shortfall(ledger, blocker);
+    /* A check that did not finish may be why none fell on a gradient. */
+    gs_tell_shortfall(ledger, GS_COVERAGE_OVERFLOW, blocker);
     if (!blocker->length) {
         gs_tell_unfinished(gs_json_get(report, "coverage"), blocker);
+    }
+    if (!blocker->length) {
+        gs_tell_shortfall(ledger, GS_COVERAGE_UNCHECKED, blocker);
+    }
+    if (!blocker->length) {
+        gs_tell_opaque(ledger, blocker);
     }
     /* A warning of the script's own code needs no compiled graph to stand. */
     const gs_json *findings = gs_list(ledger->report, "findings");

@@ -21,6 +21,10 @@ class ObstacleError(Exception):
     """A check cannot run on this graph, for the reason that the message gives."""
 
 
+class SignalError(ObstacleError):
+    """A signal handler of the job's has raised, which says nothing of the next try."""
+
+
 class CommunicatesError(ObstacleError):
     """A kernel cannot be judged, since it is a collective."""
 

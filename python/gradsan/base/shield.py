@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, TypeVar
 
-from gradsan.base.errors import ObstacleError, OutOfTimeError
+from gradsan.base.errors import OutOfTimeError, SignalError
 
 Result = TypeVar("Result")
 
@@ -28,7 +28,11 @@ _sigaction = ctypes.CDLL(None).sigaction
 
 
 def contained(work: Callable[[], Result], report: Callable[[Exception], object]) -> Result | None:
-    """The work's result. If it fails, `report` hears of that, and the job goes on."""
+    """The work's result. If it fails, `report` hears of that, and the job goes on.
+
+    Unless signals are deferred, the work leaves no generator unfinished: Python drops what a
+    handler raises while it closes one.
+    """
     try:
         return work()
     except Exception as error:
@@ -82,7 +86,7 @@ def tick() -> None:
     """Called between operators. Ends the work if its time is up, or a signal handler has raised."""
     if time.perf_counter() > _section.deadline:
         if _section.raised is not None:
-            raise ObstacleError("a signal interrupted it")
+            raise SignalError("a signal interrupted it")
         raise OutOfTimeError(
             f"it was dropped at the time limit of {_section.seconds:g} s, "
             f"which {_LIMIT_VARIABLE} can raise"

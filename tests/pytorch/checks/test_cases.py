@@ -3,7 +3,7 @@
 import pytest
 import torch
 from conftest import ROOT, exhaustive, long
-from plain import has_fault, splits_a_softmax
+from plain import has_fault, has_wrong_slopes, splits_a_softmax
 from torch.torch_version import TorchVersion
 
 import gradsan
@@ -65,6 +65,14 @@ CAUSES = {
     "split_inside_nested_region": ("inductor-codegen", "split-rounding", "logits = "),
     "symbolic_round_ignored": ("dynamo", None, "round("),
 }
+# Those of PyTorch's operators, which eager mode has too.
+OPERATORS = {
+    "as_strided_scatter_base": ("aten::as_strided_scatter", "canvas"),
+    "eigh_reads_one_triangle": ("aten::_linalg_eigh", "matrix"),
+    "grid_sample_bf16": ("aten::grid_sampler_2d", "image"),
+    "matrix_exp_bf16": ("aten::linalg_matrix_exp", "rates"),
+    "max_unpool_overlap": ("aten::max_unpool2d", "code"),
+}
 # What `make test` tries, on the newest PyTorch and on the oldest: a fault of each stage.
 USUAL = {
     "amax_bf16_residual_pool",
@@ -109,13 +117,17 @@ def examined(path, *, explaining=False):
 
 
 def test_every_fault_has_an_expected_cause():
-    assert sorted(CAUSES) == sorted(entry["id"] for entry in catalogue.entries())
+    assert sorted(CAUSES | OPERATORS) == sorted(entry["id"] for entry in catalogue.entries())
 
 
 @pytest.mark.every_torch
 @pytest.mark.parametrize(
     "entry",
-    [with_its_marker(entry) for entry in catalogue.entries() if DEVICE in entry["devices"]],
+    [
+        with_its_marker(entry)
+        for entry in catalogue.entries()
+        if DEVICE in entry["devices"] and entry["id"] in CAUSES
+    ],
     ids=lambda entry: entry["id"],
 )
 def test_a_known_fault_is_found_and_explained(entry):
@@ -135,6 +147,17 @@ def test_a_known_fault_is_found_and_explained(entry):
         # What Dynamo captured wrongly, no change to the graphs can mend.
         assert first["confirmed"] or first["stage"] == "dynamo"
         assert not first["confirmed"] or first["error_after"] < 0.02
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", OPERATORS)
+def test_a_known_fault_of_an_operator_is_found(name):
+    path = catalogue.case_of(catalogue.entry(name))
+    with CaseChecker(load_case(str(path)).program("cpu", 0), path.name) as checker:
+        report = checker.check_variant().report()
+    found = [(one["operator"], *one["tensors"]) for one in report["findings"]]
+    assert found == [OPERATORS[name]] * has_wrong_slopes(path)
+    assert all(one["cosine"] is None for one in report["tensors"] if one["verdict"] == "fault")
 
 
 @pytest.mark.long

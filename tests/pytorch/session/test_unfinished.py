@@ -39,8 +39,8 @@ def checked():
 def assert_blocked(report, check, cause):
     assert report["verdict"] == "inconclusive"
     assert report["coverage"]["processes_judged"] == 0
-    (unfinished,) = {(one["check"], one["cause"]) for one in report["coverage"]["unfinished"]}
-    assert unfinished[1] == cause and check in (unfinished[0], "hooks")
+    unfinished = {(one["check"], one["cause"]) for one in report["coverage"]["unfinished"]}
+    assert unfinished == {(one if check == "hooks" else check, cause) for one, _ in unfinished}
     assert ("planted" if cause == "failed" else "time limit") in report["reason"]
 
 
@@ -166,7 +166,7 @@ def test_a_merged_report_names_it_once():
 # ---- Through the executable ----
 
 VARIABLES = {"PYTHONPATH": os.pathsep.join([str(ROOT / "python"), str(ROOT / "tests")])}
-PLANTED = "import failing\nplanted = failing.failing({!r}, failing.{})\nplanted.__enter__()\n"
+PLANTED = "import torch._dynamo, failing\nplanted = failing.failing({!r}, failing.{})\nplanted.__enter__()\n"
 COMMANDS = {
     "run --kernels": (OF_A_JOB, "failing.train()"),
     "check --steps 3 --script": (OF_A_JOB, "failing.train()"),

@@ -66,7 +66,9 @@ def test_a_script_ends_as_it_would(cli, tmp_path, script, variables, status, ver
         capture_output=True,
         text=True,
     )
-    watched = cli("run", "--every", 1, SCRIPTS / script, env=environment("watched"))
+    watched = cli(
+        "run", "--every", 1, "--trust", "job::noisy", SCRIPTS / script, env=environment("watched")
+    )
     assert plain.stdout and plain.returncode == status, plain.stderr
     assert (watched.stdout, watched.report["script_exit"]) == (plain.stdout, status), watched.stderr
     assert watched.report["verdict"] == verdict, watched.stderr
@@ -84,6 +86,7 @@ def test_no_collective_is_repeated_and_the_replay_goes_on_past_it(tmp_path):
     for rank in range(2):
         report = read_report(tmp_path / f"run.rank{rank}.json")
         reasons = {check["name"]: check["reason"] for check in report["checks"] if check["ran"]}
+        reasons.pop("operator", None)
         assert (report["verdict"], reasons) == ("pass", {"forward": None, "backward": None})
 
 

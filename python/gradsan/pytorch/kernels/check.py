@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, fx
 
 from gradsan.base.errors import CommunicatesError, ObstacleError
+from gradsan.core.judge import KernelStatus
 from gradsan.pytorch.checks.events import EventDispatcher
 from gradsan.pytorch.checks.sides import results_of, run_side
 from gradsan.pytorch.checks.users_code import refuse_users_code
@@ -55,10 +56,15 @@ class KernelCheck(KernelTracker):
     def _names_in(self, program: fx.GraphModule) -> list[str]:
         """An operator that has a backward of its own was met when it was traced."""
         if program not in self._names:
-            kernels = map(Kernel, origins.traced_into(program))
-            names = [kernel.name for kernel in kernels if not kernel.is_pytorchs]
-            for name in names:
-                self.meet(name)
+            kernels = [
+                one for one in map(Kernel, origins.traced_into(program)) if not one.is_pytorchs
+            ]
+            names = [kernel.name for kernel in kernels]
+            for kernel in kernels:
+                if kernel.origin.has_collectives:
+                    self.meet(kernel.name, COMMUNICATES, KernelStatus.EXCUSED)
+                else:
+                    self.meet(kernel.name)
             operators = dict.fromkeys(map(origins.operator_name, origins.foreign_calls(program)))
             names += filter(self.has_met, operators)
             self._names[program] = names or ["a compiled graph's operators"] * bool(operators)

@@ -11,7 +11,7 @@ from torch import Tensor, fx
 from torch.nn import Parameter
 from torch.optim import Optimizer
 
-from gradsan.base.errors import OutOfTimeError, describe_failure
+from gradsan.base.errors import OutOfTimeError, SignalError, describe_failure
 from gradsan.base.shield import contained, shielded
 from gradsan.core.judge import CoverageStatus
 from gradsan.core.pace import Expense
@@ -31,7 +31,7 @@ from gradsan.pytorch.operators.hearing import Hearing
 from gradsan.pytorch.operators.hooks import HookWatch
 from gradsan.pytorch.operators.judging import Judging
 from gradsan.pytorch.operators.libraries import LibraryCall, LibraryCalls
-from gradsan.pytorch.operators.links import Case, Links
+from gradsan.pytorch.operators.links import Case, Links, has_a_parameter
 from gradsan.pytorch.operators.schedule import Schedule
 from gradsan.pytorch.tensors.modes import is_capturing, unnoticed
 
@@ -43,6 +43,10 @@ _MOST_FAILURES = 2  # of one case in one round
 def _as_our_own() -> Iterator[None]:
     with unnoticed(), training.our_own():
         yield
+
+
+def _has_no_data(tensor: Tensor) -> bool:
+    return tensor.is_meta or is_fake(tensor)
 
 
 class _Pass(NamedTuple):
@@ -60,6 +64,7 @@ class OperatorCheck(EventCheck):
         self._passes: list[_Pass] = []  # that are followed now, each from a thread of its own
         self._seconds = 0.0  # of work, since the last pass
         self._kernels: set[str] = set()
+        self._held: tuple[Sequence[str], list[Tensor]] = (), []  # by a graph, with its leaves
         self._splits = Splits()
 
     # ---- Work ----
@@ -81,6 +86,8 @@ class OperatorCheck(EventCheck):
     def _fail(self, case: Case, error: Exception) -> None:
         case.failures += 1
         case.is_settled = case.failures >= _MOST_FAILURES
+        if isinstance(error, SignalError):
+            return
         if does_not_apply(error):
             case.obstacle = describe_failure(error)
             if case.is_kernel:
@@ -101,7 +108,7 @@ class OperatorCheck(EventCheck):
     @without_function_modes
     def operating(self, op: Any, args: Any, kwargs: Any) -> Callable[[Any], None] | None:
         tensors = [one for one in args if isinstance(one, Tensor)]
-        if not self._is_listening() or any(one.is_meta or is_fake(one) for one in tensors):
+        if not self._is_listening() or any(map(_has_no_data, tensors)):
             return None
         # FSDP lets a module hold the whole of a parameter only for its forward pass.
         self._names.learn(tensors)
@@ -142,22 +149,28 @@ class OperatorCheck(EventCheck):
     def holding(self, kernels: Sequence[str], args: Sequence[Any]) -> None:
         if self._schedule.follows or not self._kernels.issuperset(kernels):
             self._kernels.update(kernels)
+            self._enter_held()
             trained = [one for one in args if isinstance(one, Tensor) and one.requires_grad]
             leaves = [one for one in trained if one.is_leaf]
             leaves += training.leaves_among(training.nodes_under(trained))
-            has_parameters = any(isinstance(one, Parameter) for one in leaves)
-            labels = labels_of(
-                self._named(dict(enumerate(leaves)), has_parameters=has_parameters).values()
-            )
+            self._held = kernels, leaves
+
+    def _enter_held(self) -> None:
+        """Not at once, since the graph's call may give a leaf the name of its variable."""
+        (kernels, leaves), self._held = self._held, ((), [])
+        if kernels:
+            named = self._named(dict(enumerate(leaves)), has_parameters=has_a_parameter(leaves))
+            labels = labels_of(named.values())
             self.enter([Behind(one, labels, None, self.dispatcher.trusts(one)) for one in kernels])
 
     # ---- Backward ----
 
     def backward(self, started: training.Pass) -> training.After | None:
+        self._enter_held()
         within = running_node() if started.is_inner else None
         if started.is_inner:
-            own = next((one for one in list(self._passes) if one.links.has(within)), None)
-            return own and self._follow(own, started, within)
+            outer = [one for one in list(self._passes) if one.links.has(within)]
+            return self._follow(outer[0], started, within) if outer else None
         # A graph of compiled autograd's has all of eager code's backward too.
         is_elsewhere = training.compiles_passes() or is_capturing()
         if is_elsewhere or not self._schedule.follows:
@@ -265,6 +278,7 @@ class OperatorCheck(EventCheck):
             self._plan()
 
     def ended(self, was_stopped: bool) -> None:
+        self._enter_held()
         self._schedule.follows = False
         operators.stop()
         if labels := labels_of(self._schedule.missed()):

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradsan.base.errors import ObstacleError
+from gradsan.base.errors import ObstacleError, SignalError
 from gradsan.core.judge import CoverageStatus
 from gradsan.core.memory import Room
 from gradsan.core.native import Entry
@@ -176,7 +176,7 @@ class Judging:
             call.device.type == "cpu" or need_of(call) <= room_on(call.device).budget
         ):
             self._judge(trial, is_in_the_pass=True)
-        elif trial.tells or not any(one.heard.case is case for one in self._parked):
+        elif trial.tells or case not in [one.heard.case for one in self._parked]:
             kept = {k: one for k, one in trial.tangents.items() if isinstance(one, Tensor)}
             trial.tangents |= snapshot_all(kept)
             trial.gradients, case.is_settled = snapshot_all(gradients), trial.tells
@@ -196,8 +196,8 @@ class Judging:
             call = trial.call
             try:
                 outcome = judge(call, trial.tangents, trial.gradients, room)
-            except ObstacleError:
-                if not isinstance(call, TapedCall):
+            except ObstacleError as error:
+                if isinstance(error, SignalError) or not isinstance(call, TapedCall):
                     raise
                 if call.may_miss_a_term or not (call.has_stairs or call.narrows):
                     raise ObstacleError(NOT_ASKED) from None

@@ -45,7 +45,7 @@ def _sites_in(program: fx.GraphModule) -> Iterator[_Site]:
         inputs[node] = frozenset(own).union(*(inputs[one] for one in node.all_input_nodes))
         # A subgraph, such as a checkpoint's, may hold one too.
         name = getattr(node.target, "__name__", "")
-        if "attention" in name or any(one.op == "get_attr" for one in node.all_input_nodes):
+        if "attention" in name or "get_attr" in {one.op for one in node.all_input_nodes}:
             yield _Site(traced_line(node), inputs[node])
 
 
@@ -67,9 +67,8 @@ class LibraryCalls:
     def follow(self, node: Any, hear: Callable[[LibraryCall], None]) -> Undo:
         """`node` is a compiled graph's. A pass meets its sites in reverse."""
         number = sequence_number_of(node)
-        _, sites, leaves = next(
-            (one for one in reversed(self._calls) if one[0] < number), (0, [], [])
-        )
+        earlier = [one for one in self._calls if one[0] < number]
+        _, sites, leaves = earlier[-1] if earlier else (0, [], [])
         targets = [one for one, _ in node.next_functions if one is not None]
         stack, ahead = contextlib.ExitStack(), list(sites)
 

@@ -17,6 +17,10 @@ from gradsan.pytorch.operators.calls import KeptCall
 UNMEASURED = -1.0
 
 
+def has_a_parameter(leaves: Sequence[Tensor]) -> bool:
+    return True in {isinstance(one, torch.nn.Parameter) for one in leaves}
+
+
 @dataclasses.dataclass(eq=False)
 class Case:
     """Calls that are alike, so that the verdict on one stands for all."""
@@ -61,7 +65,7 @@ class Links:
         self._places.append(places)
         self.cases += map(case_of, started.nodes)
         asked, leaves = set(map(id, started.inputs)), training.leaves_among(started.nodes)
-        self.has_parameters |= any(isinstance(one, torch.nn.Parameter) for one in leaves)
+        self.has_parameters |= has_a_parameter(leaves)
         for node, place in places.items():
             targets = [places[one] for one, _ in node.next_functions if one is not None]
             if training.is_accumulator(node) and (not asked or id(node.variable) in asked):
@@ -76,7 +80,7 @@ class Links:
 
     def has(self, node: Any) -> bool:
         """Among those of the innermost pass that is under way."""
-        return any(node in places for places in self._places[-1:])
+        return bool(self._places) and node in self._places[-1]
 
     def close(self) -> None:
         self._places.pop()

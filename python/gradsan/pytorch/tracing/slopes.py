@@ -40,6 +40,7 @@ from gradsan.pytorch.tensors.snapshots import Snapshot, contents
 
 _STEP = 2.0**-26
 _DIRECTIONS = 4
+_MOST_ALONE = 8  # Of more arguments, each gets the error of them all.
 _CLEAR = 1e-4  # of the largest gradient
 _NEARER = 0.1  # of the other side's error
 
@@ -93,7 +94,7 @@ class Suspect(NamedTuple):
     """An operator that is wrong in eager mode, and the slope for the arguments that it reaches."""
 
     cause: Entry
-    places: list[int]
+    places: dict[int, Slope]  # each with its own
     slope: Slope
 
     def facts(
@@ -115,7 +116,9 @@ class Suspect(NamedTuple):
         shared = Comparison(dtype_code(torch.float32))
         for place, index in zip(self.places, indices, strict=True):
             own = shared.add(call.labels[place], torch.float32, comparison.labels[index]["shape"])
-            shared.offer(own, Stats(1, norm=1, reference_norm=1, distance=self.slope.captured))
+            shared.offer(
+                own, Stats(1, norm=1, reference_norm=1, distance=self.places[place].captured)
+            )
         against = "the slope of the graph's forward"
         is_shared = shared.judge().is_wrong and not comparison.judge().is_wrong
         finding = Judged(shared, call.step, self.cause, True, against=against, check="operator")
@@ -220,5 +223,12 @@ def find_wrong_operator(
         if places := sorted(_arguments_of(node) & captured.keys()):
             slope = slopes.measure({k: captured[k] for k in places}, eager, _DIRECTIONS)
             if slope.eager > _CLEAR:
-                return Suspect(cause, places, slope)
+                alone = (
+                    slopes.measure({k: captured[k]}, eager, _DIRECTIONS)
+                    if 1 < len(places) <= _MOST_ALONE
+                    else slope
+                    for k in places
+                )
+                pairs = zip(places, alone, strict=True)
+                return Suspect(cause, {k: one for k, one in pairs if one.eager > _CLEAR}, slope)
     return None

@@ -43,8 +43,8 @@ class _StandIn:
         self.starts: list[Start] = []
         self._node = weakref.ref(node)
         # Backward returns a value for each argument, but only tensors have edges.
-        slots = (k for k, (target, _) in enumerate(node.next_functions) if target is not None)
-        places = (k for k, is_needed in enumerate(node.needs_input_grad) if is_needed)
+        slots = [k for k, (target, _) in enumerate(node.next_functions) if target is not None]
+        places = [k for k, is_needed in enumerate(node.needs_input_grad) if is_needed]
         self._places = dict(zip(slots, places, strict=False))
         self._edges = len(node.next_functions)
         vars(node).update({name: functools.partial(self.apply, name) for name in _METHODS})

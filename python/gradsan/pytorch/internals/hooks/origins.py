@@ -25,6 +25,7 @@ class Origin(NamedTuple):
     function: Any = None  # the user's class
     operator: Any = None
     body: Any = None
+    has_collectives: bool = False  # as Dynamo has traced it
 
 
 def _closure(function: Any) -> dict[str, Any]:
@@ -116,8 +117,10 @@ def traced_into(program: fx.GraphModule) -> list[Origin]:
     for module, node in _nodes_of(program):
         if getattr(node.target, "__name__", None) == _TRACED and len(node.args) > 1:
             parts: Any = node.args[:2]
-            origin = _traced_from(*(getattr(module, part.target) for part in parts))
-            origins[origin.name] = origin
+            passes = [getattr(module, part.target) for part in parts]
+            calls = [str(call.target) for one in passes for call in foreign_calls(one)]
+            origin = _traced_from(*passes)
+            origins[origin.name] = origin._replace(has_collectives="c10d" in " ".join(calls))
     return list(origins.values())
 
 
