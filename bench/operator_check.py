@@ -1,4 +1,4 @@
-"""The `operator` check over PyTorch's own operator samples, beside `gradcheck`.
+"""The `operator` check over PyTorch's own operator samples.
 
 PYTHONPATH=python python bench/operator_check.py [--device cuda] [--jobs N] [--samples N] [NAME...]
 
@@ -56,23 +56,7 @@ def are_equal(ours, theirs):
     return all(((a == b) | (a.isnan() & b.isnan())).all() for a, b in pairs)
 
 
-def by_gradcheck(op, sample):
-    """In the sample's own dtype, as a user would have to for a fault of that dtype."""
-    leaves = leaves_of(sample)
-
-    def function(*_):
-        torch.manual_seed(0)
-        outputs = op.op(sample.input, *sample.args, **sample.kwargs)
-        outputs = tree_leaves(sample.output_process_fn_grad(outputs))
-        return [one.to_dense() for one in outputs if torch.is_tensor(one)]
-
-    try:
-        return torch.autograd.gradcheck(function, leaves, fast_mode=True, raise_exception=False)
-    except Exception:
-        return False
-
-
-def check_one(name, device, most, with_gradcheck):
+def check_one(name, device, most):
     op, rows = operators()[name], []
     for dtype in DTYPES:
         is_supported = dtype in op.supported_backward_dtypes(device)
@@ -100,8 +84,6 @@ def check_one(name, device, most, with_gradcheck):
             rows.append(
                 (str(dtype), verdict, f"{report.reason or ''}{said[:1] or ''} {errors[:2]}")
             )
-            if with_gradcheck and not by_gradcheck(op, sample):
-                rows.append((str(dtype), "gradcheck fails", None))
     return name, rows
 
 
@@ -110,19 +92,16 @@ def main():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--samples", type=int, default=4, help="of each operator and dtype")
-    parser.add_argument("--gradcheck", action="store_true")
     parser.add_argument("names", nargs="*")
     options = parser.parse_args()
-    work = functools.partial(
-        check_one, device=options.device, most=options.samples, with_gradcheck=options.gradcheck
-    )
+    work = functools.partial(check_one, device=options.device, most=options.samples)
     totals = collections.Counter()
     with multiprocessing.get_context("spawn").Pool(
         options.jobs, warnings.simplefilter, ["ignore"]
     ) as pool:
         for name, rows in pool.imap_unordered(work, options.names or operators(), 4):
             totals.update(row[:2] for row in rows)
-            odd = {row[:2]: row[2] for row in rows if row[1] != "pass" and row[2]}
+            odd = {row[:2]: row[2] for row in rows if row[1] != "pass"}
             for (dtype, verdict), text in odd.items():
                 count = sum(row[:2] == (dtype, verdict) for row in rows)
                 print(

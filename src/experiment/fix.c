@@ -121,8 +121,8 @@ gs_json *gs_fix(gs_runner *runner, gs_fix_plan plan) {
         return report; /* The script has nothing that a cure could change. */
     }
     if (gs_count_incurable(findings)) {
-        gs_report_add_note(doc, report,
-                           "No setting of the compiler cures a fault of eager code: mend that line.");
+        gs_report_add_note(
+            doc, report, "No setting of the compiler cures a fault of eager code: mend that line.");
         if (gs_count_incurable(findings) == gs_json_count(findings)) {
             return report;
         }

@@ -166,7 +166,10 @@ def test_a_merged_report_names_it_once():
 # ---- Through the executable ----
 
 VARIABLES = {"PYTHONPATH": os.pathsep.join([str(ROOT / "python"), str(ROOT / "tests")])}
-PLANTED = "import torch._dynamo, failing\nplanted = failing.failing({!r}, failing.{})\nplanted.__enter__()\n"
+PLANTED = """import torch._dynamo, failing
+planted = failing.failing({!r}, failing.{})
+planted.__enter__()
+"""
 COMMANDS = {
     "run --kernels": (OF_A_JOB, "failing.train()"),
     "check --steps 3 --script": (OF_A_JOB, "failing.train()"),
