@@ -85,7 +85,8 @@ def main():
     faults = [
         catalogue.FOLDER / f"{entry['id']}.py"
         for entry in catalogue.entries()
-        if any(here.items() <= row.items() for row in entry["measured"])
+        if not entry.get("of_an_operator")
+        and any(here.items() <= row.items() for row in entry["measured"])
     ]
     caught = {path.stem: alarms(path, options.device) for path in faults}
     false = {path.stem: alarms(path, options.device) for path in options.healthy}
