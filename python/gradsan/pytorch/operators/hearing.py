@@ -29,10 +29,10 @@ from gradsan.pytorch.kernels.kernel import Kernel
 from gradsan.pytorch.operators.arguments import by_name, listed
 from gradsan.pytorch.operators.attention import AttentionCall, is_fused_attention
 from gradsan.pytorch.operators.calls import KeptCall
+from gradsan.pytorch.operators.functions.tapes import TapedCall
 from gradsan.pytorch.operators.libraries import LibraryCall
 from gradsan.pytorch.operators.links import UNMEASURED, Case
 from gradsan.pytorch.operators.operator_call import OperatorCall
-from gradsan.pytorch.operators.tapes import TapedCall
 
 # Runs a piece of work for a case, and gives its result or None.
 Attempt = Callable[[Case, Callable[[], Any]], Any]

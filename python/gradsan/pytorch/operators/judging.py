@@ -26,12 +26,12 @@ from gradsan.pytorch.kernels.kernel import NOT_ASKED
 from gradsan.pytorch.operators.calls import Kept, KeptCall, Tensors, as_real
 from gradsan.pytorch.operators.carrying import Carrier
 from gradsan.pytorch.operators.export import WrongCall
+from gradsan.pytorch.operators.functions.tapes import TapedCall
 from gradsan.pytorch.operators.hearing import Attempt, Heard
 from gradsan.pytorch.operators.libraries import LibraryCall
 from gradsan.pytorch.operators.links import Case
 from gradsan.pytorch.operators.operator_call import OperatorCall
 from gradsan.pytorch.operators.pieces import fetch, need_of
-from gradsan.pytorch.operators.tapes import TapedCall
 from gradsan.pytorch.operators.verdict import Outcome, judge
 from gradsan.pytorch.tensors.generators import Generators
 from gradsan.pytorch.tensors.room import borrowing, room_on, within_room

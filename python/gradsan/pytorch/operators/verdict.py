@@ -16,11 +16,11 @@ from gradsan.core.stats import Stats, dtype_code
 from gradsan.pytorch.kernels.slopes import noise_like
 from gradsan.pytorch.operators.attention import AttentionCall
 from gradsan.pytorch.operators.calls import Kept, KeptCall, Tensors
+from gradsan.pytorch.operators.functions.surrogates import Surrogates
+from gradsan.pytorch.operators.functions.tapes import TapedCall
 from gradsan.pytorch.operators.operator_call import OperatorCall
 from gradsan.pytorch.operators.pieces import Differentiate, Pieces, fetch, ways_to_evaluate
 from gradsan.pytorch.operators.slopes import Slopes, typical_size
-from gradsan.pytorch.operators.surrogates import Surrogates
-from gradsan.pytorch.operators.tapes import TapedCall
 from gradsan.pytorch.tensors.copies import duplicate, jittered
 from gradsan.pytorch.tensors.snapshots import Snapshot
 from gradsan.pytorch.tensors.stats import stats_of

@@ -6,6 +6,7 @@ the process, and leaves none of the thread's changed if it stops halfway.
 
 import contextlib
 import copy
+import functools
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor, fx
 
 from gradsan.pytorch.internals.graphs import SETTERS_OF_THE_PROCESS
+from gradsan.pytorch.internals.hooks.origins import AFTER_A_RUN
 from gradsan.pytorch.internals.operators import HigherOrderOperator
 from gradsan.pytorch.replay.operators import unhooked
 
@@ -91,9 +93,10 @@ class _Setters:
 
         return setter
 
-    def finish(self) -> None:
-        """Runs those that a failure has cut off, which closes each block that is open."""
-        while self._begun:
+    def finish(self, graph: fx.Graph | None = None) -> None:
+        """Runs those that a failure has cut off, which closes each block that is open: within that
+        graph, or in all."""
+        while self._begun and (graph is None or graph in self._begun):
             _, (targets, results) = self._begun.popitem()
             for node in [node for node in targets if node not in results]:
                 with contextlib.suppress(Exception):
@@ -112,7 +115,9 @@ def _copied(module: fx.GraphModule, setters: _Setters) -> fx.GraphModule:
         elif getattr(node.target, "__name__", "") in SETTERS_OF_THE_PROCESS:
             node.target = _nothing
     setters.follow(graph)
-    return fx.GraphModule(held, graph)
+    copied = fx.GraphModule(held, graph)
+    copied.meta[AFTER_A_RUN] = functools.partial(setters.finish, graph)
+    return copied
 
 
 class _Telling(fx.Interpreter):

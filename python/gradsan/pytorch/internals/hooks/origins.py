@@ -15,6 +15,8 @@ _FRAME = re.compile(r'^\s*File "(.+)", line (\d+), in ', re.MULTILINE)
 _GENERATED = "GeneratedBackwardFor_"
 _TRACED = "autograd_function_apply"
 
+AFTER_A_RUN = "gradsan_after_a_run"  # in the `meta` of a traced pass, which may stop halfway
+
 
 class Origin(NamedTuple):
     """`operator` is set for one with a registered backward. `body` is then its own function."""
@@ -138,6 +140,14 @@ def operator_name(call: fx.Node) -> str:
     return str(target.name() if is_overload else target._qualified_op_name)
 
 
+def _run(part: fx.GraphModule, *args: Any) -> Any:
+    try:
+        return fx.Interpreter(part).run(*args)
+    finally:
+        if after := part.meta.get(AFTER_A_RUN):
+            after()
+
+
 def _apply_traced(forward: Any, backward: Any, *args: Any, **terms: Any) -> Any:
     """PyTorch's own Function for these graphs can be called only once."""
     mask = terms.get("args_tensor_mask")  # Releases with one also pass a context.
@@ -149,13 +159,13 @@ def _apply_traced(forward: Any, backward: Any, *args: Any, **terms: Any) -> Any:
 
         @staticmethod
         def forward(ctx: Any, *own: Any) -> Any:
-            outputs, ctx.saved = fx.Interpreter(forward).run(*lead, *own, *args[count:])
+            outputs, ctx.saved = _run(forward, *lead, *own, *args[count:])
             ctx.mark_non_differentiable(*(outputs[k] for k in terms["non_differentiable_idx"]))
             return outputs
 
         @staticmethod
         def backward(ctx: Any, *tangents: Any) -> Any:
-            return fx.Interpreter(backward).run(*lead, *tangents, *ctx.saved)
+            return _run(backward, *lead, *tangents, *ctx.saved)
 
     return Traced.apply(*args[:count])
 

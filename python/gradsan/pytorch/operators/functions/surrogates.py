@@ -8,8 +8,8 @@ from gradsan.pytorch.kernels.derivative import STAIRCASE
 from gradsan.pytorch.kernels.kernel import NOT_ASKED
 from gradsan.pytorch.kernels.slopes import noise_like
 from gradsan.pytorch.operators.calls import Tensors
+from gradsan.pytorch.operators.functions.tapes import TapedCall
 from gradsan.pytorch.operators.slopes import scale_of, typical_size
-from gradsan.pytorch.operators.tapes import TapedCall
 
 _STRAIGHT_THROUGH = "passed straight through"
 _POINTS = 8  # on a path, at which the derivative is taken

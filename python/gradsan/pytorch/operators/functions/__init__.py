@@ -1,0 +1,1 @@
+"""An `autograd.Function`, judged from the ATen calls of its forward."""
