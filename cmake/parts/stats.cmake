@@ -24,6 +24,8 @@ endfunction()
 
 embed_kernel(compare sums.h job.h cuda/task.h cuda/quick.cuh cuda/kernel.cuh)
 embed_kernel(sketch keyed.h cuda/sketch_task.h cuda/sketch.cuh)
+embed_kernel(projection sums.h job.h keyed.h buckets.h signed.h cuda/projection_task.h
+             cuda/projection.cuh)
 
 # The kernel's own source, compiled for the host behind the driver's interface, lets a machine with
 # no GPU test it and the code that launches it.

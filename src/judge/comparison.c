@@ -52,6 +52,20 @@ int32_t gs_comparison_add(gs_comparison *comparison, gradsan_dtype dtype, bool i
     return comparison->count++;
 }
 
+int32_t gs_comparison_copy(gs_comparison *comparison, const gs_comparison *from, int32_t tensor) {
+    int32_t index = tensor >= 0 && tensor < from->count
+                        ? gs_comparison_add(comparison, from->tensors[tensor].evidence.dtype, false)
+                        : -1;
+    if (index >= 0) {
+        comparison->tensors[index] = from->tensors[tensor];
+    }
+    return index;
+}
+
+void gs_comparison_share_scale(gs_comparison *comparison, const gs_comparison *whole) {
+    comparison->least_scale = gs_comparison_scale(whole);
+}
+
 static gs_comparison_row *find(const gs_comparison *comparison, int32_t tensor) {
     return tensor >= 0 && tensor < comparison->count ? &comparison->tensors[tensor] : NULL;
 }
@@ -112,8 +126,8 @@ void gs_comparison_declare(gs_comparison *comparison, int32_t tensor, gradsan_ve
     }
 }
 
-static double largest_gradient(const gs_comparison *comparison) {
-    double largest = 0;
+double gs_comparison_scale(const gs_comparison *comparison) {
+    double largest = comparison->least_scale;
     for (int32_t i = 0; i < comparison->count; i++) {
         const gradsan_stats *stats = &comparison->tensors[i].evidence.stats;
         if (comparison->tensors[i].is_gradient && stats->count) {
@@ -145,7 +159,7 @@ static gs_judgement judge_one(const gs_comparison *comparison, const gs_comparis
 }
 
 gradsan_verdict gs_comparison_judge(gs_comparison *comparison, int8_t *verdicts) {
-    double peer_scale = largest_gradient(comparison);
+    double peer_scale = gs_comparison_scale(comparison);
     gradsan_verdict worst = GRADSAN_PASS;
     for (int32_t i = 0; i < comparison->count; i++) {
         gs_comparison_row *row = &comparison->tensors[i];

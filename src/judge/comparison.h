@@ -29,6 +29,7 @@ typedef struct gs_comparison {
     int32_t count;
     gradsan_dtype precision;
     gs_floor_source floor_source;
+    double least_scale;
 } gs_comparison;
 
 /* NULL if memory ran out. */
@@ -37,6 +38,15 @@ void gs_comparison_free(gs_comparison *comparison);
 
 /* The index of a new tensor, or -1 if memory ran out or the dtype is unknown. */
 int32_t gs_comparison_add(gs_comparison *comparison, gradsan_dtype dtype, bool is_gradient);
+
+/* The same for a copy of another comparison's tensor, with its evidence. */
+int32_t gs_comparison_copy(gs_comparison *comparison, const gs_comparison *from, int32_t tensor);
+
+/* The largest root mean square among the gradients, beside which one that is truly 0 is judged. */
+double gs_comparison_scale(const gs_comparison *comparison);
+
+/* Says that the comparison has only some of the gradients of `whole`, whose scale it takes. */
+void gs_comparison_share_scale(gs_comparison *comparison, const gs_comparison *whole);
 
 /* The tensor against one more reference. */
 void gs_comparison_offer(gs_comparison *comparison, int32_t tensor, const gradsan_stats *stats);

@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/error.h"
 
@@ -10,16 +11,19 @@ enum {
     MOST_CHECKS_FOR_A_VERDICT = 27,
     MOST_SPARES_FOR_A_VERDICT = 4096,
     MOST_SPARES_FOR_ZEROS = 8,
+    MOST_CLOSER_LOOKS = 16, /* in a row */
     ROUNDS_PER_FORWARD = 4,
+    GAPS_PER_FORWARD = 8,
     HURRIED_GROWTH = 4
 };
 
-/* What lies between the two shares is a reserve for graphs in a hurry. The first also leaves room,
- * under 2%, for what following an unchecked step costs a job that waits for its host. */
+/* What lies between the first two shares is a reserve for graphs in a hurry. The first also leaves
+ * room, under 2%, for what following an unchecked step costs a job that waits for its host. */
 #define USUAL_SHARE 0.01
 #define HURRIED_SHARE 0.019
-#define ALLOWANCE_SECONDS 1.0
-#define CHEAP_SECONDS 0.1
+#define LONGEST_GAP_SHARE 0.025
+#define HURRIED_SECONDS 1.0
+#define DOUBLING_SECONDS 10.0
 #define LAYERS_SECONDS 60.0
 #define DEVICE_BYTES_A_SECOND 1e12
 
@@ -31,13 +35,18 @@ static const struct {
                [GS_EXPENSE_OPERATORS] = {2.0, 0.004},
                [GS_EXPENSE_UPDATES] = {0.25, 0.001}};
 
+/* Doublings are few, so they do not delay what is saved up for. */
+typedef enum account { OTHER, DOUBLINGS, PERIODIC, ACCOUNTS } account;
+
 typedef struct paced_graph {
     int64_t checks, last_step;
+    int64_t calls; /* since the start */
     int64_t checked_round, called_round;
     int64_t next_step_for_zeros;
-    int32_t spares[2], first_layer;
-    bool wants[2], hurry, periodic;
-    double cost[2];                    /* of the latest check of each pass */
+    int32_t spares[3], first_layer;
+    bool wants[3], hurry;
+    account charged;                   /* for the latest check */
+    double cost[2], cost_before[2];    /* of the latest two checks of each pass */
     bool stale[2];                     /* whether that is an earlier check than the one under way */
     double rests_until, first_seconds; /* of all layers, and kept by the first */
 } paced_graph;
@@ -48,8 +57,8 @@ struct gs_pace {
     paced_graph *graphs;
     bool started;
     double start, now;
-    double periodic_seconds, other_seconds; /* spent on checks, since the start */
-    double unclocked_seconds;               /* of those, since `now` */
+    double spent[ACCOUNTS];   /* on checks, since the start */
+    double unclocked_seconds; /* of those, since `now` */
     double created, expenses[GS_COUNT(BUDGETS)];
 };
 
@@ -91,22 +100,28 @@ int32_t gs_pace_add(gs_pace *pace, int32_t first_layer) {
 }
 
 static double training_seconds(const gs_pace *pace) {
-    return pace->now + pace->unclocked_seconds - pace->start - pace->periodic_seconds -
-           pace->other_seconds;
+    return pace->now + pace->unclocked_seconds - pace->start - pace->spent[PERIODIC] -
+           pace->spent[DOUBLINGS] - pace->spent[OTHER];
 }
 
 static gs_due due_in_round(int64_t round) {
     return round % ROUNDS_PER_FORWARD == 0 ? GS_DUE_BOTH_PASSES : GS_DUE_BACKWARD;
 }
 
+/* One check that was slow, as for a new plan or a closer look, says little of the next. */
+static double cost_of_work(const paced_graph *graph, gs_work work) {
+    double before = graph->cost_before[work];
+    return before > 0 ? fmin(graph->cost[work], before) : graph->cost[work];
+}
+
 static double cost_of(const paced_graph *graph, gs_due due) {
-    return graph->cost[GS_WORK_BACKWARD] +
-           (due == GS_DUE_BOTH_PASSES ? graph->cost[GS_WORK_FORWARD] : 0);
+    return cost_of_work(graph, GS_WORK_BACKWARD) +
+           (due == GS_DUE_BOTH_PASSES ? cost_of_work(graph, GS_WORK_FORWARD) : 0);
 }
 
 /* Lower ranks have a head start, which spreads the ranks' checks evenly. */
 static bool can_afford(const gs_pace *pace, double share, double cost) {
-    return pace->ranks * pace->periodic_seconds + (pace->rank + 1) * cost <=
+    return pace->ranks * pace->spent[PERIODIC] + (pace->rank + 1) * cost <=
            share * training_seconds(pace);
 }
 
@@ -124,20 +139,34 @@ static void open_round_if_paid_for(gs_pace *pace) {
     }
 }
 
-static bool earns_an_extra(const gs_pace *pace, const paced_graph *graph, int64_t step) {
-    int64_t gap = graph->hurry ? graph->last_step / HURRIED_GROWTH : graph->last_step;
-    if (step - graph->last_step < gap) {
+static bool is_hurried(const gs_pace *pace, const paced_graph *graph, int64_t step) {
+    if (!graph->hurry || step - graph->last_step < graph->last_step / HURRIED_GROWTH) {
         return false;
     }
     double cost = cost_of(graph, GS_DUE_BACKWARD);
-    bool allowed = cost > 0 && pace->periodic_seconds + cost <= ALLOWANCE_SECONDS;
-    if (graph->hurry) {
-        return allowed || can_afford(pace, HURRIED_SHARE, cost);
-    }
-    return allowed && cost <= CHEAP_SECONDS;
+    return (cost > 0 && pace->spent[PERIODIC] + cost <= HURRIED_SECONDS) ||
+           can_afford(pace, HURRIED_SHARE, cost);
 }
 
-static gs_due periodic_due(gs_pace *pace, paced_graph *graph, int64_t step) {
+/* Whether every graph can be checked after each longest gap, and its forward pass after that share
+ * of them. */
+static bool can_keep_up(const gs_pace *pace, double forward_share) {
+    double cost = 0;
+    for (const paced_graph *graph = pace->graphs; graph < pace->graphs + pace->count; graph++) {
+        cost += (double)graph->calls * (cost_of_work(graph, GS_WORK_BACKWARD) +
+                                        forward_share * cost_of_work(graph, GS_WORK_FORWARD));
+    }
+    return cost / GS_LONGEST_GAP <= LONGEST_GAP_SHARE * training_seconds(pace);
+}
+
+static bool is_a_doubling(const gs_pace *pace, const paced_graph *graph, int64_t step) {
+    return step < GS_LONGEST_GAP && (step & (step - 1)) == 0 &&
+           (pace->spent[DOUBLINGS] + cost_of(graph, GS_DUE_BACKWARD) <= DOUBLING_SECONDS ||
+            can_keep_up(pace, 0));
+}
+
+static gs_due periodic_due(gs_pace *pace, paced_graph *graph, int64_t step, account *charged) {
+    *charged = PERIODIC;
     if (pace->every > 0) {
         return step % pace->every == 0 ? GS_DUE_BOTH_PASSES : GS_DUE_NOTHING;
     }
@@ -149,7 +178,16 @@ static gs_due periodic_due(gs_pace *pace, paced_graph *graph, int64_t step) {
     if (graph->checked_round < pace->round) {
         return due_in_round(pace->round);
     }
-    return earns_an_extra(pace, graph, step) ? GS_DUE_BACKWARD : GS_DUE_NOTHING;
+    if (step > 0 && step % GS_LONGEST_GAP == 0 && can_keep_up(pace, 0)) {
+        bool forward = step / GS_LONGEST_GAP % GAPS_PER_FORWARD == 0 &&
+                       can_keep_up(pace, 1.0 / GAPS_PER_FORWARD);
+        return forward ? GS_DUE_BOTH_PASSES : GS_DUE_BACKWARD;
+    }
+    if (step >= FIRST_CHECKS && is_a_doubling(pace, graph, step)) {
+        *charged = DOUBLINGS;
+        return GS_DUE_BACKWARD;
+    }
+    return is_hurried(pace, graph, step) ? GS_DUE_BACKWARD : GS_DUE_NOTHING;
 }
 
 static bool takes_a_spare(paced_graph *graph, int64_t step) {
@@ -163,6 +201,15 @@ static bool takes_a_spare(paced_graph *graph, int64_t step) {
     graph->next_step_for_zeros = step + (5 * step + 4) / 8; /* 3, 5, 8, 13, 21 */
     graph->spares[GS_WANT_NONZERO]++;
     return true;
+}
+
+static void begin_check(const gs_pace *pace, paced_graph *graph, int64_t step, account charged) {
+    graph->checks++;
+    graph->last_step = step;
+    graph->checked_round = pace->round;
+    graph->charged = charged;
+    graph->spares[GS_WANT_CLOSER_LOOK] = 0;
+    graph->stale[GS_WORK_FORWARD] = graph->stale[GS_WORK_BACKWARD] = true;
 }
 
 gs_due gs_pace_due(gs_pace *pace, int32_t number, bool trains, int64_t step, double now) {
@@ -179,26 +226,24 @@ gs_due gs_pace_due(gs_pace *pace, int32_t number, bool trains, int64_t step, dou
         /* Compiling is over, and has earned nothing. */
         pace->started = true;
         pace->start = now;
-        pace->other_seconds = 0;
+        pace->spent[OTHER] = 0;
     }
-    if (now < shared->rests_until) {
-        return GS_DUE_NOTHING;
+    bool looks_closer = graph->wants[GS_WANT_CLOSER_LOOK];
+    gs_due due = GS_DUE_NOTHING;
+    account charged = OTHER;
+    if (now >= shared->rests_until) {
+        due = first ? GS_DUE_BOTH_PASSES : GS_DUE_NOTHING;
+        due = !first && trains ? periodic_due(pace, graph, step, &charged) : due;
+        if (due == GS_DUE_NOTHING && looks_closer) {
+            graph->spares[GS_WANT_CLOSER_LOOK]++;
+            due = GS_DUE_SPARE;
+        } else if (due != GS_DUE_NOTHING || (has_time && takes_a_spare(graph, step))) {
+            begin_check(pace, graph, step, due == GS_DUE_NOTHING ? OTHER : charged);
+            due = due == GS_DUE_NOTHING ? GS_DUE_SPARE : due;
+        }
     }
-    gs_due due = first ? GS_DUE_BOTH_PASSES : GS_DUE_NOTHING;
-    if (!first && trains) {
-        due = periodic_due(pace, graph, step);
-    }
-    if (due == GS_DUE_NOTHING && has_time && takes_a_spare(graph, step)) {
-        due = GS_DUE_SPARE;
-    }
-    graph->wants[GS_WANT_VERDICT] = graph->wants[GS_WANT_NONZERO] = false;
-    if (due != GS_DUE_NOTHING) {
-        graph->checks++;
-        graph->last_step = step;
-        graph->checked_round = pace->round;
-        graph->periodic = !first && due != GS_DUE_SPARE;
-        graph->stale[GS_WORK_FORWARD] = graph->stale[GS_WORK_BACKWARD] = true;
-    }
+    memset(graph->wants, 0, sizeof graph->wants);
+    graph->calls += pace->started && trains;
     return due;
 }
 
@@ -208,13 +253,18 @@ void gs_pace_spend(gs_pace *pace, int32_t number, gs_work work, double seconds) 
         return;
     }
     bool recurs = work == GS_WORK_FORWARD || work == GS_WORK_BACKWARD;
-    *(recurs && graph->periodic ? &pace->periodic_seconds : &pace->other_seconds) += seconds;
+    pace->spent[recurs ? graph->charged : OTHER] += seconds;
     pace->unclocked_seconds += seconds;
-    if (recurs) {
-        find(pace, graph->first_layer)->first_seconds += graph->periodic ? 0 : seconds;
-        graph->cost[work] = seconds + (graph->stale[work] ? 0 : graph->cost[work]);
-        graph->stale[work] = false;
+    if (!recurs) {
+        return;
     }
+    find(pace, graph->first_layer)->first_seconds += graph->charged == OTHER ? seconds : 0;
+    if (graph->stale[work]) {
+        graph->cost_before[work] = graph->cost[work];
+        graph->cost[work] = 0;
+    }
+    graph->cost[work] += seconds;
+    graph->stale[work] = false;
 }
 
 void gs_pace_want(gs_pace *pace, int32_t number, gs_want want, int64_t checks) {
@@ -224,6 +274,8 @@ void gs_pace_want(gs_pace *pace, int32_t number, gs_want want, int64_t checks) {
             checks < MOST_CHECKS_FOR_A_VERDICT && graph->spares[want] < MOST_SPARES_FOR_A_VERDICT;
     } else if (graph && want == GS_WANT_NONZERO) {
         graph->wants[want] = graph->spares[want] < MOST_SPARES_FOR_ZEROS;
+    } else if (graph && want == GS_WANT_CLOSER_LOOK) {
+        graph->wants[want] = graph->spares[want] < MOST_CLOSER_LOOKS;
     }
 }
 
@@ -257,6 +309,7 @@ bool gs_pace_can_afford(const gs_pace *pace, gs_expense expense, double now) {
 }
 
 double gs_pace_overhead(const gs_pace *pace) {
-    double total = training_seconds(pace) + pace->periodic_seconds;
-    return pace->started && total > 0 ? pace->periodic_seconds / total : 0;
+    double spent = pace->spent[PERIODIC] + pace->spent[DOUBLINGS];
+    double total = training_seconds(pace) + spent;
+    return pace->started && total > 0 ? spent / total : 0;
 }

@@ -3,17 +3,22 @@
  * A graph that serves several layers counts here as one graph for each. Its first calls always are
  * checked; those of further layers, until they have taken a minute in all.
  *
- * After them, with a fixed period, each step that is a multiple
- * of it is. Otherwise time is saved up before it is spent: once a small share of the run's time
- * pays for one check of each graph in use, each gets one. Checks that are cheap also come whenever
- * the step has doubled, and those of a graph that is in a hurry whenever it has grown by a quarter.
+ * After them, with a fixed period, each step that is a multiple of it is. Otherwise checks come
+ * - whenever the step has doubled, and then at every GS_LONGEST_GAP steps, on all ranks at once, if
+ *   one check of each graph costs at most about ten steps. Dearer ones get ten seconds of
+ * doublings;
+ * - whenever 1% of the run's time has paid for those, and for one more check of each graph in use;
+ * - for a graph in a hurry, whenever the step has grown by a quarter, within 1.9% of the time.
  *
- * So as long as a check costs what the last one did, periodic checks take less than 2% of the time,
- * or one second if that is more. Times are seconds on any one clock. A pace is not thread-safe. */
+ * So in a long run, checks of five steps take 1.3% of the time, and no checks more than 2.5%. Times
+ * are seconds on any one clock. A pace is not thread-safe. */
 #ifndef GS_JUDGE_PACE_H
 #define GS_JUDGE_PACE_H
 
 #include "gradsan.h"
+
+/* A prime, so that it fits no period of the job's. */
+enum { GS_LONGEST_GAP = 383 };
 
 typedef struct gs_pace gs_pace;
 
@@ -30,7 +35,10 @@ typedef enum gs_want {
      * a backward pass, for as many checks as a gradient scaler needs to find its scale. */
     GS_WANT_VERDICT = 0,
     /* A gradient has only been 0. A few calls are spares, at growing gaps that fit no period. */
-    GS_WANT_NONZERO = 1
+    GS_WANT_NONZERO = 1,
+    /* A gradient looks wrong. The next few calls are spares, whose cost is that of the last check.
+     */
+    GS_WANT_CLOSER_LOOK = 2
 } gs_want;
 
 typedef enum gs_work { GS_WORK_FORWARD = 0, GS_WORK_BACKWARD = 1, GS_WORK_ONCE = 2 } gs_work;

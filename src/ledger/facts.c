@@ -47,6 +47,16 @@ static bool enter_unfinished(fact *one) {
     return true;
 }
 
+static bool enter_suspected(fact *one) {
+    gs_text reason = {0};
+    gs_text_format(&reason, "the gradient of %s looked wrong, and only a further step can tell",
+                   gs_json_get_string(one->keys, "name", ""));
+    gs_ledger_unfinished(one->ledger, one->check, one->graph, NULL, gs_words(one->keys, "layer"),
+                         GS_COVERAGE_UNCHECKED, reason.failed ? "" : reason.data);
+    gs_text_free(&reason);
+    return true;
+}
+
 static bool enter_finished(fact *one) {
     gs_ledger_finished(one->ledger, one->check, one->graph, gs_words(one->keys, "kernel"),
                        gs_words(one->keys, "part"));
@@ -197,6 +207,7 @@ static bool enter(fact *one) {
         bool (*enter)(fact *one);
     } KINDS[] = {{"Coverage", enter_coverage},
                  {"Unfinished", enter_unfinished},
+                 {"Suspected", enter_suspected},
                  {"Finished", enter_finished},
                  {"NotJudged", enter_not_judged},
                  {"Behind", enter_behind},

@@ -73,6 +73,16 @@ GS_SHARED float gs_minifloat_value(gs_minifloat format, int bits) {
     return bits & format.sign ? -value : value;
 }
 
+GS_SHARED float gs_from_float16(uint16_t bits) {
+#ifdef __CUDACC_RTC__
+    float number;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(number) : "h"(bits));
+    return number;
+#else
+    return gs_minifloat_value(gs_minifloat_of(GRADSAN_FLOAT16), bits);
+#endif
+}
+
 /* A device reads an unaligned word byte by byte, so it is worth asking whether it is aligned. */
 #ifdef __CUDACC_RTC__
 #define GS_READ_ALIGNED(type, address)                                                             \

@@ -108,3 +108,23 @@ void gs_stats_add_box(gradsan_stats *total, const gradsan_stats *part, int32_t r
     }
     gs_stats_append(total, &placed);
 }
+
+void gs_projection_stats(const gs_projection *value, const gs_projection *reference, int64_t count,
+                         gradsan_stats *stats) {
+    gs_sums sums = {0};
+    for (int i = 0; i < GS_BUCKETS; i++) {
+        gs_sums_add(&sums, gs_floating(value->sums[i], 0), gs_floating(reference->sums[i], 0),
+                    GS_DOUBLE);
+    }
+    const double *own = value->sums, *other = reference->sums;
+    sums.nan += (int64_t)own[GS_SUM_OF_NANS];
+    sums.inf += (int64_t)own[GS_SUM_OF_INFINITIES];
+    sums.reference_nan += (int64_t)other[GS_SUM_OF_NANS];
+    sums.reference_inf += (int64_t)other[GS_SUM_OF_INFINITIES];
+    sums.mismatches += (int64_t)fmax(fabs(own[GS_SUM_OF_NANS] - other[GS_SUM_OF_NANS]),
+                                     fabs(own[GS_SUM_OF_INFINITIES] - other[GS_SUM_OF_INFINITIES]));
+    gs_view_pair pair = {0};
+    gs_finish(&pair, 0, &sums, count);
+    *stats = pair.stats;
+    stats->max_index = -1;
+}

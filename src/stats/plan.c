@@ -42,19 +42,13 @@ static bool check_side(const gradsan_view *side, const char *name, const gradsan
                    expected.text);
 }
 
-static int64_t step_cost(const gs_view_pair *comparison, int axis) {
-    return llabs(comparison->value.strides[axis]) + llabs(comparison->reference.strides[axis]) +
-           (comparison->has_other ? llabs(comparison->other.strides[axis]) : 0);
-}
-
-/* Short steps go first, so tensors that share a permutation are read straight through. */
-static axis_order order_axes(const gs_view_pair *comparison) {
+/* By what a step along each of the view's axes costs. */
+static axis_order order_axes(const gradsan_view *view, const int64_t *costs) {
     axis_order order = {0};
-    for (int axis = comparison->reference.rank - 1; axis >= 0; axis--) {
-        if (comparison->reference.shape[axis] > 1) {
-            int64_t cost = step_cost(comparison, axis);
+    for (int axis = view->rank - 1; axis >= 0; axis--) {
+        if (view->shape[axis] > 1) {
             int slot = order.count++;
-            for (; slot > 0 && step_cost(comparison, order.axes[slot - 1]) > cost; slot--) {
+            for (; slot > 0 && costs[order.axes[slot - 1]] > costs[axis]; slot--) {
                 order.axes[slot] = order.axes[slot - 1];
             }
             order.axes[slot] = axis;
@@ -63,7 +57,18 @@ static axis_order order_axes(const gs_view_pair *comparison) {
     return order;
 }
 
-/* An axis that carries on where the one before it ends is merged into it. */
+/* Short steps go first, so tensors that share a permutation are read straight through. */
+static axis_order order_of(const gs_view_pair *pair) {
+    int64_t costs[GRADSAN_MAX_RANK] = {0};
+    for (int axis = 0; axis < pair->reference.rank; axis++) {
+        if (pair->reference.shape[axis] > 1) {
+            costs[axis] = llabs(pair->value.strides[axis]) + llabs(pair->reference.strides[axis]) +
+                          (pair->has_other ? llabs(pair->other.strides[axis]) : 0);
+        }
+    }
+    return order_axes(&pair->reference, costs);
+}
+
 static gs_walk make_walk(const axis_order *order, const int64_t *shape, const int64_t *strides) {
     gs_walk walk = {.rank = 1, .axes = {{1, 1}}};
     int64_t last = -1;
@@ -121,7 +126,7 @@ static bool plan(const gs_view_pair *comparison, gs_job *job, gradsan_error *err
     if (job->count == 0) {
         return true;
     }
-    axis_order order = order_axes(comparison);
+    axis_order order = order_of(comparison);
     job->reference = make_operand(&order, reference);
     job->positions = row_major_walk(&order, reference);
     for (int side = 0; side < job->side_count; side++) {
@@ -139,6 +144,42 @@ gs_job *gs_plan_list(const gs_view_pair *list, size_t count, gradsan_error *erro
     }
     for (size_t item = 0; jobs && item < count; item++) {
         if (!plan(&list[item], &jobs[item], error)) {
+            free(jobs);
+            return NULL;
+        }
+    }
+    return jobs;
+}
+
+static bool plan_piece(const gs_projected *piece, gs_projection_job *job, gradsan_error *error) {
+    const gradsan_view *view = &piece->view;
+    if (!gs_view_check(view, "tensor", error)) {
+        return false;
+    }
+    if (gs_dtype(view->dtype)->is_complex || piece->first < 0 || !piece->sum) {
+        return gs_fail(error, GRADSAN_BAD_ARGUMENT,
+                       "a projection needs a real tensor, a position and a sum");
+    }
+    axis_order order = order_axes(view, piece->steps);
+    if (order.count && piece->steps[order.axes[0]] < 1) {
+        return gs_fail(error, GRADSAN_BAD_ARGUMENT, "the positions of a projection must differ");
+    }
+    job->values = make_operand(&order, view);
+    job->positions = make_walk(&order, view->shape, piece->steps);
+    job->first = piece->first;
+    job->count = gs_view_count(view);
+    return true;
+}
+
+gs_projection_job *gs_plan_projections(const gs_projected *list, size_t count, uint32_t salt,
+                                       gradsan_error *error) {
+    gs_projection_job *jobs = calloc(count + 1, sizeof *jobs);
+    if (!jobs) {
+        gs_no_memory(error);
+    }
+    for (size_t i = 0; jobs && i < count; i++) {
+        jobs[i].salt = gs_mix(salt);
+        if (!plan_piece(&list[i], &jobs[i], error)) {
             free(jobs);
             return NULL;
         }

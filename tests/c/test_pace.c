@@ -10,7 +10,8 @@ typedef struct run {
     double step_seconds, check_seconds;
     bool hurry;
     /* What came of it, leaving out the first three steps. */
-    int64_t checks[MOST_GRAPHS], first_step, forward_checks;
+    int64_t checks[MOST_GRAPHS], first_step, forward_checks, last_step, longest_gap;
+    int64_t first_late_step; /* after the doublings */
     double spent, overhead;
 } run;
 
@@ -30,6 +31,10 @@ static double check_call(run *plan, gs_pace *pace, int32_t graph, int64_t step, 
         plan->checks[graph]++;
         plan->forward_checks += due == GS_DUE_BOTH_PASSES;
         plan->first_step = plan->first_step ? plan->first_step : step;
+        plan->first_late_step += plan->first_late_step || step <= 256 ? 0 : step;
+        plan->longest_gap =
+            (int64_t)fmax((double)plan->longest_gap, (double)(step - plan->last_step));
+        plan->last_step = step;
         plan->spent += forward + plan->check_seconds;
     }
     return forward + plan->check_seconds;
@@ -47,7 +52,8 @@ static run simulate(run plan) {
             now += check_call(&plan, pace, graph, step, now) + plan.step_seconds / plan.graphs;
         }
         now += step == 0 ? 600 : 0; /* compiling */
-        CHECK(plan.every || plan.spent <= fmax(1.001, 0.02 * (double)step * plan.step_seconds));
+        double doublings = fmax(10, 70 * plan.step_seconds);
+        CHECK(plan.every || plan.spent <= doublings + 1 + 0.025 * (double)step * plan.step_seconds);
     }
     plan.overhead = gs_pace_overhead(pace);
     gs_pace_free(pace);
@@ -77,6 +83,40 @@ static void test_short_runs_and_hurried_graphs_get_extra_checks(void) {
     CHECK(simulate(plan).checks[0] > 15);
 }
 
+static void test_checks_of_a_few_steps_leave_no_long_gap(void) {
+    for (int steps = 2; steps <= 8; steps += 3) {
+        for (int32_t graphs = 1; graphs <= MOST_GRAPHS; graphs += 7) {
+            run plan = {.steps = 100000, .graphs = graphs, .ranks = graphs, .step_seconds = 1};
+            plan.check_seconds = (double)steps / graphs;
+            run done = simulate(plan);
+            CHECK(done.first_step == 4 && done.longest_gap <= GS_LONGEST_GAP);
+            CHECK(done.overhead < (steps <= 5 ? 0.015 : 0.023) && done.forward_checks > 0);
+        }
+    }
+}
+
+static void test_closer_looks_are_bounded_and_one_dear_check_delays_no_other(void) {
+    gs_pace *pace = gs_pace_new(0, 0, 1, 0);
+    int32_t graph = gs_pace_add(pace, -1);
+    int spares = 0, periodic = 0;
+    double now = 0;
+    for (int64_t step = 0; step <= (int64_t)4 * GS_LONGEST_GAP; step++, now++) {
+        if (step > GS_LONGEST_GAP && step < (int64_t)2 * GS_LONGEST_GAP) {
+            gs_pace_want(pace, graph, GS_WANT_CLOSER_LOOK, 0);
+        }
+        gs_due due = gs_pace_due(pace, graph, true, step, now);
+        double seconds = due == GS_DUE_SPARE ? 50 : 5;
+        if (due != GS_DUE_NOTHING) {
+            gs_pace_spend(pace, graph, GS_WORK_BACKWARD, seconds);
+            now += seconds;
+        }
+        spares += due == GS_DUE_SPARE;
+        periodic += due == GS_DUE_BACKWARD && step >= GS_LONGEST_GAP;
+    }
+    CHECK(spares == 16 && periodic == 4 && gs_pace_overhead(pace) > 0.3);
+    gs_pace_free(pace);
+}
+
 static void test_a_fixed_period_ignores_the_cost(void) {
     run plan = {.steps = 101, .every = 25, .graphs = 1, .step_seconds = 0.1, .check_seconds = 9};
     run done = simulate(plan);
@@ -84,20 +124,20 @@ static void test_a_fixed_period_ignores_the_cost(void) {
 }
 
 static void test_ranks_take_turns(void) {
-    run plan = {.steps = 100000, .graphs = 1, .ranks = 4, .step_seconds = 0.1, .check_seconds = 1};
+    run plan = {.steps = 100000, .graphs = 1, .ranks = 4, .step_seconds = 0.1, .check_seconds = 2};
     double overhead = 0;
     int64_t before = 0;
     for (plan.rank = 0; plan.rank < plan.ranks; plan.rank++) {
         run done = simulate(plan);
-        CHECK(done.first_step > before + 600);
-        before = done.first_step;
+        CHECK(done.first_late_step > before + 600);
+        before = done.first_late_step;
         overhead += done.overhead;
     }
     CHECK(overhead > 0.008 && overhead < 0.02);
 }
 
 static void test_first_checks(void) {
-    gs_pace *pace = gs_pace_new(0, 0, 1, 0);
+    gs_pace *pace = gs_pace_new(1000000, 0, 1, 0);
     int32_t inference = gs_pace_add(pace, -1), overflowing = gs_pace_add(pace, -1);
     int inference_checks = 0, repeated_checks = 0;
     for (int64_t step = 0; step < 100; step++) {
@@ -184,6 +224,8 @@ int main(void) {
     test_a_dropped_check_is_not_tried_again_at_once();
     test_the_budget_is_kept_used_and_shared();
     test_short_runs_and_hurried_graphs_get_extra_checks();
+    test_checks_of_a_few_steps_leave_no_long_gap();
+    test_closer_looks_are_bounded_and_one_dear_check_delays_no_other();
     test_a_fixed_period_ignores_the_cost();
     test_ranks_take_turns();
     test_first_checks();

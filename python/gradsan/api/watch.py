@@ -75,8 +75,9 @@ class Watch:
         baseline: list[Entry] | None = None,
         kernels: bool = False,
         trust: Iterable[str] = (),
+        goes_on: bool = True,
     ) -> None:
-        """`dump` gives the folder for a rank.
+        """`dump` gives the folder for a rank. `goes_on` is false where any step may be the last.
 
         `place` gives the rank and the number of ranks, where no process group does.
         """
@@ -84,7 +85,7 @@ class Watch:
         self._hear = hear
         self._every, self._kernels, self._trusted = every, kernels, frozenset(trust)
         self._has_compiled = self._was_stopped = self._is_deaf = False
-        self._dump = dump
+        self._dump, self._goes_on = dump, goes_on
         self._baseline = baseline
         self._accepted: set[tuple[Any, ...]] = set()  # the findings that were told as such
         self._launchers_place = place
@@ -163,6 +164,7 @@ class Watch:
                 self._dump_folder if self._dump else None,
                 self._seconds,
                 _innermost_session,
+                goes_on=self._goes_on,
                 reruns=self._kernels,
                 trusted=self._trusted,
             )

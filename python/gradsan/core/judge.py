@@ -32,6 +32,8 @@ CoverageStatus = enum.IntEnum(
     start=0,
 )
 
+Look = enum.IntEnum("Look", "QUICK FLOORS COPIES", start=0)
+Sifting = enum.IntEnum("Sifting", "ENTER IGNORE WAIT CONFIRM WARN", start=0)
 KernelStatus = enum.IntEnum("KernelStatus", "MET JUDGED EXCUSED LEFT_OUT", start=0)
 
 
@@ -55,6 +57,9 @@ likeliest_hazard = function("gs_likeliest_hazard", c_int32, JSON, c_bool)
 tell_only_zeros = function("gs_tell_only_zeros", TEXT, JSON, ERROR)
 
 _add = function("gs_comparison_add", c_int32, c_void_p, c_int, c_bool)
+_copy = function("gs_comparison_copy", c_int32, c_void_p, c_void_p, c_int32)
+_share_scale = function("gs_comparison_share_scale", None, c_void_p, c_void_p)
+_sift = function("gs_screen_sift", None, c_void_p, c_void_p, c_bool, c_void_p)
 _declare = function("gs_comparison_declare", None, c_void_p, c_int32, c_int, TEXT)
 _judge = function("gs_comparison_judge", c_int, c_void_p, c_void_p)
 
@@ -96,6 +101,7 @@ class Comparison(Handle):
 
     def __init__(self, precision: int, *, floor: Floor = Floor.MEASURED) -> None:
         super().__init__(precision, floor)
+        self._precision, self._floor = precision, floor
         self.labels: list[Entry] = []
         self.verdicts: list[Verdict] = []
 
@@ -105,6 +111,18 @@ class Comparison(Handle):
             raise MemoryError
         self.labels.append({**label._asdict(), "shape": list(shape)})
         return index
+
+    def share_scale(self, whole: "Comparison") -> None:
+        _share_scale(self.handle, whole.handle)
+
+    def part(self, tensors: Sequence[int]) -> "Comparison":
+        """A comparison of just these, with their evidence."""
+        part = Comparison(self._precision, floor=self._floor)
+        part.share_scale(self)
+        part.labels = [self.labels[tensor] for tensor in tensors]
+        if -1 in [_copy(part.handle, self.handle, tensor) for tensor in tensors]:
+            raise MemoryError
+        return part
 
     def declare(self, tensor: int, note: str, verdict: Verdict = Verdict.FAULT) -> None:
         """A fault or a warning that needs no figures."""
@@ -116,6 +134,22 @@ class Comparison(Handle):
         worst = Verdict(_judge(self.handle, verdicts))
         self.verdicts = [Verdict(verdict) for verdict in verdicts]
         return worst
+
+
+class Screen(Handle):
+    """A `gs_screen`. Its header describes each call."""
+
+    new = function("gs_screen_new", c_void_p, c_int32, c_bool)
+    free = function("gs_screen_free", None, c_void_p)
+    look = property(method("gs_screen_look", c_int))
+    is_waiting = property(method("gs_screen_is_waiting", c_bool))
+    confirm = method("gs_screen_confirm", None, c_int32, c_int, c_double)
+
+    def sift(self, comparison: Comparison, *, is_quick: bool) -> dict[Sifting, list[int]]:
+        """The gradients that are sifted each way."""
+        siftings = (ctypes.c_int8 * len(comparison.labels))()
+        _sift(self.handle, comparison.handle, is_quick, siftings)
+        return {way: [k for k, one in enumerate(siftings) if one == way] for way in Sifting}
 
 
 class Ledger(Handle):

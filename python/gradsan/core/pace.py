@@ -9,7 +9,7 @@ from ctypes import c_bool, c_double, c_int, c_int32, c_int64, c_void_p
 from gradsan.core.native import Handle, function, method
 
 Due = enum.IntEnum("Due", "NOTHING BOTH_PASSES BACKWARD SPARE", start=0)
-Want = enum.IntEnum("Want", "VERDICT NONZERO", start=0)
+Want = enum.IntEnum("Want", "VERDICT NONZERO CLOSER_LOOK", start=0)
 Work = enum.IntEnum("Work", "FORWARD BACKWARD ONCE", start=0)
 Expense = enum.IntEnum("Expense", "KERNELS STEPS SCANS OPERATORS UPDATES", start=0)
 

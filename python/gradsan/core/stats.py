@@ -1,4 +1,4 @@
-"""The binding to src/stats: views of tensors, their comparison and their sketches."""
+"""The binding to src/stats: views of tensors, their comparison, sketches and projections."""
 
 import ctypes
 import functools
@@ -10,6 +10,7 @@ from gradsan.core.native import ERROR, PATH, array, fields, function
 MAX_RANK = 16
 UNAVAILABLE = 5
 KEYS, KEYED_BUCKETS, FOLDED_BUCKETS = 65536, 256, 31
+SUMS = 253
 
 _dtype_named = function("gs_dtype_named", c_int, ctypes.c_char_p)
 
@@ -86,3 +87,25 @@ _ITEMS = (POINTER(SketchItem), ctypes.c_size_t, POINTER(Sketch))
 sketch_on_host = function("gs_sketch_list", c_bool, *_ITEMS, ERROR)
 sketch_on_cuda = function("gs_sketch_list_cuda", c_bool, *_ITEMS, c_int, c_void_p, PATH, ERROR)
 seed_gradients = function("gs_seed_gradients", None, c_int64, c_double, c_void_p)
+
+
+class Projection(ctypes.Structure):
+    """`gs_projection`."""
+
+    _fields_ = fields((c_double * SUMS, "sums"))
+
+
+class Projected(ctypes.Structure):
+    """`gs_projected`."""
+
+    _fields_ = fields(
+        (View, "view"), (c_int64, "first"), (c_int64 * MAX_RANK, "steps"), (c_void_p, "sum")
+    )
+
+
+_PIECES = (POINTER(Projected), ctypes.c_size_t, ctypes.c_uint32)
+project_on_host = function("gs_project_list", c_bool, *_PIECES, ERROR)
+project_on_cuda = function("gs_project_list_cuda", c_bool, *_PIECES, c_int, c_void_p, PATH, ERROR)
+projection_stats = function(
+    "gs_projection_stats", None, *[POINTER(Projection)] * 2, c_int64, POINTER(Stats)
+)

@@ -61,6 +61,7 @@ class WatchedProcess:
             baseline=settings["baseline"],
             kernels=settings["kernels"],
             trust=settings["trust"],
+            goes_on="record" not in settings,
         ).__enter__()
         # The process's own watches check in this one's place: open ones, and others' reports.
         self._inner: dict[Watch, None] = {}

@@ -76,8 +76,9 @@ static int build(const compiler *nvrtc, const char *target, const output *wanted
 
 char *gs_cuda_compile(gs_cuda_kernel kernel, const char *nvrtc, int architecture, size_t *size,
                       gradsan_error *error) {
-    compiler bound = {.source = kernel == GS_CUDA_SKETCH ? gs_cuda_sketch_source
-                                                         : gs_cuda_compare_source};
+    const unsigned char *const sources[] = {gs_cuda_compare_source, gs_cuda_sketch_source,
+                                            gs_cuda_projection_source};
+    compiler bound = {.source = sources[kernel]};
     if (!bind_compiler(&bound, nvrtc, error)) {
         return NULL;
     }

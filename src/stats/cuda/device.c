@@ -110,7 +110,8 @@ static bool open_context(gs_device *device, int ordinal, gradsan_error *error) {
 }
 
 static bool load_kernel(gs_device *device, const char *nvrtc, gradsan_error *error) {
-    static const char *const NAMES[] = {"gs_compare_kernel", "gs_sketch_kernel"};
+    static const char *const NAMES[] = {"gs_compare_kernel", "gs_sketch_kernel",
+                                        "gs_projection_kernel"};
     size_t size = 0;
     void *module = NULL;
     void *kernel = NULL;

@@ -37,16 +37,6 @@ template <int size> GS_SHARED group<size> load_group(const char *at) {
     return loaded;
 }
 
-GS_SHARED float from_float16(uint16_t bits) {
-#ifdef __CUDACC_RTC__
-    float number;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(number) : "h"(bits));
-    return number;
-#else
-    return gs_minifloat_value(gs_minifloat_of(GRADSAN_FLOAT16), bits);
-#endif
-}
-
 /* The two 16-bit dtypes share their code, which shortens compilation and costs no bandwidth. */
 template <typename real, int size>
 GS_SHARED real element_of(const group<size> &loaded, int index, bool is_float16) {
@@ -58,7 +48,7 @@ GS_SHARED real element_of(const group<size> &loaded, int index, bool is_float16)
     } else {
         uint32_t pair = loaded.words[index / 2];
         uint32_t high = index % 2 ? pair & 0xffff0000U : pair << 16;
-        return is_float16 ? from_float16((uint16_t)(index % 2 ? pair >> 16 : pair))
+        return is_float16 ? gs_from_float16((uint16_t)(index % 2 ? pair >> 16 : pair))
                           : gs_float_from_bits(high);
     }
 }

@@ -1,4 +1,4 @@
-/* Runs the CUDA kernel's source on the host, behind as much of the driver's and NVRTC's interfaces
+/* Runs the CUDA kernels' source on the host, behind as much of the driver's and NVRTC's interfaces
  * as the library calls. A block's threads are fibers that take turns from barrier to barrier. It
  * shows logic, bounds and alignment; races between blocks need a real device. */
 #include <cstdint>
@@ -26,9 +26,10 @@ template <typename type> static type __ldg(const type *at) {
     return *at;
 }
 
-static unsigned atomicAdd(unsigned *at, unsigned amount) {
+template <typename type, typename other> static type atomicAdd(type *at, other amount) {
+    type before = *at;
     *at += amount;
-    return *at - amount;
+    return before;
 }
 
 static void atomicMax(unsigned *at, unsigned number) {
@@ -41,10 +42,14 @@ static void __threadfence() {
 static void __syncthreads();
 
 #include "stats/cuda/kernel.cuh"
+#include "stats/cuda/projection.cuh"
+
+static_assert(GS_PROJECTION_THREADS == GS_CUDA_THREADS);
 
 static ucontext_t scheduler, fibers[GS_CUDA_THREADS];
 static char stacks[GS_CUDA_THREADS][1 << 16];
-static gs_cuda_launch launched;
+static void (*run_thread)();
+static const void *argument;
 static int waiting, context_depth;
 
 static void __syncthreads() {
@@ -52,8 +57,12 @@ static void __syncthreads() {
     swapcontext(&fibers[threadIdx.x], &scheduler);
 }
 
-static void run_thread() {
-    gs_compare_kernel(launched);
+static void run_comparison() {
+    gs_compare_kernel(*(const gs_cuda_launch *)argument);
+}
+
+static void run_projection() {
+    gs_projection_kernel(*(const gs_projection_launch *)argument);
 }
 
 static void prepare_fiber(int thread) {
@@ -131,8 +140,9 @@ int cuCtxPopCurrent_v2(void **) {
 }
 
 int cuModuleGetFunction(void **function, void *, const char *name) {
-    *function = &launched;
-    return strcmp(name, "gs_compare_kernel") == 0 ? 0 : INVALID_VALUE;
+    bool compares = strcmp(name, "gs_compare_kernel") == 0;
+    *function = (void *)(compares ? run_comparison : run_projection);
+    return compares || strcmp(name, "gs_projection_kernel") == 0 ? 0 : INVALID_VALUE;
 }
 
 int cuMemAlloc_v2(uint64_t *address, size_t size) {
@@ -155,7 +165,7 @@ int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t size, void *) {
     return 0;
 }
 
-int cuLaunchKernel(void *, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned,
+int cuLaunchKernel(void *function, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned,
                    unsigned, unsigned, void *, void **arguments, void **) {
     if (context_depth != 1 || blocks == 0 || threads != GS_CUDA_THREADS) {
         return INVALID_VALUE;
@@ -163,7 +173,8 @@ int cuLaunchKernel(void *, unsigned blocks, unsigned, unsigned, unsigned threads
     /* Successive launches run their blocks in opposite orders: the result must not change. */
     static bool backwards;
     backwards = !backwards;
-    launched = *(const gs_cuda_launch *)arguments[0];
+    run_thread = (void (*)())function;
+    argument = arguments[0];
     for (unsigned turn = 0; turn < blocks; turn++) {
         blockIdx.x = backwards ? blocks - 1 - turn : turn;
         if (!run_block()) {

@@ -1,6 +1,7 @@
-/* The CUDA kernel and its launcher, on the emulator whose path is the argument. */
+/* The CUDA kernels and their launchers, on the emulator whose path is the argument. */
 #include <dlfcn.h>
 
+#include "../projection_cases.h"
 #include "../stats_layouts.h"
 #include "stats/cuda/task.h"
 
@@ -8,6 +9,11 @@ static const char *emulator;
 
 static bool compare_emulated(gs_view_pair *list, size_t count, gradsan_error *error) {
     return gs_compare_list_cuda(list, count, 0, NULL, emulator, error);
+}
+
+static bool project_emulated(const gs_projected *list, size_t count, uint32_t salt,
+                             gradsan_error *error) {
+    return gs_project_list_cuda(list, count, salt, 0, NULL, emulator, error);
 }
 
 static void check_refused(int device, const char *nvrtc, const char *cause) {
@@ -30,5 +36,7 @@ int main(int count, char **arguments) {
     compare_list = compare_emulated;
     test_values(211);
     test_layouts(GS_CUDA_GROUP + 1);
+    project_list = project_emulated;
+    test_pieces_add_up_in_any_dtype_and_layout();
     return check_result();
 }

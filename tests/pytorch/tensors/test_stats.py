@@ -68,7 +68,12 @@ def test_different_shapes_are_refused():
 @pytest.mark.every_torch
 @pytest.mark.parametrize(
     ("kernel", "architecture", "mark"),
-    [(0, 90, b"\x7fELF"), (0, 990, b".entry gs_compare"), (1, 990, b".entry gs_sketch")],
+    [
+        (0, 90, b"\x7fELF"),
+        (0, 990, b".entry gs_compare"),
+        (1, 990, b".entry gs_sketch"),
+        (2, 90, b"gs_projection_kernel"),
+    ],
 )
 def test_nvrtc_compiles_a_kernel_or_leaves_ptx_for_a_newer_device(kernel, architecture, mark):
     wheels = importlib.util.find_spec("nvidia")

@@ -5,27 +5,28 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 import torch
-from torch import Tensor
 
 from gradsan.base.errors import ObstacleError, OutOfTimeError
 from gradsan.core.graph import Flag, Kind, Role
-from gradsan.core.judge import Comparison, CoverageStatus, Label, Verdict
+from gradsan.core.judge import Comparison, CoverageStatus, Sifting, Verdict
 from gradsan.core.stats import dtype_code
+from gradsan.pytorch.checks.blame import blame
 from gradsan.pytorch.checks.conclusion import conclude
-from gradsan.pytorch.checks.evidence import DITHERS, Evidence, ReplayComparison, Round
-from gradsan.pytorch.checks.facts import Coverage, Fact, Hazards, NotJudged
-from gradsan.pytorch.checks.headroom import Observation
-from gradsan.pytorch.checks.recording import Recording, Subject
+from gradsan.pytorch.checks.evidence import DITHERS, Evidence, Gradient, ReplayComparison, Round
+from gradsan.pytorch.checks.facts import Coverage, Fact, Hazards, Judged, NotJudged, Suspected
+from gradsan.pytorch.checks.headroom import SOUND_FLOOR, Observation
+from gradsan.pytorch.checks.recording import Subject
+from gradsan.pytorch.checks.screen import compare_foreseen
 from gradsan.pytorch.graph.joint import Joint
 from gradsan.pytorch.internals.inductor import draws_by_four
-from gradsan.pytorch.replay.calls import Call, Layer
+from gradsan.pytorch.replay.calls import Layer
 from gradsan.pytorch.replay.received import Received
 from gradsan.pytorch.replay.rounding import Track, screening_dtype
 
-# A gradient whose floor is wider than this is too noisy to measure a hazard on.
-_SOUND_FLOOR = 0.05
-
-_Gradient = tuple[int, Label, Tensor]  # with its node
+_SEEN_ONCE = "estimated from one call, after which it was right again"
+_NOT_CONFIRMED = (
+    "That happened in one checked call and not in the next ones, so it is not confirmed."
+)
 
 
 def _consistent_roundings(joint: Joint) -> list[set[int]]:
@@ -72,23 +73,29 @@ def _glance(received: Received, observation: Observation) -> Round:
 
 
 def _replayed(
-    graph: Recording, joint: Joint, call: Call, gradients: Sequence[_Gradient]
+    subject: Subject, gradients: Sequence[Gradient], whole: Comparison | None
 ) -> ReplayComparison:
+    graph, joint, call = subject
     replayed = ReplayComparison(joint, graph.number, Flag.IN_BACKWARD, call.device)
+    if whole is not None:
+        replayed.comparison.share_scale(whole)
     for gradient in gradients:
         replayed.add(*gradient)
     return replayed
 
 
 def _judge(
-    graph: Recording, call: Call, gradients: Sequence[_Gradient], observation: Observation
+    subject: Subject,
+    gradients: Sequence[Gradient],
+    observation: Observation,
+    whole: Comparison | None,
 ) -> Evidence:
     """While a graph's gradients stay below the least bar, their floors need no second look."""
-    received, joint = observation.received, observation.received.joint
+    received, graph = observation.received, subject.graph
     names = [label.name for _, label, _ in gradients]
     glanced = None
-    if all(name in graph.floors for name in names):
-        glanced = _replayed(graph, joint, call, gradients).settle([_glance(received, observation)])
+    if whole is None and all(name in graph.floors for name in names):
+        glanced = _replayed(subject, gradients, whole).settle([_glance(received, observation)])
         if (
             glanced.comparison.judge() == Verdict.PASS
             and Verdict.UNSEEN not in glanced.comparison.verdicts
@@ -96,14 +103,14 @@ def _judge(
             for place, name in enumerate(names):
                 glanced.comparison.assume_floor(place, graph.floors[name])
             return dataclasses.replace(glanced, rough=True)
-    replayed = _replayed(graph, joint, call, gradients)
+    replayed = _replayed(subject, gradients, whole)
     found = replayed.settle(_rounds(received, observation), glanced)
     floors = {name: found.comparison.floor(place) for place, name in enumerate(names)}
     graph.floors = graph.floors | floors if found.comparison.is_clear else {}
     return found
 
 
-def _note_zeros(layer: Layer, gradients: Sequence[_Gradient], comparison: Comparison) -> None:
+def _note_zeros(layer: Layer, gradients: Sequence[Gradient], comparison: Comparison) -> None:
     """Only a gradient that is 0 on both sides has no floor."""
     for place, ((_, label, value), verdict) in enumerate(
         zip(gradients, comparison.verdicts, strict=False)
@@ -111,6 +118,71 @@ def _note_zeros(layer: Layer, gradients: Sequence[_Gradient], comparison: Compar
         if value.numel() and verdict not in (Verdict.UNSEEN, Verdict.INCONCLUSIVE):
             (layer.nonzero if comparison.floor(place) else layer.zeros).add(label)
     layer.zeros -= layer.nonzero
+
+
+def _check_exactly(
+    subject: Subject, gradients: Sequence[Gradient], whole: Comparison | None = None
+) -> Evidence:
+    """From copies of what the compiled code got. `whole` is a screen that suspects these."""
+    graph, joint, call = subject
+    observation = Observation(Received(joint, call))
+    found = _judge(subject, gradients, observation, whole)
+    comparison, verdicts = found.comparison, found.comparison.verdicts[: len(gradients)]
+    sound = [
+        gradients[place][0]
+        for place, verdict in enumerate(verdicts)
+        if verdict not in (Verdict.UNSEEN, Verdict.INCONCLUSIVE)
+        and comparison.floor(place) < SOUND_FLOOR
+    ]
+    is_wrong = comparison.judge().is_wrong
+    # A failure to rank hazards must not lose the verdict.
+    with contextlib.suppress(RuntimeError, LookupError, MemoryError, OutOfTimeError):
+        if whole is None or is_wrong:
+            graph.hazards = graph.meter.assess(observation, sound, closely=is_wrong)
+    return found
+
+
+def _conclude(subject: Subject, gradients: Sequence[Gradient], found: Evidence) -> Iterator[Fact]:
+    graph, _, call = subject
+    found.comparison.judge()
+    _note_zeros(call.layer, gradients, found.comparison)
+    hazards = Hazards(list(graph.hazards.values()), call.step if call.watched else None)
+    return conclude("backward", subject, found, hazards, vouches=True)
+
+
+def _follow_screen(
+    subject: Subject, results: Sequence[Gradient], screened: Evidence
+) -> Iterator[Fact]:
+    graph, _, call = subject
+    screening, comparison = call.layer.screening, screened.comparison
+    assert screening and call.current and call.current.foreseen
+    screen = screening.screen
+    sifted = screen.sift(comparison, is_quick=call.current.foreseen.is_small)
+    since = screening.since if screening.is_waiting else (call.step, call.optimizer_step)
+    screening.since, screening.is_waiting = since, screen.is_waiting
+    comparison.judge()
+    given = [place for place in sifted[Sifting.ENTER] if results[place][2] is not None]
+    seen = {results[place][0]: comparison.verdicts[place].is_wrong for place in given}
+    if once := sifted[Sifting.WARN]:
+        part = comparison.part(once)
+        for place in range(len(once)):
+            part.declare(place, _SEEN_ONCE, Verdict.WARN)
+        cause = blame(graph, "backward", seen | {results[place][0]: True for place in once})
+        cause = cause | {"message": f"{cause['message']} {_NOT_CONFIRMED}"}
+        yield Judged(part, since[0], cause, optimizer_step=since[1])
+    if suspects := sifted[Sifting.CONFIRM]:
+        gradients = [results[place] for place in suspects]
+        found = _check_exactly(subject, gradients, comparison)
+        waiting = (place for place in sifted[Sifting.WAIT] if comparison.verdicts[place].is_wrong)
+        found.others = seen | {results[place][0]: True for place in waiting}
+        yield from _conclude(subject, gradients, found)
+        for own, place in enumerate(suspects):
+            screen.confirm(place, found.comparison.verdicts[own], found.comparison.floor(own))
+        screening.is_waiting = screen.is_waiting
+    if given:
+        yield from _conclude(subject, [results[place] for place in given], screened.part(given))
+    if screening.is_waiting:
+        yield Suspected(results[max(sifted[Sifting.WAIT] + suspects, key=comparison.error)][1].name)
 
 
 def check_backward(subject: Subject) -> Iterator[Fact]:
@@ -128,19 +200,12 @@ def check_backward(subject: Subject) -> Iterator[Fact]:
         yield Coverage(True, "it has no gradient")
         return
     graph.gradient_nodes |= {label.name: node for node, label, _ in gradients}
-    observation = Observation(Received(joint, call))
-    found = _judge(graph, call, gradients, observation)
-    comparison, verdicts = found.comparison, found.comparison.verdicts[: len(gradients)]
-    call.layer.overflows += Verdict.INCONCLUSIVE in verdicts
-    _note_zeros(call.layer, gradients, comparison)
-    sound = [
-        gradients[place][0]
-        for place, verdict in enumerate(verdicts)
-        if verdict not in (Verdict.UNSEEN, Verdict.INCONCLUSIVE)
-        and comparison.floor(place) < _SOUND_FLOOR
-    ]
-    # A failure to rank hazards must not lose the verdict.
-    with contextlib.suppress(RuntimeError, LookupError, MemoryError, OutOfTimeError):
-        graph.hazards = graph.meter.assess(observation, sound, closely=comparison.judge().is_wrong)
-    hazards = Hazards(list(graph.hazards.values()), call.step if call.watched else None)
-    yield from conclude("backward", subject, found, hazards, vouches=True)
+    if call.current.foreseen is None:
+        found = _check_exactly(subject, gradients)
+        call.layer.overflows += Verdict.INCONCLUSIVE in found.comparison.verdicts[: len(gradients)]
+        yield from _conclude(subject, gradients, found)
+    else:
+        screened = compare_foreseen(joint, call, results)
+        screened.comparison.judge()
+        call.layer.overflows += Verdict.INCONCLUSIVE in screened.comparison.verdicts
+        yield from _follow_screen(subject, results, screened)

@@ -39,5 +39,5 @@ def conclude(
         for place, one in sorted(enumerate(comparison.verdicts), key=lambda pair: pair[1].is_wrong)
         if is_wrong and (node := evidence.nodes.get(place)) is not None and one != Verdict.UNSEEN
     }
-    cause = blame(graph, check, seen) if is_wrong else None
+    cause = blame(graph, check, evidence.others | seen) if is_wrong else None
     yield Judged(comparison, call.step, cause, call.watched or not vouches, evidence.rough)

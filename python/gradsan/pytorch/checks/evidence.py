@@ -26,6 +26,8 @@ DITHERS = (0.13, 0.29, 0.41)
 _WAITING = 8
 _MOST_WAITING = 1 << 27
 
+Gradient = tuple[int, Label, Tensor]  # with its node
+
 
 @dataclass
 class Evidence:
@@ -37,14 +39,24 @@ class Evidence:
     # What ended the check while something was flagged, and further rounds might have excused it.
     unsettled: Exception | None = None
     rough: bool = False  # whether its figures are good only for showing that all passed
+    others: dict[int, bool] = field(default_factory=dict)  # whether further nodes looked wrong
+
+    def part(self, places: Sequence[int]) -> "Evidence":
+        nodes = dict(enumerate([self.nodes[place] for place in places]))
+        return Evidence(self.comparison.part(places), nodes, rough=self.rough)
+
+
+def share_for_waiting(room: Room) -> tuple[int, Room]:
+    """The bytes that may wait for a launch, and the room that this leaves a replay."""
+    most = min(room.budget // _WAITING, _MOST_WAITING)
+    return most, Room(room.budget - most, room.limit)
 
 
 class Tally:
     """The statistics of tensors that come in pieces. They wait in batches, and so die young."""
 
     def __init__(self, room: Room) -> None:
-        self._most = min(room.budget // _WAITING, _MOST_WAITING)
-        self.left = Room(room.budget - self._most, room.limit)  # for the replay
+        self._most, self.left = share_for_waiting(room)
         self._batch: list[tuple[Any, Sequence[int], Box | None, Sequence[Tensor]]] = []
         self._bytes = 0
         self._totals: dict[Any, list[Stats]] = {}

@@ -19,6 +19,7 @@ class Judged(NamedTuple):
     vouches_for: Sequence[int] = ()
     against: str | None = None  # for a check that has several references
     check: str | None = None  # whose finding it is, if not that of the check which has made it
+    optimizer_step: int | None = None  # if it is not that of the call which is being checked
 
 
 class NotJudged(NamedTuple):
@@ -67,6 +68,12 @@ class Unfinished(NamedTuple):
     part: str | None = None
 
 
+class Suspected(NamedTuple):
+    """A gradient has looked wrong. That rules out a pass until its layer has had a closer look."""
+
+    name: str
+
+
 class Finished(NamedTuple):
     """Makes up for an `Unfinished` of the `kernel` check. For others, having run does."""
 
@@ -109,7 +116,7 @@ class Undecided(NamedTuple):
 
 
 _OfGradients = NotJudged | Behind | Trainable | Hooked | KernelNotJudged | KernelJudged
-_OfChecks = Coverage | Unfinished | Finished | Undecided
+_OfChecks = Coverage | Unfinished | Suspected | Finished | Undecided
 Fact = (
     Judged | Hazards | Note | _OfGradients | _OfChecks | Entry
 )  # An Entry is one that C has made.

@@ -21,6 +21,9 @@ from gradsan.pytorch.tensors.room import within_room
 from gradsan.pytorch.tensors.snapshots import Snapshot, contents
 from gradsan.pytorch.tensors.stats import comparable
 
+# A gradient whose floor is wider than this is too noisy to measure a hazard on.
+SOUND_FLOOR = 0.05
+
 _SAMPLE = 4096
 _LARGEST_SEARCHED = 1 << 20
 # A saved statistic this close to the derived one was taken from the same numbers.

@@ -3,18 +3,20 @@
 import contextlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from gradsan.base.errors import ObstacleError
-from gradsan.core.judge import Label
+from gradsan.core.judge import Label, Screen
+from gradsan.pytorch.graph.joint import Joint
 from gradsan.pytorch.graph.node import Symbols
 from gradsan.pytorch.replay.tape import Tape
 from gradsan.pytorch.tensors.copies import is_plain, writable_alias
 from gradsan.pytorch.tensors.layouts import memory_of, sharing_memory
 from gradsan.pytorch.tensors.modes import ambient_modes
+from gradsan.pytorch.tensors.projections import Basis, Projections
 from gradsan.pytorch.tensors.snapshots import snapshot_all
 
 
@@ -69,6 +71,15 @@ class KeptArguments:
         ]
 
 
+class Foreseen(NamedTuple):
+    """The gradients that a backward pass should give, by their places among the graph's."""
+
+    basis: Basis
+    reference: Projections
+    rounded: Projections | None  # as eager mode would, if the reference is more precise
+    is_small: bool  # whether the exact check of them all would be quick
+
+
 @dataclass
 class Pass:
     """What the compiled code of one pass received and, while it is checked, what it made."""
@@ -77,6 +88,21 @@ class Pass:
     tape: Tape
     results: Sequence[Any] = ()
     written: Sequence[Any] = ()  # inputs that count as further results
+    foreseen: Foreseen | None = (
+        None  # if the pass is screened. It has inputs only for a closer look
+    )
+
+
+@dataclass(eq=False)
+class Screening:
+    """What the screens of one layer have learnt."""
+
+    joint: Joint
+    screen: Screen
+    is_waiting: bool = False  # as the screen has it
+    is_possible: bool = True
+    since: tuple[int, int] = (0, 0)  # the step and the optimizer's, at which it began to wait
+    sound: list[int] = field(default_factory=list)  # the gradients that have a narrow floor
 
 
 @dataclass(eq=False)
@@ -94,6 +120,7 @@ class Layer:
     overflows: int = 0  # of those checks
     zeros: set[Label] = field(default_factory=set)  # the gradients that they only saw as 0
     nonzero: set[Label] = field(default_factory=set)
+    screening: Screening | None = None
 
 
 @dataclass(eq=False)

@@ -23,7 +23,7 @@ class Received:
     def __init__(self, joint: Joint, call: Call) -> None:
         assert call.current is not None
         self.joint, self.device = joint, call.device
-        self._tape, self._symbols = call.current.tape, call.symbols
+        self._tape, self.symbols = call.current.tape, call.symbols
         self.saved = call.current.inputs | joint.rows_in(call.current.inputs)
         roles = joint.analysis.roles
         self.given = {i: value for i, value in self.saved.items() if not roles[i] & Role.DERIVED}
@@ -39,16 +39,16 @@ class Received:
         """A size, or a value of which a reshape was saved."""
         node = self.joint.nodes[index]
         if node.kind == Kind.SYMBOL:
-            return resolve(node.expression, self._symbols)
+            return resolve(node.expression, self.symbols)
         reshape = self.joint.analysis.recovered_from[index]
         value = self.saved[reshape] if reshape in self.saved else self.given[reshape]
-        undo = functools.partial(undo_reshape, self.joint.nodes[reshape], node, self._symbols)
+        undo = functools.partial(undo_reshape, self.joint.nodes[reshape], node, self.symbols)
         if isinstance(value, Snapshot):
             return value.rearranged(undo)
         return value if value is UNKNOWN else undo(value)
 
     def rounding(self, wide: torch.dtype, tracks: Sequence[Track]) -> Rounding:
-        return Rounding(self.joint, self._symbols, wide, tracks, backward=True, tape=self._tape)
+        return Rounding(self.joint, self.symbols, wide, tracks, backward=True, tape=self._tape)
 
     def replay(
         self,

@@ -102,7 +102,7 @@ class CapturedRecorder(Listener):
         call.layer.checks += 1
         written = [given[node.inputs[0]] for node in own.mutations]
         call.durable -= set(map(storage_address, written))
-        self._keep_for_backward(call, args)
+        self._keep_for_backward(session, call, args)
         assert call.current is not None
         call.current.written = written
         for saved_call in saved_calls:

@@ -14,15 +14,19 @@ from torch import Tensor, fx
 from gradsan.base.errors import ObstacleError
 from gradsan.base.shield import contained
 from gradsan.core.graph import Flag
-from gradsan.pytorch.checks.recording import Recording
+from gradsan.core.judge import Look
+from gradsan.pytorch.checks.recording import Recording, Subject
+from gradsan.pytorch.checks.screen import foresee, is_small, screening_of
 from gradsan.pytorch.checks.table import AT_MOMENT
 from gradsan.pytorch.internals.codegen import Codegen
 from gradsan.pytorch.internals.graph_hooks import Boxed
+from gradsan.pytorch.internals.hooks import operators
 from gradsan.pytorch.internals.tensors import is_batched, storage_address
 from gradsan.pytorch.replay.calls import Call, Layer, Pass
 from gradsan.pytorch.replay.tape import Tape
 from gradsan.pytorch.session.session import Session
 from gradsan.pytorch.tensors.copies import is_plain
+from gradsan.pytorch.tensors.room import borrowing
 from gradsan.pytorch.tensors.snapshots import snapshot_all
 
 _HOST = torch.device("cpu")
@@ -70,8 +74,9 @@ class Listener:
         self.graph.joint = None
         self.fail(error)
 
-    def _keep_for_backward(self, call: Call, args: list[Any]) -> None:
-        """Copies the arguments, since the compiled code frees and overwrites them."""
+    def _keep_for_backward(self, session: Session, call: Call, args: list[Any]) -> None:
+        """The compiled code frees and overwrites its arguments. So the pass is replayed now, or
+        they are copied for a replay afterwards."""
         joint = self.graph.joint
         assert joint is not None
         if any(map(is_batched, args)):
@@ -87,7 +92,18 @@ class Listener:
             and storage_address(value) not in call.durable
         }
         tape = Tape(joint, Flag.IN_BACKWARD, may_repeat=not call.watched)
-        call.current = Pass(inputs | snapshot_all(perishable), tape)
+        small, foreseen = is_small(joint, [*perishable.values()]), None
+        screening = session.policy.screens(call, is_small=small) and screening_of(joint, call)
+        if screening:
+            try:
+                call.current = Pass(inputs, tape)
+                with operators.paused(), borrowing(call.device):
+                    foreseen = foresee(Subject(self.graph, joint, call), screening, is_small=small)
+            finally:
+                call.current = None
+        copies = not (screening and foreseen) or screening.screen.look == Look.COPIES
+        kept = inputs | snapshot_all(perishable) if copies else {}
+        call.current = Pass(kept, tape, foreseen=foreseen)
 
     def _run(
         self, session: Session, call: Call, moment: str, compiled: Boxed, args: list[Any]

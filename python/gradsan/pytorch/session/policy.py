@@ -59,6 +59,11 @@ class Policy:
             return False
         return "backward" in call.due and call.passes < _MOST_PASSES
 
+    def screens(self, call: Call, *, is_small: bool) -> bool:
+        """Whether a screen may stand in for the exact check of that pass. A fault is then confirmed
+        by a later call. The exact check of a graph that `is_small` is quick."""
+        return False
+
     def prepare(self, graph: Recording, call: Call, args: Sequence[Any]) -> None:
         """Hears of a call that is about to be checked."""
 

@@ -211,7 +211,7 @@ class Recorder(Listener):
             return compiled(args)
         session, call = checked
         try:
-            work = functools.partial(self._before_backward, call, args)
+            work = functools.partial(self._before_backward, session, call, args)
             session.attempt(self.graph, call, "backward", work)
             return self._run(session, call, "backward", compiled, args)
         finally:
@@ -250,12 +250,12 @@ class Recorder(Listener):
         call.passes += 1
         return checked
 
-    def _before_backward(self, call: Call, args: list[Any]) -> None:
+    def _before_backward(self, session: Session, call: Call, args: list[Any]) -> None:
         joint = self.graph.joint
         assert joint is not None
-        self._keep_for_backward(call, args)
         given = dict(zip(joint.backward_inputs, args, strict=True))
         call.symbols = call.symbols | joint.bind_symbols(given)
+        self._keep_for_backward(session, call, args)
 
 
 def _keep(call: Call, args: Sequence[Any]) -> bool:

@@ -207,7 +207,8 @@ class Session:
                 # A check that has no graph counts in the optimizer's steps already.
                 own = step if call else fact.step
                 keys: Entry = fact._asdict() | place | {"check": fact.check or check}
-                news += self.ledger.enter(**keys, optimizer_step=own)
+                keys |= {"optimizer_step": own} if fact.optimizer_step is None else {}
+                news += self.ledger.enter(**keys)
             else:
                 layer = _part_of(check, call)
                 news += self.ledger.enter_fact(fact, **place, optimizer_step=step, layer=layer)

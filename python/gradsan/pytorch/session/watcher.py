@@ -40,6 +40,7 @@ class Watcher(Policy):
     `renewed` gives old findings that are news again.
     `dump_folder` says where a finding is to be dumped, or gives None for one that is not.
     `find_session` gives the one that checks a graph now, which may be a later watch's.
+    A job that `goes_on` has later calls, in which what a screen suspects can be confirmed.
     """
 
     measured_hazards = 1
@@ -55,6 +56,7 @@ class Watcher(Policy):
         seconds: float,
         find_session: Callable[[], Session | None],
         *,
+        goes_on: bool,
         reruns: bool,
         trusted: Collection[str],
     ) -> None:
@@ -62,7 +64,7 @@ class Watcher(Policy):
         super().__init__(self._names.get)
         self.seconds = seconds
         self._ledger, self._tell, self._renewed = ledger, tell, renewed
-        self._dump_folder = dump_folder
+        self._dump_folder, self._goes_on = dump_folder, goes_on
         self._dumped_verdict: str | None = None
         rank, ranks = place_in_group() or (0, 1)
         self._pace, self._pacing = Pace(every, rank, ranks), threading.RLock()
@@ -119,7 +121,9 @@ class Watcher(Policy):
                 if layer.number < 0:
                     raise MemoryError
                 self._first_layers.setdefault(graph.number, layer.number)
-            if layer.entered and layer.checks == layer.overflows:
+            if layer.screening and layer.screening.is_waiting:
+                self._pace.want(layer.number, Want.CLOSER_LOOK, layer.checks)
+            elif layer.entered and layer.checks == layer.overflows:
                 self._pace.want(layer.number, Want.VERDICT, layer.checks)
             elif layer.zeros:
                 self._pace.want(layer.number, Want.NONZERO, layer.checks)
@@ -130,6 +134,13 @@ class Watcher(Policy):
         resumes = super().resumes(call)
         self._counts["checked"] += resumes and "forward" not in call.due and not call.passes
         return resumes
+
+    def screens(self, call: Call, *, is_small: bool) -> bool:
+        screening = call.layer.screening
+        is_periodic = "forward" not in call.due and call.spare_after is None
+        return self._goes_on and (
+            is_periodic or not is_small or bool(screening and screening.is_waiting)
+        )
 
     @property
     def _dumps(self) -> bool:

@@ -3,9 +3,9 @@
 import ctypes
 import functools
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,6 +15,8 @@ from gradsan.core.native import NativeError
 from gradsan.core.stats import View, ViewPair, dtype_code
 from gradsan.pytorch.internals.tensors import has_memory
 from gradsan.pytorch.tensors.copies import is_plain
+
+Result = TypeVar("Result")
 
 _COMPARISON_BYTES, _VIEW_BYTES = ctypes.sizeof(ViewPair), ctypes.sizeof(View)
 # Why the CUDA kernels cannot be used, once that is known.
@@ -60,7 +62,8 @@ def compare(groups: Sequence[Sequence[Tensor]]) -> list[ViewPair]:
         by_device.setdefault(group[0].device, []).append(index)
     results: dict[int, ViewPair] = {}
     for device, indices in by_device.items():
-        results.update(zip(indices, _compare_on(device, [groups[i] for i in indices]), strict=True))
+        work = functools.partial(_compare_on, [groups[index] for index in indices])
+        results.update(zip(indices, launch(device, work), strict=True))
     return [results[index] for index in range(len(groups))]
 
 
@@ -68,26 +71,31 @@ def stats_of(value: Tensor, reference: Tensor) -> stats.Stats:
     return compare([(value, reference)])[0].stats
 
 
-def _compare_on(device: torch.device, groups: Sequence[Sequence[Tensor]]) -> list[ViewPair]:
+def launch(device: torch.device, work: Callable[..., Result]) -> Result:
+    """`work` gets the device on which to read its tensors and, for a GPU, a kernel's last
+    arguments. That is the CPU if the kernels cannot be used on this one."""
     if device.type == "cuda" and not _cuda_obstacles:
-        readable = [[_readable(tensor, device) for tensor in group] for group in groups]
-        comparisons = _describe(readable)
-        stream = torch.cuda.current_stream(device).cuda_stream
         try:
-            stats.compare_on_cuda(comparisons, len(groups), device.index, stream, nvrtc())
-            return list(comparisons)
+            return work(
+                device, device.index, torch.cuda.current_stream(device).cuda_stream, nvrtc()
+            )
         except NativeError as error:
             if error.status != stats.UNAVAILABLE:
                 raise
             _cuda_obstacles.append(str(error))
-    host = torch.device("cpu")
-    readable = [[_readable(tensor, host) for tensor in group] for group in groups]
-    comparisons = _describe(readable)
-    stats.compare_on_host(comparisons, len(groups))
+    return work(torch.device("cpu"))
+
+
+def _compare_on(
+    groups: Sequence[Sequence[Tensor]], device: torch.device, *cuda: Any
+) -> list[ViewPair]:
+    held = [[readable(tensor, device) for tensor in group] for group in groups]
+    comparisons = _describe(held)
+    (stats.compare_on_cuda if cuda else stats.compare_on_host)(comparisons, len(groups), *cuda)
     return list(comparisons)
 
 
-def _readable(tensor: Tensor, device: torch.device) -> Tensor:
+def readable(tensor: Tensor, device: torch.device) -> Tensor:
     if tensor.is_conj() or tensor.is_neg() or not has_memory(tensor):
         tensor = tensor.clone()
     if tensor.dim() > stats.MAX_RANK:
@@ -100,17 +108,13 @@ def _describe(groups: Sequence[Sequence[Tensor]]) -> Any:
     for place, group in enumerate(groups):
         comparisons[place].has_other = len(group) > 2
         for number, tensor in enumerate(group):
-            rank = tensor.dim()
-            _packer(rank)(
-                comparisons,
-                place * _COMPARISON_BYTES + number * _VIEW_BYTES,
-                tensor.data_ptr(),
-                dtype_code(tensor.dtype),
-                rank,
-                *tensor.shape,
-                *tensor.stride(),
-            )
+            put_view(comparisons, place * _COMPARISON_BYTES + number * _VIEW_BYTES, tensor)
     return comparisons
+
+
+def put_view(buffer: Any, offset: int, tensor: Tensor) -> None:
+    rank, code = tensor.dim(), dtype_code(tensor.dtype)
+    _packer(rank)(buffer, offset, tensor.data_ptr(), code, rank, *tensor.shape, *tensor.stride())
 
 
 @functools.cache
