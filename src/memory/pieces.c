@@ -69,8 +69,8 @@ static void compute(gs_planner *planner, int32_t place, bool emit, double *live,
     gs_ingredient *own = &planner->recipe[place];
     const gs_value *values = planner->demand->values;
     const gs_node *node = &planner->graph->nodes[own->node];
-    double copy = gs_wide_bytes(planner, own->node) * gs_box_share(&values[own->node], &own->box);
-    double scratch = copy * gs_scratch_copies(node);
+    double copy = gs_copy_bytes(planner, own->node) * gs_box_share(&values[own->node], &own->box);
+    double scratch = copy * gs_scratch_copies(planner, own->node);
     total->work += GS_LAUNCH_BYTES * (planner->demand->tracks + 0.5);
     if (emit) {
         gs_emit(planner, GS_DO_PIECE, own->node);
@@ -80,8 +80,8 @@ static void compute(gs_planner *planner, int32_t place, bool emit, double *live,
         int32_t input = input_of(planner, node, k)->node;
         gs_box read = box_read(planner, own, k);
         double share = gs_box_share(&values[input], &read);
-        scratch += gs_converted_bytes(planner, input) * share;
-        total->work += gs_is_alias(node) ? 0 : gs_wide_bytes(planner, input) * share;
+        scratch += gs_converted_bytes(planner, own->node, input) * share;
+        total->work += gs_is_alias(node) ? 0 : gs_copy_bytes(planner, input) * share;
         if (emit) {
             gs_emit_box(planner, &read);
         }

@@ -9,12 +9,20 @@
 #define DEEPEST_RECIPE 64
 
 /* Shares of the budget: what a value may take and still be read, or written, whole on the device;
- * and what is cleared for pieces. */
+ * what is cleared for pieces; and what they get even if that passes the limit. */
 #define READ_WHOLE 0.4
 #define WRITTEN_WHOLE 0.5
 #define FOR_PIECES 0.3
+#define LEAST_FOR_PIECES 0.06
 
 #define EXCESS_POWER 6
+
+/* A value with several readers is held if it is made from this many times its bytes of held ones.
+ */
+#define KEPT_FOR_NOTHING 1.5
+
+/* A constant counts as large from this share of another value's size. */
+#define CONSTANT_SHARE 0.25
 
 /* The shares of the budget above which a value counts as large, in the order they are tried. */
 static const double LARGE[] = {INFINITY, 1.0 / 4, 1.0 / 8, 1.0 / 16, 1.0 / 64};
@@ -49,25 +57,32 @@ static void choose_streamed(walk *at, double threshold) {
     gs_slot *slots = at->planner.slots;
     for (int32_t i = 0; i < at->length; i++) {
         const gs_node *node = &graph->nodes[at->order[i]];
-        bool reads_whole = is_computed(at, at->order[i]) && !is_cuttable(at, at->order[i]);
-        for (int32_t k = 0; reads_whole && k < node->input_count; k++) {
-            slots[gs_inputs(graph, node)[k]].needed_whole = true;
+        for (int32_t k = 0; is_computed(at, at->order[i]) && k < node->input_count; k++) {
+            slots[gs_inputs(graph, node)[k]].needed_whole |= !is_cuttable(at, at->order[i]);
+            slots[gs_inputs(graph, node)[k]].readers++;
         }
     }
     for (int32_t i = 0; i < at->length; i++) {
         int32_t index = at->order[i];
         const gs_node *node = &graph->nodes[index];
         gs_slot *slot = &slots[index];
-        double bytes = gs_wide_bytes(&at->planner, index);
+        double bytes = gs_copy_bytes(&at->planner, index);
         bool shrinks = false; /* A sum of a larger value is cheaper to hold than to make again. */
         slot->depth = 1;
         for (int32_t k = 0; k < node->input_count; k++) {
             int32_t input = gs_inputs(graph, node)[k];
             slot->depth += slots[input].streamed ? slots[input].depth : 0;
-            shrinks |= slots[input].streamed && gs_wide_bytes(&at->planner, input) > bytes &&
+            slot->kept +=
+                slots[input].streamed ? slots[input].kept : gs_held_bytes(&at->planner, input);
+            shrinks |= slots[input].streamed && gs_copy_bytes(&at->planner, input) > bytes &&
                        (node->kind == GS_KIND_PRODUCT || gs_is_reduction(node->kind));
         }
-        slot->large = bytes * at->planner.demand->tracks > threshold;
+        double held = bytes * at->planner.demand->tracks;
+        /* As along a residual connection, streaming it would keep more alive than it saves. */
+        shrinks |= slot->readers > 1 && slot->kept >= KEPT_FOR_NOTHING * held &&
+                   held <= WRITTEN_WHOLE * at->budget;
+        /* Zeros that many layers share are made again sooner than they are fetched. */
+        slot->large = held > (node->input_count ? threshold : threshold * CONSTANT_SHARE);
         slot->needed_whole |= (flags_of(at, index) & (GS_VALUE_SEVERAL | GS_VALUE_WHOLE)) != 0;
         slot->streamed = slot->large && is_cuttable(at, index) && !is_given(at, index) &&
                          !slot->needed_whole && !shrinks && slot->depth <= DEEPEST_RECIPE;
@@ -199,12 +214,12 @@ static void run_whole(walk *at, int32_t index) {
     const gs_node *node = &planner->graph->nodes[index];
     int32_t base = gs_operand(planner->graph, node);
     bool alias = gs_is_alias(node);
-    double copy = alias ? 0 : gs_wide_bytes(planner, index);
+    double copy = alias ? 0 : gs_copy_bytes(planner, index);
     double own = copy * planner->demand->tracks;
-    double scratch = copy * gs_scratch_copies(node);
+    double scratch = copy * gs_scratch_copies(planner, index);
     double read = 0;
     for (int32_t place = 0; !alias && place < planner->recipe_count - 1; place++) {
-        scratch += gs_converted_bytes(planner, planner->recipe[place].node);
+        scratch += gs_converted_bytes(planner, index, planner->recipe[place].node);
         read += gs_held_bytes(planner, planner->recipe[place].node);
     }
     bool too_large = own + scratch + read > (double)planner->demand->limit;
@@ -226,7 +241,9 @@ static void run_whole(walk *at, int32_t index) {
 }
 
 static gs_cutting try_cutting(walk *at, gs_action finish, double reserved) {
-    double budget = fmax(at->budget - at->resident - reserved, FOR_PIECES * at->budget);
+    double left = (double)at->planner.demand->limit - at->resident - reserved;
+    double least = fmax(fmin(FOR_PIECES * at->budget, left), LEAST_FOR_PIECES * at->budget);
+    double budget = fmax(at->budget - at->resident - reserved, least);
     gs_cutting cutting = {.budget = budget, .finish = finish};
     gs_cut_into_pieces(&at->planner, &cutting);
     return cutting;
@@ -242,13 +259,15 @@ static bool run_in_pieces(walk *at, int32_t index) {
             load(at, input);
         }
     }
-    double bytes = gs_wide_bytes(planner, index) * planner->demand->tracks;
+    double bytes = gs_copy_bytes(planner, index) * planner->demand->tracks;
     bool on_device = bytes <= WRITTEN_WHOLE * at->budget;
-    double reserved = on_device ? bytes : 0;
     bool only_judged = slot->root && !slot->needed_whole &&
                        (slot->streamed || is_given(at, index) || slot->last == at->now);
     only_judged |= is_given(at, index) && !(flags_of(at, index) & GS_VALUE_SEVERAL);
-    clear(at, FOR_PIECES * at->budget + (only_judged ? 0 : reserved));
+    clear(at, FOR_PIECES * at->budget + (only_judged || !on_device ? 0 : bytes));
+    on_device &=
+        at->resident + bytes + LEAST_FOR_PIECES * at->budget <= (double)planner->demand->limit;
+    double reserved = on_device ? bytes : 0;
     gs_cutting chosen = {.peak = INFINITY};
     if (only_judged) {
         chosen = try_cutting(at, GS_DO_YIELD_PIECE, 0);

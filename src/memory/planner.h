@@ -14,6 +14,8 @@ typedef struct gs_slot {
     bool root, large, needed_whole;
     bool streamed; /* never held: each user computes the pieces that it needs */
     bool on_device, on_host;
+    int32_t readers;
+    double kept;    /* bytes of the held values that it is made from, if it is streamed */
     int32_t depth;  /* operators that a piece of it takes, if it is streamed */
     int32_t last;   /* the position in the schedule of its last use */
     int32_t holder; /* the node whose memory it views; itself if it has its own */
@@ -61,14 +63,14 @@ void gs_emit_box(gs_planner *planner, const gs_box *box);
 /* Whether the node's value is a view of its first input. */
 bool gs_is_alias(const gs_node *node);
 
-/* Bytes of one wide copy of the value; of the value as the replay holds it; and of what an operator
+/* Bytes of the value on one track; of the value as the replay holds it; and of what an operator
  * that reads it may have to convert. */
-double gs_wide_bytes(const gs_planner *planner, int32_t node);
+double gs_copy_bytes(const gs_planner *planner, int32_t node);
 double gs_held_bytes(const gs_planner *planner, int32_t node);
-double gs_converted_bytes(const gs_planner *planner, int32_t node);
+double gs_converted_bytes(const gs_planner *planner, int32_t reader, int32_t node);
 
-/* The node's operator may need this many wide copies of its result while it runs. */
-double gs_scratch_copies(const gs_node *node);
+/* The node's operator may need this many copies of its result while it runs. */
+double gs_scratch_copies(const gs_planner *planner, int32_t node);
 
 /* ---- boxes.c ---- */
 

@@ -37,7 +37,7 @@ static double own_bytes(const gs_planner *planner, int32_t node) {
     return (double)planner->demand->values[node].elements * (dtype ? (double)dtype->size : 1);
 }
 
-double gs_wide_bytes(const gs_planner *planner, int32_t node) {
+static double widened_bytes(const gs_planner *planner, int32_t node) {
     const gs_node *own = &planner->graph->nodes[node];
     if (!gs_node_is_floating(own)) {
         return own_bytes(planner, node);
@@ -46,20 +46,29 @@ double gs_wide_bytes(const gs_planner *planner, int32_t node) {
            (gs_dtype((gradsan_dtype)own->dtype)->is_complex ? 2 : 1);
 }
 
+static bool is_native(const gs_planner *planner, int32_t node) {
+    return planner->demand->values[node].flags & GS_VALUE_NATIVE;
+}
+
+double gs_copy_bytes(const gs_planner *planner, int32_t node) {
+    return is_native(planner, node) ? own_bytes(planner, node) : widened_bytes(planner, node);
+}
+
 double gs_held_bytes(const gs_planner *planner, int32_t node) {
     uint32_t flags = planner->demand->values[node].flags;
     if (flags & (GS_VALUE_ON_DEVICE | GS_VALUE_ON_HOST)) {
         return flags & GS_VALUE_ON_HOST ? own_bytes(planner, node) : 0;
     }
-    return gs_wide_bytes(planner, node) * planner->demand->tracks;
+    return gs_copy_bytes(planner, node) * planner->demand->tracks;
 }
 
-double gs_converted_bytes(const gs_planner *planner, int32_t node) {
-    double wide = gs_wide_bytes(planner, node);
-    return wide == own_bytes(planner, node) ? 0 : wide;
+double gs_converted_bytes(const gs_planner *planner, int32_t reader, int32_t node) {
+    double wide = widened_bytes(planner, node);
+    return wide == own_bytes(planner, node) || is_native(planner, reader) ? 0 : wide;
 }
 
 /* Pooling works out its indices in several tensors of 64-bit integers. */
-double gs_scratch_copies(const gs_node *node) {
-    return node->kind == GS_KIND_RANKING ? 8 : 1;
+double gs_scratch_copies(const gs_planner *planner, int32_t node) {
+    gs_kind kind = planner->graph->nodes[node].kind;
+    return kind == GS_KIND_RANKING ? 8 : !is_native(planner, node) || !gs_is_fusible(kind);
 }

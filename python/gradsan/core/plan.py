@@ -33,6 +33,7 @@ class Trait:
     RESHAPES = 1 << 5
     SEVERAL = 1 << 6
     WHOLE = 1 << 7
+    NATIVE = 1 << 8
 
 
 class _Box(ctypes.Structure):

@@ -3,35 +3,38 @@
 Only projections of the gradients are kept. src/judge/screen.h says what follows from them.
 """
 
-import collections
 import contextlib
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
+from torch import Tensor
 
 from gradsan.base.errors import ObstacleError, OutOfTimeError
 from gradsan.core.graph import Flag, Role
 from gradsan.core.judge import Comparison, Floor, Look, Screen
 from gradsan.core.memory import Room
+from gradsan.core.plan import Box
 from gradsan.core.stats import dtype_code
 from gradsan.pytorch.checks.evidence import Evidence, Gradient, share_for_waiting
 from gradsan.pytorch.checks.headroom import SOUND_FLOOR, Observation
 from gradsan.pytorch.checks.recording import Subject
 from gradsan.pytorch.graph.joint import Joint
-from gradsan.pytorch.graph.node import resolve
+from gradsan.pytorch.graph.node import Symbols, resolve
 from gradsan.pytorch.replay.calls import Call, Foreseen, Screening
 from gradsan.pytorch.replay.received import Received
+from gradsan.pytorch.replay.replay import Piece
 from gradsan.pytorch.replay.rounding import Track, precision_of, screening_dtype
+from gradsan.pytorch.replay.terms import WIDE_RANGE, Term, terms_of
 from gradsan.pytorch.tensors.projections import Basis, Projections, can_project
 from gradsan.pytorch.tensors.room import within_room
 
 # Up to so many bytes of saved tensors and gradients, copying them and the exact check are quick.
 _SMALL_BYTES = 1 << 28
-_WIDE_RANGE = {dtype_code(one) for one in (torch.bfloat16, torch.float32, torch.float64)}
 
 
-def is_small(joint: Joint, perishable: Sequence[torch.Tensor]) -> bool:
+def is_small(joint: Joint, perishable: Sequence[Tensor]) -> bool:
     gradients = (joint.nodes[index] for _, index, _ in joint.gradients)
     own = sum([node.elements * node.dtype.itemsize for node in gradients if node.dtype])
     return own + sum([one.nbytes for one in perishable]) <= _SMALL_BYTES
@@ -41,32 +44,37 @@ def screening_of(joint: Joint, call: Call) -> Screening | None:
     """None if the pass cannot be replayed beforehand, as when it needs a collective's results."""
     layer = call.layer
     if layer.screening is None or layer.screening.joint is not joint:
-        screen = Screen(len(joint.gradients), joint.precision not in _WIDE_RANGE)
+        screen = Screen(len(joint.gradients), joint.precision not in map(dtype_code, WIDE_RANGE))
         is_taped = [node for node in joint.taped if node.flags & Flag.IN_BACKWARD]
         layer.screening = Screening(joint, screen, is_possible=not is_taped)
     return layer.screening if layer.screening.is_possible and joint.gradients else None
 
 
+def _as_gradient(piece: Piece, term: Term, symbols: Symbols) -> tuple[Any, Box | None, Tensor]:
+    """The shape of the term's gradient, the piece's box in that, and the piece with those axes."""
+    node, (value,), box, _ = piece
+    if not can_project(value):
+        raise ObstacleError("a gradient cannot be known beforehand")
+    shape = [resolve(size, symbols) for size in node.shape] if box else value.shape
+    if term.order is None:
+        return shape, box, value
+    box = box and tuple([box[axis] for axis in term.order])
+    return [shape[axis] for axis in term.order], box, value.permute(term.order)
+
+
 def _project(
     received: Received, track: Track, basis: Basis, observation: Observation | None, room: Room
 ) -> Projections:
-    joint, places = received.joint, collections.defaultdict(list)
-    for place, (_, index, _) in enumerate(joint.gradients):
-        places[index].append(place)
-    roots = sorted(places, key=joint.turns.__getitem__)
-    roots += [index for index in observation.roots if index not in places] if observation else []
+    joint, terms = received.joint, terms_of(received.joint)
+    roots = [*{**terms, **dict.fromkeys(observation.roots if observation else ())}]
     waiting, left = share_for_waiting(room)
     projections, observe = Projections(basis, waiting), observation and observation.start(room)
     for piece in received.replay(screening_dtype(joint), [track], roots, left):
-        node, (value,), box, _ = piece
-        for place in places.get(node.index, ()) if value is not None else ():
-            if not can_project(value):
-                raise ObstacleError("a gradient cannot be known beforehand")
-            shape = [resolve(size, received.symbols) for size in node.shape] if box else value.shape
-            projections.add(place, shape, box, value)
+        for term in terms.get(piece.node.index, ()) if piece.values[0] is not None else ():
+            projections.add(term.place, *_as_gradient(piece, term, received.symbols))
         if observe:
             observe(piece)
-        del piece, value
+        del piece
     if observe:
         observe(None)
     projections.flush()

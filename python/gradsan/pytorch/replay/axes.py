@@ -249,7 +249,7 @@ def _embedding(call: _ShapedNode) -> Axes:
     return call.plain(reads={0: [None, features], 1: places})
 
 
-@_rule("index_put _unsafe_index_put")
+@_rule("index_put _unsafe_index_put _unsafe_masked_index_put_accumulate")
 def _put_rows(call: _ShapedNode) -> Axes:
     """Along the last axis, if no index is for that one, as in the derivative of an embedding."""
     indices, values, last = call.get("indices"), call.get("values").slot, len(call.shape) - 1
@@ -258,7 +258,7 @@ def _put_rows(call: _ShapedNode) -> Axes:
         raise LookupError("an index may be for the last axis")
     reads = {
         slot: [*[None] * (len(call.inputs[slot]) - 1), last]
-        for slot in (0, values)
+        for slot in call.inputs.keys() - {one.slot for one in indices if one}
         if call.inputs[slot][-1:] == call.shape[-1:]
     }
     return call.plain(reads=reads, uncut=range(last))

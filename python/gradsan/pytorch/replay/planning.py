@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gradsan.core.graph import NONE, Kind
@@ -11,8 +11,9 @@ from gradsan.core.plan import BOX_RANK, Action, Box, Plan, Reading, Trait, Value
 from gradsan.pytorch.graph.joint import Joint
 from gradsan.pytorch.graph.node import Node, Symbols, resolve
 from gradsan.pytorch.replay.axes import Axes, Shape, axes_of, extents
+from gradsan.pytorch.replay.rounding import Rounding
 
-_MOST_KEPT = 12
+_MOST_KEPT = 20
 # Their kernels may exist on one kind of device only.
 _BOUND_TO_DEVICE = (Kind.ATTENTION, Kind.NATIVE, Kind.SUBGRAPH, Kind.RANDOM, Kind.SEEDED)
 
@@ -58,7 +59,9 @@ def _sums_in_parts(box: Box, axes: Axes) -> bool:
 
 
 class _Planning:
-    def __init__(self, joint: Joint, symbols: Symbols, traits: Mapping[int, int]) -> None:
+    def __init__(
+        self, joint: Joint, symbols: Symbols, traits: Mapping[int, int], natives: Collection[int]
+    ) -> None:
         self._nodes = joint.nodes
         self.values = (Value * len(joint.nodes))()
         self._shapes: dict[int, Shape] = {}  # of the tensors, and of the first of several
@@ -72,6 +75,7 @@ class _Planning:
             value.flags = (
                 traits.get(node.index, 0)
                 | Trait.PORTABLE * bool(portable)
+                | Trait.NATIVE * (node.index in natives)
                 | Trait.SEVERAL * isinstance(node.dtypes, list)
             )
             if shapes and len(shapes[0]) <= BOX_RANK:
@@ -134,19 +138,18 @@ class _Planning:
 
 
 def steps_of(
-    joint: Joint,
-    symbols: Symbols,
-    traits: Mapping[int, int],
-    roots: Sequence[int],
-    shape: tuple[int, int],
-    room: Room,
+    rounding: Rounding, traits: Mapping[int, int], roots: Sequence[int], room: Room
 ) -> list[Step]:
-    """`traits` says which nodes are given, and where. `shape` is as for `plan_replay`."""
-    key = (frozenset(symbols.items()), frozenset(traits.items()), tuple(roots), shape)
+    """`traits` says which nodes are given, and where."""
+    joint, symbols, rounded = rounding.joint, rounding.symbols, rounding.lone_rounded
+    shape = (len(rounding.tracks), rounding.wide.itemsize)
+    key = (frozenset(symbols.items()), frozenset(traits.items()), tuple(roots), shape, rounded)
     known = joint.plans.pop(key, None)
     # A plan serves again if it fits, unless it was made for much less room.
     if known is None or not known[1] <= room.budget <= known[2]:
-        planning = _Planning(joint, symbols, traits)
+        given = [k for k, own in traits.items() if own in (Trait.ON_DEVICE, Trait.ON_HOST)]
+        natives = () if rounded is None else rounding.natives(given)
+        planning = _Planning(joint, symbols, traits, natives)
         plan = plan_replay(joint.graph, planning.values, None, roots, shape, room)
         if not plan.plain or plan.peak > room.budget:
             readings = planning.describe_axes()

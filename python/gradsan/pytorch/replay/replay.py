@@ -93,10 +93,7 @@ class Replay:
             traits[index] = traits.get(index, 0) | Trait.WHOLE * whole
         for index in judged:
             traits[index] |= Trait.JUDGED
-        shape = (len(rounding.tracks), rounding.wide.itemsize)
-        for action, node, cut in steps_of(
-            rounding.joint, rounding.symbols, traits, roots, shape, self._room
-        ):
+        for action, node, cut in steps_of(rounding, traits, roots, self._room):
             if action is _FREE:
                 values.pop(node.index, None)
                 self._stored.pop(node.index, None)

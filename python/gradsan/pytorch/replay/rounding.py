@@ -21,7 +21,7 @@ from gradsan.pytorch.replay.draws import OwnDraws
 from gradsan.pytorch.replay.operators import Inputs
 from gradsan.pytorch.replay.seeded import run_seeded
 from gradsan.pytorch.replay.tape import Heard, Tape, UnrecordedError
-from gradsan.pytorch.tensors.copies import LOW_PRECISION, jittered
+from gradsan.pytorch.tensors.copies import LOW_PRECISION, is_inexact, jittered
 from gradsan.pytorch.tensors.machine import uses_tf32
 from gradsan.pytorch.tensors.snapshots import contents
 
@@ -70,6 +70,32 @@ class Rounding:
         # For each track that ran the latest taped node: what it passed to the operators.
         self.heard: dict[int, list[Heard]] = {}
         self._heard: list[Heard] = []
+
+    @property
+    def lone_rounded(self) -> frozenset[int] | None:
+        """The nodes that round, if that is all there is to say of how each is computed."""
+        track = self._lone
+        is_plain = track and not (track.dither or track.overrides or track.noise)
+        return frozenset(track.rounded) if track and is_plain else None
+
+    def natives(self, given: Collection[int]) -> set[int]:
+        """Those that a lone track holds in their own dtype, and computes with no wide copies."""
+        nodes, track, natives = self.joint.nodes, self.tracks[0], set(given)
+        nominal = set(given)
+        for node in (node for node in nodes if node.index not in nominal):
+            reads_nominal, rounds = nominal.issuperset(node.inputs), self._rounds(node, track)
+            is_wide = node.dtype == self.wide or not is_inexact(node.dtype)
+            if node.kind in _VIEWS:
+                is_native = rounds = reads_nominal
+            elif rounds or node.kind in _ALWAYS_NATIVE:
+                is_native, rounds = reads_nominal or node.kind == Kind.CAST, True
+            else:
+                sources = [nodes[index].dtype for index in node.inputs]
+                widens = [one for one in sources if one != self.wide and is_inexact(one)]
+                is_native = is_wide and (node.kind == Kind.CAST or not widens)
+            natives.update([node.index] * is_native)
+            nominal.update([node.index] * (rounds or is_wide))
+        return natives
 
     # ---- What a node's users read ----
 
