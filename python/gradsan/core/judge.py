@@ -197,10 +197,10 @@ class Ledger(Handle):
         return _report(self.handle)
 
 
-def measure_exposure(dtype: object, sample: Sequence[float], exponential: bool) -> Exposure:
-    """How much rounding to `dtype` disturbs a statistic of values like these."""
+def measure_exposure(dtype: object, address: int, count: int, exponential: bool) -> Exposure:
+    """How much rounding to `dtype` disturbs a statistic of values like the doubles there."""
     exposure = Exposure()
-    _exposure(dtype_code(dtype), array(c_double, sample), len(sample), exponential, exposure)
+    _exposure(dtype_code(dtype), address, count, exponential, exposure)
     return exposure
 
 

@@ -23,7 +23,7 @@ from gradsan.pytorch.replay.calls import Layer
 from gradsan.pytorch.replay.received import Received
 from gradsan.pytorch.replay.rounding import Track, screening_dtype
 
-_SEEN_ONCE = "estimated from one call, after which it was right again"
+_SEEN_ONCE = "estimated from one call; the next ones did not show it"
 _NOT_CONFIRMED = (
     "That happened in one checked call and not in the next ones, so it is not confirmed."
 )

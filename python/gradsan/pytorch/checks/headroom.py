@@ -1,8 +1,8 @@
 """Measures, on live tensors, how near each split-rounding hazard is to being a fault."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -30,6 +30,9 @@ _LARGEST_SEARCHED = 1 << 20
 _FLOAT32_NOISE = 3e-6
 # A hazard that has figures keeps its place until another is this many times as risky.
 _LOYALTY = 2.0
+# Beside a job's saved tensors, a split is measured on so many of the first gradients that it
+# reaches, which have at most so many elements if there are such.
+_NEAREST, _SMALL = 4, 1 << 20
 
 
 def _sample(joint: Joint, hazard: Hazard, value: Tensor) -> Tensor:
@@ -83,12 +86,12 @@ class Observation:
         """Of each value that the two passes really saw at different precisions."""
         joint = self.received.joint
         split = joint.analysis.sources_of(self.gaps) | joint.flagged(Flag.STORED_BACKWARD)
+        samples = {k: one.cpu().double() for k, one in self.samples.items() if k in split}
         return {
             index: judge.measure_exposure(
-                joint.nodes[index].dtype, sample.tolist(), self.splits[index].exponential
+                joint.nodes[index].dtype, one.data_ptr(), len(one), self.splits[index].exponential
             )
-            for index, sample in self.samples.items()
-            if index in split
+            for index, one in samples.items()
         }
 
 
@@ -104,11 +107,30 @@ def _noisy_statistics(received: Received, value: int, noise: float) -> dict[int,
     return within_room(received.device, replay)
 
 
+class _Gauge(NamedTuple):
+    """The gradients on which splits are measured, and the nodes that may round on the way."""
+
+    gradients: Sequence[int]
+    rounded: Collection[int] = ()
+
+
+def _nearest(joint: Joint, splits: Iterable[int], gradients: Sequence[int]) -> _Gauge:
+    """What no split reaches is the same on every track, so its rounding does no harm."""
+    reached = {one for index in splits for one in joint.analysis.statistics_of(index)}
+    for node in joint.nodes:
+        if node.flags & Flag.IN_BACKWARD and not reached.isdisjoint(node.inputs):
+            reached.add(node.index)
+    ranked = sorted(reached.intersection(gradients), key=joint.turns.__getitem__)
+    small = [index for index in ranked if joint.nodes[index].elements <= _SMALL]
+    return _Gauge(small[:_NEAREST] or ranked[:1], joint.analysis.having(Role.IN_FLOOR) - reached)
+
+
 def _errors(
-    received: Received, statistics: Sequence[Mapping[int, Any]], gradients: Sequence[int]
+    received: Received, statistics: Sequence[Mapping[int, Any]], gauge: _Gauge
 ) -> list[float]:
     """For each set of statistics: the worst gradient's error if backward uses those."""
-    tracks = [Track(), *(Track(overrides=own, masks_from=0) for own in statistics)]
+    gradients, rounded = gauge
+    tracks = [Track(rounded), *(Track(rounded, overrides=own, masks_from=0) for own in statistics)]
 
     def replay(room: Room) -> list[float]:
         tally, worst = Tally(room), [0.0] * len(statistics)
@@ -138,11 +160,17 @@ class HazardMeter:
         self._latest: dict[int, Probe] = {}
 
     def assess(
-        self, observation: Observation, gradients: Sequence[int], *, closely: bool
+        self,
+        observation: Observation,
+        gradients: Sequence[int],
+        *,
+        closely: bool,
+        frugally: bool = False,
     ) -> dict[int, Entry]:
         """The graph's hazards by their number, less those that this call shows are not there.
 
-        Figures come from the effect on `gradients`. Unless `closely`, a slight one is estimated.
+        Figures come from the effect on `gradients` or, `frugally`, on a few of them. Unless
+        `closely`, a slight one is estimated.
         """
         analysis, exposures = observation.received.joint.analysis, observation.exposures()
 
@@ -152,7 +180,11 @@ class HazardMeter:
 
         felt = [index for index, exposure in exposures.items() if exposure.first_probe > 0]
         chosen = {index: exposures[index] for index in sorted(felt, key=risk)[::-1][: self.most]}
-        figures = self._measure(observation, chosen, gradients, closely) if chosen else {}
+        figures: dict[int, Entry] = {}
+        if chosen:
+            joint = observation.received.joint
+            gauge = _nearest(joint, chosen, gradients) if frugally else _Gauge(gradients)
+            figures = self._measure(observation, chosen, gauge, closely)
         hazards = {}
         for number, hazard in enumerate(analysis.hazards):
             if not (hazard.mechanism == SPLIT_ROUNDING and hazard.centred):
@@ -165,13 +197,13 @@ class HazardMeter:
         self,
         observation: Observation,
         exposures: Mapping[int, Exposure],
-        gradients: Sequence[int],
+        gauge: _Gauge,
         closely: bool,
     ) -> dict[int, Entry]:
         received, joint = observation.received, observation.received.joint
         if new := [index for index in exposures if index not in self._probes]:
-            first = _probe(received, {i: exposures[i].first_probe for i in new}, gradients)
-            second = _probe(received, {i: judge.second_probe(first[i]) for i in new}, gradients)
+            first = _probe(received, {i: exposures[i].first_probe for i in new}, gauge)
+            second = _probe(received, {i: judge.second_probe(first[i]) for i in new}, gauge)
             self._probes |= {index: [first[index], second[index]] for index in new}
         statistics = {index: joint.analysis.statistics_of(index) for index in exposures}
         gaps = {
@@ -181,7 +213,7 @@ class HazardMeter:
         errors = {i: judge.estimate_error(self._latest.get(i, Probe()), gaps[i]) for i in gaps}
         if due := [index for index, error in errors.items() if closely or math.isnan(error)]:
             saved = [{one: received.saved[one] for one in statistics[index]} for index in due]
-            errors.update(zip(due, _errors(received, saved, gradients), strict=True))
+            errors.update(zip(due, _errors(received, saved, gauge), strict=True))
             self._latest |= {index: Probe(gaps[index], errors[index]) for index in due}
         figures = {}
         for index, own in exposures.items():
@@ -191,9 +223,7 @@ class HazardMeter:
         return figures
 
 
-def _probe(
-    received: Received, noises: Mapping[int, float], gradients: Sequence[int]
-) -> dict[int, Probe]:
+def _probe(received: Received, noises: Mapping[int, float], gauge: _Gauge) -> dict[int, Probe]:
     statistics = [_noisy_statistics(received, index, noise) for index, noise in noises.items()]
-    errors = zip(noises.items(), _errors(received, statistics, gradients), strict=True)
+    errors = zip(noises.items(), _errors(received, statistics, gauge), strict=True)
     return {index: Probe(noise, error) for (index, noise), error in errors}

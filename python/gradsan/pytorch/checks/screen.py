@@ -103,7 +103,9 @@ def foresee(subject: Subject, screening: Screening, *, is_small: bool) -> Forese
         return None
     # A failure to rank hazards must not lose the verdict.
     with contextlib.suppress(RuntimeError, LookupError, MemoryError, OutOfTimeError):
-        graph.hazards = graph.meter.assess(observation, screening.sound, closely=False)
+        graph.hazards = graph.meter.assess(
+            observation, screening.sound, closely=False, frugally=True
+        )
     return foreseen
 
 

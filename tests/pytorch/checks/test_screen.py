@@ -1,0 +1,225 @@
+"""A screen copies nothing, and reports what the exact check would."""
+
+import collections
+from unittest import mock
+
+import pytest
+import torch
+import torch.nn.functional as F
+from cramped import cramped
+from torch import nn
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch._aot_autograd.utils import make_boxed_func
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._inductor.decomposition import select_decomp_table
+
+import gradsan
+from gradsan.pytorch.checks import backward, screen
+from gradsan.pytorch.session import listener
+from gradsan.pytorch.tensors.projections import Basis, Projections
+from gradsan.pytorch.tensors.stats import stats_of
+
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
+on_each_device = pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+)
+TABLE, BODY = (600, 32), (96, 32)
+
+
+@pytest.fixture
+def large(monkeypatch):
+    """Every graph counts as large. Gives the number of passes that were copied."""
+    counts, snapshot_all = collections.Counter(), listener.snapshot_all
+
+    def counting(tensors):
+        counts["copied"] += 1
+        return snapshot_all(tensors)
+
+    monkeypatch.setattr(screen, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(listener, "snapshot_all", counting)
+    return counts
+
+
+class LanguageModel(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.norm = nn.Embedding(*TABLE), nn.LayerNorm(32)
+        self.body = nn.Sequential(nn.Linear(32, 96), nn.GELU(), nn.Linear(96, 32))
+
+    def forward(self, ids):
+        with torch.autocast(ids.device.type, torch.bfloat16):
+            logits = self.norm(self.body(self.table(ids))) @ self.table.weight.T / 8
+        return F.cross_entropy(logits[:, :-1].float().flatten(0, 1), ids[:, 1:].flatten())
+
+
+def train(steps, spoil=lambda step, gradients: None, device="cpu"):
+    """`spoil` gets the gradients that each backward pass has made, by their shapes."""
+    step = 0
+
+    def compile_backward(graph, _):
+        def run(*args):
+            results = graph(*args)
+            spoil(step, {tuple(one.shape): one for one in results if one is not None})
+            return results
+
+        return make_boxed_func(run)
+
+    backend = aot_autograd(
+        fw_compiler=lambda graph, _: make_boxed_func(graph),
+        bw_compiler=compile_backward,
+        decompositions=select_decomp_table(),
+        partition_fn=min_cut_rematerialization_partition,
+    )
+    torch.manual_seed(0)
+    model = LanguageModel().to(device)
+    compiled, optimizer = torch.compile(model, backend=backend), torch.optim.SGD(model.parameters())
+    for step in range(steps):  # noqa: B007
+        optimizer.zero_grad()
+        compiled(torch.randint(600, (3, 41), device=device)).backward()
+        model.table.weight.grad.nan_to_num_()
+        optimizer.step()
+    return model
+
+
+def watched(*args, every=None, **keywords):
+    with gradsan.watch(every=every, on_finding=lambda _: None) as watch:
+        train(*args, **keywords)
+    return watch.report
+
+
+def findings(report):
+    return [(one.verdict, one.optimizer_step, list(one.tensors)) for one in report.findings]
+
+
+@on_each_device
+@pytest.mark.every_torch
+def test_a_healthy_job_passes_with_no_copies_and_the_same_weights(large, device):
+    plain = train(9, device=device)
+    torch._dynamo.reset()
+    with gradsan.watch() as watch:
+        model = train(9, device=device)
+    report = watch.report
+    assert (report.verdict, report.coverage["judged"], large["copied"]) == ("pass", 7, 0), str(
+        report
+    )
+    assert [one.runs for one in report.checks if one.name == "backward"] == [5]
+    if device == "cpu":
+        assert all(map(torch.equal, model.parameters(), plain.parameters()))
+
+
+SPOILS = {
+    "five percent": (lambda found: found[BODY].mul_(1.06), "body.0.weight"),
+    "the last row": (lambda found: found[TABLE][-1].add_(found[TABLE].norm() / 20), "table.weight"),
+    "one NaN": (lambda found: found[TABLE][77, 3].fill_(torch.nan), "table.weight"),
+}
+
+
+@on_each_device
+@pytest.mark.parametrize("name", SPOILS)
+def test_a_lasting_fault_is_confirmed_once_in_the_steps_after_the_next_doubling(name, device):
+    spoil, parameter = SPOILS[name]
+    with mock.patch.object(backward, "_check_exactly", wraps=backward._check_exactly) as exact:
+        report = watched(35, lambda step, found: step > 9 and spoil(found), device=device)
+    ((verdict, step, tensors),) = findings(report)
+    assert (verdict, tensors) == ("fault", [parameter]) and step in (17, 18)
+    assert [len(call.args[1]) for call in exact.call_args_list] == [7, 7, 7, 1]
+    assert not report.coverage.get("unfinished")
+
+
+def test_the_worst_few_are_reported_first(large):
+    def spoil(step, found):
+        for gradient in found.values():
+            gradient.mul_(1.5)
+
+    told = []
+    with gradsan.watch(on_finding=told.append) as watch:
+        train(4, spoil)
+    assert [(one.verdict, one.optimizer_step, len(one.tensors)) for one in told] == [
+        ("fault", 1, 4)
+    ]
+    assert len(watch.report.findings[0].tensors) == 5 and large["copied"] == 2
+
+
+def test_a_fault_of_one_step_is_a_warning_about_that_step():
+    report = watched(14, lambda step, found: step == 8 and found[BODY].mul_(1.25))
+    assert findings(report) == [("warn", 8, ["body.0.weight"])] and report.verdict == "warn"
+    (wrong,) = (one for one in report.tensors if one.verdict == "warn")
+    assert wrong.error == pytest.approx(0.25, rel=0.05)
+    assert "not confirmed" in report.findings[0].message
+
+
+def test_a_suspicion_in_the_last_step_rules_out_a_pass():
+    report = watched(9, lambda step, found: step == 8 and found[BODY].mul_(1.25))
+    assert report.verdict == "inconclusive" and "body.0.weight looked wrong" in report.reason
+
+
+@pytest.mark.every_torch
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (1.25, "fault")])
+def test_pieces_and_terms_give_the_same_projections(large, factor, verdict):
+    """The room is less than two copies of the table's gradient."""
+    with cramped(120_000) as meter:
+        report = watched(2, lambda step, found: found[TABLE].mul_(factor))
+    assert (report.verdict, large["copied"]) == (verdict, int(factor != 1))
+    assert meter.actions["YIELD_PIECE"]
+
+
+def test_split_rounding_that_begins_late_is_found_with_its_cause():
+    def loss(x, weight, bias, offset):
+        with torch.autocast("cpu", torch.bfloat16):
+            first, second = (F.conv2d(x, one, padding=1).permute(0, 2, 3, 1) for one in weight)
+            logits = (0.9 * first + 1.1 * second).flatten(0, 2) + (bias + offset).bfloat16()
+            shifted = logits.float() - offset
+            return (shifted.exp().sum(1).log() - shifted[:, 3]).mean()
+
+    torch.manual_seed(0)
+    x = torch.randn(4, 16, 8, 8).contiguous(memory_format=torch.channels_last)
+    weight, bias = (
+        nn.Parameter(0.15 * torch.randn(2, 128, 16, 3, 3)),
+        nn.Parameter(torch.randn(128)),
+    )
+    hazards, compiled = [], torch.compile(loss)
+    with gradsan.watch(on_finding=lambda _: None, on_hazard=hazards.append) as watch:
+        for step in range(20):
+            compiled(x, weight, bias, torch.tensor(1000.0 * (step > 9))).backward()
+    (found,) = watch.report.findings
+    assert (found.verdict, found.mechanism, found.step) == ("fault", "split-rounding", 17)
+    assert "logits" in found.source and len(hazards) == 1
+
+
+def test_a_graph_whose_backward_calls_a_custom_operator_is_copied(large):
+    calls = []
+
+    @torch.library.custom_op("screened::twice", mutates_args=())
+    def twice(x: torch.Tensor) -> torch.Tensor:
+        calls.append(None)
+        return 2 * x
+
+    twice.register_fake(torch.empty_like)
+    twice.register_autograd(lambda ctx, gradient: twice(gradient))
+    weight = torch.randn(8, requires_grad=True)
+    with gradsan.watch(trust=["screened::twice"]) as watch:
+        torch.compile(lambda: twice(weight.sin()).sum(), backend="aot_eager")().backward()
+    assert (watch.report.verdict, large["copied"], len(calls)) == ("pass", 1, 2)
+
+
+@on_each_device
+@pytest.mark.parametrize(
+    "dtype", [torch.float64, torch.float32, torch.bfloat16, torch.float16, torch.complex64]
+)
+def test_a_projection_follows_positions_in_any_layout(dtype, device):
+    torch.manual_seed(0)
+    whole = torch.randn(300, 7, 901, dtype=dtype, device=device).permute(2, 0, 1)
+    other = (whole + torch.randn_like(whole) / 10).contiguous()
+    basis = Basis(3)
+    reference, pieces, value = Projections(basis), Projections(basis, 0), Projections(basis)
+    reference.add("key", whole.shape, None, whole)
+    everything = slice(0, 901), slice(0, 7)
+    for rows in (slice(0, 13), slice(13, 300)):
+        box = everything[0], rows, everything[1]
+        pieces.add("key", whole.shape, box, whole[box] if rows.start else whole[box].contiguous())
+    value.add("key", whole.shape, None, other)
+    for one in (reference, pieces, value):
+        one.flush()
+    estimate = value.against(reference, "key")
+    assert pieces.against(reference, "key").error < 1e-6
+    assert estimate.error == pytest.approx(stats_of(other, whole).error, rel=0.2)
