@@ -13,8 +13,8 @@ enum {
     SAMPLES_OF_FEW = 3
 };
 
-/* A warning takes 4 floors. Both replays round their products, so a screen's floor is up to 1.4
- * times as wide as the exact one, and three deviations of the projections are 19%. */
+/* A warning takes 4 floors. A quick look's reference may lie one floor nearer, and three deviations
+ * of the projections are 19%. */
 #define SUSPECT_FLOORS 2.3
 #define SUSPECT_SHARE 0.8 /* of the least bar */
 
@@ -105,7 +105,9 @@ static bool sample_floor(gradient *own, const gs_evidence *evidence, double size
         return false;
     }
     double memory = own->wants == GS_LOOK_QUICK ? FLOOR_MEMORY : 1;
-    double floor = stats->reference_norm > 0 ? evidence->floor / stats->reference_norm : 0;
+    /* A quick look knows only the rounded reference, which is all noise where the true one is 0. */
+    double floor =
+        evidence->floor > 0 ? evidence->floor / hypot(stats->reference_norm, evidence->floor) : 0;
     own->floor = fmax(floor, has_few(evidence) ? 0 : memory * own->floor);
     own->distance = fmax(evidence->floor, memory * distance_at(own, size));
     own->size = size;
@@ -243,7 +245,7 @@ void gs_screen_confirm(gs_screen *screen, int32_t index, gradsan_verdict verdict
     } else {
         /* A larger error than this always gets the exact check, however often that excuses it. */
         own->settled = fmax(own->settled, fmin(GROWTH_IF_EXCUSED * own->error, FAR_ERROR));
-        own->floor = verdict == GRADSAN_PASS ? fmax(own->floor, floor) : own->floor;
+        own->floor = verdict == GRADSAN_PASS ? fmax(own->floor, fmin(floor, 1)) : own->floor;
         own->was_far &= own->error < SAME_ERROR * own->far_error;
     }
     own->wants = own->was_far ? GS_LOOK_COPIES : GS_LOOK_QUICK;

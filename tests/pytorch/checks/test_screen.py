@@ -1,6 +1,7 @@
 """A screen copies nothing, and reports what the exact check would."""
 
 import collections
+import itertools
 from unittest import mock
 
 import pytest
@@ -52,28 +53,32 @@ class LanguageModel(nn.Module):
         return F.cross_entropy(logits[:, :-1].float().flatten(0, 1), ids[:, 1:].flatten())
 
 
-def train(steps, spoil=lambda step, gradients: None, device="cpu"):
-    """`spoil` gets the gradients that each backward pass has made, by their shapes."""
-    step = 0
+def spoiled_by(spoil):
+    """A backend. `spoil` gets the gradients that each backward pass has made, by their shapes."""
+    steps = itertools.count()
 
     def compile_backward(graph, _):
         def run(*args):
             results = graph(*args)
-            spoil(step, {tuple(one.shape): one for one in results if one is not None})
+            spoil(next(steps), {tuple(one.shape): one for one in results if one is not None})
             return results
 
         return make_boxed_func(run)
 
-    backend = aot_autograd(
+    return aot_autograd(
         fw_compiler=lambda graph, _: make_boxed_func(graph),
         bw_compiler=compile_backward,
         decompositions=select_decomp_table(),
         partition_fn=min_cut_rematerialization_partition,
     )
+
+
+def train(steps, spoil=lambda step, gradients: None, device="cpu"):
     torch.manual_seed(0)
     model = LanguageModel().to(device)
-    compiled, optimizer = torch.compile(model, backend=backend), torch.optim.SGD(model.parameters())
-    for step in range(steps):  # noqa: B007
+    compiled = torch.compile(model, backend=spoiled_by(spoil))
+    optimizer = torch.optim.SGD(model.parameters())
+    for _ in range(steps):
         optimizer.zero_grad()
         compiled(torch.randint(600, (3, 41), device=device)).backward()
         model.table.weight.grad.nan_to_num_()
@@ -105,6 +110,28 @@ def test_a_healthy_job_passes_with_no_copies_and_the_same_weights(large, device)
     assert [one.runs for one in report.checks if one.name == "backward"] == [5]
     if device == "cpu":
         assert all(map(torch.equal, model.parameters(), plain.parameters()))
+
+
+@pytest.mark.parametrize(("added", "verdict"), [(0, "pass"), (0.01, "fault")])
+def test_a_gradient_that_is_truly_zero_is_judged_by_its_noise(large, added, verdict):
+    """One rounding that goes the other way changes much of what is left of it."""
+    torch.manual_seed(0)
+    x, bias = torch.randn(64, 8, 96), nn.Parameter(torch.randn(96))
+    weight = nn.Parameter(torch.randn(96, 96) / 10)
+
+    def loss():
+        with torch.autocast("cpu", torch.bfloat16):
+            keys = F.linear(x, weight, bias)
+            return ((x @ keys.mT / 8).softmax(-1) @ x).float().square().mean()
+
+    def spoil(step, found):
+        found[(96,)].mul_(1.3 if step == 4 else 1).add_(added * (step > 4))
+
+    with gradsan.watch(on_finding=lambda _: None) as watch:
+        compiled = torch.compile(loss, backend=spoiled_by(spoil))
+        for _ in range(12):
+            compiled().backward()
+    assert watch.report.verdict == verdict
 
 
 SPOILS = {
@@ -154,12 +181,13 @@ def test_a_suspicion_in_the_last_step_rules_out_a_pass():
 
 
 @pytest.mark.every_torch
-@pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (1.25, "fault")])
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (1.25, "inconclusive")])
 def test_pieces_and_terms_give_the_same_projections(large, factor, verdict):
     """The room is less than two copies of the table's gradient."""
     with cramped(120_000) as meter:
-        report = watched(2, lambda step, found: found[TABLE].mul_(factor))
-    assert (report.verdict, large["copied"]) == (verdict, int(factor != 1))
+        report = watched(1, lambda step, found: found[TABLE].mul_(factor))
+    assert (report.verdict, large["copied"]) == (verdict, 0)
+    assert factor == 1 or "table.weight looked wrong" in report.reason
     assert meter.actions["YIELD_PIECE"]
 
 

@@ -95,7 +95,7 @@ def foresee(subject: Subject, screening: Screening, *, is_small: bool) -> Forese
         rounded = project(Track(joint.analysis.having(Role.IN_FLOOR)), observation)
         foreseen = Foreseen(basis, rounded, None, is_small)
         if screening.screen.look == Look.FLOORS:
-            precise = project(Track(joint.products), None)
+            precise = project(Track(), None)
             foreseen = Foreseen(basis, precise, rounded, is_small)
             screening.sound = _sound(joint, rounded, precise)
     except (torch.OutOfMemoryError, ObstacleError) as error:

@@ -37,9 +37,9 @@ def _parts(joint: Joint, node: Node, term: Term) -> list[tuple[int, Term]]:
         return [(node.inputs[0], Term(term.place, order))]
     is_sum = node.target is aten.add.Tensor and len(sources) == 2 and not node.kwargs
     is_cast = node.kind == Kind.CAST and len(sources) == 1 and sources[0].device == node.device
-    alike = [one for one in sources if one.shape == node.shape and one.dtype]
-    are_floats = all([one.dtype is not None and one.dtype.is_floating_point for one in alike])
-    if (is_sum or is_cast) and node.dtype in WIDE_RANGE and alike == sources and are_floats:
+    floats = [one for one in sources if one.dtype is not None and one.dtype.is_floating_point]
+    alike = [one for one in floats if one.shape == node.shape]
+    if (is_sum or is_cast) and node.dtype in WIDE_RANGE and len(alike) == len(sources):
         return [(index, term) for index in node.inputs]
     return []
 
