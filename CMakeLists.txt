@@ -39,7 +39,7 @@ add_library(gradsan SHARED)
 target_link_libraries(gradsan PRIVATE gradsan_core)
 if(NOT APPLE)
   # A function of the host program must not replace a private one of the same name.
-  target_link_options(gradsan PRIVATE LINKER:-Bsymbolic-functions)
+  target_link_options(gradsan PRIVATE LINKER:-Bsymbolic)
 endif()
 
 # The executable holds the library's objects, so it runs wherever it is copied.

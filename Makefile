@@ -4,6 +4,7 @@
 PYTHON ?= python3
 JOBS ?= 2
 CMAKE ?= cmake
+DIST := dist
 
 BIN := $(CURDIR)/.venv/bin
 WITH_TOOLS := PATH="$(BIN):$$PATH"
@@ -16,7 +17,7 @@ CLANG_TIDY := .venv/lib/python*/site-packages/clang_tidy/data/bin/clang-tidy
 ANALYZER_NODES := 30000
 C_FILES = $(shell find bench cli examples fuzz include src tests -name '*.[ch]')
 
-.PHONY: dev demo test test-launchers test-long test-all quick lint lint-python test-c test-neon \
+.PHONY: dev demo dist test test-launchers test-long test-all quick lint lint-python test-c test-neon \
     test-python test-oldest clean
 .NOTPARALLEL:
 
@@ -31,6 +32,18 @@ dev:
 
 demo: .venv/demo.installed dev
 	GRADSAN_PYTHON="$(BIN)/python" python/gradsan/gradsan demo
+
+# The wheel is built from the sdist, for the oldest glibc that PyTorch's own wheels allow.
+dist: MACHINE := $(shell uname -m)
+dist: .venv/dist.installed
+	rm -f "$(DIST)"/gradsan-*.whl "$(DIST)"/gradsan-*.tar.gz
+	$(WITH_TOOLS) CC="python-zig cc -target $(MACHINE)-linux-gnu.2.28" \
+	    CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) .venv/bin/python -m build --outdir "$(DIST)"
+	$(WITH_TOOLS) auditwheel repair --only-plat --plat manylinux_2_28_$(MACHINE) \
+	    --wheel-dir "$(DIST)" "$(DIST)"/gradsan-*.whl
+	rm "$(DIST)"/gradsan-*-linux_$(MACHINE).whl
+	.venv/bin/auditwheel show "$(DIST)"/gradsan-*.whl
+	.venv/bin/twine check --strict "$(DIST)"/gradsan-*
 
 # TESTS chooses among the Python tests, by their markers.
 test: TESTS := not launchers and not long and not exhaustive
@@ -75,7 +88,7 @@ test-python test-oldest: export TORCHINDUCTOR_CACHE_DIR := $(CURDIR)/build/induc
 test-python test-oldest: export OMP_NUM_THREADS := 1
 test-python test-oldest: export TORCHINDUCTOR_COMPILE_THREADS := 1
 test-python test-oldest: export TORCHINDUCTOR_VEC_ISA_OK := 1
-test-python: .venv/test.installed dev
+test-python: .venv/test.installed .venv/dist.installed dev
 	$(WITH_TOOLS) .venv/bin/python $(PYTEST) -m "$(TESTS)"
 
 test-oldest: .venv-oldest/installed dev

@@ -258,7 +258,10 @@ static bool supervise(gs_overlay *overlay, const gs_guard *guard, int *wait_stat
     gs_table socket_folders = {0};
     int64_t room = free_bytes(overlay);
     overlay->copy_budget = room / 2 < MOST_COPIED ? room / 2 : MOST_COPIED;
-    supervisor state = {.request = {overlay, &redirects, &socket_folders, {.listener = -1}},
+    supervisor state = {.request = {.overlay = overlay,
+                                    .redirects = &redirects,
+                                    .socket_folders = &socket_folders,
+                                    .caller = {.listener = -1}},
                         .signals = blocked,
                         .reserve = room / 4 < RESERVE ? room / 4 : RESERVE};
     bool started = start(&state, guard, &before, error);

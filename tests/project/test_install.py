@@ -10,7 +10,7 @@ import venv
 
 import numpy as np
 import pytest
-from conftest import ROOT, exhaustive
+from conftest import ROOT, long
 
 pytestmark = [pytest.mark.slow, pytest.mark.real_process]
 
@@ -48,15 +48,15 @@ def run(*command, **variables):
     return done.stdout
 
 
-def build(kind, folder):
-    run(sys.executable, "-m", "build", f"--{kind}", "--outdir", folder, ROOT)
-    (archive,) = folder.iterdir()
-    return archive
-
-
 def source(kind, folder):
-    if kind != "git":
-        return build(kind, folder)
+    if kind == "wheel":
+        run("make", "-C", ROOT, "dist", f"DIST={folder}", "JOBS=1")
+        (wheel,) = folder.glob("*.whl")
+        assert "-manylinux_2_28_" in wheel.name and len([*folder.glob("*.tar.gz")]) == 1
+        return wheel
+    if kind == "sdist":
+        run(sys.executable, "-m", "build", "--sdist", "--outdir", folder, ROOT)
+        return next(folder.iterdir())
     if not (ROOT / ".git").exists():
         pytest.skip("this copy is not a git checkout")
     return f"git+{ROOT.as_uri()}"
@@ -73,14 +73,17 @@ def check_entry_points(environment, folder):
     run(environment / "bin/gradsan", "run", "sh", "-c", line, environment / "bin/python")
 
 
-@pytest.mark.parametrize("kind", ["wheel", *exhaustive("sdist", "git")])
+@pytest.mark.parametrize("kind", ["wheel", *long("sdist", "git")])
 def test_pip_install(cli, tmp_path, kind):
     pytest.importorskip("build")
     programs = tmp_path / "an env/bin"
     venv.create(programs.parent, with_pip=True, symlinks=True)
     # The wheel is the optimised build. The other two only have to show that nothing is missing.
     install = [programs / "python", "-m", "pip", "install", source(kind, tmp_path / "dist")]
-    run(*install, SKBUILD_CMAKE_BUILD_TYPE="Debug")
+    without_compiler = {"PATH": str(programs), "CC": "false", "CXX": "false"}
+    run(
+        *install, **(without_compiler if kind == "wheel" else {"SKBUILD_CMAKE_BUILD_TYPE": "Debug"})
+    )
     assert run(programs / "python", "-m", "gradsan", "--version").startswith("gradsan ")
 
     def gradsan(*words, **variables):
@@ -95,9 +98,17 @@ def test_pip_install(cli, tmp_path, kind):
     (tmp_path / "case.py").write_text(CASE)
     alone = gradsan("check", "case.py", GRADSAN_PYTHON=None)
     assert f"PyTorch is not installed for {programs}" in alone.stderr
-    borrowing = gradsan("check", "case.py", "--device", "cpu")
-    assert (borrowing.status, borrowing.report["verdict"]) == (0, "pass"), borrowing.stderr
+
+    shutil.copy(ROOT / "examples/accumulate.py", tmp_path)
+    bare = without_compiler if kind == "wheel" else {}
+    watched = gradsan("run", "accumulate.py", "1", **bare)
+    assert (watched.status, watched.report["verdict"]) == (0, "pass"), watched.stderr
+    sides = (shlex.join([sys.executable, "accumulate.py", count]) for count in "14")
+    compared = gradsan("compare", "--steps", "2", *sides, **bare)
+    assert (compared.status, compared.report["verdict"]) == (1, "fault"), compared.stderr
     if kind == "wheel":
+        borrowing = gradsan("check", "case.py", "--device", "cpu")
+        assert (borrowing.status, borrowing.report["verdict"]) == (0, "pass"), borrowing.stderr
         check_entry_points(programs.parent, tmp_path)
 
 
