@@ -100,6 +100,7 @@ def test_pip_install(cli, tmp_path, kind):
     assert f"PyTorch is not installed for {programs}" in alone.stderr
 
     shutil.copy(ROOT / "examples/accumulate.py", tmp_path)
+    (programs / "sh").symlink_to(shutil.which("sh"))
     bare = without_compiler if kind == "wheel" else {}
     watched = gradsan("run", "accumulate.py", "1", **bare)
     assert (watched.status, watched.report["verdict"]) == (0, "pass"), watched.stderr
