@@ -115,7 +115,7 @@ def main() -> None:
         Path("files", name).parent.mkdir(parents=True, exist_ok=True)
         Path("files", name).write_bytes(content)
 
-    keys = re.findall(r"`([a-z_-]+)`", (ROOT / "docs/report-format.md").read_text("utf-8"))
+    keys = re.findall(r"`([a-z_-]+)`", (ROOT / "docs/reference/report.md").read_text("utf-8"))
     words = [f'"{key}"' for key in sorted(set(keys))] + WORDS.split() + DTYPES.split() + NUMBERS
     Path("words.dict").write_text("".join(json.dumps(word) + "\n" for word in words))
 

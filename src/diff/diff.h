@@ -1,4 +1,4 @@
-/* Comparing saved tensors, as docs/diff.md describes. */
+/* Comparing saved tensors, as docs/reference/diff.md describes. */
 #ifndef GS_DIFF_DIFF_H
 #define GS_DIFF_DIFF_H
 

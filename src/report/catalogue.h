@@ -1,4 +1,5 @@
-/* The catalogue of known faults that ships in the package. docs/audit.md describes its entries. */
+/* The catalogue of known faults that ships in the package. docs/reference/catalogue.md describes
+ * it. */
 #ifndef GS_REPORT_CATALOGUE_H
 #define GS_REPORT_CATALOGUE_H
 

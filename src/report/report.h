@@ -1,4 +1,4 @@
-/* The report of a command: a JSON tree as docs/report-format.md defines it. */
+/* The report of a command: a JSON tree as docs/reference/report.md defines it. */
 #ifndef GS_REPORT_REPORT_H
 #define GS_REPORT_REPORT_H
 

@@ -1,5 +1,5 @@
 /* The file guard: runs a program that sees the real files with its own writes on top, while the
- * real files never change. docs/architecture.md gives the reasons for its design.
+ * real files never change. docs/internals/architecture.md gives the reasons for its design.
  *
  * The guard is no defence against a program that means harm. It protects files from one that does
  * what training scripts do. */

@@ -8,7 +8,7 @@
 
 static _Alignas(16) double values[LONGEST], references[LONGEST];
 
-/* The bounds that docs/statistics.md states. */
+/* The bounds that docs/internals/statistics.md states. */
 #define NORM_BOUND_FLOAT32 2e-6
 #define NORM_BOUND_FLOAT64 2e-13
 

@@ -49,7 +49,7 @@ def test_help_has_an_example_that_parses_and_fits_a_narrow_terminal(cli, command
 
 @pytest.mark.parametrize("command", sorted(COMMANDS))
 def test_the_reference_names_every_flag(cli, command):
-    reference = (ROOT / "docs/commands.md").read_text()
+    reference = (ROOT / "docs/reference/commands.md").read_text()
     assert f"`gradsan {command}" in reference
     for flag in re.findall(r"^  (?:-., )?(--[a-z-]+)", cli(command, "-h").stdout, re.MULTILINE):
         assert flag in reference

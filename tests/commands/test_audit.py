@@ -152,7 +152,7 @@ def test_a_finding_links_to_the_entries_with_its_mechanism():
 def test_the_table_script_enters_reports_and_the_docs_hold_its_table(tmp_path):
     script = [sys.executable, ROOT / "bench/catalogue_table.py"]
     table = subprocess.check_output(script, encoding="utf-8")
-    assert table in (ROOT / "docs/audit.md").read_text(encoding="utf-8")
+    assert table in (ROOT / "docs/reference/catalogue.md").read_text(encoding="utf-8")
 
     copy = shutil.copy(catalogue.FOLDER / "catalogue.json", tmp_path)
     subprocess.check_output([*script, "--catalogue", copy, ROOT / "tests/data/schema1/audit.json"])

@@ -1,4 +1,4 @@
-"""The rules of docs/architecture.md that import-linter does not cover."""
+"""The rules of docs/internals/architecture.md that import-linter does not cover."""
 
 import ast
 import collections

@@ -1,1 +1,1 @@
-"""All that drives PyTorch. docs/architecture.md has its layers."""
+"""All that drives PyTorch. docs/internals/architecture.md has its layers."""

@@ -128,7 +128,10 @@ def test_every_reason_is_documented_and_tested():
     reasons = {status.name.lower() for status in CoverageStatus} - {"judged"}
     assert {one.__name__ for one in BESIDE_A_HEALTHY_GRAPH + ALONE} == reasons - OF_EAGER_CODE
     section = (
-        (ROOT / "docs/method.md").read_text().partition("## Coverage")[2].partition("\n## ")[0]
+        (ROOT / "docs/reference/checks.md")
+        .read_text()
+        .partition("## Coverage")[2]
+        .partition("\n## ")[0]
     )
     assert set(re.findall(r"^\| `(\w+)` \|", section, re.MULTILINE)) == reasons
 
