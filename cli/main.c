@@ -8,6 +8,7 @@
 #include "paths.h"
 #include "render/saved.h"
 #include "report/accept.h"
+#include "run/beside.h"
 #include "stale.h"
 #include "terminal.h"
 
@@ -128,6 +129,10 @@ static int serve(gs_cli *cli, char **words) {
     }
     if (strcmp(words[0], "--guard") == 0 && words[1]) {
         gs_cli_guard(cli, words + 1);
+    }
+    if (strcmp(words[0], "--beside") == 0 && words[1] && words[2]) {
+        gs_beside_keep((pid_t)strtol(words[1], NULL, 10), words + 2);
+        return 0;
     }
     switch (gs_cli_parse(cli, words, &error)) {
     case GS_REQUEST_COMMAND:

@@ -27,10 +27,10 @@ typedef struct gs_sighting {
 /* How long a process may take to load PyTorch, and where its start is in /proc/PID/stat. */
 enum { YOUNG_SECONDS = 3, FIELDS_FROM_PARENT_TO_START = 18 };
 
-/* Inductor's workers and its probes of instruction sets, our self-test, and Python's servers. */
-static const char *const HELPERS[] = {"/torch/_inductor/", "from ctypes import cdll",
-                                      "gradsan.pytorch.session.self_test",
-                                      "multiprocessing.resource_tracker"};
+/* Inductor's workers and its probes of instruction sets, our own, and Python's servers. */
+static const char *const HELPERS[] = {
+    "/torch/_inductor/", "from ctypes import cdll", "gradsan.pytorch.session.self_test",
+    "gradsan.pytorch.tracing.process", "multiprocessing.resource_tracker"};
 
 typedef struct status {
     char state; /* 0 if it is not known */

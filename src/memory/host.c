@@ -1,8 +1,11 @@
+#define _GNU_SOURCE
+
 #include "memory/host.h"
 
 #include "base/error.h"
 
 #include <math.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -184,8 +187,8 @@ int64_t gs_host_available_below(const char *root) {
     return (int64_t)fmax(fmin(available, left_in_control_groups(root)), 0);
 }
 
-int64_t gs_host_available(void) {
-    /* The ranks on this machine, by torchrun, DeepSpeed, Open MPI, MPICH and srun. */
+int64_t gs_host_ranks(void) {
+    /* By torchrun, DeepSpeed, Open MPI, MPICH and srun. */
     static const char *const names[] = {"LOCAL_WORLD_SIZE", "LOCAL_SIZE",
                                         "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS",
                                         "SLURM_STEP_TASKS_PER_NODE"};
@@ -193,6 +196,33 @@ int64_t gs_host_available(void) {
     for (size_t i = 0; i < GS_COUNT(names) && !setting; i++) {
         setting = getenv(names[i]);
     }
-    long processes = setting ? strtol(setting, NULL, 10) : 1;
-    return gs_host_available_below("") / (processes > 1 ? processes : 1);
+    long ranks = setting ? strtol(setting, NULL, 10) : 0;
+    return ranks > 0 ? ranks : 0;
+}
+
+int64_t gs_host_available(void) {
+    int64_t ranks = gs_host_ranks();
+    return gs_host_available_below("") / (ranks ? ranks : 1);
+}
+
+/* In processors. NaN or negative if there is none. Version 2 has both numbers on one line. */
+static double processor_quota(const char *root) {
+    char line[256] = "", *end = NULL;
+    FILE *file = open_in(root, "sys/fs/cgroup/cpu.max");
+    if (!file) {
+        return number_after(root, "sys/fs/cgroup/cpu/cpu.cfs_quota_us", "") /
+               number_after(root, "sys/fs/cgroup/cpu/cpu.cfs_period_us", "");
+    }
+    (void)!fgets(line, sizeof line, file);
+    (void)fclose(file);
+    double quota = strtod(line, &end);
+    return end > line ? quota / strtod(end, NULL) : NAN;
+}
+
+int64_t gs_host_processors_below(const char *root) {
+    cpu_set_t allowed;
+    bool is_known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
+    double count = is_known ? CPU_COUNT(&allowed) : (double)sysconf(_SC_NPROCESSORS_ONLN);
+    double quota = processor_quota(root);
+    return (int64_t)fmax(quota > 0 ? fmin(count, quota) : count, 1);
 }

@@ -1,4 +1,4 @@
-/* How many bytes of the host's memory are left for this process. */
+/* What the host has left for this process. */
 #ifndef GS_MEMORY_HOST_H
 #define GS_MEMORY_HOST_H
 
@@ -11,5 +11,11 @@ int64_t gs_host_available(void);
 
 /* The same, reading /proc and /sys below `root`, and for one process. */
 int64_t gs_host_available_below(const char *root);
+
+/* How many ranks of the job a launcher has started on this machine, or 0 if none tells. */
+int64_t gs_host_ranks(void);
+
+/* How many processors this process can keep busy, within its container's quota. */
+int64_t gs_host_processors_below(const char *root);
 
 #endif

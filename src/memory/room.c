@@ -50,13 +50,31 @@ bool gs_should_release(const gs_usage *usage, int64_t grown) {
     return (double)grown > HARMLESS_GROWTH * room_to_grow(usage);
 }
 
-int64_t gs_place_trace(int64_t inputs, int64_t saved, int64_t largest, int64_t limit, int64_t host,
-                       bool *parks) {
+void gs_host_share(int64_t ranks, gs_share *share) {
+    int64_t told = gs_host_ranks(), parts = 2 * (told ? told : ranks > 1 ? ranks : 1);
+    int64_t threads = gs_host_processors_below("") / parts;
+    *share = (gs_share){gs_host_available_below("") / parts, threads > 1 ? threads : 1};
+}
+
+/* What it is likely to take. An upper bound would turn graphs away that fit, and that process is
+ * held to its share anyway. A CPU has fused attention in float64, though not with dropout. */
+static double bytes_beside(const gs_graph_size *size) {
+    return 28.0 * (double)size->inputs + 20.0 * (double)(size->saved + size->dropped_scores) +
+           16.0 * (double)size->largest;
+}
+
+gs_trace_place gs_place_trace(const gs_graph_size *size, int64_t here, int64_t parking,
+                              int64_t beside, int64_t *needed) {
     /* An input is there in float64, with its gradient and a temporary. Eager mode saves more than
      * the compiler does. The stand-in returns each saved value in its own dtype. */
-    double working = 24.0 * (double)inputs + 40.0 * (double)largest;
-    double eager = 24.0 * (double)saved;
-    *parks = working + eager > (double)limit && eager < (double)host / 2;
-    double needed = working + (*parks ? 4.0 * (double)saved : eager);
-    return needed > (double)limit ? (int64_t)needed : 0;
+    double largest = fmax((double)size->largest, (double)size->largest_scores);
+    double working = 24.0 * (double)size->inputs + 40.0 * largest;
+    double saved = (double)(size->saved + size->scores), eager = 24.0 * saved;
+    bool parks = working + eager > (double)here && eager < (double)parking;
+    *needed = (int64_t)(working + (parks ? 4.0 * saved : eager));
+    if (*needed <= here) {
+        return parks ? GS_TRACE_PARKED : GS_TRACE_IN_PLACE;
+    }
+    *needed = beside ? (int64_t)bytes_beside(size) : *needed;
+    return *needed <= beside ? GS_TRACE_BESIDE : GS_TRACE_NOWHERE;
 }

@@ -29,11 +29,34 @@ void gs_host_room(gs_room *room);
  * more. A tensor of the job's that settled in one of ours would tie up all of it. */
 bool gs_should_release(const gs_usage *usage, int64_t grown);
 
-/* Whether the `trace` check fits. It differentiates a graph eagerly in float64, which cannot be cut
- * into pieces. `inputs`, `saved` and `largest` count the elements of the graph's inputs, of what it
- * saves and of its largest value. Returns 0 if it fits `limit`, and says whether it `parks` saved
- * values in the `host`'s bytes for that. Otherwise returns the bytes that it would need. */
-int64_t gs_place_trace(int64_t inputs, int64_t saved, int64_t largest, int64_t limit, int64_t host,
-                       bool *parks);
+/* What a process beside the job may take of the host: half of the memory that is available and of
+ * the processors, shared among the ranks on this machine. There are `ranks` of those, unless a
+ * launcher tells. The Python package mirrors this and the next two. */
+typedef struct gs_share {
+    int64_t bytes, threads;
+} gs_share;
+
+void gs_host_share(int64_t ranks, gs_share *share);
+
+/* The elements of a graph's inputs, of what it saves and of its largest value; and those of the
+ * scores of its attention, of which `largest_scores` are made at once and `dropped_scores` have
+ * dropout. */
+typedef struct gs_graph_size {
+    int64_t inputs, saved, largest, scores, largest_scores, dropped_scores;
+} gs_graph_size;
+
+/* The `trace` check differentiates a graph eagerly in float64, which cannot be cut into pieces. */
+typedef enum gs_trace_place {
+    GS_TRACE_IN_PLACE,
+    GS_TRACE_PARKED, /* in place, while saved values wait on the host */
+    GS_TRACE_BESIDE, /* on the host, in a process of its own */
+    GS_TRACE_NOWHERE
+} gs_trace_place;
+
+/* Where it runs, given the bytes that it may have: `here` on the graph's device,
+ * for `parking`, and `beside` the job. `needed` gets what it takes there or, if it fits
+ * nowhere, beside the job unless that is 0. */
+gs_trace_place gs_place_trace(const gs_graph_size *size, int64_t here, int64_t parking,
+                              int64_t beside, int64_t *needed);
 
 #endif

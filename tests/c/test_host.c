@@ -87,7 +87,22 @@ static void test_a_container_sees_only_its_own_groups(void) {
     CHECK(gs_host_available_below(root) == 8000);
 }
 
+static void test_a_quota_limits_the_processors(void) {
+    new_host("0::/\n", NULL);
+    int64_t all = gs_host_processors_below(root);
+    put("sys/fs/cgroup/cpu", "cpu.cfs_period_us", "100000\n");
+    put("sys/fs/cgroup/cpu", "cpu.cfs_quota_us", "-1\n");
+    CHECK(all >= 1 && gs_host_processors_below(root) == all);
+    put("sys/fs/cgroup/cpu", "cpu.cfs_quota_us", "150000\n");
+    CHECK(gs_host_processors_below(root) == 1);
+    put("sys/fs/cgroup", "cpu.max", "max 100000\n");
+    CHECK(gs_host_processors_below(root) == all);
+    put("sys/fs/cgroup", "cpu.max", "50000 100000\n");
+    CHECK(gs_host_processors_below(root) == 1);
+}
+
 int main(void) {
+    test_a_quota_limits_the_processors();
     test_a_limit_on_any_group_of_version_2_counts();
     test_a_limit_on_any_group_of_version_1_counts();
     test_joined_controllers_in_a_hybrid_hierarchy();

@@ -75,17 +75,18 @@ class Watch:
         baseline: list[Entry] | None = None,
         kernels: bool = False,
         trust: Iterable[str] = (),
-        goes_on: bool = True,
+        is_trial: bool = False,
     ) -> None:
-        """`dump` gives the folder for a rank. `goes_on` is false where any step may be the last.
+        """`dump` gives the folder for a rank.
 
-        `place` gives the rank and the number of ranks, where no process group does.
+        `place` gives the rank and the number of ranks, where no process group does. A job that
+        `is_trial` runs for a few steps and for the verdict alone, which may take all free memory.
         """
         self._ledger = Ledger("run", subject)
         self._hear = hear
         self._every, self._kernels, self._trusted = every, kernels, frozenset(trust)
         self._has_compiled = self._was_stopped = self._is_deaf = False
-        self._dump, self._goes_on = dump, goes_on
+        self._dump, self._is_trial = dump, is_trial
         self._baseline = baseline
         self._accepted: set[tuple[Any, ...]] = set()  # the findings that were told as such
         self._launchers_place = place
@@ -117,6 +118,7 @@ class Watch:
     def __exit__(self, *exception: object) -> None:
         was_open, self._is_open = self._is_open, False
         error = exception[1] if exception else None
+        has_failed = _is_failure(error) or (self._was_stopped and not self._is_trial)
         self._was_stopped |= error is not None
         if was_open and _is_failure(error):
             self._ledger.mark_inconclusive(
@@ -124,17 +126,20 @@ class Watch:
             )
         if self._stack is not None:
             self._stack.close()
-        if was_open:
-            self._conclude()
-        self._take_stock()
-        if self._watcher is not None:
-            trim_store(wholly=True)
-            Watch._observer_of_watches(self)
+        try:
+            if was_open:
+                self._conclude(waits=not has_failed)
+        finally:
+            self._take_stock()
+            if self._watcher is not None:
+                trim_store(wholly=True)
+                Watch._observer_of_watches(self)
 
-    def _conclude(self) -> None:
-        """The job has ended, as far as this watch will see."""
+    def _conclude(self, *, waits: bool = True) -> None:
+        """The job has ended, as far as this watch will see. It `waits` for checks beside that."""
         if self._watcher is not None:
-            self._watcher.dispatcher.hear("ended", self._was_stopped)
+            with self._watcher.session.finishing(waits=waits):
+                self._watcher.dispatcher.hear("ended", self._was_stopped)
 
     def _take_stock(self) -> None:
         """Enters what no check has heard of, and could rule out a pass."""
@@ -164,10 +169,12 @@ class Watch:
                 self._dump_folder if self._dump else None,
                 self._seconds,
                 _innermost_session,
-                goes_on=self._goes_on,
+                is_trial=self._is_trial,
                 reruns=self._kernels,
                 trusted=self._trusted,
             )
+            session = self._watcher.session
+            session.spares_memory, session.dumps = not self._is_trial, self._dump is not None
             self._place()  # Rank 0 may not stay until the first check, nor then its store.
         return self._watcher
 
@@ -245,7 +252,7 @@ class Watch:
             with self._watcher.session.lock:
                 self._ledger.steps_seen(steps_seen(self._watcher.dispatcher.counter))
                 report = self._ledger.report() | self._watcher.summary()
-                if notes := self._watcher.session.coverage.notes():
+                if notes := self._watcher.session.notes():
                     report["notes"] = [*report.get("notes", ()), *notes]
         report |= self._place()
         for finding in report["findings"]:

@@ -59,6 +59,12 @@ def naming_what_is_missing() -> Iterator[None]:
         raise
 
 
+def lacks_memory(error: BaseException) -> bool:
+    """PyTorch's CPU allocator raises a plain RuntimeError."""
+    is_named = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+    return is_named or "allocate memory" in str(error) or "bad_alloc" in str(error)
+
+
 def describe_failure(error: BaseException) -> str:
     """One line on why something could not be done."""
     if isinstance(error, ObstacleError | OutOfTimeError | PrivateNameError):

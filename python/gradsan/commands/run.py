@@ -76,7 +76,7 @@ class _Top(WatchedProcess):
     def finish(self, status: int) -> int:
         """Takes the script's status, and returns the one to exit with."""
         self.watch._was_stopped = status != 0
-        self.watch.__exit__()
+        self.close_watch()
         self._ended, halted = True, self.halted_at is not None
         deadline = time.monotonic() + JOB_PATIENCE_SECONDS
         with contextlib.suppress(KeyboardInterrupt):

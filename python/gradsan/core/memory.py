@@ -1,6 +1,7 @@
 """The binding to src/memory/room.h, host.h and store.h, which describe each call."""
 
 import ctypes
+import enum
 import functools
 import os
 from ctypes import POINTER, c_int64, c_void_p
@@ -21,6 +22,21 @@ class Room(ctypes.Structure):
     _fields_ = fields((c_int64, "budget limit"))
 
 
+class Share(ctypes.Structure):
+    """`gs_share`."""
+
+    _fields_ = fields((c_int64, "bytes threads"))
+
+
+class GraphSize(ctypes.Structure):
+    """`gs_graph_size`."""
+
+    _fields_ = fields((c_int64, "inputs saved largest scores largest_scores dropped_scores"))
+
+
+TracePlace = enum.IntEnum("TracePlace", "IN_PLACE PARKED BESIDE NOWHERE", start=0)
+
+
 class StoreSizes(ctypes.Structure):
     """`gs_store_sizes`."""
 
@@ -30,7 +46,14 @@ class StoreSizes(ctypes.Structure):
 _device_room = function("gs_device_room", None, POINTER(Usage), POINTER(Room))
 _host_room = function("gs_host_room", None, POINTER(Room))
 should_release = function("gs_should_release", ctypes.c_bool, POINTER(Usage), c_int64)
-_place_trace = function("gs_place_trace", c_int64, *[c_int64] * 5, POINTER(ctypes.c_bool))
+_host_share = function("gs_host_share", None, c_int64, POINTER(Share))
+_place_trace = function(
+    "gs_place_trace",
+    ctypes.c_int,
+    POINTER(GraphSize),
+    *[c_int64] * 3,
+    POINTER(c_int64),
+)
 host_available = function("gs_host_available", c_int64)
 
 _new_store = function("gs_store_new", c_void_p)
@@ -56,13 +79,16 @@ def room_of(usage: Usage | None) -> Room:
     return room
 
 
-def place_trace(
-    *, inputs: int, saved: int, largest: int, limit: int, can_park: bool
-) -> tuple[bool, int]:
-    """Whether the `trace` check parks saved values on the host; and its need, if unmet."""
-    parks = ctypes.c_bool()
-    needed = _place_trace(inputs, saved, largest, limit, can_park * host_available(), parks)
-    return parks.value, needed
+def host_share(ranks: int) -> Share:
+    share = Share()
+    _host_share(ranks, share)
+    return share
+
+
+def place_trace(size: GraphSize, *, here: int, parking: int, beside: int) -> tuple[TracePlace, int]:
+    """Where the `trace` check runs, and the bytes that it needs."""
+    needed = c_int64()
+    return TracePlace(_place_trace(size, here, parking, beside, needed)), needed.value
 
 
 def take_block(size: int, device: int) -> Any:

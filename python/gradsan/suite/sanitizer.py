@@ -36,7 +36,7 @@ class Sanitizer:
             baseline=self._baseline,
             kernels=self._kernels,
             trust=self._trust,
-            goes_on=False,
+            is_trial=True,
         )
         with self._watches[item]:
             yield

@@ -61,7 +61,7 @@ class WatchedProcess:
             baseline=settings["baseline"],
             kernels=settings["kernels"],
             trust=settings["trust"],
-            goes_on="record" not in settings,
+            is_trial="record" in settings,
         ).__enter__()
         # The process's own watches check in this one's place: open ones, and others' reports.
         self._inner: dict[Watch, None] = {}
@@ -166,6 +166,11 @@ class WatchedProcess:
             self._complaints.add(message)
             console.say(f"gradsan: {message}\n")
 
+    def close_watch(self) -> None:
+        """A signal ends the wait for the checks beside the job, and the report still follows."""
+        with contextlib.suppress(KeyboardInterrupt, SystemExit):
+            self.watch.__exit__()
+
     def end(self) -> None:
         """As the process exits."""
         if self._ended:
@@ -174,7 +179,7 @@ class WatchedProcess:
         # A `--script` command interrupts its processes on purpose, and sees to their failures.
         error = None if "record" in self.settings else _uncaught_error()
         self.watch._was_stopped |= error is not None
-        self.watch.__exit__()
+        self.close_watch()
         report = self.report(finished=True)
         if error is not None:
             report = note_failure(report, f"{self._name(report)} was ended by {error}.")

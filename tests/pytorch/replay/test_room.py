@@ -12,7 +12,7 @@ from torch import nn
 
 import gradsan
 from gradsan.core.judge import Ledger
-from gradsan.core.memory import Room
+from gradsan.core.memory import Room, TracePlace
 from gradsan.pytorch.program.case import load_case
 from gradsan.pytorch.program.program import Program
 from gradsan.pytorch.replay import replay
@@ -148,7 +148,7 @@ def test_a_replay_that_runs_out_of_memory_is_tried_in_less(most, verdict):
 def test_trace_parks_what_it_saves_or_says_what_it_needs(parks):
     model, ids = LanguageModel(), torch.randint(1000, (2, 9))
     cramping = (
-        mock.patch.object(trace, "_must_park", lambda *_: True)
+        mock.patch.object(trace, "_place", lambda *_, **__: (TracePlace.PARKED, 1 << 30))
         if parks
         else mock.patch.object(trace, "room_on", lambda _: Room(1000, 1000))
     )

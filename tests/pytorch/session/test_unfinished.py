@@ -16,7 +16,7 @@ from torch._dynamo.backends.common import aot_autograd
 import gradsan
 from gradsan.base.errors import ObstacleError
 from gradsan.core.conclusions import merge
-from gradsan.core.memory import Room
+from gradsan.core.memory import Room, Share
 from gradsan.pytorch.internals.hooks import optimizers
 from gradsan.pytorch.tracing import check as trace
 
@@ -120,7 +120,9 @@ def test_a_check_that_does_not_apply_leaves_a_pass(check):
 
 @pytest.mark.slow
 def test_only_a_trace_may_lack_memory():
-    no_room = mock.patch.object(trace, "room_on", return_value=Room(1, 1))
+    no_room = mock.patch.multiple(
+        trace, room_on=lambda _: Room(1, 1), host_share=lambda _: Share(1)
+    )
     for lack in (no_room, failing("trace", memory)):
         with lack:
             report = watched()

@@ -1,7 +1,7 @@
 """What a check yields. The session enters each fact in the ledger, and C gives the verdict."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import IO, Any, NamedTuple
 
 from gradsan.core.judge import Comparison, CoverageStatus, KernelStatus, Label
 from gradsan.core.native import Entry
@@ -115,8 +115,15 @@ class Undecided(NamedTuple):
     reason: str  # "whether ..."
 
 
+class Deferred(NamedTuple):
+    """The check goes on in a process beside the job, which tracing/process.py describes."""
+
+    task: IO[bytes]
+    conclude: Callable[[Any, Any], Iterable["Fact"]]  # from the Subject, and what comes back
+
+
 _OfGradients = NotJudged | Behind | Trainable | Hooked | KernelNotJudged | KernelJudged
-_OfChecks = Coverage | Unfinished | Suspected | Finished | Undecided
+_OfChecks = Coverage | Unfinished | Suspected | Finished | Undecided | Deferred
 Fact = (
     Judged | Hazards | Note | _OfGradients | _OfChecks | Entry
 )  # An Entry is one that C has made.

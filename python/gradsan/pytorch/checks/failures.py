@@ -1,8 +1,6 @@
 """Tells a check that did not finish, which rules out a pass, from one that does not apply."""
 
-import torch
-
-from gradsan.base.errors import ObstacleError, OutOfTimeError, describe_failure
+from gradsan.base.errors import ObstacleError, OutOfTimeError, describe_failure, lacks_memory
 from gradsan.core.judge import CoverageStatus
 from gradsan.pytorch.checks.facts import Coverage, Fact, Unfinished
 
@@ -14,6 +12,9 @@ class UnfinishedError(ObstacleError):
         super().__init__(reason)
         self.cause = cause
 
+    def __reduce__(self) -> tuple[type, tuple[str, CoverageStatus]]:
+        return UnfinishedError, (str(self), self.cause)
+
 
 def does_not_apply(error: Exception) -> bool:
     return isinstance(error, ObstacleError) and not isinstance(error, UnfinishedError)
@@ -23,8 +24,7 @@ def status_after(error: Exception) -> CoverageStatus:
     """Of a check that has raised this, and of the gradients that it would have judged."""
     if isinstance(error, UnfinishedError):
         return error.cause
-    # PyTorch's CPU allocator raises a plain RuntimeError.
-    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
+    if lacks_memory(error):
         return CoverageStatus.MEMORY
     if isinstance(error, ObstacleError):
         return CoverageStatus.UNREPEATABLE

@@ -32,6 +32,7 @@ class Recording:
         self.backward_checks = 0
         self.traced = False
         self.trace_is_unfinished = False  # so that the next session to have it tries again
+        self.spares_memory = True  # as its session does
         self.eager_is_wrong = False  # as `trace` has found, so that it is no reference
         self.floors: dict[str, float] = {}  # of the gradients, while all pass clearly
         self.meter = HazardMeter()

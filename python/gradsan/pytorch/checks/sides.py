@@ -11,13 +11,7 @@ from torch import Tensor
 from gradsan.pytorch.internals.autograd import packing_hook
 from gradsan.pytorch.internals.dispatch import without_autocast
 from gradsan.pytorch.replay.stand_in import WIDE
-from gradsan.pytorch.tensors.copies import (
-    duplicate,
-    is_inexact,
-    jittered,
-    wide_dtype,
-    writable_alias,
-)
+from gradsan.pytorch.tensors.copies import duplicate, is_inexact, wide_dtype, writable_alias
 from gradsan.pytorch.tensors.snapshots import contents, snapshot_all
 from gradsan.pytorch.tensors.stats import comparable
 
@@ -31,15 +25,20 @@ class Side:
 
 
 def run_side(
-    function: Callable[..., Any], args: Sequence[Any], *, wide: bool, move: float = 0.0
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    *,
+    wide: bool,
+    move: Callable[[int, Tensor], Tensor] | None = None,
 ) -> Side:
+    """`move` gets the place and the copy of each floating argument, and gives what to use."""
     copies: dict[int, Tensor] = {}
     leaves: dict[int, Tensor] = {}
     for place, arg in enumerate(args):
         if isinstance(arg, Tensor) and id(arg) not in copies:
             copy = duplicate(arg, wide_dtype(arg.dtype, WIDE) if wide else None)
             if move and copy.is_floating_point():
-                copy = jittered(copy, move, 0.0)
+                copy = move(place, copy)
             if arg.requires_grad:
                 leaves[place] = copy.requires_grad_()
             # An intermediate may be written to in place; a leaf may not.
@@ -47,7 +46,7 @@ def run_side(
     return Side(leaves, list(function(*(copies.get(id(arg), arg) for arg in args))))
 
 
-def _gradients(side: Side, tangents: dict[int, Tensor]) -> dict[int, Tensor]:
+def gradients_of(side: Side, tangents: dict[int, Tensor]) -> dict[int, Tensor]:
     """The gradient of each leaf, with zeros for none."""
     used = {place: t for place, t in tangents.items() if side.outputs[place].requires_grad}
     found: Sequence[Tensor | None] = [None] * len(side.leaves)
@@ -71,7 +70,7 @@ def results_of(side: Side, tangents: dict[int, Tensor]) -> dict[tuple[str, int],
         for place, output in enumerate(side.outputs)
         if comparable(output) and is_inexact(output.dtype)
     }
-    gradients = _gradients(side, tangents) if tangents else {}
+    gradients = gradients_of(side, tangents) if tangents else {}
     return outputs | {("gradient", place): gradient for place, gradient in gradients.items()}
 
 

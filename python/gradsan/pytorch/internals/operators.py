@@ -1,16 +1,20 @@
 """Operators as objects: their types, schemas and kernels."""
 
 import functools
-from collections.abc import Callable, Sequence
+import importlib
+import operator
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
+from torch._decomp import decomposition_table
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 
 __all__ = ["HigherOrderOperator", "OpOverload", "OpOverloadPacket"]
 
 TO_COPY = torch.ops.aten._to_copy.default
 UNSAFE_VIEW = torch.ops.aten._unsafe_view.default
+SOFTMAXES = (torch.ops.aten._softmax.default, torch.ops.aten._log_softmax.default)
 CTC_LOSS = torch.ops.aten._ctc_loss
 PLAIN_ATTENTION = torch.ops.aten._scaled_dot_product_attention_math
 FUSED_ATTENTION = [
@@ -77,3 +81,37 @@ def composite_kernel_of(op: Any) -> Any:
     """The kernel that works through other operators, or None."""
     key = torch._C.DispatchKey.CompositeExplicitAutograd
     return functools.partial(op._op_dk, key) if op.has_kernel_for_dispatch_key(key) else None
+
+
+def path_of(op: Any) -> str:
+    """Below `torch.ops`."""
+    if isinstance(op, HigherOrderOperator):
+        return f"{op.namespace}.{op.name()}"
+    return str(op)
+
+
+def operator_at(path: str) -> Any:
+    """Some are defined only once the compiler is imported, which takes seconds."""
+    try:
+        return operator.attrgetter(path)(torch.ops)
+    except AttributeError:
+        importlib.import_module("gradsan.pytorch.internals.pin_operator")
+        return operator.attrgetter(path)(torch.ops)
+
+
+def runs_on_cpu(op: Any) -> bool:
+    """Some operators are not the dispatcher's, such as those on sizes."""
+    name = op.name()
+    has_kernel = torch._C._dispatch_has_computed_kernel_for_dispatch_key
+    return not torch._C._dispatch_has_kernel(name) or has_kernel(name, "CPU")
+
+
+def decomposition_of(op: Any) -> Any:
+    """PyTorch's own, or None."""
+    return decomposition_table.get(op)
+
+
+def replaced_kernels(keys: Collection[str]) -> list[str]:
+    """Those of ATen's operators to which Python code has given a kernel at one of these keys."""
+    parts = (one.split("/") for one in sorted(torch.library._impls))
+    return [name for namespace, name, key in parts if namespace == "aten" and key in keys]

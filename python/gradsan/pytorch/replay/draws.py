@@ -22,14 +22,19 @@ _STEPS = 1 << 24
 
 
 class Draws:
-    """Draws numbers, and keeps a fingerprint of each draw so that two runs can be matched."""
+    """Draws numbers, and keeps a fingerprint of each draw so that two runs can be matched.
 
-    def __init__(self) -> None:
+    `as_on_gpu` is for a program that was compiled for one, and has been moved to the CPU.
+    """
+
+    def __init__(self, *, as_on_gpu: bool = False) -> None:
+        self._as_on_gpu = as_on_gpu
         self.log: set[tuple[int, ...]] = set()
         self.kernels: dict[str, Any] = {
             "native_dropout": self._native_dropout,
             "bernoulli_.float": self._bernoulli,
             "bernoulli_.Tensor": self._bernoulli,
+            "bernoulli.p": self._new_bernoulli,
             "uniform_": self._uniform,
             "normal_": self._normal,
             "exponential_": self._exponential,
@@ -53,14 +58,15 @@ class Draws:
         keep.copy_(self.uniform(x.shape, x.device) > p)
         return x * keep * (1 / (1 - p) if p < 1 else 0.0), keep
 
-    def _dropout(self, x: Tensor, p: float, train: bool) -> Tensor:
-        return torch.native_dropout(x, p, train)[0] if train and p else x.clone()
-
     def _bernoulli(self, x: Tensor, p: Any = 0.5, *, generator: Any = None) -> Tensor:
         numbers = self.uniform(x.shape, x.device, generator)
         # Eager dropout on a CPU keeps with one probability, where Inductor's drops with the other.
         # Anywhere else this is the test in Inductor's decomposition of `bernoulli`.
-        return x.copy_(numbers > 1 - p if x.is_cpu and not isinstance(p, Tensor) else numbers < p)
+        may_be_dropout = x.is_cpu and not self._as_on_gpu and not isinstance(p, Tensor)
+        return x.copy_(numbers > 1 - p if may_be_dropout else numbers < p)
+
+    def _new_bernoulli(self, x: Tensor, p: float, *, generator: Any = None) -> Tensor:
+        return self._bernoulli(torch.empty_like(x), p, generator=generator)
 
     def _uniform(
         self, x: Tensor, low: float = 0, high: float = 1, *, generator: Any = None
@@ -76,6 +82,14 @@ class Draws:
         return x.copy_(-self.uniform(x.shape, x.device, generator).log() / rate)
 
 
+def _dropout(x: Tensor, p: float, train: bool) -> Tensor:
+    return torch.native_dropout(x, p, train)[0] if train and p else x.clone()
+
+
+# On a CPU, eager dropout does not go through native_dropout, as the compiler's and a GPU's do.
+NATIVE_DROPOUT = {("dropout", "AutogradCPU"): _dropout}
+
+
 def _refuse_fused(*_: Any, **__: Any) -> None:
     raise ObstacleError("the program insists on a fused attention kernel, which cannot be aligned")
 
@@ -88,8 +102,7 @@ def aligned_draws(*, plain_attention: bool = False) -> Iterator[Draws]:
     """
     aligned = Draws()
     kernels = {(name, key): k for name, k in aligned.kernels.items() for key in ("CPU", "CUDA")}
-    # On a CPU, eager dropout does not go through native_dropout as the compiler's does.
-    kernels["dropout", "AutogradCPU"] = aligned._dropout
+    kernels |= NATIVE_DROPOUT
     if plain_attention:
         kernels |= {(name, "CUDA"): _refuse_fused for name in FUSED_ATTENTION}
     plain = sdpa_kernel(SDPBackend.MATH) if plain_attention else contextlib.nullcontext()
@@ -102,9 +115,9 @@ class OwnDraws(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self) -> None:
+    def __init__(self, *, as_on_gpu: bool = False) -> None:
         super().__init__()
-        self.draws, self.used = Draws(), False
+        self.draws, self.used = Draws(as_on_gpu=as_on_gpu), False
         self._generators: dict[torch.device, torch.Generator] = {}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

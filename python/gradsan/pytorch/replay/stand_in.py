@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradsan.base.errors import lacks_memory
 from gradsan.core.graph import Flag, Kind
 from gradsan.core.memory import Room
 from gradsan.pytorch.graph.joint import Joint
@@ -53,6 +54,15 @@ class _Exact(Rounding):
             # A cast to float8. As on the eager side, it rounds once, from float64.
             return inputs[0].to(node.dtype)
         return super()._value(node, inputs, track)
+
+    def _wide(self, node: Node, inputs: Inputs) -> Any:
+        try:
+            return operators.run_wide(node, inputs, WIDE)
+        except (RuntimeError, TypeError, AssertionError) as error:
+            # What has rounded only for want of memory would look like a fault.
+            if lacks_memory(error):
+                raise
+            return self._native(node, inputs)
 
     def _draw(self, node: Node, inputs: Inputs) -> Tensor:
         (size, seed, mode), _ = operators.arguments(node, inputs)

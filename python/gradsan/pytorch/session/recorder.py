@@ -73,6 +73,7 @@ class Recorder(Listener):
             or (graph.calls == 0 and any(map(is_fake, args)))
         ):
             return None
+        session.collect()
         if graph.joint is None:
             graph.trains = graph.trains or autograd.wants_gradients(args)
         if graph.trains:

@@ -1,6 +1,7 @@
 """The one engine: runs the checks that a policy asks for, and enters what they find in a ledger."""
 
 import contextlib
+import dataclasses
 import functools
 import threading
 import time
@@ -21,7 +22,7 @@ from gradsan.core.judge import Comparison, CoverageStatus, Label, Ledger, Verdic
 from gradsan.core.native import Entry
 from gradsan.core.stats import dtype_code
 from gradsan.pytorch.checks.eager import CompiledSteps
-from gradsan.pytorch.checks.facts import Fact, Judged
+from gradsan.pytorch.checks.facts import Deferred, Fact, Judged
 from gradsan.pytorch.checks.failures import UnfinishedError, does_not_apply, fact_of, status_after
 from gradsan.pytorch.checks.recording import Recording, Subject
 from gradsan.pytorch.checks.table import AT_MOMENT, CHECKS
@@ -33,6 +34,7 @@ from gradsan.pytorch.session.layers import LayerTable
 from gradsan.pytorch.session.policy import Policy
 from gradsan.pytorch.tensors.modes import unnoticed
 from gradsan.pytorch.tensors.room import borrowing, wait_for
+from gradsan.pytorch.tracing.queue import Answer, TraceQueue
 
 Result = TypeVar("Result")
 
@@ -55,6 +57,9 @@ class Session:
         self.coverage = GradientCoverage(first_number)
         self.dispatch: Callable[..., Any] = lambda *event: None  # to the checks of eager code
         self.optimizer_step: Callable[[], int] = lambda: 0  # gives the one that is under way
+        self.spares_memory = True  # whether a watched job's peak matters more than a quick answer
+        self.dumps = False  # whether a late finding needs the arguments of its call
+        self.deferred = TraceQueue[tuple[str, Subject, Deferred]]()
 
     def adopt(self, graph: Recording) -> LayerTable:
         """Gives the graph its number in this session."""
@@ -64,6 +69,7 @@ class Session:
                 if graph.trace_is_unfinished:
                     graph.traced = graph.trace_is_unfinished = False
         graph.number, graph.meter.most = table.number, self.policy.measured_hazards
+        graph.spares_memory = self.spares_memory
         return table
 
     # ---- Running checks ----
@@ -146,6 +152,62 @@ class Session:
             self.check(graph, call, "once")
             call.release()
 
+    # ---- Checks that go on beside the job ----
+
+    def _defer(self, check: str, graph: Recording, call: Call, fact: Deferred) -> None:
+        assert graph.joint is not None
+        call = dataclasses.replace(call, due=(), overwritten={}, current=None, tangents=[])
+        call.arguments = call.arguments if self.dumps else None
+        self.deferred.add(fact.task, (check, Subject(graph, graph.joint, call), fact))
+
+    def collect(self) -> None:
+        """Enters those that have ended. It is cheap enough for every call."""
+        while self.deferred.has_answer():
+            self._enter_answer()
+
+    @contextlib.contextmanager
+    def finishing(self, *, waits: bool) -> Iterator[None]:
+        """Afterwards none is left. If it `waits`, they share the time of one check to end in."""
+        try:
+            yield
+            deadline = time.monotonic() + (self.policy.seconds if waits else 0)
+            while self.deferred.has_answer(deadline - time.monotonic()):
+                self._enter_answer()
+        finally:
+            reason = "it does not fit in place, and had not ended on the host when the job did"
+            with self.lock:
+                for check, (graph, _, call), _ in self.deferred.close():
+                    self.fail(graph, [check], UnfinishedError(reason, CoverageStatus.MEMORY), call)
+
+    def _enter_answer(self) -> None:
+        taken = shielded(self.deferred.take, self._lose_answer, self._alone)
+        if taken is not None:
+            (check, subject, fact), answer = taken
+            graph, _, call = subject
+            enter = functools.partial(self._conclude, check, subject, fact, answer)
+            fail = functools.partial(self.fail, graph, [check], call=call)
+            self._tell(graph, call, shielded(enter, fail, self._alone) or [])
+            call.release()
+
+    def _lose_answer(self, error: Exception) -> None:
+        with self.lock:
+            for check, (graph, _, call), _ in self.deferred.close():
+                self.fail(graph, [check], error, call)
+
+    def _conclude(
+        self, check: str, subject: Subject, fact: Deferred, answer: Answer
+    ) -> list[Entry]:
+        graph, _, call = subject
+        if call.arguments is not None and not call.arguments.is_intact:
+            call.release()
+        return self._enter(check, graph, fact.conclude(subject, answer()), call)
+
+    def notes(self) -> list[str]:
+        return self.coverage.notes() + [
+            f"The {check} check of graph {subject.graph.number} is still running on the host."
+            for check, subject, _ in self.deferred.owners()
+        ]
+
     # ---- Entering results ----
 
     def note(self, what: str, error: Exception) -> None:
@@ -209,6 +271,9 @@ class Session:
                 keys: Entry = fact._asdict() | place | {"check": fact.check or check}
                 keys |= {"optimizer_step": own} if fact.optimizer_step is None else {}
                 news += self.ledger.enter(**keys)
+            elif isinstance(fact, Deferred):
+                assert graph is not None and call is not None
+                self._defer(check, graph, call, fact)
             else:
                 layer = _part_of(check, call)
                 news += self.ledger.enter_fact(fact, **place, optimizer_step=step, layer=layer)

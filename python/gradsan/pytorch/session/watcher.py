@@ -40,7 +40,7 @@ class Watcher(Policy):
     `renewed` gives old findings that are news again.
     `dump_folder` says where a finding is to be dumped, or gives None for one that is not.
     `find_session` gives the one that checks a graph now, which may be a later watch's.
-    A job that `goes_on` has later calls, in which what a screen suspects can be confirmed.
+    Any step of a job that `is_trial` may be its last, so none could confirm what a screen suspects.
     """
 
     measured_hazards = 1
@@ -56,7 +56,7 @@ class Watcher(Policy):
         seconds: float,
         find_session: Callable[[], Session | None],
         *,
-        goes_on: bool,
+        is_trial: bool,
         reruns: bool,
         trusted: Collection[str],
     ) -> None:
@@ -64,7 +64,7 @@ class Watcher(Policy):
         super().__init__(self._names.get)
         self.seconds = seconds
         self._ledger, self._tell, self._renewed = ledger, tell, renewed
-        self._dump_folder, self._goes_on = dump_folder, goes_on
+        self._dump_folder, self._is_trial = dump_folder, is_trial
         self._dumped_verdict: str | None = None
         rank, ranks = place_in_group() or (0, 1)
         self._pace, self._pacing = Pace(every, rank, ranks), threading.RLock()
@@ -138,7 +138,7 @@ class Watcher(Policy):
     def screens(self, call: Call, *, is_small: bool) -> bool:
         screening = call.layer.screening
         is_periodic = "forward" not in call.due and call.spare_after is None
-        return self._goes_on and (
+        return not self._is_trial and (
             is_periodic or not is_small or bool(screening and screening.is_waiting)
         )
 

@@ -73,8 +73,8 @@ def writable_alias(leaf: Tensor) -> Tensor:
 def random_tangent(output: Tensor, generator: torch.Generator) -> Tensor:
     """Numbers between -2 and 2, never 0, that half precision holds exactly."""
     shape = (*output.shape, 2) if output.is_complex() else output.shape
-    numbers = (torch.randint(-64, 64, shape, generator=generator, device="cpu") + 0.5) / 32
-    numbers = numbers.to(output.device)
+    whole = torch.randint(-64, 64, shape, generator=generator, dtype=torch.int8, device="cpu")
+    numbers = whole.to(output.device).to(torch.get_default_dtype()).add_(0.5).div_(32)
     return torch.view_as_complex(numbers) if output.is_complex() else numbers
 
 

@@ -3,49 +3,42 @@
 Both sides are exact to many digits, so this sees a wrong decomposition or rewrite in a network that
 amplifies rounding too much for the `eager` check. The captured graphs run inside AOTAutograd's own
 runtime, in place of the compiled code, so that it does the mapping of arguments and results.
+
+A job keeps its memory: what does not fit beside its own peak goes to a process on the host.
 """
 
 import contextlib
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 
-from gradsan.base.errors import ObstacleError
+from gradsan.base.errors import ObstacleError, describe_failure
 from gradsan.core.graph import Flag, Kind
-from gradsan.core.judge import Comparison, CoverageStatus, Floor, Label
-from gradsan.core.memory import Room, place_trace
+from gradsan.core.judge import CoverageStatus
+from gradsan.core.memory import GraphSize, TracePlace, host_available, host_share, place_trace
 from gradsan.pytorch.checks.conclusion import conclude
-from gradsan.pytorch.checks.evidence import Evidence
-from gradsan.pytorch.checks.facts import Fact
+from gradsan.pytorch.checks.facts import Deferred, Fact, Note
 from gradsan.pytorch.checks.failures import UnfinishedError
 from gradsan.pytorch.checks.recording import Recording, Subject
-from gradsan.pytorch.checks.sides import results_of, run_side, saving
+from gradsan.pytorch.checks.sides import results_of, run_side
 from gradsan.pytorch.checks.users_code import refuse_users_code
 from gradsan.pytorch.graph.joint import Joint
+from gradsan.pytorch.graph.node import Node
 from gradsan.pytorch.graph.tags import is_attention
-from gradsan.pytorch.internals.dispatch import in_this_thread
-from gradsan.pytorch.internals.hooks.groups import is_distributed
+from gradsan.pytorch.internals.hooks.groups import is_distributed, place_in_group
 from gradsan.pytorch.replay import flex
-from gradsan.pytorch.replay.attention import PlainAttention
 from gradsan.pytorch.replay.calls import Call
-from gradsan.pytorch.replay.float64 import Float64
-from gradsan.pytorch.replay.runnable import runnable
-from gradsan.pytorch.replay.stand_in import SEEDS, StandIn
-from gradsan.pytorch.tensors.copies import random_tangent
+from gradsan.pytorch.replay.stand_in import StandIn
 from gradsan.pytorch.tensors.room import room_on
-from gradsan.pytorch.tensors.snapshots import contents, snapshot_all
-from gradsan.pytorch.tensors.stats import comparable, compare
-from gradsan.pytorch.tracing.slopes import find_wrong_operator
-
-# With the same random numbers, outputs agree to this before they are rounded.
-_ALIGNED_ERROR = 1e-7
-# A result that moves by the second when the inputs move by the first is float64's own noise.
-_MOVE, _UNSTABLE = 1e-13, 1e-3
-_UNALIGNED = "its random numbers could not be aligned with eager's"
+from gradsan.pytorch.tensors.stats import comparable
+from gradsan.pytorch.tracing.comparing import Outcome, Trace, compare_sides
+from gradsan.pytorch.tracing.packing import pack
+from gradsan.pytorch.tracing.runtime import record_runtime
 
 
 def _refuse_the_untraceable(program: fx.GraphModule, joint: Joint, call: Call) -> None:
@@ -66,184 +59,119 @@ def _refuse_the_untraceable(program: fx.GraphModule, joint: Joint, call: Call) -
         raise ObstacleError("it writes to an input while inputs alias each other")
 
 
-def _must_park(joint: Joint, device: torch.device, room: Room) -> bool:
-    """Whether saved values must wait on the host. Raises if even that leaves too little room."""
-    scores = [
-        joint.nodes[node.inputs[0]].elements * _keys_per_feature(joint, node)
-        for node in joint.nodes
-        if is_attention(node.target) and node.flags & Flag.IN_FORWARD
-    ]
+def _size_of(joint: Joint) -> GraphSize:
+    attentions = [n for n in joint.nodes if is_attention(n.target) and n.flags & Flag.IN_FORWARD]
+    scores = [_scores_of(joint, node) for node in attentions]
     saved = joint.flagged(Flag.SAVED).difference(joint.forward_inputs)
-    parks, needed = place_trace(
+    return GraphSize(
         inputs=sum(joint.nodes[index].elements for index in joint.forward_inputs),
-        saved=sum(joint.nodes[index].elements for index in saved) + sum(scores),
-        largest=max([0, *scores, *(node.elements for node in joint.nodes)]),
-        limit=room.limit,
-        can_park=device.type == "cuda",
+        saved=sum(joint.nodes[index].elements for index in saved),
+        largest=max((node.elements for node in joint.nodes), default=0),
+        scores=sum(scores),
+        largest_scores=max(scores, default=0),
+        dropped_scores=sum(_scores_of(joint, n) for n in attentions if n.kind == Kind.RANDOM),
     )
-    if needed:
-        gib = f"{needed / 2**30:.1f} GiB, and the job leaves {room.limit / 2**30:.1f}"
-        raise UnfinishedError(f"float64 would need about {gib}", CoverageStatus.MEMORY)
-    return parks
 
 
-def _keys_per_feature(joint: Joint, attention: Any) -> int:
+def _scores_of(joint: Joint, attention: Node) -> int:
     query, key = (joint.nodes[index] for index in attention.inputs[:2])
     sizes = (key.shape[-2], query.shape[-1])
-    return math.ceil(sizes[0] / sizes[1]) if all(isinstance(n, int) for n in sizes) else 1
+    is_static = all(isinstance(n, int) for n in sizes)
+    return query.elements * (math.ceil(sizes[0] / sizes[1]) if is_static else 1)
 
 
-def check_trace(subject: Subject) -> Iterator[Fact]:
+def _ranks_here(device: torch.device) -> int:
+    """For a job whose launcher does not tell."""
+    _, ranks = place_in_group() or (0, 1)
+    return min(ranks, torch.cuda.device_count()) if device.type == "cuda" else ranks
+
+
+class _NoPlaceError(UnfinishedError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason, CoverageStatus.MEMORY)
+
+
+def _place(subject: Subject, *, may_leave: bool) -> tuple[TracePlace, int]:
+    """And the bytes that it may take on the device."""
+    graph, joint, call = subject
+    room, on_gpu = room_on(call.device), call.device.type == "cuda"
+    is_sparing = may_leave and graph.spares_memory
+    here = room.budget if is_sparing else room.limit
+    beside = host_share(_ranks_here(call.device)).bytes if may_leave else 0
+    parking = host_available() // 2 if on_gpu and not is_sparing else 0
+    place, needed = place_trace(_size_of(joint), here=here, parking=parking, beside=beside)
+    if place == TracePlace.NOWHERE:
+        who, left = ("the host can spare", beside) if beside else ("the job leaves", here)
+        gib = f"{needed / 2**30:.1f} GiB, and {who} {left / 2**30:.1f}"
+        raise _NoPlaceError(f"float64 would need about {gib}")
+    return place, here
+
+
+def check_trace(subject: Subject) -> Iterable[Fact]:
     """Judges the graph's outputs and, once a real backward pass has compiled them, its gradients.
 
     The compiled code is not called.
     """
-    if subject.call.watched or is_distributed():
-        refuse_users_code(subject.graph.program)
-    _refuse_the_untraceable(subject.graph.program, subject.joint, subject.call)
-    with runnable(subject.graph.program) as program:
-        evidence, others = _compare_sides(program, *subject)
-    return itertools.chain(conclude("trace", subject, evidence), others)
+    graph, joint, call = subject
+    if call.watched or is_distributed():
+        refuse_users_code(graph.program)
+    _refuse_the_untraceable(graph.program, joint, call)
+    if call.watched and call.device.type == "cpu":
+        # No device is spared if such a job's trace does not run at all.
+        with contextlib.suppress(_NoPlaceError):
+            return _check(subject, may_leave=True)
+    return _check(subject, may_leave=call.watched and call.device.type == "cuda")
 
 
-def _compare_sides(
-    program: Any, graph: Recording, joint: Joint, call: Call
-) -> tuple[Evidence, list[Fact]]:
-    """And what has been found of eager mode's own operators."""
-    assert call.arguments is not None and graph.run_with is not None
-    room = room_on(call.device)
-    parks = _must_park(joint, call.device, room)
+def _check(subject: Subject, *, may_leave: bool) -> Iterable[Fact]:
+    place, memory = _place(subject, may_leave=may_leave)
+    trace, run_with = _trace_of(subject), subject.graph.run_with
+    assert run_with is not None
+    if place != TracePlace.BESIDE:
+        return _facts(subject, compare_sides(trace, memory, parks=place == TracePlace.PARKED))
+    try:
+        trace = trace._replace(runtime=record_runtime(trace, run_with))
+        return [Deferred(pack(trace, _ranks_here(subject.call.device)), _facts_of_the_host)]
+    except (ObstacleError, OSError) as error:
+        reason = f"it does not fit in place, and cannot leave the job: {describe_failure(error)}"
+        raise _NoPlaceError(reason) from None
+
+
+def _trace_of(subject: Subject) -> Trace:
+    graph, joint, call = subject
+    assert call.arguments is not None
     args = call.arguments.restored()
     for arg in args:
         if not (comparable(arg) or isinstance(arg, int | float)):
             raise ObstacleError(f"an input is a {type(arg).__name__}, not a plain dense tensor")
-    generator, own, replayed = torch.Generator().manual_seed(0), PlainAttention(), PlainAttention()
-    float64 = Float64(captured=own)
-    with call.modes(), saving(parks=parks), in_this_thread(float64):
-        side = run_side(program, args, wide=True)
-    tangents = {
-        place: random_tangent(output, generator)
-        for place, output in enumerate(side.outputs)
-        if graph.backward_calls and isinstance(output, Tensor) and output.requires_grad
-    }
-    with in_this_thread(float64):
-        expected: dict[Any, Any] = results_of(side, tangents)
-    del side
-    expected = snapshot_all(expected) if parks else expected
-    with call.modes(), saving(parks=False):
-        stand_in = StandIn(joint, replayed, Room(room.limit // 2, room.limit), parks=parks)
-        with graph.run_with(stand_in) as compiled:
-            actual = results_of(run_side(compiled, args, wide=False), tangents)
-    drifted = own.used and _outputs_differ(joint, stand_in, expected)
-    del stand_in
-    if own.draws.log != replayed.draws.log or _draws_otherwise(joint):
-        raise ObstacleError(_UNALIGNED)
-
-    comparison = Comparison(joint.precision, floor=Floor.OF_FLOAT64)
-    keys = [
-        k for k in expected if k in actual and not joint.may_hold_garbage(joint.result_node(*k))
-    ]
-    for kind, place in keys:
-        value, output = (
-            actual[kind, place],
-            Label(f"output {place} (graph {graph.number})", kind, True),
-        )
-        index = comparison.add(
-            call.labels[place] if kind == "gradient" else output, value.dtype, value.shape
-        )
-        if value.shape == expected[kind, place].shape:
-            comparison.offer(index, compare([(value, contents(expected[kind, place]))])[0].stats)
-    evidence = Evidence(
-        comparison, {place: joint.result_node(*key) for place, key in enumerate(keys)}
+    return Trace(
+        graph.program,
+        joint,
+        joint.precision,
+        args,
+        call.modes,
+        functools.partial(_in_runtime, graph),
+        differentiates=graph.backward_calls > 0,
+        on_gpu=call.device.type == "cuda",
+        number=graph.number,
+        step=call.step,
+        labels=call.labels,
     )
 
-    @contextlib.contextmanager
-    def widening() -> Iterator[None]:
-        with call.modes(), saving(parks=parks), in_this_thread(Float64(captured=PlainAttention())):
-            yield
 
-    def beside_slopes() -> list[Fact]:
-        captured, eager = (
-            {k: one[kind, k] for kind, k in keys if kind == "gradient"}
-            for one in (actual, expected)
-        )
-        with contextlib.suppress(RuntimeError, ObstacleError):
-            suspect = find_wrong_operator(
-                graph.program, program, args, tangents, captured, eager, widening
-            )
-            return suspect.facts(graph, call, comparison, keys) if suspect else []
-        return []
-
-    if not comparison.judge().is_wrong:
-        return evidence, beside_slopes()
-    if drifted:
-        # A wrong forward graph would look just the same.
-        raise UnfinishedError(f"its results differ, and {_UNALIGNED}", CoverageStatus.UNREPEATABLE)
-
-    def beside(mode: Any, **how: Any) -> dict[Any, tuple[Tensor, Tensor, Tensor]]:
-        with in_this_thread(mode) if mode else contextlib.nullcontext():
-            with call.modes(), saving(parks=parks):
-                side = run_side(program, args, **how)
-            other = results_of(side, tangents)
-        return {key: (actual[key], contents(expected[key]), other[key]) for key in keys}
-
-    try:
-        _side_with_eager(
-            comparison, [*beside(PlainAttention() if own.used else None, wide=False).values()]
-        )
-        if comparison.judge().is_wrong:
-            _excuse_the_unstable(
-                comparison, beside(Float64(captured=PlainAttention()), wide=True, move=_MOVE)
-            )
-    except Exception as error:
-        evidence.unsettled = error.with_traceback(None)
-    return evidence, beside_slopes() if comparison.judge().is_wrong else []
+def _in_runtime(
+    graph: Recording, stand_in: StandIn, args: list[Any], tangents: dict[int, Tensor]
+) -> dict[tuple[str, int], Tensor]:
+    assert graph.run_with is not None
+    with graph.run_with(stand_in) as compiled:
+        return results_of(run_side(compiled, args, wide=False), tangents)
 
 
-def _outputs_differ(joint: Joint, stand_in: StandIn, expected: dict[Any, Any]) -> bool:
-    """A loss may move by less than its rounding under a mask that changes the gradients."""
-    pairs = [
-        (stand_in.unrounded(joint.result_node(*key)), contents(value))
-        for key, value in expected.items()
-        if key[0] == "output"
-    ]
-    alike = [pair for pair in pairs if comparable(pair[0]) and pair[0].shape == pair[1].shape]
-    return any(result.stats.error > _ALIGNED_ERROR for result in compare(alike))
+def _facts(subject: Subject, outcome: Outcome) -> Iterator[Fact]:
+    subject.graph.eager_is_wrong |= outcome.eager_is_wrong
+    return itertools.chain(conclude("trace", subject, outcome.evidence), outcome.others)
 
 
-def _draws_otherwise(joint: Joint) -> bool:
-    """Whether a random operator of the graph has a kernel that `Draws` does not replace."""
-    aligned = ("dropout", "bernoulli", "rand", "randn", "_like", "uniform", "normal", "exponential")
-    drawing = (node.op for node in joint.nodes if node.kind == Kind.RANDOM)
-    return any(op not in SEEDS and not op.endswith(aligned) for op in drawing)
-
-
-def _side_with_eager(
-    comparison: Comparison, groups: Sequence[tuple[Tensor, Tensor, Tensor]]
-) -> None:
-    """Excuses a result that is much nearer to plain eager than to float64.
-
-    Float64 changes what some programs mean: an epsilon that depends on the dtype, or a cast that
-    was no copy.
-    """
-    to_float64 = compare([(actual, expected, eager) for actual, expected, eager in groups])
-    to_eager = compare([(actual, eager) for actual, _, eager in groups])
-    for place, (far, near) in enumerate(zip(to_float64, to_eager, strict=True)):
-        if 2 * near.stats.distance < far.stats.distance or (
-            far.stats.nonfinite_mismatches and not near.stats.nonfinite_mismatches
-        ):
-            comparison.widen(place, far.other_stats)
-
-
-def _excuse_the_unstable(
-    comparison: Comparison, groups: dict[Any, tuple[Tensor, Tensor, Tensor]]
-) -> None:
-    """A program may blow up what rounding leaves of a 0, as by normalizing it.
-
-    An output must show that, since a gradient also jumps at a kink.
-    """
-    results = compare(list(groups.values()))
-    unstable = [result.other_stats.error > _UNSTABLE for result in results]
-    if any(jumps and kind == "output" for (kind, _), jumps in zip(groups, unstable, strict=True)):
-        for place in (place for place, jumps in enumerate(unstable) if jumps):
-            comparison.widen(place, results[place].stats)
+def _facts_of_the_host(subject: Subject, outcome: Outcome) -> Iterator[Fact]:
+    note = Note("The trace check ran on the host, with the CPU's kernels in place of the GPU's.")
+    return itertools.chain(_facts(subject, outcome), [note] * (subject.call.device.type == "cuda"))

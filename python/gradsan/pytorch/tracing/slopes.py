@@ -15,12 +15,11 @@ import torch
 from torch import Tensor, fx
 
 from gradsan.base.errors import ObstacleError
-from gradsan.core.judge import Comparison
+from gradsan.core.judge import Comparison, Label
 from gradsan.core.native import Entry
 from gradsan.core.operators import operator_cause
 from gradsan.core.stats import Stats, dtype_code
 from gradsan.pytorch.checks.facts import Fact, Judged, Note
-from gradsan.pytorch.checks.recording import Recording
 from gradsan.pytorch.checks.sides import run_side
 from gradsan.pytorch.graph.sites import Line, site_of_line, traced_line
 from gradsan.pytorch.graph.tags import draws, is_attention, is_foreign
@@ -33,10 +32,12 @@ from gradsan.pytorch.operators.hearing import likeness
 from gradsan.pytorch.operators.operator_call import OperatorCall
 from gradsan.pytorch.operators.slopes import scale_of
 from gradsan.pytorch.operators.verdict import judge, real_point
-from gradsan.pytorch.replay.calls import Call
 from gradsan.pytorch.replay.runnable import runnable
 from gradsan.pytorch.tensors.room import room_on
 from gradsan.pytorch.tensors.snapshots import Snapshot, contents
+from gradsan.pytorch.tracing.portable import PortableComparison
+
+Move = Callable[[int, Tensor], Tensor]
 
 _STEP = 2.0**-26
 _DIRECTIONS = 4
@@ -57,35 +58,39 @@ class Slope(NamedTuple):
 
 
 class GraphSlopes:
-    """`run` gives the graph's outputs in float64, from its arguments."""
+    """`run` gives the graph's outputs in float64, from arguments that are moved as it is told."""
 
     def __init__(
-        self, run: Callable[[Sequence[Any]], Sequence[Any]], args: Sequence[Any], tangents: Tensors
+        self, run: Callable[[Move], Sequence[Any]], args: Sequence[Any], tangents: Tensors
     ) -> None:
         self._run, self._args, self._tangents = run, args, tangents
 
+    def _step(self, place: int, seed: int) -> Tensor:
+        arg = self._args[place]
+        scale = scale_of(arg.to(torch.promote_types(arg.dtype, torch.float32)), moves_zeros=True)
+        return scale.mul_(noise_like(scale, 1000 * seed + place))
+
     def _value(self, steps: Tensors, size: float) -> float:
-        moved = {
-            id(self._args[k]): self._args[k].double().add(step, alpha=size).requires_grad_()
-            for k, step in steps.items()
-        }
-        outputs = self._run([moved.get(id(one), one) for one in self._args])
-        pairs = ((outputs[k].detach(), one) for k, one in self._tangents.items())
-        return sum(float((as_real(a) * as_real(b)).nan_to_num(0, 0, 0).sum()) for a, b in pairs)
+        outputs = self._run(lambda k, one: one.add(steps[k], alpha=size) if k in steps else one)
+        outputs = [one.detach() if isinstance(one, Tensor) else one for one in outputs]
+        products = (as_real(outputs[k]) * as_real(one) for k, one in self._tangents.items())
+        return sum(float(one.nan_to_num_(0, 0, 0).sum()) for one in products)
 
     def measure(self, captured: Tensors, eager: dict[int, Tensor | Snapshot], count: int) -> Slope:
         """Along so many directions, of the arguments that have these gradients."""
         squares = [0.0, 0.0, 0.0]
         for seed in range(count):
-            steps = {k: scale_of(self._args[k].double(), moves_zeros=True) for k in captured}
-            steps = {k: one * noise_like(one, 1000 * seed + k) for k, one in steps.items()}
+            steps = {k: self._step(k, seed) for k in captured}
             slope = (self._value(steps, _STEP) - self._value(steps, -_STEP)) / (2 * _STEP)
-            sizes = []
+            sizes = [0.0, 0.0]
             sides: tuple[Any, ...] = captured, eager
             for place, side in enumerate(sides):
-                terms = [(contents(side[k]) * one).nan_to_num(0, 0, 0) for k, one in steps.items()]
-                squares[place] += (sum(float(one.sum()) for one in terms) - slope) ** 2
-                sizes.append(sum(float(one.square().sum()) for one in terms))
+                total = 0.0
+                for k, step in steps.items():
+                    terms = (contents(side[k]).double() * step).nan_to_num_(0, 0, 0)
+                    total += float(terms.sum())
+                    sizes[place] += float(terms.square_().sum())
+                squares[place] += (total - slope) ** 2
             squares[2] += max(*sizes, slope**2)
         return Slope(*(math.sqrt(one / (squares[2] or 1)) for one in squares[:2]))
 
@@ -98,12 +103,11 @@ class Suspect(NamedTuple):
     slope: Slope
 
     def facts(
-        self, graph: Recording, call: Call, comparison: Comparison, keys: Sequence[Any]
+        self, labels: Sequence[Label], step: int, comparison: Comparison, keys: Sequence[Any]
     ) -> list[Fact]:
         """`comparison` is that of both sides, whose tensors have these keys. It may be excused."""
         indices = [keys.index(("gradient", place)) for place in self.places]
         if self.slope.sides_with_the_graphs:
-            graph.eager_is_wrong = True
             for index in indices:
                 comparison.widen(index, Stats(1, distance=math.inf))
             where = f"{self.cause['file']}:{self.cause['line']}"
@@ -113,15 +117,15 @@ class Suspect(NamedTuple):
                     f"of its forward. {self.cause['message']}"
                 )
             ]
-        shared = Comparison(dtype_code(torch.float32))
+        shared = PortableComparison(dtype_code(torch.float32))
         for place, index in zip(self.places, indices, strict=True):
-            own = shared.add(call.labels[place], torch.float32, comparison.labels[index]["shape"])
+            own = shared.add(labels[place], torch.float32, comparison.labels[index]["shape"])
             shared.offer(
                 own, Stats(1, norm=1, reference_norm=1, distance=self.places[place].captured)
             )
         against = "the slope of the graph's forward"
         is_shared = shared.judge().is_wrong and not comparison.judge().is_wrong
-        finding = Judged(shared, call.step, self.cause, True, against=against, check="operator")
+        finding = Judged(shared, step, self.cause, True, against=against, check="operator")
         return [finding] * is_shared
 
 
@@ -211,9 +215,9 @@ def find_wrong_operator(
     """From both sides' gradients. In the context that `widening` gives, `run` is the program in
     float64."""
 
-    def outputs_at(given: Sequence[Any]) -> Sequence[Any]:
+    def outputs_at(move: Move) -> Sequence[Any]:
         with widening():
-            return run_side(run, given, wide=True).outputs
+            return run_side(run, args, wide=True, move=move).outputs
 
     captured = {k: one for k, one in captured.items() if one.is_floating_point() and one.numel()}
     slopes = GraphSlopes(outputs_at, args, tangents)

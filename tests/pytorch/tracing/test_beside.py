@@ -1,0 +1,268 @@
+"""A watched job's `trace` that does not fit its budget, and so runs in a process beside it."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+import torch.nn.functional as F
+from conftest import EXECUTABLE, ROOT, read_report
+from eager import spoiled
+from functorch.compile import make_boxed_func
+from processes import state, wait_until
+from torch import nn
+from torch._dynamo.backends.common import aot_autograd
+from torch.utils.checkpoint import checkpoint
+
+import gradsan
+from gradsan.core.memory import Room
+from gradsan.pytorch.tracing import check as trace
+
+aten = torch.ops.aten
+pytestmark = [pytest.mark.usefixtures("fresh_compiler"), pytest.mark.slow]
+SCRIPT = ROOT / "tests/scripts/large_trace.py"
+WRONG = aot_autograd(
+    fw_compiler=lambda graph, _: make_boxed_func(graph),
+    decompositions={aten.tanh_backward.default: lambda up, y: up * (1 - y)},
+)
+RIGHT = "aot_eager_decomp_partition"
+
+
+@contextlib.contextmanager
+def watching(**options):
+    """With no budget for `trace`."""
+    no_budget = mock.patch.object(trace, "room_on", lambda _: Room(1, 1 << 30))
+    with no_budget, gradsan.watch(**{"on_finding": lambda _: None} | options) as watch:
+        yield watch
+
+
+def train(function, backend=RIGHT, shape=(6, 8), device="cpu", **options):
+    """Returns another step."""
+    compiled = torch.compile(function, backend=backend, fullgraph=True, **options)
+    weight = nn.Parameter(torch.randn(shape, device=device))
+    step = lambda: sum(one.sin().sum() for one in compiled(weight * 1)).backward()  # noqa: E731
+    step()
+    return step
+
+
+def beside(job):
+    """The ids of the keepers beside that process, and of their Pythons."""
+    ids = []
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if (folder / "cmdline").read_text().split("\0")[1:3] == ["--beside", str(job)]:
+                ids.append(folder.name)
+    listing = subprocess.run(["ps", "-eo", "pid=,ppid=,comm="], capture_output=True, text=True)
+    rows = (line.split() for line in listing.stdout.splitlines())
+    pythons = [row[:2] for row in rows if row[1] in ids and row[2] != "gradsan"]
+    return [(keeper, python) for python, keeper in pythons]
+
+
+def started(job):
+    wait_until(lambda: beside(job))
+    (pair,) = beside(job)
+    return pair
+
+
+def traces(report):
+    return [check.ran for check in report.checks if check.name == "trace"]
+
+
+class Cube(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x**3
+
+    @staticmethod
+    def backward(ctx, tangent):
+        return 3 * ctx.saved_tensors[0] ** 2 * tangent
+
+
+def views(x):
+    y = x.exp()
+    return y[1:], y.t(), x.view(-1), y.detach()
+
+
+def writes(x):
+    x.mul_(3).sigmoid_()
+    return [x.sum(0)]
+
+
+def layers():
+    inner = nn.Sequential(nn.Conv1d(1, 4, 3), nn.BatchNorm1d(4), nn.MaxPool1d(2), nn.Dropout(0.3))
+    return lambda x: [inner(x[:, None])]
+
+
+def autocast(x):
+    with torch.autocast("cpu", torch.bfloat16):
+        y = (x @ x.t() * torch.tensor([1.0, 2.0, 3.0] * 2))[None, None]
+        return [F.scaled_dot_product_attention(y / 8, y / 8, y, is_causal=True).float()]
+
+
+HEALTHY = [
+    views,
+    writes,
+    autocast,
+    lambda x: [Cube.apply(x), checkpoint(torch.sin, x, use_reentrant=False)],
+    lambda x: [torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))],
+    lambda x: [torch.fft.rfft(x).abs(), x.new_empty(6, 1).bernoulli_(0.7) * x],
+]
+
+
+def test_it_judges_as_in_place_and_the_job_cannot_tell(capfd):
+    def job():
+        for function in (*HEALTHY, layers()):
+            train(function)
+        train(lambda x: [x.flatten()[1:].sinh() * len(x)], dynamic=True)
+        return train(lambda x: [x.tanh()], WRONG)
+
+    found, (ours, theirs) = [], os.pipe()
+    os.set_inheritable(theirs, True)
+    with watching(on_finding=found.append) as watch:
+        step = job()
+        keeper, python = started(os.getpid())
+        assert int(Path(f"/proc/{python}/oom_score_adj").read_text()) == 1000
+        assert os.getpriority(os.PRIO_PROCESS, int(python)) > os.getpriority(os.PRIO_PROCESS, 0)
+        os.close(theirs)
+        assert os.read(ours, 1) == b""
+        with pytest.raises(ChildProcessError):
+            os.waitpid(int(keeper), os.WNOHANG)
+        for _ in range(1200):
+            if not found:
+                time.sleep(0.1)
+                step()
+        assert [(one.verdict, one.check, one.graph, one.step) for one in found] == [
+            ("fault", "trace", 8, 0)
+        ]
+        wait_until(lambda: state(keeper) == state(python) == "Z")
+    os.close(ours)
+    assert traces(watch.report) == [True] * 9 and len(watch.report.findings) == 1
+    assert capfd.readouterr() == ("", "")
+
+
+def test_no_signal_comes_and_an_error_does_not_wait():
+    train(lambda x: [x.sin()])  # The compiler may start processes of its own.
+    heard = []
+    before = signal.signal(signal.SIGCHLD, lambda *_: heard.append(True))
+    try:
+        with pytest.raises(ZeroDivisionError), watching() as watch:
+            train(lambda x: [x.tanh()], WRONG)
+            assert "still running on the host" in " ".join(watch.report.to_dict()["notes"])
+            raise ZeroDivisionError
+        time.sleep(0.3)
+    finally:
+        signal.signal(signal.SIGCHLD, before)
+    assert not heard and not beside(os.getpid()) and traces(watch.report) == [False]
+
+
+def test_one_that_has_not_ended_in_time_is_named(monkeypatch):
+    monkeypatch.setenv("GRADSAN_TIME_LIMIT", "3")
+    with watching() as watch:
+        train(lambda x: [x.tanh()], WRONG)
+        _, python = started(os.getpid())
+        os.kill(int(python), signal.SIGSTOP)
+    text = " ".join(str(watch.report).split())
+    assert watch.report.verdict == "pass" and "had not ended on the host" in text
+    wait_until(lambda: state(python) == "Z")
+
+
+def test_a_crash_rules_out_a_pass():
+    with watching() as watch:
+        train(lambda x: [x.tanh()])
+        os.kill(int(started(os.getpid())[1]), signal.SIGSEGV)
+    assert watch.report.verdict == "inconclusive" and "Segmentation" in watch.report.reason
+
+
+def test_lack_of_memory_is_named_and_the_next_trace_goes_on():
+    with watching() as watch:
+        train(lambda x: [x.tanh()])
+        # Its process will find that the host has nothing left for it.
+        with mock.patch.object(trace, "_ranks_here", side_effect=[1, 1 << 20]):
+            train(lambda x: [x.expand(1 << 17, 6, 8).cos().sum(0)])
+        train(lambda x: [x.sin()])
+        os.kill(int(started(os.getpid())[1]), signal.SIGKILL)
+    assert (watch.report.verdict, traces(watch.report).count(True)) == ("pass", 1)
+    killed, refused = watch.report.to_dict()["coverage"]["unfinished"]
+    assert "was killed" in killed["reason"] and refused["reason"] == "the host ran out of memory"
+
+
+def test_a_kernel_of_the_jobs_own_is_still_judged():
+    with spoiled("avg_pool2d_backward", lambda result, *_: result * 1.25), watching() as watch:
+        train(lambda x: [F.avg_pool2d(x[None], 2)], "aot_eager")
+    assert [one.check for one in watch.report.findings] == ["operator"]
+
+
+def test_a_late_finding_is_dumped(tmp_path):
+    with watching(dump=tmp_path):
+        train(lambda x: [x.tanh()], WRONG)
+    assert "the trace check gave `fault`" in (tmp_path / "case.py").read_text()
+
+
+@pytest.mark.real_process
+def test_a_script_under_the_file_guard(tmp_path):
+    (store := tmp_path / "store").mkdir()
+    (out := tmp_path / "out").mkdir()
+    command = [EXECUTABLE, "--guard", store, out, "--", EXECUTABLE, "run", "--json", out / "r.json"]
+    variables = os.environ | {"GRADSAN_PYTHON": sys.executable}
+    done = subprocess.run([*command, SCRIPT], env=variables, capture_output=True, text=True)
+    report = read_report(out / "r.json")
+    assert done.returncode == 1 and [one["check"] for one in report["findings"]] == ["trace"]
+    assert report["coverage"]["processes"] == 1 and "could not be watched" not in done.stderr
+
+
+@pytest.mark.real_process
+def test_it_dies_with_the_job():
+    variables = os.environ | {"GRADSAN_PYTHON": sys.executable}
+    command = [EXECUTABLE, "run", SCRIPT, "wait"]
+    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE) as job:
+        try:
+            assert job.stdout.readline() == b"trained\n"
+            keeper, python = started(job.pid)
+            os.kill(int(python), signal.SIGSTOP)
+        finally:
+            job.kill()
+    wait_until(lambda: state(keeper) == state(python) == "Z")
+
+
+def on_gpu(x):
+    kept = x.new_empty(len(x), 1, 1, 1).bernoulli_(0.7)
+    scale = torch.full((64,), 2.0).cuda().add_(torch.ones(64, device="cuda"))
+    with torch.autocast("cuda", torch.bfloat16):
+        y = F.scaled_dot_product_attention(x / 8, x, x, is_causal=True)
+        y = F.scaled_dot_product_attention(F.dropout(y, 0.1), x / 8, x, dropout_p=0.2)
+        y = F.rms_norm(y.float(), [64], eps=1e-5).softmax(-1) * kept * scale
+    y = F.batch_norm(F.conv2d(y, x[:, :, :3, :3]), None, None, training=True)
+    return [y.tanh()]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["inductor", "aot_eager", WRONG])
+def test_a_gpus_graph(backend):
+    with watching() as watch:
+        train(on_gpu, backend, (4, 2, 32, 64), "cuda")
+    assert traces(watch.report) == [True], str(watch.report)
+    assert [one.check for one in watch.report.findings] == ["trace"] * (backend is WRONG)
+    assert "CPU's kernels" in " ".join(watch.report.to_dict()["notes"])
+
+
+@pytest.mark.gpu
+def test_a_gpu_keeps_its_memory_from_the_trace():
+    def peak():
+        torch.compiler.reset()
+        torch.cuda.reset_peak_memory_stats()
+        train(
+            lambda x: [(x @ x.t() / 64).softmax(-1).square().sum(0)], "inductor", (8192, 64), "cuda"
+        )
+        return torch.cuda.max_memory_allocated()
+
+    plain = peak()
+    with gradsan.watch() as watch:
+        watched = peak()
+    assert traces(watch.report) == [True] and watched <= 1.1 * plain + (64 << 20)
