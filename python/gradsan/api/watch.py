@@ -239,7 +239,7 @@ class Watch:
         for finding in filter(self._is_accepted, findings["findings"]):
             finding["accepted"] = True
             self._accepted.add(_identity(finding))
-        if news:
+        if news and self._is_open:
             Watch._observer_of_watches(self)
         self._hear([(Finding if "verdict" in e else Hazard)._from_dict(e) for e in ranked])
 

@@ -18,6 +18,7 @@ from functorch.compile import make_boxed_func
 from processes import state, wait_until
 from torch import nn
 from torch._dynamo.backends.common import aot_autograd
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 import gradsan
@@ -35,9 +36,9 @@ RIGHT = "aot_eager_decomp_partition"
 
 
 @contextlib.contextmanager
-def watching(**options):
+def watching(limit=1, **options):
     """With no budget for `trace`."""
-    no_budget = mock.patch.object(trace, "room_on", lambda _: Room(1, 1 << 30))
+    no_budget = mock.patch.object(trace, "room_on", lambda _: Room(1, limit))
     with no_budget, gradsan.watch(**{"on_finding": lambda _: None} | options) as watch:
         yield watch
 
@@ -101,7 +102,7 @@ def layers():
 
 
 def autocast(x):
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast("cpu", torch.bfloat16), sdpa_kernel(SDPBackend.MATH):
         y = (x @ x.t() * torch.tensor([1.0, 2.0, 3.0] * 2))[None, None]
         return [F.scaled_dot_product_attention(y / 8, y / 8, y, is_causal=True).float()]
 
@@ -112,11 +113,13 @@ HEALTHY = [
     autocast,
     lambda x: [Cube.apply(x), checkpoint(torch.sin, x, use_reentrant=False)],
     lambda x: [torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))],
+    lambda x: [F.dropout(x.t().sin(), 0.3)],
     lambda x: [torch.fft.rfft(x).abs(), x.new_empty(6, 1).bernoulli_(0.7) * x],
 ]
 
 
-def test_it_judges_as_in_place_and_the_job_cannot_tell(capfd):
+@pytest.mark.every_torch
+def test_it_judges_as_in_place_and_the_job_cannot_tell(capfd, tmp_path):
     def job():
         for function in (*HEALTHY, layers()):
             train(function)
@@ -125,7 +128,7 @@ def test_it_judges_as_in_place_and_the_job_cannot_tell(capfd):
 
     found, (ours, theirs) = [], os.pipe()
     os.set_inheritable(theirs, True)
-    with watching(on_finding=found.append) as watch:
+    with watching(on_finding=found.append, dump=tmp_path) as watch:
         step = job()
         keeper, python = started(os.getpid())
         assert int(Path(f"/proc/{python}/oom_score_adj").read_text()) == 1000
@@ -139,11 +142,12 @@ def test_it_judges_as_in_place_and_the_job_cannot_tell(capfd):
                 time.sleep(0.1)
                 step()
         assert [(one.verdict, one.check, one.graph, one.step) for one in found] == [
-            ("fault", "trace", 8, 0)
+            ("fault", "trace", 9, 0)
         ]
         wait_until(lambda: state(keeper) == state(python) == "Z")
     os.close(ours)
-    assert traces(watch.report) == [True] * 9 and len(watch.report.findings) == 1
+    assert traces(watch.report) == [True] * 10 and len(watch.report.findings) == 1
+    assert "the trace check gave `fault`" in (tmp_path / "case.py").read_text()
     assert capfd.readouterr() == ("", "")
 
 
@@ -193,16 +197,26 @@ def test_lack_of_memory_is_named_and_the_next_trace_goes_on():
     assert "was killed" in killed["reason"] and refused["reason"] == "the host ran out of memory"
 
 
+def test_the_slopes_find_pytorchs_own_wrong_operators_there_too():
+    def findings(watch):
+        torch.compiler.reset()
+        with watch as entered:
+            for how in ({"mode": "bicubic"}, {"mode": "bilinear", "antialias": True}):
+                stretch = lambda x, how=how: [F.interpolate(x, scale_factor=1.02, **how)]  # noqa: E731
+                train(stretch, "aot_eager", (1, 1, 30, 30))
+        notes = entered.report.to_dict().get("notes", [])
+        return notes + [(one.check, one.line, one.tensors) for one in entered.report.findings]
+
+    if not (in_place := findings(gradsan.watch(on_finding=lambda _: None))):
+        pytest.skip("this PyTorch has them right")
+    assert findings(watching()) == in_place
+
+
 def test_a_kernel_of_the_jobs_own_is_still_judged():
-    with spoiled("avg_pool2d_backward", lambda result, *_: result * 1.25), watching() as watch:
+    wrong = spoiled("avg_pool2d_backward", lambda result, *_: result * 1.25)
+    with wrong, watching(limit=1 << 30) as watch:
         train(lambda x: [F.avg_pool2d(x[None], 2)], "aot_eager")
     assert [one.check for one in watch.report.findings] == ["operator"]
-
-
-def test_a_late_finding_is_dumped(tmp_path):
-    with watching(dump=tmp_path):
-        train(lambda x: [x.tanh()], WRONG)
-    assert "the trace check gave `fault`" in (tmp_path / "case.py").read_text()
 
 
 @pytest.mark.real_process

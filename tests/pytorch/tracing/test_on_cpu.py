@@ -27,7 +27,11 @@ from gradsan.pytorch.tracing.queue import TraceQueue
 from gradsan.pytorch.tracing.runtime import record_runtime
 
 aten = torch.ops.aten
-pytestmark = pytest.mark.usefixtures("fresh_compiler")
+pytestmark = [
+    pytest.mark.usefixtures("fresh_compiler"),
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:CUDA is not available"),
+]
 WRONG_SINH = {aten.sinh.default: lambda x: 1.25 * (x.exp() - (-x).exp()) / 2}
 FUSED = {
     "flash": lambda q, k, v, mask, *how, scale: aten._scaled_dot_product_flash_attention(
@@ -155,7 +159,7 @@ def test_an_operator_that_only_a_gpu_has_is_decomposed(on_host):
 
 
 def test_one_without_a_decomposition_is_named(on_host):
-    function = lambda x, w: aten._thnn_fused_lstm_cell(x, x, w)[0]  # noqa: E731
+    function = lambda x, w: aten._thnn_fused_lstm_cell(x, x, w, x[0], x[1])[0]  # noqa: E731
     task, _ = packed(function, [(4, 32), (4, 8)], "meta", {})
     with pytest.raises(UnfinishedError, match="has no aten::_thnn_fused_lstm_cell") as caught:
         on_host(task)

@@ -37,7 +37,7 @@ class _Exact(Rounding):
     def _value(self, node: Node, inputs: Inputs, track: Track) -> Any:
         if node.op in SEEDS:
             return torch.zeros(node.shape, dtype=torch.int64, device=node.device)
-        if node.op == "prims.inductor_random":
+        if node.op in ("prims.inductor_random", "aten.rand", "aten.randn"):
             with in_this_thread(self._own):
                 return self._draw(node, inputs)
         if is_attention(node.target):
@@ -65,8 +65,10 @@ class _Exact(Rounding):
             return self._native(node, inputs)
 
     def _draw(self, node: Node, inputs: Inputs) -> Tensor:
-        (size, seed, mode), _ = operators.arguments(node, inputs)
+        (size, *others), _ = operators.arguments(node, inputs)
+        mode = others[1] if others else node.op.removeprefix("aten.")
         draw = self._own.draws.uniform if mode == "rand" else self._own.draws.normal
+        assert node.device is not None
         # Noise like a tensor that is not contiguous is drawn in memory order, and then permuted.
         noise = node.index
         for user in self.joint.nodes[node.index :]:
@@ -76,9 +78,9 @@ class _Exact(Rounding):
                 noise = user.index
             elif user.op == "aten.permute":
                 order = user.args[1]
-                drawn = draw([size[axis] for axis in order], seed.device)
+                drawn = draw([size[axis] for axis in order], node.device)
                 return drawn.permute([order.index(axis) for axis in range(len(order))])
-        return draw(size, seed.device)
+        return draw(size, node.device)
 
 
 class StandIn:

@@ -32,7 +32,7 @@ from gradsan.pytorch.replay.calls import Call, Layer
 from gradsan.pytorch.session.coverage import GradientCoverage
 from gradsan.pytorch.session.layers import LayerTable
 from gradsan.pytorch.session.policy import Policy
-from gradsan.pytorch.tensors.modes import unnoticed
+from gradsan.pytorch.tensors.modes import is_capturing, unnoticed
 from gradsan.pytorch.tensors.room import borrowing, wait_for
 from gradsan.pytorch.tracing.queue import Answer, TraceQueue
 
@@ -162,7 +162,7 @@ class Session:
 
     def collect(self) -> None:
         """Enters those that have ended. It is cheap enough for every call."""
-        while self.deferred.has_answer():
+        while self.deferred.has_answer() and not is_capturing():
             self._enter_answer()
 
     @contextlib.contextmanager

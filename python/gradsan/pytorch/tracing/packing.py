@@ -145,9 +145,10 @@ class _Packer(pickle.Pickler):
         is_code = isinstance(item, type | types.FunctionType | types.BuiltinFunctionType)
         _refuse_foreign(item if is_code else type(item))
         # As F.max_pool2d, which another function has made.
-        is_local = is_code and "<locals>" in item.__qualname__
-        if is_local and getattr(sys.modules.get(item.__module__), item.__name__, None) is item:
-            return _named, (item.__module__, item.__name__)
+        if is_code and "<locals>" in item.__qualname__:
+            home, name = item.__module__, item.__name__
+            if getattr(sys.modules.get(home), name, None) is item:
+                return _named, (home, name)
         return NotImplemented
 
     def _write(self, tensor: Tensor) -> tuple[Any, ...]:

@@ -35,11 +35,12 @@ spec.loader.exec_module(sys.modules["gradsan"])
 from gradsan.pytorch.tracing.process import main
 main()
 """
-_DROPPED = ("GRADSAN_", "PYTHON", "TORCH", "PYTORCH", "OMP_", "MKL_", "GOMP_", "KMP_", "COV")
+_DROPPED = ("GRADSAN_", "PYTHON", "TORCH", "PYTORCH", "OMP_", "MKL_", "GOMP_", "KMP_")
 _KEPT = ("PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX", "TORCHINDUCTOR_CACHE_DIR")
 _VARIABLES = {
     "CUDA_VISIBLE_DEVICES": "",
     "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
     "OMP_WAIT_POLICY": "PASSIVE",
     "THP_MEM_ALLOC_ENABLE": "1",  # Or faults on fresh pages take much of the time.
 }
@@ -57,6 +58,12 @@ def _start() -> socket.socket:
     process = socket.socket(fileno=start_beside(words, kept | _VARIABLES))
     process.setblocking(False)
     return process
+
+
+def _close(file: socket.socket | IO[bytes]) -> None:
+    """The job may have closed all descriptors."""
+    with contextlib.suppress(OSError):
+        file.close()
 
 
 def _load(content: bytes) -> Any:
@@ -142,16 +149,16 @@ class TraceQueue(Generic[Owner]):
         return owner, answer
 
     def _stop(self) -> None:
-        if self._process is not None:
-            self._process.close()
-        self._process, self._sent = None, 0
+        process, self._process, self._sent = self._process, None, 0
+        if process is not None:
+            _close(process)
 
     def close(self) -> list[Owner]:
         """Returns those that have no answer."""
         owners = self.owners()
         self._stop()
         while self._waiting:
-            self._waiting.pop()[0].close()
+            _close(self._waiting.pop()[0])
         return owners
 
 
