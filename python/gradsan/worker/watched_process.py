@@ -168,8 +168,10 @@ class WatchedProcess:
 
     def close_watch(self) -> None:
         """A signal ends the wait for the checks beside the job, and the report still follows."""
-        with contextlib.suppress(KeyboardInterrupt, SystemExit):
+        try:
             self.watch.__exit__()
+        except (KeyboardInterrupt, SystemExit):
+            self.watch._ledger.mark_inconclusive("A signal ended the wait for the last checks.")
 
     def end(self) -> None:
         """As the process exits."""

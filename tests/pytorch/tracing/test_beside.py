@@ -245,6 +245,22 @@ def test_it_dies_with_the_job():
     wait_until(lambda: state(keeper) == state(python) == "Z")
 
 
+def test_ctrl_c_ends_the_wait_and_rules_out_a_pass(tmp_path):
+    script = tmp_path / "job.py"
+    script.write_text(
+        f"import os, runpy\nrunpy.run_path({str(SCRIPT)!r})\nprint(os.getpid(), flush=True)"
+    )
+    variables = os.environ | {"GRADSAN_PYTHON": sys.executable}
+    command = [EXECUTABLE, "run", "--json", tmp_path / "r.json", script]
+    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE) as job:
+        _, python = started(int(job.stdout.readline()))
+        os.kill(int(python), signal.SIGSTOP)
+        time.sleep(1)
+        job.send_signal(signal.SIGINT)
+    report = read_report(tmp_path / "r.json")
+    assert report["verdict"] == "inconclusive" and "A signal ended the wait" in report["reason"]
+
+
 def on_gpu(x):
     kept = x.new_empty(len(x), 1, 1, 1).bernoulli_(0.7)
     scale = torch.full((64,), 2.0).cuda().add_(torch.ones(64, device="cuda"))
