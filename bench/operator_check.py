@@ -101,11 +101,10 @@ def main():
     ) as pool:
         for name, rows in pool.imap_unordered(work, options.names or operators(), 4):
             totals.update(row[:2] for row in rows)
-            odd = {row[:2]: row[2] for row in rows if row[1] != "pass"}
-            for (dtype, verdict), text in odd.items():
-                count = sum(row[:2] == (dtype, verdict) for row in rows)
+            odd = collections.Counter(row for row in rows if row[1] != "pass")
+            for (dtype, verdict, text), count in odd.items():
                 print(
-                    f"{name} {dtype.removeprefix('torch.')} {verdict} ×{count}: {text}"[:330],
+                    f"{name} {dtype.removeprefix('torch.')} {verdict} ×{count}: {text}"[:400],
                     flush=True,
                 )
     for (dtype, verdict), count in sorted(totals.items()):

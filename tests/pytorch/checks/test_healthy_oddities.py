@@ -103,3 +103,33 @@ def test_trace_sees_into_a_subgraph(name):
     assert healthy.verdict == "pass" and "trace" in ran(healthy)
     with decomposed_as(aten.softplus_backward.default, lambda g, x, *_: g * (x / 2).sigmoid()):
         assert [(one.check, one.verdict) for one in trained().findings] == [("trace", "fault")]
+
+
+def fill_around(x):
+    x.as_strided((10,), (1,))[4:] = 0
+    return x.mean()
+
+
+def double_inside(x):
+    x.as_strided((2,), (1,), 5).mul_(2)
+    return x[:3]
+
+
+ADDRESSES = {
+    "inside": (lambda x: x.as_strided((3,), (1,), 5), slice(4, 8), "pass"),
+    "written inside": (double_inside, slice(4, 8), "pass"),
+    "written beyond": (fill_around, slice(4), "pass"),
+    "before": (lambda x: x.as_strided((3,), (1,), 1), slice(4, 8), "inconclusive"),
+    "between": (lambda x: x.as_strided((3,), (1,)), slice(0, 20, 2), "inconclusive"),
+}
+
+
+@pytest.mark.parametrize("name", ADDRESSES)
+def test_a_view_whose_memory_is_addressed(name):
+    """A copy of a view starts at offset 0, and has nothing around it."""
+    read, part, at_worst = ADDRESSES[name]
+    compiled = torch.compile(lambda x, w: (read(x) * w).sin(), **QUICK)
+    with gradsan.watch(on_finding=lambda _: None) as watch:
+        compiled(torch.randn(20)[part], leaf(3)).sum().backward()
+    assert watch.report.verdict in ("pass", at_worst)
+    assert watch.report.verdict == "pass" or "outside its tensor" in watch.report.reason

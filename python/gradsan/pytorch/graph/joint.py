@@ -13,6 +13,8 @@ from gradsan.core.stats import dtype_code
 from gradsan.pytorch.graph.node import Node, Symbols
 from gradsan.pytorch.graph.tags import dtypes_inside
 
+# The operators that address a tensor's memory, with the place of the shape among their arguments.
+ADDRESSING = {"aten.as_strided": 1, "aten.as_strided_copy": 1, "aten.as_strided_scatter": 2}
 _WIDE = (dtype_code(torch.float32), dtype_code(torch.float64))
 
 
@@ -89,6 +91,18 @@ class Joint:
 
     def may_read_garbage(self, node: Node) -> bool:
         return node.kind == Kind.SUBGRAPH or any(map(self.may_hold_garbage, node.inputs))
+
+    @functools.cached_property
+    def addresses_a_view(self) -> bool:
+        """Whether it addresses the memory of an input that is only a part of that memory."""
+        parts: set[int] = set()
+        for node in self.nodes:
+            is_of_part = bool(node.inputs) and node.inputs[0] in parts
+            if is_of_part and node.op in ADDRESSING:
+                return True
+            if node.is_part if node.flags & Flag.INPUT else is_of_part and node.flags & Flag.VIEW:
+                parts.add(node.index)
+        return False
 
     @functools.cached_property
     def turns(self) -> list[tuple[int, int]]:

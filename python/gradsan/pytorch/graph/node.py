@@ -48,6 +48,8 @@ class Node:
     shape: tuple[Any, ...] = ()
     shapes: Sequence[tuple[Any, ...]] = ()  # of the tensors among several results
     strides: tuple[Any, ...] = ()
+    offset: Any = 0
+    is_part: bool = False  # of its memory
     elements: int = 0
     expression: Any = None
     device: torch.device | None = None
@@ -131,10 +133,11 @@ def _describe_value(node: Node, value: Any) -> None:
     elif isinstance(value, Tensor):
         node.dtypes, node.device = value.dtype, value.device
         node.shape = tuple(map(_expression, value.shape))
-        node.strides = (
-            tuple(map(_expression, value.stride())) if value.layout == torch.strided else ()
-        )
         node.elements = math.prod(map(_hint, value.shape))
+        if value.layout == torch.strided:
+            node.strides = tuple(map(_expression, value.stride()))
+            node.offset = _expression(value.storage_offset())
+            node.is_part = _hint(value.untyped_storage().nbytes()) > node.elements * value.itemsize
     elif isinstance(value, list | tuple):
         node.dtypes = [item.dtype if isinstance(item, Tensor) else None for item in value]
         tensors = [item for item in value if isinstance(item, Tensor)]

@@ -163,7 +163,7 @@ def as_traced(node: Node, value: Any, symbols: Symbols, *, layout: bool = False)
         if node.dtype is None or (value.dtype == node.dtypes and not layout):
             return value
         if layout:
-            return with_strides(_traced_strides(node, symbols), value, node.dtype)
+            return with_strides(traced_strides(node, symbols), value, node.dtype)
         return value.to(dtype=node.dtype)
     if isinstance(value, list | tuple) and isinstance(node.dtypes, list):
         pairs = zip(value, node.dtypes, strict=False)
@@ -173,7 +173,7 @@ def as_traced(node: Node, value: Any, symbols: Symbols, *, layout: bool = False)
     return value
 
 
-def _traced_strides(node: Node, symbols: Symbols) -> tuple[int, ...] | None:
+def traced_strides(node: Node, symbols: Symbols) -> tuple[int, ...] | None:
     try:
         return tuple([resolve(stride, symbols) for stride in node.strides])
     except LookupError:
@@ -194,7 +194,7 @@ def _for_attention(node: Node, value: Any, symbols: Symbols) -> Any:
     """As it was traced, less gaps such as those of the queries in a fused projection."""
     if not isinstance(value, Tensor) or node.dtype is None:
         return value
-    strides = _traced_strides(node, symbols)
+    strides = traced_strides(node, symbols)
     if strides and 0 not in strides and value.shape[-1] % _ROW_ALIGNMENT == 0:
         strides = packed_strides(value.shape, strides)
     return with_strides(strides, value, node.dtype)
@@ -249,14 +249,9 @@ def _is_channels_last(value: Any) -> bool:
     return is_image and value.stride(1) == 1 and not value.is_contiguous()
 
 
-def run_view(joint: Joint, node: Node, inputs: Inputs, symbols: Symbols) -> Any:
+def run_view(node: Node, inputs: Inputs) -> Any:
     """In whatever dtype its input has. A replay writes to no value, so it needs no copy of one."""
-    if node.op == "aten.clone":
-        return inputs[0]
-    if node.op == "aten.as_strided":
-        strides = _traced_strides(joint.nodes[node.inputs[0]], symbols)
-        inputs = [with_strides(strides, inputs[0], inputs[0].dtype), *inputs[1:]]
-    return call(node, inputs)
+    return inputs[0] if node.op == "aten.clone" else call(node, inputs)
 
 
 def undo_reshape(reshape: Node, base: Node, symbols: Symbols, value: Tensor) -> Tensor:

@@ -12,11 +12,12 @@ from gradsan.base.errors import ObstacleError
 from gradsan.core.graph import Flag, Kind, Role
 from gradsan.core.plan import Box
 from gradsan.core.stats import dtype_code
-from gradsan.pytorch.graph.joint import Joint
+from gradsan.pytorch.graph.joint import ADDRESSING, Joint
 from gradsan.pytorch.graph.node import Node, Symbols
 from gradsan.pytorch.internals.dispatch import in_this_thread
 from gradsan.pytorch.internals.hooks.groups import has_peers, is_distributed
 from gradsan.pytorch.replay import flex, operators
+from gradsan.pytorch.replay.addresses import run_addressing
 from gradsan.pytorch.replay.draws import OwnDraws
 from gradsan.pytorch.replay.operators import Inputs
 from gradsan.pytorch.replay.seeded import run_seeded
@@ -172,10 +173,10 @@ class Rounding:
         for value in inputs:
             if value is UNKNOWN:
                 return UNKNOWN
-        kind = node.kind
-        if kind in _VIEWS and not node.callees.taped:
-            return operators.run_view(self.joint, node, inputs, self.symbols)
-        if kind >= _FIRST_SPECIAL or node.callees.taped:
+        kind, is_special = node.kind, node.callees.taped or node.op in ADDRESSING
+        if kind in _VIEWS and not is_special:
+            return operators.run_view(node, inputs)
+        if kind >= _FIRST_SPECIAL or is_special:
             try:
                 return self._special(node, inputs, track)
             except (ObstacleError, UnrecordedError) as obstacle:
@@ -206,6 +207,8 @@ class Rounding:
         callees, tape = node.callees, self._tape
         if node.kind == Kind.MUTATION:
             return inputs[1].expand(inputs[0].shape).to(inputs[0].device)
+        if node.op in ADDRESSING:
+            return run_addressing(self.joint, node, inputs, self.symbols)
         if node.kind == Kind.SEEDED and self._backward:
             return run_seeded(node, inputs)
         if node.kind == Kind.RANDOM and self._backward and node.flags & Flag.IN_FORWARD:

@@ -57,6 +57,8 @@ def _refuse_the_untraceable(program: fx.GraphModule, joint: Joint, call: Call) -
             raise ObstacleError(f"{node.op} cannot be repeated in float64")
     if call.arguments is not None and call.arguments.alias and joint.mutations:
         raise ObstacleError("it writes to an input while inputs alias each other")
+    if joint.addresses_a_view:
+        raise ObstacleError("it addresses the memory around an input, which a copy lacks")
 
 
 def _size_of(joint: Joint) -> GraphSize:
