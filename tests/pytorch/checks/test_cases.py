@@ -70,6 +70,8 @@ OPERATORS = {
     "as_strided_scatter_base": ("aten::as_strided_scatter", "canvas"),
     "eigh_reads_one_triangle": ("aten::_linalg_eigh", "matrix"),
     "grid_sample_bf16": ("aten::grid_sampler_2d", "image"),
+    "index_sums_in_bf16": ("aten::index", "table"),
+    "log_softmax_bf16_sum": ("aten::_log_softmax", "logits"),
     "matrix_exp_bf16": ("aten::linalg_matrix_exp", "rates"),
     "max_unpool_overlap": ("aten::max_unpool2d", "code"),
 }
