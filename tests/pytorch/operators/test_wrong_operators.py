@@ -257,3 +257,19 @@ def test_a_fault_that_a_compiled_graph_shares_with_eager_mode(fresh_compiler):
         finding = only_finding(watched(job))
     assert (finding["check"], finding["source"]) == ("operator", "pooled = F.avg_pool2d(hidden, 2)")
     assert sorted(finding["tensors"]) == ["first.bias", "first.weight"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("stray", [0.0, 0.1])
+def test_what_rounding_leaves_of_terms_that_cancel_is_no_fault(dtype, stray):
+    """The normalized value of a lone element is 0, and so is the gradient of its weight."""
+
+    def job():
+        norm = nn.LayerNorm(1, bias=False, dtype=dtype)
+        return train(lambda: norm(8 * torch.randn(3, 1, dtype=dtype)).sum(), norm, 3)
+
+    def spoil(results, tangent, *_):
+        return results[0], results[1] + stray * (tangent.dtype == dtype), results[2]
+
+    with spoiled("native_layer_norm_backward", spoil):
+        assert watched(job)["verdict"] == ("fault" if stray else "pass")

@@ -5,7 +5,7 @@ ladder of src/judge/slopes.h: at the real point and, if a kink or a tie hides it
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -125,7 +125,9 @@ class Slopes:
             return False
         return abs(measured - claimed) <= _CLEAR * min(filter(None, sizes), default=0)
 
-    def _ladder(self, place: int, structure: _Structure, scale: Tensor) -> tuple[Ladder, bool]:
+    def _ladder(
+        self, place: int, structure: _Structure, scale: Tensor, residue: float
+    ) -> tuple[Ladder, bool]:
         """And whether its floor leaves it any power."""
 
         def direction(seed: int) -> Tensors:
@@ -133,6 +135,7 @@ class Slopes:
 
         size = _SHORTER * step_of(_FLOAT64, FIRST_RUNG)
         doubt = max(self._doubt(direction(seed), size) for seed in range(_FIRST_DIRECTIONS))
+        doubt += residue * float(scale.max()) if residue else 0
         ladder = Ladder(_FLOAT64, dtype_code(self._call.precision), doubt)
 
         def take(rung: int, seeds: range) -> None:
@@ -158,8 +161,9 @@ class Slopes:
         claims = self._call.gradients(point, self._tangents, [place])
         return Slopes(self._call, point, self._tangents, claims), scale * claims[place].isfinite()
 
-    def compare(self, places: Sequence[int]) -> Comparison:
-        """It has a tensor for each of those inputs."""
+    def compare(self, places: Sequence[int], residues: Mapping[int, float]) -> Comparison:
+        """It has a tensor for each of those inputs. `residues` are the sizes of those claims that
+        are nothing but float64's rounding."""
         # An output that is masked with infinity has no slope.
         outputs = self._at({}, 0.0)
         if not all(one.isfinite().all() for one in outputs.values()):
@@ -175,10 +179,10 @@ class Slopes:
             structure = _Structure(tensor, is_complex, self._call.precision)
             try:
                 scale = scale_of(tensor, moves_zeros=True) * self._claims[place].isfinite()
-                ladder, tells = self._ladder(place, structure, scale)
+                ladder, tells = self._ladder(place, structure, scale, residues.get(place, 0))
                 if not tells:
                     near, scale = self._nearby(place, structure)
-                    ladder, _ = near._ladder(place, structure, scale)
+                    ladder, _ = near._ladder(place, structure, scale, residues.get(place, 0))
             except torch.linalg.LinAlgError:
                 continue  # A step has left the matrices that it takes.
             ladder.offer(comparison.handle, index, tensor.numel())

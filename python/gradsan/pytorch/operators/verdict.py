@@ -27,6 +27,10 @@ from gradsan.pytorch.tensors.stats import stats_of
 
 _OFF_A_KINK = 1e-9  # of an input's typical size
 _SAME_CHOICE = 1e-9
+# A gradient below the first, as a share of the tangents, is a true 0 if it changes by the second
+# when the inputs move by the third.
+_RESIDUE, _UNSTABLE, _MOVE = 1e-6, 0.25, 2.0**-40
+_MOVES = 3
 
 
 @dataclasses.dataclass
@@ -117,6 +121,31 @@ class _Trial:
         steps = {k: side * typical_size(point[k]) * noise_like(point[k], k) for k in self._places}
         return self._plain(point | {k: point[k] + step for k, step in steps.items()}, tangents)
 
+    def _moved(self, seed: int, point: Tensors, tangents: Tensors) -> Tensors:
+        moved = {
+            k: one + _MOVE * one * noise_like(one, seed + k)
+            for k, one in point.items()
+            if one.is_floating_point() and one.layout == torch.strided and 0 not in one.stride()
+        }
+        return self._plain(point | moved, tangents)
+
+    @functools.cached_property
+    def _residues(self) -> dict[int, float]:
+        """The norm of each gradient that is only what rounding has left of terms that cancel. A
+        kernel's own is as many times larger as its arithmetic is coarser."""
+        sizes = {k: float(torch.linalg.vector_norm(self._exact[k])) for k in self._places}
+        tangents = self._pieces.piece(self._pieces.parts[0])[1].values()
+        largest = max(float(torch.linalg.vector_norm(one.to_dense())) for one in tangents)
+        del tangents
+        changes = {k: 0.0 for k, size in sizes.items() if size <= _RESIDUE * largest}
+        for seed in range(_MOVES) if changes else ():
+            with _unless_refused():
+                other = self._pieces.gradients(functools.partial(self._moved, seed))
+                for k, change in changes.items():
+                    changes[k] = max(change, _against(other[k], self._exact[k]).distance)
+        unstable = (k for k, change in changes.items() if change > _UNSTABLE * sizes[k])
+        return {k: max(changes[k], sizes[k]) for k in unstable if changes[k] <= _RESIDUE * largest}
+
     def against_float64(self) -> Outcome:
         outcome = self._outcome(self._real)
         if outcome.comparison.is_clear:
@@ -131,6 +160,11 @@ class _Trial:
             for side in (_OFF_A_KINK, -_OFF_A_KINK):
                 self._add_floor(functools.partial(self._off_kinks, side))
         outcome = self._outcome(self._real)
+        if outcome.wrong and self._residues:
+            growth = self._call.inner_rounding / torch.finfo(torch.float64).eps
+            sizes = (growth * self._residues.get(k, 0) for k in self._places)
+            self._floors.append([Stats(1, distance=size) for size in sizes])
+            outcome = self._outcome(self._real)
         if outcome.wrong and isinstance(self._call, OperatorCall) and not self._pieces.axes:
             for other in self._other_references(self._call):
                 for index, place in enumerate(self._places):
@@ -171,7 +205,8 @@ class _Trial:
         slopes = Slopes(self._call, point, tangents, claims)
         if slopes.are_clear():
             return None
-        return Outcome(slopes.compare(self._places), self._places, "operator-derivative")
+        comparison = slopes.compare(self._places, self._residues)
+        return Outcome(comparison, self._places, "operator-derivative")
 
     def excuse(self, call: TapedCall, places: list[int]) -> str | None:
         exact = {place: self._exact[place] for place in places}
