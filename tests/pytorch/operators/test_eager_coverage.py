@@ -300,5 +300,5 @@ def test_nothing_listens_between_checks():
 
     steps = []
     watched(job)
-    assert steps == [[], [0, 1, 2, 4, 16]]
+    assert steps == [[], [0, 1, 2, 4, 8, 16]]
     assert not torch._C._dispatch_tls_is_dispatch_key_included(operators._KEY)

@@ -14,6 +14,7 @@ from torch.optim import Optimizer
 from gradsan.base.errors import OutOfTimeError, SignalError, describe_failure
 from gradsan.base.shield import contained, shielded
 from gradsan.core.judge import CoverageStatus
+from gradsan.core.operators import Rounds
 from gradsan.core.pace import Expense
 from gradsan.pytorch.checks.events import EventCheck, EventDispatcher
 from gradsan.pytorch.checks.facts import Behind, Fact, Hooked, KernelNotJudged, NotJudged
@@ -22,6 +23,7 @@ from gradsan.pytorch.internals.autograd import is_recomputing, running_node
 from gradsan.pytorch.internals.dispatch import without_function_modes
 from gradsan.pytorch.internals.hooks import operators, training
 from gradsan.pytorch.internals.hooks.functions import Before, class_of
+from gradsan.pytorch.internals.hooks.groups import place_in_group
 from gradsan.pytorch.internals.hooks.nodes import function_of, is_compiled
 from gradsan.pytorch.internals.hooks.origins import may_be_a_kernel
 from gradsan.pytorch.internals.tensors import is_fake
@@ -35,8 +37,7 @@ from gradsan.pytorch.operators.links import Case, Links, has_a_parameter
 from gradsan.pytorch.operators.schedule import Schedule
 from gradsan.pytorch.tensors.modes import is_capturing, unnoticed
 
-_SECONDS_TO_HEAR_A_CALL = 2e-5
-_MOST_FAILURES = 2  # of one case in one round
+_MOST_FAILURES = 2  # of one case in one turn
 
 
 @contextlib.contextmanager
@@ -58,8 +59,9 @@ class OperatorCheck(EventCheck):
     def __init__(self, name: str, dispatcher: EventDispatcher) -> None:
         super().__init__(name, dispatcher)
         self._names = dispatcher.names
-        self._hearing = Hearing(self._attempt, lambda: self.pace.can_afford(Expense.OPERATORS))
-        self._libraries, self._schedule = LibraryCalls(), Schedule(dispatcher)
+        self._rounds = Rounds(self.pace, Expense.OPERATORS, place_in_group)
+        self._hearing = Hearing(self._attempt, self._rounds)
+        self._libraries, self._schedule = LibraryCalls(), Schedule(dispatcher, self._rounds)
         self._hooks = HookWatch(lambda place: self.enter([Hooked(place)]))
         self._passes: list[_Pass] = []  # that are followed now, each from a thread of its own
         self._seconds = 0.0  # of work, since the last pass
@@ -78,9 +80,11 @@ class OperatorCheck(EventCheck):
         if case.obstacle:
             return None
         start, fail = time.perf_counter(), functools.partial(self._fail, case)
-        with self.pace.charging(Expense.OPERATORS):
-            result = shielded(timed, fail, _as_our_own, self.dispatcher.seconds, is_brief=True)
-        self._seconds += time.perf_counter() - start
+        result = shielded(timed, fail, _as_our_own, self.dispatcher.seconds, is_brief=True)
+        seconds = time.perf_counter() - start
+        self._seconds += seconds
+        case.turn.seconds += seconds
+        self._rounds.spend(seconds, is_fixed=not case.name)
         return result
 
     def _fail(self, case: Case, error: Exception) -> None:
@@ -182,7 +186,9 @@ class OperatorCheck(EventCheck):
         own = _Pass(
             Links(), Judging(self._attempt, self.dispatcher.enter, self._names.name_of, step)
         )
+        start = time.perf_counter()
         after = self._follow(own, started, None)
+        self._rounds.spend(time.perf_counter() - start, is_fixed=True)
         self._passes.append(own)
         # Only a pass that is itself differentiated, or a Function, makes further nodes. A compiled
         # graph may be about to compile its backward.
@@ -240,7 +246,7 @@ class OperatorCheck(EventCheck):
             self._seconds = 0
             self._hearing.after_pass()
             self._libraries.forget()
-            self.pace.charge(Expense.OPERATORS, operators.take_count() * _SECONDS_TO_HEAR_A_CALL, 0)
+            self._rounds.spend(operators.take_seconds(), is_fixed=True)
             self._plan()
 
     def _named(self, leaves: dict[int, Tensor], *, has_parameters: bool) -> dict[int, str]:
@@ -267,7 +273,7 @@ class OperatorCheck(EventCheck):
     def _plan(self) -> None:
         if not training.is_in_a_pass():
             if self._schedule.plan():
-                self._hearing.new_round()
+                self._hearing.new_step()
             (operators.start if self._schedule.follows else operators.stop)()
 
     def given(self, optimizer: Optimizer) -> None:

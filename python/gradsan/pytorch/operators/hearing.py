@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from gradsan.core.judge import CoverageStatus
+from gradsan.core.operators import Round, Rounds, Turn
 from gradsan.pytorch.graph.sites import Line, is_library_file, users_line
 from gradsan.pytorch.internals.autograd import (
     latest_sequence_number,
@@ -88,46 +89,63 @@ def _calling_place() -> Any:
 
 
 class Hearing:
-    def __init__(self, attempt: Attempt, can_afford: Callable[[], bool]) -> None:
-        self._attempt, self._can_afford = attempt, can_afford
+    def __init__(self, attempt: Attempt, rounds: Rounds) -> None:
+        self._attempt, self._rounds = attempt, rounds
         self._cases: dict[Any, dict[Any, Case]] = {}  # by operator and line, then by likeness
-        self._count = 0
+        self._count = self._step = 0
+        # The cases at each line, in the order of their first calls: in this step, and in the last.
+        self._met: dict[Any, list[Case]] = {}
+        self._last_met: dict[Any, list[Case]] = {}
         self._called: list[Case] = []  # since the last pass
         self._functions = weakref.WeakKeyDictionary[Any, Heard]()
         self._wrappers: dict[int, Any] = {}  # a Function's node, weakly, by its wrapper's number
         self._unheard: dict[str, Case] = {}
         self.is_taping = False
 
-    def new_round(self) -> None:
-        """Each case is judged again."""
-        if self._count > _MOST_CASES:
-            self._cases, self._count = {}, 0
-        for case in (one for alike in list(self._cases.values()) for one in list(alike.values())):
-            case.is_settled, case.failures, case.error = False, 0, UNMEASURED
+    def new_step(self) -> None:
+        if self._met:
+            self._step, self._last_met, self._met = self._step + 1, self._met, {}
+            if self._count > _MOST_CASES:
+                self._cases, self._count = {}, 0
 
     def after_pass(self) -> None:
         called, self._called = self._called, []
         for case in called:
-            case.turn = 0 if case.is_settled else (case.turn + 1) % max(case.calls, 1)
+            case.chosen = 0 if case.is_settled else (case.chosen + 1) % max(case.calls, 1)
             case.calls = 0
         self._wrappers = {k: one for k, one in list(self._wrappers.items()) if one() is not None}
 
     def _case_of(self, name: str, place: Any, kind: Any, *, is_kernel: bool = False) -> Case:
-        alike = self._cases.setdefault(place, {})
-        if kind not in alike:
-            if len(alike) >= _FREE_SHAPES and not self._can_afford():
-                return next(reversed(alike.values()))
-            alike[kind] = Case(name, is_kernel=is_kernel)
+        alike, met = self._cases.setdefault(place, {}), self._met.setdefault(place, [])
+        if kind in alike:
+            case = alike[kind]
+        elif len(alike) >= _FREE_SHAPES and not self._rounds.can_afford():
+            case = next(reversed(alike.values()))
+        else:
+            case = alike[kind] = Case(name, is_kernel=is_kernel)
             self._count += 1
-        return alike[kind]
+            # A job whose shapes keep changing would otherwise have all its calls in each slice.
+            for former in self._last_met.get(place, [])[: len(met) + 1][-1:]:
+                case.turn = Turn(former.turn.ticket, former.turn.seconds)
+        if case.step != self._step:
+            met.append(case)
+            self._take_turn(case)
+        return case
+
+    def _take_turn(self, case: Case) -> None:
+        case.step, case.waits = self._step, not self._rounds.admits(case.turn)
+        if self._rounds.kind != Round.NONE and not case.waits:
+            case.is_settled, case.failures, case.error = False, 0, UNMEASURED
+        if not (case.is_settled or case.waits):
+            case.turn.seconds = 0
 
     def _keeps(self, heard: Heard, args: Sequence[Any]) -> bool:
         case = heard.case
-        if case.is_settled or case.obstacle:
+        if not case.is_open:
             return False
         self._called += [case] * (not case.calls)
         case.calls += 1
-        if case.calls - 1 == case.turn and len(case.kept) < _SPARES:
+        if case.calls - 1 == case.chosen and len(case.kept) < _SPARES:
             return True
         heard.is_spare = True
         elements = sum(one.numel() for one in listed(list(args)) if isinstance(one, Tensor))
@@ -172,7 +190,7 @@ class Hearing:
     def library_call(self, call: LibraryCall) -> Heard:
         name, kind = call.forward.name(), (likeness(call.args), likeness([*call.kwargs.values()]))
         heard = Heard(self._case_of(name, (call.backward, call.line), kind), line=call.line)
-        if not heard.case.is_settled:
+        if heard.case.is_open:
             named = by_name(call.backward, call.args, call.kwargs)
             heard.call = self._attempt(
                 heard.case, lambda: AttentionCall.of_backward(call.forward, named)

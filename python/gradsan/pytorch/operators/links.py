@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from gradsan.core.judge import CoverageStatus
-from gradsan.core.operators import Link, spread
+from gradsan.core.operators import Link, Turn, spread
 from gradsan.pytorch.internals.hooks import training
 from gradsan.pytorch.operators.calls import KeptCall
 
@@ -32,13 +32,20 @@ class Case:
     precision: torch.dtype = torch.float64
     is_kernel: bool = False  # Whether that is a gap is for the ledger to say.
     obstacle: str | None = None  # why it cannot be judged at all
-    is_settled: bool = False  # until the next round of checks
-    failures: int = 0  # in this round
+    is_settled: bool = False  # until its next turn
+    turn: Turn = dataclasses.field(default_factory=Turn)
+    step: int = -1  # the latest in which it was called, counted over those that are listened to
+    waits: bool = False  # whether that step's round has left it out
+    failures: int = 0  # in this turn
     has_failed: bool = False
     # Which of its calls in a forward pass is kept. That moves on if the one kept tells nothing.
-    turn: int = 0
+    chosen: int = 0
     calls: int = 0
     kept: "weakref.WeakSet[KeptCall]" = dataclasses.field(default_factory=weakref.WeakSet)
+
+    @property
+    def is_open(self) -> bool:
+        return not (self.is_settled or self.waits or self.obstacle)
 
     def link(self) -> Link:
         has_own_entry = self.is_kernel or self.obstacle

@@ -1,5 +1,5 @@
-"""Which forward passes are listened to: those of the steps that are due, and further ones while a
-parameter has not been judged."""
+"""Which forward passes are listened to: those of the steps that have a round, and further ones
+while a parameter has not been judged."""
 
 import dataclasses
 import weakref
@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from torch import Tensor
 from torch.optim import Optimizer
 
-from gradsan.core.pace import Expense
-from gradsan.core.steps import step_is_due
+from gradsan.core.operators import Round, Rounds
 from gradsan.pytorch.checks.events import EventDispatcher
 from gradsan.pytorch.internals.hooks.groups import is_distributed
 from gradsan.pytorch.internals.hooks.optimizers import parameters_of
@@ -31,13 +30,12 @@ class _Group:
 
 
 class Schedule:
-    def __init__(self, dispatcher: EventDispatcher) -> None:
-        self._counter, self._pace = dispatcher.counter, dispatcher.pace
+    def __init__(self, dispatcher: EventDispatcher, rounds: Rounds) -> None:
+        self._counter, self._rounds = dispatcher.counter, rounds
         self._names = dispatcher.names
         self.follows = True  # the next pass
         self.unfollowed_passes = 0
         self.has_other_passes = False  # which are another check's, or a CUDA graph's
-        self._round = 0  # the step at which each case was last judged anew
         self._until = self._until_if_affordable = 0  # steps
         self._counted: set[str] = set()  # gradients
         self._judged: set[str] = set()
@@ -120,14 +118,16 @@ class Schedule:
             return parameter.grad is not None and bool(parameter.grad.to_dense().any())
 
     def plan(self) -> bool:
-        """Between two passes. Returns whether a new round of checks begins."""
-        step, last = self._step, self._round
-        is_due = step_is_due(step, self._pace.every)
-        is_wanted = is_due or bool(self._awaited) or step < self._until_if_affordable
-        is_wanted = is_wanted and self._pace.can_afford(Expense.OPERATORS)
-        self._round = step if is_due and is_wanted else last
-        self.follows = is_wanted or step < max([self._until, *self._owed.values()])
-        return self._round != last
+        """Between two passes. Returns whether a new step begins."""
+        step, last = self._step, self._rounds.step
+        self._rounds.begin(step)
+        is_wanted = bool(self._awaited) or step < self._until_if_affordable
+        self.follows = (
+            self._rounds.kind != Round.NONE
+            or (is_wanted and self._rounds.can_afford())
+            or step < max([self._until, *self._owed.values()])
+        )
+        return step != last
 
     def missed(self) -> list[str]:
         """The gradients that no followed pass has given. A master copy takes its own from a leaf

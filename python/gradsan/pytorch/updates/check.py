@@ -3,6 +3,8 @@ an optimizer's step, and takes that step again."""
 
 import collections
 import dataclasses
+import math
+import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -13,21 +15,42 @@ from torch.optim import Optimizer
 
 from gradsan.base.shield import shielded
 from gradsan.core.judge import Comparison, Label, Verdict
-from gradsan.core.operators import Update, judge_update, loses_much, operator_cause
+from gradsan.core.operators import (
+    Round,
+    Rounds,
+    Turn,
+    Update,
+    judge_update,
+    loses_much,
+    operator_cause,
+)
 from gradsan.core.pace import Expense
 from gradsan.core.stats import Stats, dtype_code
-from gradsan.core.steps import PATIENCE_STEPS, step_is_due
+from gradsan.core.steps import PATIENCE_STEPS
 from gradsan.pytorch.checks.events import EventCheck, EventDispatcher
 from gradsan.pytorch.checks.facts import Coverage, Fact, Judged, Note
 from gradsan.pytorch.checks.failures import unfinished
 from gradsan.pytorch.graph.sites import site_of_line, users_line
-from gradsan.pytorch.internals.hooks.optimizers import is_plainly_pytorchs
+from gradsan.pytorch.internals.hooks.groups import place_in_group
+from gradsan.pytorch.internals.hooks.optimizers import is_plainly_pytorchs, parameters_of
 from gradsan.pytorch.tensors.copies import LOW_PRECISION, coarsest
 from gradsan.pytorch.tensors.modes import is_capturing, unnoticed
+from gradsan.pytorch.tensors.room import wait_for
 from gradsan.pytorch.updates import plain
 from gradsan.pytorch.updates.plain import WEIGHT, Values
 
 _FIRST_STEPS = 2  # of each optimizer: one that makes its state, and one that reads it
+
+
+@dataclasses.dataclass
+class _History:
+    """Of one optimizer. A weight is known by its id."""
+
+    rounds: Rounds
+    calls: int = 0
+    turns: dict[int, Turn] = dataclasses.field(default_factory=dict)
+    # What was lost of each half-precision weight's latest update, and the size of that update.
+    halves: dict[int, tuple[float, float]] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass
@@ -44,6 +67,7 @@ class _Step:
     kind: type
     groups: list[_Group]
     scale: float
+    seconds: float = 0.0
 
 
 def _update_of(before: Any, after: Tensor, exact: Tensor, rounded: Tensor) -> Update:
@@ -57,29 +81,50 @@ def _update_of(before: Any, after: Tensor, exact: Tensor, rounded: Tensor) -> Up
     return update
 
 
+def _sums(pairs: Iterable[tuple[float, float]]) -> tuple[float, float]:
+    lost, size = map(sum, zip((0.0, 0.0), *pairs, strict=True))
+    return lost, size
+
+
 class UpdateCheck(EventCheck):
     def __init__(self, name: str, dispatcher: EventDispatcher) -> None:
         super().__init__(name, dispatcher)
-        self._calls = weakref.WeakKeyDictionary[Optimizer, int]()
+        self._histories = weakref.WeakKeyDictionary[Optimizer, _History]()
         self._steps: dict[int, _Step] = {}  # that are under way, by their optimizers' ids
         # As of each optimizer's latest check, since a warm-up's first updates are all lost.
         self._losses: dict[int, Judged | None] = {}
 
-    def _look(self, work: Callable[[], Iterable[Fact] | None]) -> None:
+    def _look(self, optimizer: Optimizer, work: Callable[[], Iterable[Fact]]) -> float:
+        """Returns the seconds that it took, less those for which the job's own work held it up."""
+        start = time.perf_counter()
+
+        def timed() -> list[Fact]:
+            nonlocal start
+            for device in {one.device for one in parameters_of(optimizer)}:
+                wait_for(device)
+            start = time.perf_counter()
+            return list(work())
+
         def fail(error: Exception) -> None:
             self.enter([unfinished(error)])
 
-        with self.pace.charging(Expense.UPDATES):
-            if facts := shielded(lambda: list(work() or ()), fail, unnoticed, is_brief=True):
-                self.enter(facts)
+        if facts := shielded(timed, fail, unnoticed, is_brief=True):
+            self.enter(facts)
+        seconds = time.perf_counter() - start
+        self._histories[optimizer].rounds.spend(seconds)
+        return seconds
 
     def given(self, optimizer: Optimizer) -> None:
         self._steps.pop(id(optimizer), None)
-        calls = self._calls.get(optimizer, 0)
-        self._calls[optimizer] = calls + 1
-        is_due = step_is_due(calls, self.pace.every) and self.pace.can_afford(Expense.UPDATES)
-        if (is_due or calls < _FIRST_STEPS) and not is_capturing():
-            self._look(lambda: self._before(optimizer))
+        if (history := self._histories.get(optimizer)) is None:
+            rounds = Rounds(self.pace, Expense.UPDATES, place_in_group)
+            history = self._histories[optimizer] = _History(rounds)
+        history.rounds.begin(history.calls)
+        history.calls += 1
+        if history.rounds.kind != Round.NONE and not is_capturing():
+            seconds = self._look(optimizer, lambda: self._before(optimizer, history))
+            if step := self._steps.get(id(optimizer)):
+                step.seconds = seconds
 
     def compiled_step(self, optimizer: Optimizer) -> Callable[[], None]:
         self.given(optimizer)
@@ -87,7 +132,7 @@ class UpdateCheck(EventCheck):
             group.path = "compiled"
         return lambda: self.done(optimizer)
 
-    def _before(self, optimizer: Optimizer) -> Iterator[Fact]:
+    def _before(self, optimizer: Optimizer, history: _History) -> Iterator[Fact]:
         kind = plain.plain_class(optimizer) if is_plainly_pytorchs(optimizer) else None
         if kind is None:
             name = type(optimizer).__name__
@@ -96,11 +141,18 @@ class UpdateCheck(EventCheck):
         # A gradient scaler leaves these for a fused step.
         scale, overflow = (vars(optimizer).get(key) for key in ("grad_scale", "found_inf"))
         if overflow is not None and overflow.any():
-            self._calls[optimizer] -= 1
+            history.calls -= 1
             return
+
+        def is_due(weight: Tensor) -> bool:
+            turn = history.turns.setdefault(id(weight), Turn())
+            return history.rounds.admits(turn) or history.calls <= _FIRST_STEPS
+
         groups = []
         for group in optimizer.param_groups:
-            if weights := [one for one in group["params"] if plain.can_sample(kind, one)]:
+            if weights := [
+                one for one in group["params"] if plain.can_sample(kind, one) and is_due(one)
+            ]:
                 states = ((one, optimizer.state.get(one, {})) for one in weights)
                 before = [plain.sample_of(kind, *one, has_gradient=True) for one in states]
                 path = plain.path_of(group, weights[0])
@@ -116,7 +168,11 @@ class UpdateCheck(EventCheck):
     def done(self, optimizer: Optimizer) -> None:
         step = self._steps.pop(id(optimizer), None)
         if step and step.groups:
-            self._look(lambda: self._after(optimizer, step))
+            seconds = step.seconds + self._look(optimizer, lambda: self._after(optimizer, step))
+            weights = [one for group in step.groups for one in group.weights]
+            for turn in (self._histories[optimizer].turns[id(one)] for one in weights):
+                # The least is the best measure, since a small slice bears all that is fixed.
+                turn.seconds = min(turn.seconds or math.inf, seconds / len(weights))
             if step.number >= PATIENCE_STEPS:
                 self.ended(False)
 
@@ -155,7 +211,7 @@ class UpdateCheck(EventCheck):
                 if comparison.judge().is_wrong:
                     cause = operator_cause("wrong-update", site, words | {"path": group.path})
                     yield Judged(comparison, step.number, cause, lenient=True)
-        self._losses[id(optimizer)] = self._loss_among(halves, step.number, site, words)
+        self._losses[id(optimizer)] = self._loss_among(optimizer, halves, step.number, site, words)
         yield Coverage(True)
 
     def _add(self, comparison: Comparison, weight: Tensor, key: str) -> int:
@@ -166,13 +222,25 @@ class UpdateCheck(EventCheck):
         return comparison.add(label, weight.dtype, weight.shape)
 
     def _loss_among(
-        self, halves: list[tuple[Tensor, Update]], step: int, site: Any, words: dict[str, str]
+        self,
+        optimizer: Optimizer,
+        halves: list[tuple[Tensor, Update]],
+        step: int,
+        site: Any,
+        words: dict[str, str],
     ) -> Judged | None:
-        """A warning, if these weights together lose much of their update."""
-        shares = [(weight.numel() / one.stats.count, one) for weight, one in halves]
-        lost = sum(share * one.lost for share, one in shares)
-        size = sum(share * one.size for share, one in shares)
-        if not loses_much(lost, size):
+        """A warning, if these weights together lose much of their update, and so do all.
+
+        A slice may hold only small weights, and what is known of the others may be from a warm-up.
+        """
+        latest = self._histories[optimizer].halves
+        for weight, one in halves:
+            share = weight.numel() / one.stats.count
+            latest[id(weight)] = share * one.lost, share * one.size
+        lost, size = _sums(latest.values())
+        if not (
+            loses_much(lost, size) and loses_much(*_sums(latest[id(one)] for one, _ in halves))
+        ):
             return None
         dtype = coarsest(weight.dtype for weight, _ in halves)
         comparison = Comparison(dtype_code(dtype))

@@ -12,6 +12,7 @@ import os
 import re
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -46,6 +47,7 @@ _BETWEEN = re.compile("Autocast|FuncTorch(Batched|Vmap|Grad|DynamicLayerFront)|B
 _HIDING_MODES = ("_make_subclass", "_make_wrapper_subclass", "_dtensor__new__", "as_subclass")
 # Listening ends after so many calls in a row that are not differentiated. That doubles each time.
 _FIRST_PATIENCE = 100_000
+_SECONDS_TO_HEAR_A_CALL = 5e-5
 
 
 class _State:
@@ -55,7 +57,8 @@ class _State:
     undos: tuple[Undo, ...] = ()
     handles: tuple[Any, ...] = ()  # keep them alive for a thread that is waiting to enter one
     is_on = False
-    calls = idle = 0
+    seconds = 0.0
+    idle = 0
     patience = _FIRST_PATIENCE
 
 
@@ -144,7 +147,7 @@ class _Kernel:
         route, op, after = _route(keys.raw_repr()), self._op, None
         if route.comes_again or _thread.is_deaf or not _state.is_on or self._is_composite(keys):
             return False, None
-        _state.calls += 1
+        _state.seconds += _SECONDS_TO_HEAR_A_CALL
         _thread.is_deaf = True
         _turn(False)
         try:
@@ -221,6 +224,7 @@ def _telling_of_hook(original: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _register() -> None:
     if _state.library is None:
+        start = time.perf_counter()
         kernels, _state.library = _kernels(), _C._dispatch_library("IMPL", "aten", "")
         for kernel in kernels:
             _state.library.impl(kernel.name, _KEY, kernel, True)
@@ -231,6 +235,7 @@ def _register() -> None:
             replace(_python_dispatch, "_pop_mode", pop_mode),
             *[surround(Tensor, name, unseen(way)) for name, way in ways.items()],
         )
+        _state.seconds += time.perf_counter() - start
 
 
 def _unregister() -> None:
@@ -280,10 +285,10 @@ def hears_this_thread() -> bool:
     return _state.is_on and bool(_C._dispatch_tls_is_dispatch_key_included(_KEY))
 
 
-def take_count() -> int:
-    """Of the calls that have been heard since this was last asked."""
-    count, _state.calls = _state.calls, 0
-    return count
+def take_seconds() -> float:
+    """About what listening has cost since this was last asked."""
+    seconds, _state.seconds = _state.seconds, 0.0
+    return seconds
 
 
 @contextlib.contextmanager
