@@ -1,7 +1,6 @@
-"""`gradsan run` beside the plain job: on a full GPU, on a second start, and with each switch.
+"""`gradsan run` beside a small job with each of its switches, healthy and spoiled.
 
-python bench/real_jobs.py full        # jobs that fill 90% and 97% of the allocator's cap
-python bench/real_jobs.py switches    # a small job with each of its switches, healthy and spoiled
+python bench/real_jobs.py [SWITCH...]
 
 Every run has a time limit of its own. Runs of one job follow each other; jobs run side by side.
 """
@@ -10,7 +9,6 @@ import argparse
 import concurrent.futures
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -18,11 +16,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 JOBS = Path(__file__).with_name("jobs")
-FULL = {
-    "0.9B": "--layers 12 --dim 2048 --vocab 32000 --batch 6 --seq 2048",
-    "vocabulary": "--layers 4 --dim 768 --vocab 128256 --batch 4 --seq 2048",
-    "blocks": "--layers 16 --dim 1024 --vocab 32000 --batch 8 --seq 2048 --scope block --ac full",
-}
 SWITCHES = {
     "flex-256": "--attn flex",
     "flex-16384": "--attn flex --seq 16384",
@@ -47,11 +40,6 @@ class Run:
     result: dict | None
     spent: list
     report: dict
-
-    def checking(self, step, calls, moments=("forward", "backward", "once")):
-        """`calls` is how often a step calls the graph."""
-        own = (entry for entry in self.spent if entry["step"] // calls == step)
-        return sum(entry["spent"] for entry in own if entry["moment"] in moments)
 
     @property
     def verdict(self):
@@ -86,36 +74,6 @@ def launch(options, name, flags, *, watched, cache):
     )
 
 
-def fill(options, name):
-    plain = launch(options, name, FULL[name], watched=False, cache=f"{name}-plain").result
-    if plain is None:
-        return print(f"{name}: the plain job did not finish", flush=True)
-    calls = int(FULL[name].split()[1]) if "--scope block" in FULL[name] else 1
-    step = statistics.median(plain["seconds"])
-    print(
-        f"{name} plain: first step {plain['seconds'][0]:.1f} s, then {step * 1e3:.0f} ms; "
-        f"{plain['allocated_gib']:.2f} GiB allocated, {plain['reserved_gib']:.2f} reserved, "
-        f"{plain['host_gib']:.1f} on the host",
-        flush=True,
-    )
-    for planted in ("", " --plant 0 --steps 2"):
-        for share in (90, 97):
-            flags = f"{FULL[name]} --cap {plain['reserved_gib'] * 100 / share:.3f}{planted}"
-            title = f"{name}-{share}{'-planted' * bool(planted)}"
-            run = launch(options, title, flags, watched=True, cache=name)
-            text = "DID NOT FINISH"
-            if run.result is not None:
-                first = run.checking(0, calls)
-                last = run.checking(1 if planted else 2, calls, ("forward", "backward"))
-                text = (
-                    f"a check {last:.2f} s = {last / step:.1f} steps; first step "
-                    f"{run.result['seconds'][0] - first:.1f} s and {first:.1f} s of checks; "
-                    f"{run.result['allocated_gib']:.2f} GiB allocated, "
-                    f"{run.result['host_gib']:.1f} on the host"
-                )
-            print(f"{title}: {run.verdict}; {text}", flush=True)
-
-
 def switch(options, name):
     flags = f"{SWITCHES[name]} --hash"
     plain = launch(options, f"{name}-plain", flags, watched=False, cache=name).result
@@ -141,18 +99,16 @@ def switch(options, name):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="+", choices=["full", "switches", *FULL, *SWITCHES])
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(SWITCHES)}; by default all")
     parser.add_argument("--limit", type=float, default=180, help="seconds for each run")
     parser.add_argument("--workers", type=int, default=16, help="jobs at a time")
     parser.add_argument("--logs", type=Path, help="a folder for each run's output and report")
     options = parser.parse_args()
-    groups = {"full": FULL, "switches": SWITCHES}
-    names = [name for word in options.names for name in groups.get(word, [word])]
     with tempfile.TemporaryDirectory() as scratch:
         options.caches, options.logs = Path(scratch), options.logs or Path(scratch)
         options.logs.mkdir(parents=True, exist_ok=True)
         with concurrent.futures.ThreadPoolExecutor(options.workers) as pool:
-            list(pool.map(lambda name: (fill if name in FULL else switch)(options, name), names))
+            list(pool.map(lambda name: switch(options, name), options.names or SWITCHES))
 
 
 if __name__ == "__main__":

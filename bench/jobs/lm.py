@@ -24,7 +24,7 @@ CUDA = torch.cuda.is_available()
 DEVICE = "cuda" if CUDA else "cpu"
 
 
-def parse():
+def parse(words=None):
     parser = argparse.ArgumentParser(description=__doc__)
     sizes = {"layers": 2, "dim": 256, "vocab": 4096, "batch": 4, "seq": 256, "steps": 8}
     for name, default in sizes.items():
@@ -33,13 +33,13 @@ def parse():
     parser.add_argument("--plant", type=int, help="spoil one gradient from this step on")
     parser.add_argument("--dropout", type=float, default=0.0)
     parser.add_argument("--attn", choices=["sdpa", "flex"], default="sdpa")
-    parser.add_argument("--scope", choices=["whole", "block"], default="whole")
+    parser.add_argument("--scope", choices=["whole", "block", "none"], default="whole")
     parser.add_argument("--ac", choices=["none", "full", "selective"], default="none")
     parser.add_argument("--parallel", choices=["none", "ddp", "fsdp", "tp"], default="none")
     parser.add_argument("--mode", default="default")
     for flag in ("fp8", "compiled-autograd", "compiled-optimizer", "ragged", "hash"):
         parser.add_argument(f"--{flag}", action="store_true")
-    return parser.parse_args()
+    return parser.parse_args(words)
 
 
 def float8_product(x, weight):
@@ -174,15 +174,8 @@ def digest(model):
     return hashlib.sha256(b"".join(w.detach().cpu().numpy().tobytes() for w in local)).hexdigest()
 
 
-def main():
-    options, seconds = parse(), []
-    if options.cap:
-        share = options.cap * GIB / torch.cuda.mem_get_info()[1]
-        torch.cuda.set_per_process_memory_fraction(min(share, 1.0))
-    if options.plant is not None:
-        shards = int(os.environ.get("WORLD_SIZE", 1)) if options.parallel == "tp" else 1
-        shape = (options.dim, 4 * options.dim // shards)
-        fired = plant(shape, lambda: len(seconds) >= options.plant)
+def build(options):
+    """The model, a function of the step's number that makes its gradients, and its update."""
     torch.manual_seed(0)
     mask = None
     if options.attn == "flex":
@@ -194,7 +187,7 @@ def main():
     plain = options.parallel == "tp" or options.compiled_optimizer
     kind = {"foreach": False} if plain else {"fused": True}
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, **kind)
-    update = torch.compile(optimizer.step) if options.compiled_optimizer else optimizer.step
+    take_step = torch.compile(optimizer.step) if options.compiled_optimizer else optimizer.step
 
     def train(ids):
         with torch.autocast(DEVICE, torch.bfloat16):
@@ -205,12 +198,32 @@ def main():
     if options.compiled_autograd:
         torch._dynamo.config.compiled_autograd = True
         train = torch.compile(train)
+
+    def differentiate(step):
+        length = options.seq + 1 - (8 * (step % 4) if options.ragged else 0)
+        return train(torch.randint(options.vocab, (options.batch, length), device=DEVICE))
+
+    def update():
+        take_step()
+        optimizer.zero_grad()
+
+    return model, differentiate, update
+
+
+def main():
+    options, seconds = parse(), []
+    if options.cap:
+        share = options.cap * GIB / torch.cuda.mem_get_info()[1]
+        torch.cuda.set_per_process_memory_fraction(min(share, 1.0))
+    if options.plant is not None:
+        shards = int(os.environ.get("WORLD_SIZE", 1)) if options.parallel == "tp" else 1
+        shape = (options.dim, 4 * options.dim // shards)
+        fired = plant(shape, lambda: len(seconds) >= options.plant)
+    model, differentiate, update = build(options)
     for step in range(options.steps):
         start = time.perf_counter()
-        length = options.seq + 1 - (8 * (step % 4) if options.ragged else 0)
-        loss = train(torch.randint(options.vocab, (options.batch, length), device=DEVICE)).item()
+        loss = differentiate(step).item()
         update()
-        optimizer.zero_grad()
         if CUDA:
             torch.cuda.synchronize()
         seconds.append(time.perf_counter() - start)
