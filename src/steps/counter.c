@@ -62,18 +62,18 @@ char *gs_steps_miss_passes(gs_step_counter *counter, gradsan_error *error) {
     return gs_json_result(doc, facts, error);
 }
 
-char *gs_steps_end_step(gs_step_counter *counter, bool can_afford, gradsan_error *error) {
-    gs_json_doc *doc = gs_json_doc_new();
-    gs_json *facts = gs_json_array(doc);
-    if (counter->is_due) {
-        gs_json *fact = gs_json_push(doc, facts, gs_json_object(doc));
-        gs_json_set_string(doc, fact, "fact", "StepSeen");
-        gs_json_set(doc, fact, "rules", gs_rule_mechanisms(doc, counter->rules));
-    }
+void gs_steps_end_step(gs_step_counter *counter, bool can_afford) {
     counter->steps++;
     counter->passes = 0;
     counter->was_due = counter->is_due;
     counter->is_due = can_afford && gs_step_is_due(counter->steps, counter->every);
+}
+
+char *gs_steps_checked(const gs_step_counter *counter, gradsan_error *error) {
+    gs_json_doc *doc = gs_json_doc_new();
+    gs_json *facts = gs_json_array(doc), *fact = gs_json_push(doc, facts, gs_json_object(doc));
+    gs_json_set_string(doc, fact, "fact", "StepSeen");
+    gs_json_set(doc, fact, "rules", gs_rule_mechanisms(doc, counter->rules));
     return gs_json_result(doc, facts, error);
 }
 

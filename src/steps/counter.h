@@ -40,9 +40,12 @@ bool gs_steps_begin_pass(gs_step_counter *counter, bool is_inner, bool can_affor
 bool gs_steps_on_update(gs_step_counter *counter, gs_optimizer_history *history,
                         bool has_gradients);
 
-/* These return an array of facts. The first is for when such gradients prove not to be 0. */
+void gs_steps_end_step(gs_step_counter *counter, bool can_afford);
+
+/* These return an array of facts. The first is for when such gradients prove not to be 0, and the
+ * second for the end of a step that `was_due`. */
 char *gs_steps_miss_passes(gs_step_counter *counter, gradsan_error *error);
-char *gs_steps_end_step(gs_step_counter *counter, bool can_afford, gradsan_error *error);
+char *gs_steps_checked(const gs_step_counter *counter, gradsan_error *error);
 char *gs_steps_conclude(const gs_step_counter *counter, gradsan_error *error);
 
 #endif

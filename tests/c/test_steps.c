@@ -54,7 +54,8 @@ static void test_counting(void) {
     CHECK(!gs_steps_begin_pass(&counter, false, true) &&
           !gs_steps_begin_pass(&counter, true, true));
     CHECK(gs_steps_seen(&counter) == 1 && !gs_steps_on_update(&counter, &history, true));
-    const gs_json *seen = gs_json_at(parse(gs_steps_end_step(&counter, true, NULL)), 0);
+    gs_steps_end_step(&counter, true);
+    const gs_json *seen = gs_json_at(parse(gs_steps_checked(&counter, NULL)), 0);
     CHECK_HAS(gs_json_as_string(gs_json_at(gs_list(seen, "rules"), 1), ""), "stale-optimizer");
     CHECK(gs_steps_current(&counter) == 1 && counter.was_due);
     /* One more step with no pass is no sign of passes that go unheard, and two are. */
@@ -63,7 +64,8 @@ static void test_counting(void) {
     CHECK(gs_count_true(parse(gs_steps_miss_passes(&counter, NULL)), "blocks_pass") == 1);
     CHECK(!gs_steps_on_update(&counter, &history, true));
     CHECK(gs_steps_begin_pass(&counter, false, false));
-    CHECK(!gs_json_count(parse(gs_steps_end_step(&counter, true, NULL))));
+    gs_steps_end_step(&counter, true);
+    CHECK(!counter.was_due);
     CHECK(!gs_json_count(parse(gs_steps_conclude(&counter, NULL))));
     gs_step_counter unheard = {.steps = 2, .has_optimizer = true};
     CHECK(gs_json_count(parse(gs_steps_conclude(&unheard, NULL))) == 2);

@@ -73,6 +73,7 @@ class EventDispatcher:
         self.counter = StepCounter(every=pace.every, is_due=True)  # The `step` check advances it.
         self._step_of_pass: int | None = None  # while the checks conclude a pass
         self.checks = {name: check(name, self) for name, check in checks.items()}
+        self._methods: dict[str, list[Any]] = {}  # by event, since most come at every step
 
     @property
     def optimizer_step(self) -> int:
@@ -86,6 +87,7 @@ class EventDispatcher:
         """For the events of code that this check runs again."""
         dispatcher = copy.copy(self)
         dispatcher.checks = {name: one for name, one in self.checks.items() if one is check}
+        dispatcher._methods = {}
         return dispatcher
 
     def missed(self, error: Exception) -> None:
@@ -95,15 +97,19 @@ class EventDispatcher:
 
     def hear(self, event: str, *args: Any) -> Any:
         """Returns one callback for all that the checks return, or None."""
-        methods = [getattr(check, event, None) for check in self.checks.values()]
+        if (methods := self._methods.get(event)) is None:
+            hearing = [check for check in self.checks.values() if hasattr(check, event)]
+            methods = self._methods[event] = [getattr(check, event) for check in hearing]
         callback = self._call_each(methods, *args)
         if callback and event == "backward":
             return functools.partial(self._conclude_pass, self.optimizer_step, callback)
         return callback
 
     def _call_each(self, functions: Sequence[Any], *args: Any) -> Any:
-        results = [contained(functools.partial(f, *args), self.missed) for f in functions if f]
-        results = [one for one in results if one is not None]
+        results, missed = [], self.missed
+        for function in functions:
+            if (result := contained(functools.partial(function, *args), missed)) is not None:
+                results.append(result)
         if len(results) > 1:
             return functools.partial(self._call_each, results)
         return results[0] if results else None

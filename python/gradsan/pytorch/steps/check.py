@@ -353,10 +353,11 @@ class StepCheck(EventCheck):
 
     def _end_step(self) -> None:
         self._stop_looking()
-        facts = counting.end_step(self._count, self.pace.can_afford(Expense.STEPS))
+        counting.end_step(self._count, self.pace.can_afford(Expense.STEPS))
         steps, self._ends_after_pass = self._count.steps, False
         self._recomputes.count, self._cut = 0, None
-        self.enter(facts)
+        if self._count.was_due:
+            self.enter(counting.checked_step(self._count))
         if self._replicas.has_suspects:
             self._look(lambda: self._replicas.conclude(steps))
         if steps == PATIENCE_STEPS:

@@ -275,10 +275,11 @@ def _is_alone() -> bool:
 
 def stop() -> None:
     mute()
-    _listened_to.discard(threading.current_thread())
-    if _is_alone():
-        _state.is_on = False
-        _unregister()
+    if _state.is_on:
+        _listened_to.discard(threading.current_thread())
+        if _is_alone():
+            _state.is_on = False
+            _unregister()
 
 
 def hears_this_thread() -> bool:
