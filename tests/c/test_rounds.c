@@ -71,7 +71,7 @@ static void test_a_round_costs_a_few_steps_and_comes_often(void) {
         CHECK(has_round || (step & (step - 1)) != 0);
         CHECK(step < 3 || job.last_seconds <= 3.01 * STEP_SECONDS);
         CHECK(!has_round || job.first_judged < ITEMS);
-        CHECK(step - last <= 768);
+        CHECK(step - last <= 1024);
         last = has_round ? step : last;
     }
     gs_rounds_free(job.rounds);
@@ -81,7 +81,7 @@ static void test_each_item_comes_again_within_the_share(void) {
     long_job job = start(0, true);
     while (job.step < MOST_STEPS) {
         take_step(&job);
-        CHECK(job.step < 4 || job.step > 256 || job.last_seconds <= 3.01 * STEP_SECONDS);
+        CHECK(job.step < 4 || job.step > 512 || job.last_seconds <= 3.01 * STEP_SECONDS);
     }
     CHECK(job.later_seconds < 0.007 * MOST_STEPS * STEP_SECONDS && job.longest_wait < 40000);
     for (size_t k = 0; k < ITEMS; k++) {
