@@ -40,8 +40,8 @@ JOBS = {
 }
 ROWS = ("spare", "full", "control")
 FULLNESS = 0.97
-FIRST_STEPS, SETTLING_STEPS = 3, 12
-TURN_SECONDS, LEAST_TURN, LEAST_TURNS = 0.1, 4, 8
+FIRST_STEPS, SETTLING_STEPS = 3, 18
+TURN_SECONDS, LEAST_TURN, LEAST_TURNS = 0.1, 4, 10
 PATIENCE_STEPS = 2000
 GIB = 2**30
 
@@ -178,9 +178,9 @@ def in_steps(seconds, step):
 
 
 def costs_of_checks(plain, steps, step):
-    first = next(
-        (k for k in range(FIRST_STEPS, len(steps)) if "checks" not in steps[k]), len(steps)
-    )
+    # The weights are also scanned in further steps, for as long as that is cheap.
+    idle = (k for k, one in enumerate(steps) if {*one.get("checks", ())} <= {"scans"})
+    first = next((k for k in idle if k >= FIRST_STEPS), len(steps))
     held = sum(one["seconds"] for one in steps[:first]) - (first - FIRST_STEPS) * step
     held -= sum(one["seconds"] for one in plain[:FIRST_STEPS])
     in_graphs = sum(piece[2] for one in steps[:first] for piece in one.get("pieces", ()))

@@ -73,7 +73,7 @@ class Meter:
     """Hears what gradsan does in each step."""
 
     def __init__(self):
-        from gradsan.core.pace import Expense, Pace
+        from gradsan.core.pace import Pace
         from gradsan.pytorch.session.recorder import Recorder
         from gradsan.pytorch.session.watcher import Watcher
         from gradsan.reports import console
@@ -82,8 +82,6 @@ class Meter:
         self.resident = 0
         self.bare_seconds = None  # of the replays so far, while they are wanted
         self._graphs = {}
-        # The weights are scanned at steps that count as unchecked.
-        self._names = {one: one.name.lower() for one in Expense if one != Expense.SCANS}
         precede(Watcher, "spent", self._on_piece)
         precede(Pace, "charge", self._on_charge)
         precede(console, "announce", self._on_news)
@@ -100,8 +98,7 @@ class Meter:
             self.resident = max(self.resident, resident_bytes())
 
     def _on_charge(self, pace, expense, *cost):
-        if expense in self._names:
-            self.checks.add(self._names[expense])
+        self.checks.add(expense.name.lower())
 
     def _on_news(self, entry):
         if getattr(entry, "verdict", None) == "fault":
