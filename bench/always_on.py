@@ -90,9 +90,12 @@ class Process:
         lines = self.log.read_text(errors="replace").strip().splitlines() or ["no output"]
         return "died: " + ([line for line in lines if "Error" in line] or lines)[-1][:200]
 
-    def _send(self, message):
+    def _write(self, message):
         with contextlib.suppress(BrokenPipeError):
             os.write(self._process.stdin.fileno(), f"{json.dumps(message)}\n".encode())
+
+    def _send(self, message):
+        self._write(message)
         return self.answer()
 
     def ask(self, *request):
@@ -107,8 +110,10 @@ class Process:
         self.steps += self.ask("run", count)
         return range(len(self.steps) - count, len(self.steps))
 
-    def end(self):
+    def end(self, *, in_good_order=False):
         """Returns its status."""
+        if in_good_order:
+            self._write([])
         self._process.stdin.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(max(self.deadline - time.monotonic(), 1))
@@ -234,7 +239,7 @@ def memory_used(plain, own, later):
 def verdict_of(report):
     coverage = report["coverage"]
     found = {f"{one['check']}: {one['mechanism']}" for one in report["findings"]}
-    why = "; ".join(sorted(found)) or report["reason"]
+    why = "; ".join(sorted(found)) or report.get("reason")
     return f"{report['verdict']}, {coverage['judged']} of {coverage['gradients']} judged" + (
         f" ({why})" if why else ""
     )
@@ -245,9 +250,10 @@ def trace_in(report, steps):
     seconds = sum(
         piece[2] for one in steps for piece in one.get("pieces", ()) if piece[0] == "once"
     )
-    reasons = "; ".join({one["reason"] for one in runs if one.get("reason")})
+    reasons = {one["reason"] for one in runs if one.get("reason")}
+    reasons = "; ".join(reasons | {one for one in report.get("notes", ()) if "trace check" in one})
     text = f"ran on {sum(one['ran'] for one in runs)} of {len(runs)}, {seconds:.1f} s"
-    return (f"{text} ({reasons})" if reasons else text) if runs else "-"
+    return f"{text} ({reasons})" if reasons else text if runs else "-"
 
 
 def delay_of(fault):
@@ -317,9 +323,10 @@ def measure(options, plain, process, row, figures):
         bare = process.ask("bare_replay")
         bare = bare if isinstance(bare, str) else in_steps(bare, plain.step)
         figures["The bare replay, in plain steps"] = bare
-    process.end()
-    # A trace may end after the job's last step.
-    figures["`trace`"] = trace_in(json.loads(process.report.read_bytes()), steps)
+    figures["`trace`"] = trace_in(process.ask("report"), steps)
+    if options.await_trace:
+        process.end(in_good_order=True)
+        figures["`trace`"] = trace_in(json.loads(process.report.read_bytes()), steps)
 
 
 def print_table(job, columns):
@@ -340,8 +347,8 @@ def run_job(options, job, processes):
         try:
             plain = plain or Plain(processes["plain"], options.turns)
             measure(options, plain, processes[row], row, figures)
-        except (StoppedError, OSError) as error:
-            figures["STOPPED"] = str(error)
+        except Exception as error:  # The other rows are still worth their time.
+            figures["STOPPED"] = repr(error)
         processes[row].end()
         figures["This row took"] = f"{time.monotonic() - start:.0f} s"
     processes["plain"].end()
@@ -387,6 +394,7 @@ def parse():
     )
     add("--seconds", type=float, default=30, help="the most for those, and for finding the fault")
     add("--limit", type=float, default=240, help="seconds for each row, and for each start")
+    add("--await-trace", action="store_true", help="on the host, for up to GRADSAN_TIME_LIMIT")
     add("--warm", action="store_true", help="the caches are filled already")
     add("--logs", type=Path, help="a folder for each process's output, report and steps")
     options = parser.parse_args()

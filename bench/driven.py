@@ -3,6 +3,7 @@
 driven.py plain|watched|warm-up JOB [ITS OPTIONS]
 
 A line of input names a method of `Training`, with its arguments. A line of output has the result.
+An empty list ends the job in good order, and the end of the input ends it at once.
 Once the job is traced, and before its compiled code first runs, it waits for a cap on its memory.
 """
 
@@ -276,6 +277,8 @@ def main():
     answer = [first | {"seconds": time.perf_counter() - began[0]}]
     while request := exchange(answer):
         answer = getattr(training, request[0])(*request[1:])
+    if request is None:
+        sys.exit(1)  # After a failure, gradsan does not wait for a trace on the host.
 
 
 if __name__ == "__main__":
