@@ -32,7 +32,7 @@ static const struct {
 } BUDGETS[] = {[GS_EXPENSE_KERNELS] = {5.0, 0.002},
                [GS_EXPENSE_STEPS] = {5.0, 0.002},
                [GS_EXPENSE_SCANS] = {0.1, 0.001},
-               [GS_EXPENSE_OPERATORS] = {2.0, 0.004},
+               [GS_EXPENSE_OPERATORS] = {1.0, 0.006},
                [GS_EXPENSE_UPDATES] = {0.25, 0.001}};
 
 /* Doublings are few, so they do not delay what is saved up for. */
