@@ -15,37 +15,42 @@ FLAG(strict, "strict", NULL, NONE, .help = "Exit 1 on a warning too");
 
 FLAG(device, "device", "DEVICE", TEXT, .help = "cpu, cuda or cuda:N (default: CUDA if present)");
 FLAG(seed, "seed", "N", WHOLE, .help = "The random seed (default: 0)");
-FLAG(timeout, "timeout", "SECONDS", SECONDS, .help = "Stop after this long, and report so far");
+FLAG(timeout, "timeout", "SECONDS", SECONDS,
+     .help = "Stop after this long, and report what was found");
 #define TORCH_FLAGS &device, &seed, &timeout, REPORT_FLAGS
 
 OPERAND(case_file, "case", "CASE.py", SOURCE, .required = true, .unless = "script",
         .help = "Defines case(device), which returns a function or module and its arguments");
 FLAG(trainer, "script", "SCRIPT.py", WORD, .last = true,
-     .help = "A training script in place of a case. It runs several times, and what it writes is "
-             "thrown away. All that follows is its own");
+     .help = "A training script in place of CASE.py. It runs several times, and what it writes is "
+             "thrown away. All arguments after it go to the script");
 OPERAND(trainers_arguments, "arguments", "ARG", WORD, .repeats = true, .help = NULL);
 FLAG(scripts_steps, "steps", "N", POSITIVE,
      .help = "Stop a script after N optimizer steps (default: 8)");
-FLAG(writable, "writable", "DIR", TEXT, .repeats = true,
-     .help = "Let a script really write below this folder; / turns the file guard off");
+FLAG(
+    writable, "writable", "DIR", TEXT, .repeats = true,
+    .help =
+        "Let a script really write below this folder; with /, your files are not protected at all");
 #define SUBJECT &case_file, &trainer, &trainers_arguments, &writable
 #define SUBJECT_USAGE "[OPTION...] (CASE.py | --script SCRIPT.py [ARG...])"
 FLAG(same_as, "same-as", "OTHER.py", SOURCE, .help = "Another case whose gradients must be equal");
 FLAG(explain, "explain", NULL, NONE, .help = "Find the stage and the line, and prove the cause");
 FLAG(all, "all", NULL, NONE, .help = "Try every cure, even after one has worked");
 FLAG(steps, "steps", "N", POSITIVE, .help = "Training steps in each run");
-FLAG(seeds, "seeds", "N", POSITIVE, .help = "Runs of each arm");
+FLAG(seeds, "seeds", "N", POSITIVE, .help = "How many seeds to train with");
 FLAG(output, "output", "DIR", FOLDER, .letter = 'o', .required = true,
      .help = "The folder to write the files to");
 FLAG(budget, "budget", "SECONDS", SECONDS, .help = "How long to spend shrinking");
 FLAG(python, "python", "EXE", TEXT, .repeats = true, .help = "An interpreter that has PyTorch");
 FLAG(torch, "torch", "LIST", TEXT, .help = "PyTorch versions to install, as in 2.10.0,2.14.1");
-FLAG(sweep, "sweep", NULL, NONE, .help = "Also map which programs have split rounding");
-FLAG(baseline, "baseline", "OLD.json", SOURCE, .help = "Exit 1 on a fault that this audit lacks");
+FLAG(sweep, "sweep", NULL, NONE,
+     .help = "Also test which operators make forward and backward round a value differently");
+FLAG(baseline, "baseline", "OLD.json", SOURCE,
+     .help = "Exit 1 on a fault that this earlier audit did not find");
 FLAG(accepted, "baseline", "OLD.json", SOURCE,
      .help = "Accept the findings of this report, and fail only on new ones");
 FLAG(jobs, "jobs", "N", POSITIVE, .help = "Cases to run at once");
-FLAG(only, "only", "ID", TEXT, .repeats = true, .help = "Run just this entry of the catalogue");
+FLAG(only, "only", "ID", TEXT, .repeats = true, .help = "Test just the known fault with this name");
 
 OPERAND(script, "script", "COMMAND", WORD, .last = true,
         .help = "A Python script, or any command that starts Python");
@@ -57,19 +62,20 @@ FLAG(every, "every", "N", POSITIVE,
 FLAG(kernels, "kernels", NULL, NONE,
      .help = "Run each hand-written forward and backward again, on copies, to check it");
 FLAG(trust, "trust", "NAME", TEXT, .repeats = true,
-     .help = "Vouch for this kernel or operator, which is then not checked and blocks no pass");
+     .help = "Take this kernel or operator as right, so that a pass does not need it checked");
 FLAG(halt, "halt", NULL, NONE, .help = "Stop the script at the first fault");
-FLAG(dump, "dump", "DIR", FOLDER, .help = "Write a case that shows the fault, with its tensors");
+FLAG(dump, "dump", "DIR", FOLDER,
+     .help = "Save the faulty graph and its tensors as a CASE.py for `check` and `fix`");
 FLAG(cure, "cure", "NAME", TEXT, .repeats = true,
      .help = "Apply a cure of `fix`, such as pin, to every compile");
 
 OPERAND(side_a, "a", "A", INPUT, .required = true, .help = "The tensors that you trust");
-OPERAND(side_b, "b", "B", INPUT, .required = true, .help = "The tensors to judge");
+OPERAND(side_b, "b", "B", INPUT, .required = true, .help = "The tensors to check");
 FLAG(reference, "reference", "R", INPUT,
-     .help = "More precise tensors; B is then judged by A's own distance from them");
+     .help = "More precise tensors; B may then be about as far from them as A is");
 OPERAND(first_way, "a", "A", WORD, .required = true,
         .help = "The way that you trust: a command in one string, or a record");
-OPERAND(second_way, "b", "B", WORD, .required = true, .help = "The way to judge, in the same form");
+OPERAND(second_way, "b", "B", WORD, .required = true, .help = "The way to check, in the same form");
 OPERAND(recorded_way, "a", "COMMAND", WORD, .required = true, .help = "A command in one string");
 FLAG(compared_steps, "steps", "N", POSITIVE,
      .help = "Stop a command after N optimizer steps, over all its processes in turn (default: 8)");
@@ -82,7 +88,7 @@ const gs_command gs_commands[] = {
     {.name = "check",
      .handler = gs_cli_delegate,
      .usage = SUBJECT_USAGE,
-     .summary = "Tell whether a model's compiled gradients are right",
+     .summary = "Check a few steps thoroughly, and explain a fault",
      .description =
          "Runs a few steps under torch.compile, and tells wrong gradients from rounding. "
          "Exits 1 if there is a fault.",
@@ -115,16 +121,16 @@ const gs_command gs_commands[] = {
     {.name = "record",
      .handler = gs_cli_delegate,
      .usage = "[OPTION...] -o FILE COMMAND",
-     .summary = "Keep one side of `compare` for later, or for another machine",
+     .summary = "Save a run, to `compare` with later or on another machine",
      .description =
-         "Runs a few steps of the command twice, and saves sketches of its gradients and "
+         "Runs a few steps of the command twice, and saves small fingerprints of its gradients and "
          "updates. The file holds no tensor. What the command writes is thrown away.",
      .example = "-o before.gradsan 'python train.py'",
      .parameters = {&recorded_way, &record_file, &compared_steps, &writable, &seed, &timeout}},
     {.name = "fix",
      .handler = gs_cli_delegate,
      .usage = SUBJECT_USAGE,
-     .summary = "Try cures, and verify and time each",
+     .summary = "Find the cheapest cure for a fault of the compiler",
      .description = "Recommends the cheapest cure that passes the full check. Exits 1 if there is "
                     "a fault and no cure.",
      .example = "case.py",
@@ -132,8 +138,9 @@ const gs_command gs_commands[] = {
     {.name = "converge",
      .handler = gs_cli_delegate,
      .usage = SUBJECT_USAGE,
-     .summary = "Train eager, compiled and cured side by side",
-     .description = "Shows whether a fault harms training. The case may define batches(device) and "
+     .summary = "Tell whether a fault harms training",
+     .description = "Trains in eager mode, compiled, and compiled with a cure, and compares the "
+                    "losses. The case may define batches(device) and "
                     "optimizer(parameters). Exits 1 if the compiled model trains worse.",
      .example = "case.py --steps 500 --html curves.html",
      .parameters = {SUBJECT, &steps, &seeds, TORCH_FLAGS}},

@@ -89,8 +89,10 @@ static void describe_command(page *help, const gs_command *command) {
 static void describe_program(page *help) {
     add_words(help, "Usage:", 0);
     add_command_line(help, "COMMAND", "[ARG...]");
-    add_paragraph(help, "Tells whether torch.compile gives a model wrong gradients, where and why, "
-                        "and what cures it.");
+    add_paragraph(
+        help,
+        "A sanitizer for PyTorch gradients. Tells whether they are right (run), why not and what "
+        "cures it (check --explain, fix), and whether they are still the same (compare).");
     add_paragraph(help, "Commands:");
     for (const gs_command *command = gs_commands; command->name; command++) {
         add_entry(help, command->name, command->summary, COMMAND_COLUMN);
@@ -101,7 +103,7 @@ static void describe_program(page *help) {
                         "`gradsan COMMAND --help` lists a command's options, and "
                         "`gradsan --version` prints the version.");
     add_paragraph(help, "Example:");
-    add_command_line(help, "check", gs_command_named("check")->example);
+    add_command_line(help, "run", "train.py --lr 3e-4");
 }
 
 void gs_help(gs_text *out, const gs_command *command, int width) {

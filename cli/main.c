@@ -6,6 +6,7 @@
 #include "job/folder.h"
 #include "parse.h"
 #include "paths.h"
+#include "render/actions.h"
 #include "render/saved.h"
 #include "report/accept.h"
 #include "run/beside.h"
@@ -47,13 +48,15 @@ static bool deliver(const gs_cli *cli, const gs_json *report) {
             delivered = false;
         }
     }
-    if (stdout_taken) {
-        return delivered;
-    }
-    gs_style style = {gs_wants_colour(STDOUT_FILENO), gs_terminal_width(STDOUT_FILENO)};
     gs_text text = {0};
-    gs_report_render(&text, report, GS_REPORT_TEXT, &style);
-    return print(STDOUT_FILENO, &text) && delivered;
+    if (!stdout_taken) {
+        gs_style style = {gs_wants_colour(STDOUT_FILENO), gs_terminal_width(STDOUT_FILENO)};
+        gs_report_render(&text, report, GS_REPORT_TEXT, &style);
+        delivered = print(STDOUT_FILENO, &text) && delivered;
+    }
+    gs_tell_actions(&text, report);
+    (void)print(STDERR_FILENO, &text);
+    return delivered;
 }
 
 /* Adds the options that `Next:` repeats, and that the command's own report does not know. */

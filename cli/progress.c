@@ -24,10 +24,29 @@ static int fit(char *text, int limit) {
     return columns;
 }
 
-void gs_progress_show(gs_progress *progress, const char *message, double seconds) {
+static gs_text line_for(const char *count, const char *doing, double seconds) {
     gs_text line = {0};
-    gs_text_format(&line, "[%d:%02d] ", (int)seconds / 60, (int)seconds % 60);
-    gs_add_visible(&line, message, "\n\t");
+    gs_text_format(&line, "[%d:%02d] %s%s", (int)seconds / 60, (int)seconds % 60, count,
+                   *count ? ": " : "");
+    gs_add_visible(&line, doing, "\n\t");
+    return line;
+}
+
+void gs_progress_log(gs_progress *progress, const gs_worker *worker, double seconds) {
+    const gs_note *run = &worker->run;
+    if (*run->kind && strncmp(run->kind, progress->shown, sizeof progress->shown - 1) != 0) {
+        (void)snprintf(progress->shown, sizeof progress->shown, "%s", run->kind);
+        gs_text line = line_for(run->kind, run->message, seconds);
+        if (!line.failed) {
+            gs_complain(line.data);
+        }
+        gs_text_free(&line);
+    }
+}
+
+void gs_progress_show(gs_progress *progress, const gs_worker *worker, double seconds) {
+    const char *doing = *worker->progress.kind ? worker->progress.message : "loading PyTorch";
+    gs_text line = line_for(worker->run.kind, doing, seconds);
     if (!line.failed && !progress->mid_line) {
         int widest = (int)sizeof progress->shown / 4, width = gs_terminal_width(STDERR_FILENO);
         int columns = fit(line.data, (width < widest ? width : widest) - 1);

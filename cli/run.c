@@ -9,6 +9,7 @@
 #include "monitor.h"
 #include "paths.h"
 #include "relay.h"
+#include "render/actions.h"
 #include "render/render.h"
 #include "report/query.h"
 #include "settings.h"
@@ -101,6 +102,7 @@ static int conclude(const gs_cli *cli, const char *folder, const gs_json *settin
     gs_text_add(&text, "\n");
     if (!record) {
         gs_report_render(&text, report, GS_REPORT_TEXT, &style);
+        gs_tell_actions(&text, report);
     }
     (void)gs_write_all(STDERR_FILENO, text.data, text.length);
     gs_text_free(&text);

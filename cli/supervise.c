@@ -104,11 +104,9 @@ static void suspend_together(gs_worker *worker, display *shown) {
 
 static void watch(gs_worker *worker, display *shown) {
     do {
-        if (shown->output >= 0 && worker->stop == GS_STOP_NONE) {
-            const gs_note *progress = &worker->progress;
-            gs_progress_show(&shown->line,
-                             progress->kind[0] ? progress->message : "loading PyTorch",
-                             gs_monotonic_seconds() - worker->began);
+        if (worker->stop == GS_STOP_NONE) {
+            (shown->output >= 0 ? gs_progress_show : gs_progress_log)(
+                &shown->line, worker, gs_monotonic_seconds() - worker->began);
         }
         relay(shown, TICK_MS);
         if (suspension_asked) {

@@ -20,7 +20,10 @@ static void add_message(gs_text *out, const char *message) {
     (void)gs_redact_words(&redaction, words);
     gs_text masked = {.failed = gs_json_failed(redaction.doc)};
     gs_add_redacted(&masked, &redaction, message, NULL);
-    gs_add_visible(out, masked.failed ? "out of memory" : masked.data, "\n\t");
+    gs_text visible = {0};
+    gs_add_visible(&visible, masked.failed ? "out of memory" : masked.data, "\n\t");
+    gs_add_for_log(out, visible.data ? visible.data : "");
+    gs_text_free(&visible);
     gs_text_free(&masked);
     gs_json_doc_free(redaction.doc);
 }

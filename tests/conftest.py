@@ -9,6 +9,7 @@ import itertools
 import json
 import os
 import pty
+import re
 import struct
 import subprocess
 import sys
@@ -106,6 +107,12 @@ def on_terminal(command, columns=100, watch=lambda output: None, **variables):
     return output.decode()
 
 
+def commands_in(log):
+    """The lines that the runner of GitHub Actions would obey."""
+    lines = re.split(r"[\r\n]", log)
+    return [line for line in lines if line.lstrip().startswith("::") or "##[" in line]
+
+
 def exhaustive(*values):
     """Parameters that only `make test-all` runs."""
     return [pytest.param(value, marks=pytest.mark.exhaustive) for value in values]
@@ -124,8 +131,18 @@ def fresh_compiler():
     torch.compiler.reset()
 
 
+@pytest.fixture
+def actions(monkeypatch, tmp_path):
+    """The environment of a step of GitHub Actions. Gives the path of its summary."""
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    monkeypatch.setenv("GITHUB_WORKSPACE", str(tmp_path))
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary.md"))
+    return tmp_path / "summary.md"
+
+
 def pytest_configure(config):
     os.environ.pop("GRADSAN_PYTHON", None)  # Each test names its own.
+    os.environ.pop("GITHUB_ACTIONS", None)  # Planted faults are not for the runner.
     if STAND_IN not in os.environ and fork_server.is_possible():
         server = contextlib.ExitStack()
         os.environ[STAND_IN] = server.enter_context(fork_server.serving())

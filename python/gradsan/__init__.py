@@ -1,4 +1,4 @@
-"""A sanitizer for the gradients of torch.compile.
+"""A sanitizer for PyTorch gradients: are they right, why not and what cures it, are they the same.
 
 The names below and `gradsan.testing` are public. Every other module is private.
 """

@@ -13,7 +13,7 @@ def pytest_addoption(parser: "pytest.Parser") -> None:
         type=int,
         default=1,
         metavar="N",
-        help="check every Nth call of a graph, besides its first ones (default: 1; 0 adapts)",
+        help="check every Nth call of a compiled graph (default: 1; 0 keeps the overhead low)",
     )
     group.addoption(
         "--gradsan-kernels",
@@ -25,7 +25,7 @@ def pytest_addoption(parser: "pytest.Parser") -> None:
         action="append",
         default=[],
         metavar="NAME",
-        help="vouch for this kernel or operator, which is then not checked; repeats",
+        help="take this kernel or operator as right, and do not check it; may be repeated",
     )
     group.addoption(
         "--gradsan-strict",

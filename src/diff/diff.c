@@ -144,7 +144,7 @@ static void conclude(gs_json_doc *doc, gs_json *report, const gs_match *matches,
     if (!worst) {
         gs_text_add(&blocker, "A and B hold no tensors");
     } else if (gs_report_verdict(worst) == GRADSAN_INCONCLUSIVE) {
-        gs_text_format(&blocker, "%s cannot be judged: %s", gs_json_get_string(worst, "name", ""),
+        gs_text_format(&blocker, "%s cannot be compared: %s", gs_json_get_string(worst, "name", ""),
                        gs_json_get_string(worst, "note", ""));
     } else if (!gs_is(worst, "verdict", "fault") && reference_excuses_anything(matches, count)) {
         gs_text_add(&blocker,

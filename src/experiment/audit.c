@@ -296,10 +296,10 @@ static void show_progress(const audit *all) {
             gs_json_push(all->doc, labels, gs_json_string(all->doc, one->label));
         }
     }
-    gs_progress(all->experiment,
-                gs_json_format(all->doc, "auditing (%zu of %zu done): %s", all->ended,
-                               all->applicable, joined(all->doc, labels, ", ")),
-                true);
+    gs_begin_counted(all->experiment,
+                     gs_json_format(all->doc, "checking %s", joined(all->doc, labels, ", ")),
+                     gs_json_format(all->doc, "%zu of %zu cases left", all->applicable - all->ended,
+                                    all->applicable));
 }
 
 /* Starts tasks until that many are running, or none is left. Returns whether any is running. */

@@ -17,6 +17,7 @@ static gs_json *check(gs_runner *runner, const gs_check_plan *plan) {
     gs_json_set_string(doc, arguments, "doing", plan->doing);
     gs_json_set(doc, arguments, "checks", gs_json_copy(doc, plan->checks));
     gs_json_set_bool(doc, arguments, "with_caches", plan->with_caches);
+    gs_begin_run(runner->experiment, plan->doing);
     return gs_ask(runner->experiment, "check", arguments);
 }
 
@@ -49,6 +50,8 @@ static void time_variants(gs_runner *runner, gs_cost *costs, size_t count) {
     for (size_t i = 0; i < count; i++) {
         gs_json_set(doc, changes, costs[i].name, gs_variant_entry(doc, &costs[i].variant));
     }
+    gs_expect_runs(runner->experiment, 1, true, "after it");
+    gs_begin_run(runner->experiment, "timing the cures");
     const gs_json *answer = gs_ask(runner->experiment, "time", arguments);
     for (gs_cost *cost = costs; cost < costs + count; cost++) {
         const gs_json *entry = gs_json_get(answer, cost->name),
@@ -82,6 +85,7 @@ static gs_training train(gs_runner *runner, const gs_training_plan *plan) {
     gs_json_set_bool(doc, arguments, "is_perturbed", plan->is_perturbed);
     gs_json_set_bool(doc, arguments, "is_unrounded", plan->is_unrounded);
     gs_json_set_bool(doc, arguments, "is_reference", plan->is_reference);
+    gs_begin_run(runner->experiment, plan->doing);
     const gs_json *answer = gs_ask(runner->experiment, "train", arguments);
     const gs_json *curve = gs_list(answer, "curve");
     const char *error = gs_words(answer, "error");
@@ -89,7 +93,8 @@ static gs_training train(gs_runner *runner, const gs_training_plan *plan) {
         .steps = plan->steps,
         .neutral_loss = gs_figure(answer, "unrounded_loss"),
         .no_neutral_loss = gs_words(answer, "float64_error"),
-        .failure = error ? gs_json_format(doc, "The %s arm raised: %s", plan->arm, error) : NULL,
+        .failure =
+            error ? gs_json_format(doc, "The %s training raised: %s", plan->arm, error) : NULL,
         .is_one_batch = gs_json_get_bool(answer, "is_one_batch", false),
         .notes = gs_list(answer, "notes")};
     for (; training.points < count && training.points < gs_json_count(curve); training.points++) {

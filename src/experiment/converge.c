@@ -131,13 +131,14 @@ static const char *rounding_note(const study *self, arm_name name) {
         return NULL;
     }
     if (strcmp(judge(self, name, true).verdict, apparent) != 0) {
-        return gs_json_format(
-            self->doc,
-            "The %s arm does not count as %s. Eager mode's rounding favours the weights that were "
-            "trained with it, and the difference is not confirmed %s.",
-            NAMES[name], apparent,
-            self->runner->kind->is_script ? "in the last steps, which are eager in every arm"
-                                          : "when the loss is computed without rounding");
+        return gs_json_format(self->doc,
+                              "The %s training does not count as %s. Eager mode's rounding favours "
+                              "the weights that were "
+                              "trained with it, and the difference is not confirmed %s.",
+                              NAMES[name], apparent,
+                              self->runner->kind->is_script
+                                  ? "in the last steps, which are eager in every training"
+                                  : "when the loss is computed without rounding");
     }
     return self->no_neutral_loss ? gs_json_format(self->doc,
                                                   "The step cannot run in float64, so rounding "
@@ -176,16 +177,20 @@ static const gs_variant *choose_cure(const study *self) {
     static const gs_variant PIN = {.backend = GS_BACKEND};
     gs_cure_search search = gs_cure_search_for(self->runner);
     if (!search.is_needed) {
-        note(self, "The check found nothing to cure. The cured arm uses the pin.");
+        note(
+            self,
+            "The check found nothing to cure. The cured training uses pin, gradsan's own backend.");
         return &PIN;
     }
     while (gs_try_next_cure(&search, GS_EFFORT_FIRST)) {
     }
     const gs_attempt *best = gs_best_attempt(&search);
-    note(self,
-         best ? gs_json_format(self->doc, "The cured arm uses %s, which passes the check.",
-                               best->name)
-              : "None of the likeliest cures passes the check, so the cured arm is eager mode.");
+    note(
+        self,
+        best
+            ? gs_json_format(self->doc, "The cured training uses %s, which passes the check.",
+                             best->name)
+            : "None of the likeliest cures passes the check, so the cured training is eager mode.");
     return best ? &best->variant : NULL;
 }
 
@@ -237,6 +242,10 @@ static void train_seeds(study *self) {
     static const arm_name ORDER[] = {EAGER, COMPILED, PERTURBED, CURED};
     bool has_whole_seed = false;
     for (size_t seed = 0; seed < (size_t)self->plan.seeds; seed++) {
+        bool is_script = self->runner->kind->is_script; /* which never trains a control */
+        gs_expect_runs(self->runner->experiment,
+                       (self->plan.seeds - (int64_t)seed) * (is_script ? CONTROL : ARMS), is_script,
+                       "to train");
         for (size_t i = 0; i < GS_COUNT(ORDER); i++) {
             train(self, ORDER[i], seed);
             if (failure_of(self)) {
@@ -253,8 +262,8 @@ static void train_seeds(study *self) {
     if (!has_whole_seed) {
         self->arms[COMPILED].failure =
             gs_json_format(self->doc,
-                           "With no seed did every arm take %lld steps, so training could not be "
-                           "compared. Lower --steps.",
+                           "With each seed, some training ended before step %lld, so they could "
+                           "not be compared. Lower --steps.",
                            (long long)self->plan.steps);
     }
 }

@@ -78,7 +78,7 @@ static bool find_operators(const gs_cure_search *search, gs_attempt *attempt) {
     }
     if (!gs_json_count(selectors)) {
         attempt->verdict = gs_report_verdict(search->report);
-        attempt->reason = chosen.count ? "pins are all it takes" : "no operator is to blame";
+        attempt->reason = chosen.count ? "not needed, as pin cures it" : "no operator is to blame";
         return false;
     }
     gs_json_sort(doc, selectors, gs_json_alphabetical);
@@ -106,6 +106,11 @@ static void judge(const gs_cure_search *search, gs_attempt *attempt) {
     gs_check_plan plan = {.variant = attempt->variant,
                           .doing = gs_json_format(doc, "checking %s", attempt->name),
                           .with_caches = true};
+    int64_t untried = 0;
+    for (int32_t i = 0; i < search->count; i++) {
+        untried += search->cures[i].outcome == GS_CURE_UNTRIED;
+    }
+    gs_expect_trials(runner->experiment, untried - 1, "cures to try");
     gs_json *report = runner->kind->check(runner, &plan);
     gs_report_conclude_cure(doc, report, search->report);
     gs_outcome outcome = gs_outcome_of(doc, report);

@@ -15,12 +15,20 @@ typedef struct deferred {
     struct deferred *earlier;
 } deferred;
 
+typedef struct forecast {
+    int64_t left;
+    bool is_exact, counts_runs;
+    const char *what;
+} forecast;
+
 struct gs_experiment {
     gs_procedure *procedure;
     gs_json_doc *doc;
     gs_json *given; /* the options, and then the latest answer */
     char *request;
     deferred *deferred;
+    int64_t runs; /* that have begun */
+    forecast forecast;
     pthread_t thread;
     pthread_mutex_t lock;
     pthread_cond_t turned;
@@ -192,6 +200,34 @@ void gs_progress(gs_experiment *experiment, const char *message, bool compiled) 
     gs_json *arguments = with(experiment, "message", gs_json_string(experiment->doc, message));
     gs_json_set_bool(experiment->doc, arguments, "compiled", compiled);
     gs_ask(experiment, "progress", arguments);
+}
+
+void gs_expect_runs(gs_experiment *experiment, int64_t count, bool is_exact, const char *what) {
+    experiment->forecast = (forecast){count, is_exact, true, what};
+}
+
+void gs_expect_trials(gs_experiment *experiment, int64_t most, const char *what) {
+    experiment->forecast = (forecast){most, false, false, what};
+}
+
+void gs_begin_run(gs_experiment *experiment, const char *doing) {
+    gs_json_doc *doc = experiment->doc;
+    forecast *next = &experiment->forecast;
+    next->left -= next->counts_runs;
+    const char *count = gs_json_format(doc, "run %lld", (long long)++experiment->runs);
+    if (next->what && next->left > 0) {
+        count = gs_json_format(doc, "%s, %s%lld more %s", count, next->is_exact ? "" : "at most ",
+                               (long long)next->left, next->what);
+    } else if (next->what && next->left == 0) {
+        count = gs_json_format(doc, "%s, no more %s", count, next->what);
+    }
+    gs_begin_counted(experiment, doing, count);
+}
+
+void gs_begin_counted(gs_experiment *experiment, const char *doing, const char *count) {
+    gs_json *arguments = with(experiment, "doing", gs_json_string(experiment->doc, doing));
+    gs_json_set_string(experiment->doc, arguments, "count", count);
+    gs_ask(experiment, "begin_run", arguments);
 }
 
 void gs_publish(gs_experiment *experiment, gs_json *report) {

@@ -9,6 +9,7 @@
  * A request is `{"ask": NAME, ...}`. Every driver knows these, which need no answer:
  *
  *     progress   {message, compiled}: what is being done
+ *     begin_run  {doing, count}: a run starts. `count` says which it is, and how many are left
  *     publish    {report}: the report so far
  *     pause      for a few hundredths of a second, while a child process runs
  *     refuse     {message}: the input is bad. This is the last request
@@ -48,6 +49,14 @@ gs_json *gs_ask(gs_experiment *experiment, const char *name, gs_json *arguments)
 
 /* `compiled` says that a crash or a hang would be the compiler's, and not the eager program's. */
 void gs_progress(gs_experiment *experiment, const char *message, bool compiled);
+/* Say what is to come, for the runs that begin from now on. `what` follows the number, as in "to
+ * finish the check". With the first, each run takes one from the `count`. The second is for a
+ * search whose every trial may take several runs, and counts the trials that follow the next. */
+void gs_expect_runs(gs_experiment *experiment, int64_t count, bool is_exact, const char *what);
+void gs_expect_trials(gs_experiment *experiment, int64_t most, const char *what);
+void gs_begin_run(gs_experiment *experiment, const char *doing);
+/* For one that is counted in another way. */
+void gs_begin_counted(gs_experiment *experiment, const char *doing, const char *count);
 void gs_publish(gs_experiment *experiment, gs_json *report);
 void gs_pause(gs_experiment *experiment);
 _Noreturn void gs_refuse_input(gs_experiment *experiment, const char *message);

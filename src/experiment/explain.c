@@ -94,7 +94,7 @@ static void confirm_seen(const explainer *self, gs_json *finding) {
         variant = (gs_variant){0};
         gs_variant_set(self->doc, &variant, GS_FIELD_DYNAMO, "skip_nnmodule_hook_guards",
                        gs_json_bool(self->doc, false));
-        done = "guarding on hooks";
+        done = "making Dynamo recompile when hooks change";
     }
     const gs_json *tensors = tensors_of(self, finding);
     gs_outcome after = gs_probe_variant(&self->prober, &variant, "confirming the cause");
@@ -257,6 +257,8 @@ static void find_causes(explainer *self) {
         if (needs_no_search || gs_is(finding, "check", "same-as")) {
             gs_json_push(self->doc, self->findings, finding);
         } else if (were_seen) {
+            gs_expect_trials(self->prober.runner->experiment, (int64_t)(count - 1 - i),
+                             "causes to confirm");
             confirm_seen(self, finding);
         }
     }

@@ -84,7 +84,7 @@ static void advise(const gs_cure_search *search, gs_fix_plan plan) {
             gs_words(report, "doubt") ? "A cure counts only once the whole check passes with it. "
                                         "Let that check finish first."
             : search->is_needed
-                ? "No cure works, so only eager mode will do. Run this step without torch.compile, "
+                ? "No cure works. Run this step without torch.compile, "
                   "or "
                   "put @torch.compiler.disable on the function at fault and check again."
                 : NULL);
@@ -102,7 +102,8 @@ static void advise(const gs_cure_search *search, gs_fix_plan plan) {
     }
     if (best->needs_lines) {
         gs_report_add_note(
-            doc, report, "The cure names operators by their line, so it must follow if they move.");
+            doc, report,
+            "The cure names operators by their line, so update it if that line moves.");
     }
     if (plan.lacks_backend &&
         (search->runner->kind->is_script || gs_variant_uses(&best->variant, GS_BACKEND))) {

@@ -7,10 +7,10 @@ static const struct {
     const char *reason, *advice;
 } GAPS[] = {
     [GS_GAP_UNREPEATABLE] =
-        {"the program does not repeat: two runs from the same seeds got other gradients",
+        {"the program does not repeat: two runs from the same seeds got different gradients",
          "Seed it from neither the clock nor os.urandom, import torch before you draw a random "
          "number, and try torch.use_deterministic_algorithms(True)."},
-    [GS_GAP_MISALIGNED] = {"the two runs drew other random numbers",
+    [GS_GAP_MISALIGNED] = {"the two runs drew different random numbers",
                            "Check it with dropout and other random operators turned off."},
     [GS_GAP_MISSING] = {"the two runs did not take the same steps",
                         "Let neither the clock nor chance decide its steps, or stop before that "

@@ -5,7 +5,8 @@
 
 #include <string.h>
 
-enum { MOST_PROBES = 40 };
+/* Some more narrow the suspects down before the search, and tell its causes apart after it. */
+enum { MOST_PROBES = 40, MOST_OTHER_PROBES = 13 };
 #define MOST_SECONDS 900.0
 /* Pins are searched only if pinning everything divides some tensor's error by this. */
 #define TELLING_GAIN 2.0
@@ -49,8 +50,9 @@ const gs_outcome *gs_outcome_with(gs_intervention_search *search, gs_interventio
         }
     }
     gs_variant variant = variant_with(prober->doc, chosen);
-    const char *doing =
-        gs_json_format(prober->doc, "searching for the cause (compile %d)", ++search->probes);
+    const char *doing = "searching for the cause";
+    gs_expect_trials(prober->runner->experiment, MOST_PROBES + MOST_OTHER_PROBES - ++search->probes,
+                     "changes to try");
     gs_probed *probed = gs_allocate(prober->runner->experiment, 1, sizeof *probed);
     *probed = (gs_probed){chosen, gs_probe_variant(prober, &variant, doing), search->probed};
     search->probed = probed;

@@ -44,9 +44,11 @@ bool gs_is_wrong_after(gs_stages *stages, gs_compile_stage stage, const gs_json 
         gs_variant variant = STAGES[stage].backend
                                  ? (gs_variant){.backend = STAGES[stage].backend, .in_place = true}
                                  : without_passes(prober);
+        gs_expect_trials(prober->runner->experiment, GS_STAGE_CODEGEN - stage,
+                         "stages of the compiler to try");
         *outcome = gs_probe_variant(
             prober, &variant,
-            gs_json_format(prober->doc, "trying the stages up to %s", STAGES[stage].name));
+            gs_json_format(prober->doc, "compiling only as far as %s", STAGES[stage].name));
     }
     /* Inductor without its passes may not compile at all, which is no evidence against them. */
     return gs_json_count(gs_tensors_among(prober->doc, tensors, outcome->wrong, true)) ||

@@ -180,10 +180,17 @@ static void enter(const survey *all, row *install, const gs_json *result, const 
 
 /* ---- Checking one install ---- */
 
+/* `run` is the install's own count, or empty. */
+static const char *count_of(const survey *all, size_t place, const char *run) {
+    return gs_json_format(all->doc, "install %zu of %zu%s%s", place + 1, all->count,
+                          *run ? ", " : "", run);
+}
+
 static const char *find_python(const survey *all, const row *install, const char **failure) {
     if (!install->path) {
-        gs_progress(all->experiment,
-                    gs_json_format(all->doc, "installing torch %s", install->torch), true);
+        gs_begin_counted(all->experiment,
+                         gs_json_format(all->doc, "installing torch %s", install->torch),
+                         count_of(all, (size_t)(install - all->rows), ""));
         return gs_provide_install(all->experiment, all->options, install->torch, failure);
     }
     char *found = gs_allocate(all->experiment, PATH_MAX, 1);
@@ -240,14 +247,13 @@ static double share_of_time(const survey *all, size_t place) {
 }
 
 static void follow(const survey *all, size_t place, gs_task *task) {
-    const char *shown = "";
+    const char *shown = "", *run = "";
     while (!gs_task_has_ended(all->experiment, task)) {
-        if (strcmp(shown, gs_worker_activity(task->worker)) != 0) {
+        if (strcmp(shown, gs_worker_activity(task->worker)) != 0 ||
+            !gs_note_is(&task->worker->run, run)) {
+            run = gs_json_format(all->doc, "%s", task->worker->run.kind);
             shown = gs_json_format(all->doc, "%s", gs_worker_activity(task->worker));
-            gs_progress(
-                all->experiment,
-                gs_json_format(all->doc, "%s (install %zu of %zu)", shown, place + 1, all->count),
-                true);
+            gs_begin_counted(all->experiment, shown, count_of(all, place, run));
             enter(all, &all->rows[place], gs_worker_report(all->doc, task->worker, NULL),
                   "not finished");
         }

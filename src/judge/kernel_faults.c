@@ -15,7 +15,8 @@ typedef struct kernel_fault {
 static const kernel_fault FAULTS[] = {
     {"wrong-derivative", BY_SLOPES,
      .message = "does not give the derivative of its forward for {input}. Look for a wrong or "
-                "missing term, also in the last block of this shape. If it is meant to differ, as "
+                "missing term, or a bad mask where a size is no multiple of the block size. If it "
+                "is meant to differ, as "
                 "with a solver's tolerance or with statistics that are computed outside it, use "
                 "--trust or --baseline."},
     {"assumed-strides", "other_strides",
@@ -28,7 +29,8 @@ static const kernel_fault FAULTS[] = {
      .message = "gives a result for {input} that depends on memory which nothing has written. "
                 "Start from zeros, or write every element."},
     {"unrepeatable-backward", "second_call",
-     .message = "gives another result for {input} each time. It draws anew what forward drew, or "
+     .message = "gives another result for {input} each time. It draws new random numbers in place "
+                "of forward's, or "
                 "it has a race."},
     {"wrong-first-call", "second_call",
      .message = "gave another result for {input} in the program than when it is called again. "

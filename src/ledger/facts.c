@@ -111,17 +111,18 @@ static bool enter_judged_kernel(fact *one) {
     const char *name = gs_json_get_string(one->keys, "name", "");
     const char *excuse = gs_words(one->keys, "excuse"), *untold = gs_words(one->keys, "untold");
     if (excuse) {
-        gs_ledger_note(one->ledger,
-                       gs_json_format(one->doc,
-                                      "The backward of %s is not the derivative of its forward. "
-                                      "That is %s, so this is taken for a deliberate surrogate.",
-                                      name, excuse));
+        gs_ledger_note(
+            one->ledger,
+            gs_json_format(one->doc,
+                           "The backward of %s is not the derivative of its forward. "
+                           "That is %s, so gradsan takes it for a deliberate surrogate gradient.",
+                           name, excuse));
         gs_ledger_kernel(one->ledger, name, GS_KERNEL_EXCUSED, "a deliberate surrogate");
     }
     if (gs_json_get_bool(one->keys, "is_shared", false)) {
         gs_ledger_kernel(
             one->ledger, name, GS_KERNEL_LEFT_OUT,
-            "forward reads some inputs through a module, so only the others were judged");
+            "forward reads some inputs through a module, so only the others were checked");
     }
     if (untold) {
         gs_ledger_kernel(

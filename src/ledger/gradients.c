@@ -200,7 +200,7 @@ void gs_tell_shortfall(const gs_ledger *ledger, gs_coverage_status least, gs_tex
             gs_statuses_add(scratch, names, name_of(gs_json_at(entries, i)), status_of(worst));
         }
     }
-    gs_text_add(why, "Not judged: ");
+    gs_text_add(why, "Could not check: ");
     gs_text_list(why, names);
     const char *detail = detail_of(ledger, worst);
     if (detail && status_of(worst) >= GS_COVERAGE_UNREPEATABLE &&

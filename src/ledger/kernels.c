@@ -21,7 +21,7 @@ const char *gs_kernel_gap(const gs_ledger *ledger, const char *name) {
     double status = gs_figure(entry, "status");
     return status == GS_KERNEL_JUDGED || status == GS_KERNEL_EXCUSED
                ? NULL
-               : gs_json_get_string(entry, "reason", "no check fell on it");
+               : gs_json_get_string(entry, "reason", "it ran only between checks");
 }
 
 void gs_cover_kernels(gs_json_doc *doc, gs_json *coverage, const gs_ledger *ledger) {

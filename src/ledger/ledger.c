@@ -165,7 +165,7 @@ static void find_blocker(const gs_ledger *ledger, const gs_json *report, gs_text
     for (size_t i = 0; i < gs_json_count(tensors); i++) {
         const gs_json *tensor = gs_json_at(tensors, i);
         if (gs_report_verdict(tensor) == GRADSAN_INCONCLUSIVE) {
-            gs_text_format(blocker, "%s cannot be judged: %s.",
+            gs_text_format(blocker, "%s could not be checked: %s.",
                            gs_json_get_string(tensor, "name", ""),
                            gs_json_get_string(tensor, "note", "it has no reference"));
             return;

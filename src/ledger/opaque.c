@@ -100,10 +100,10 @@ void gs_tell_opaque(const gs_ledger *ledger, gs_text *why) {
     for (size_t i = 0; i < gs_json_count(all); i++) {
         const char *name = gs_json_key_at(all, i), *reason = gap_at(ledger, all, i);
         if (reason && count++ == 0) {
-            gs_text_add(why, "Not judged: ");
+            gs_text_add(why, "Could not check: ");
             gs_text_list(why, gs_json_get(gs_json_at(all, i), "gradients"));
-            gs_text_format(why, ", behind %s (%s). To vouch for it yourself, add --trust %s.", name,
-                           reason, name);
+            gs_text_format(why, ", behind %s (%s). If you know that it is right, add --trust %s.",
+                           name, reason, name);
         }
     }
     if (count > 1) {

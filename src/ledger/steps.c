@@ -69,9 +69,9 @@ void gs_cover_steps(gs_json_doc *doc, gs_json *coverage, const gs_ledger *ledger
 
 void gs_tell_silent_rules(const gs_json *coverage, gs_text *why) {
     const gs_json *rules = gs_list(coverage, RULES);
-    gs_text_add(why, " The step check cannot vouch for a gradient. ");
-    gs_text_add(why, gs_json_count(rules) ? "These of its rules ran, and raised no alarm: "
-                                          : "None of its rules had anything to look at");
+    gs_text_add(why, " Watching the training loop does not show that a gradient is right. ");
+    gs_text_add(why, gs_json_count(rules) ? "It showed none of these mistakes: "
+                                          : "It gave nothing to look at");
     for (size_t i = 0; i < gs_json_count(rules); i++) {
         gs_text_format(why, "%s%s", i ? ", " : "", gs_json_as_string(gs_json_at(rules, i), ""));
     }

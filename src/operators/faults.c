@@ -20,8 +20,8 @@ static const struct {
      "PyTorch's {operator} gives a gradient for {input} that changes with the strides of its "
      "tensors. Call contiguous() on its inputs." CALL},
     {"operator-kernel",
-     "PyTorch's {operator} gives another gradient for {input} than its mathematics does in "
-     "float64. Choose another of its backends, or write it in other operators." CALL},
+     "PyTorch's {operator} gives another gradient for {input} than its formula does in float64. "
+     "Choose another of its backends, or write it in other operators." CALL},
     {"operator-state",
      "PyTorch's {operator} gave another gradient for {input} in the program than it does when it "
      "is called again. What it saved may have been changed, or not computed again by a "

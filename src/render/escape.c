@@ -89,6 +89,27 @@ void gs_add_markup(gs_text *out, const char *text, const char *kept) {
     add_escaped(out, text, kept, true);
 }
 
+/* The runner's comparisons pass over some characters beyond ASCII, so this passes over all. */
+static bool reads_as(const char *text, const char *start) {
+    while (*start && *text == *start) {
+        for (text++, start++; (unsigned char)*text > 0x7f;) {
+            text++;
+        }
+    }
+    return !*start;
+}
+
+void gs_add_for_log(gs_text *out, const char *text) {
+    for (bool is_first = true; *text; text++) {
+        if (reads_as(text, "##[") || (is_first && reads_as(text, "::"))) {
+            spell_out(out, decode(text));
+        } else {
+            gs_text_append(out, text, 1);
+        }
+        is_first = *text == '\n' || *text == '\r' || (is_first && !(*text > ' ' && *text < 0x7f));
+    }
+}
+
 void gs_add_shell_word(gs_text *out, const char *word) {
     static const char plain[] =
         "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+.,/:@";
@@ -99,7 +120,7 @@ void gs_add_shell_word(gs_text *out, const char *word) {
     gs_text_add(out, "'");
     while (*word) {
         character next = decode(word);
-        if (is_hidden(next)) {
+        if (is_hidden(next) || reads_as(word, "##[")) {
             /* Only $'...' can name such a byte without holding it. */
             for (size_t i = 0; i < next.length; i++) {
                 gs_text_format(out, "'$'\\x%02x''", (unsigned char)word[i]);

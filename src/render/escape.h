@@ -13,6 +13,11 @@ void gs_add_visible(gs_text *out, const char *text, const char *kept);
 /* The same, fit for the content or a quoted attribute of an HTML or XML element. */
 void gs_add_markup(gs_text *out, const char *text, const char *kept);
 
+/* Appends lines in which a CI runner finds no command. GitHub's obeys a line that starts with `::`
+ * or holds `##[`, so the first character of either is spelled out. The runner may be reading even
+ * where the environment does not tell of it, as outside a container. */
+void gs_add_for_log(gs_text *out, const char *text);
+
 /* Appends one argument, quoted if need be, so that a shell reads back exactly `word`. */
 void gs_add_shell_word(gs_text *out, const char *word);
 

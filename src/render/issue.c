@@ -205,7 +205,7 @@ static void add_measure(const draft *page) {
     PARAGRAPH(page,
               "The error is the norm of the difference from eager mode%s over the norm of eager "
               "mode's result. Rounding moved it by at most %.2g, in float64 and in runs from "
-              "inputs that were moved by a rounding.%s",
+              "inputs that were changed by a rounding error.%s",
               kept(page, &summed), gs_json_get_number(oracle, "floor", INFINITY),
               gs_json_get_bool(oracle, "is_sound", false)
                   ? ""

@@ -44,6 +44,7 @@ typedef struct gs_point {
     double x, y;
     double low, high; /* a line's band or a bar's interval; none unless low < high */
     gs_span label;
+    const char *name; /* that the x axis shows in place of a number, or NULL */
 } gs_point;
 
 typedef enum gs_mark { GS_LINE, GS_DASHES, GS_DOTS, GS_LEVELS, GS_BARS } gs_mark;

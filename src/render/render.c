@@ -1,5 +1,7 @@
 #include "render/render.h"
 
+#include "render/escape.h"
+#include "render/github.h"
 #include "render/junit.h"
 #include "render/media/html.h"
 #include "render/media/terminal.h"
@@ -61,6 +63,14 @@ static void write_page(gs_text *out, const gs_medium *medium, const gs_style *st
     freelocale(neutral);
 }
 
+static void write_text(gs_text *out, const gs_style *style, writer *write, const gs_json *content) {
+    gs_text text = {0};
+    write_page(&text, &gs_terminal, style, write, content);
+    gs_add_for_log(out, text.data ? text.data : "");
+    out->failed |= text.failed;
+    gs_text_free(&text);
+}
+
 static void write_html(gs_page *page, const gs_json *report) {
     gs_html_begin(page,
                   gs_pair(page, gs_verdict_label(page, report), ": ", gs_title(page, report)));
@@ -84,8 +94,14 @@ static void render(gs_text *out, const gs_json *whole, gs_report_format format,
     case GS_REPORT_HTML:
         write_page(out, &gs_html, NULL, write_html, report);
         break;
+    case GS_REPORT_ANNOTATIONS:
+        write_page(out, &gs_terminal, NULL, gs_write_annotations, report);
+        break;
+    case GS_REPORT_SUMMARY:
+        write_page(out, &gs_terminal, NULL, gs_write_summary, report);
+        break;
     default:
-        write_page(out, &gs_terminal, style, gs_tell_report, report);
+        write_text(out, style, gs_tell_report, report);
     }
     gs_json_doc_free(doc);
 }
@@ -120,7 +136,7 @@ char *gs_finding_render_json(const char *json, int width, bool colour, gradsan_e
     if (finding) {
         finding = gs_report_redacted(doc, finding, false);
         gs_text text = {.failed = gs_json_failed(doc)};
-        write_page(&text, &gs_terminal, &(gs_style){colour, width}, gs_tell_cause, finding);
+        write_text(&text, &(gs_style){colour, width}, gs_tell_cause, finding);
         string = gs_text_take(&text, error);
     }
     gs_json_doc_free(doc);

@@ -9,7 +9,9 @@ typedef enum gs_report_format {
     GS_REPORT_TEXT = 0,
     GS_REPORT_JSON = 1,
     GS_REPORT_JUNIT = 2,
-    GS_REPORT_HTML = 3
+    GS_REPORT_HTML = 3,
+    GS_REPORT_ANNOTATIONS = 4, /* this and the next are for GitHub Actions */
+    GS_REPORT_SUMMARY = 5
 } gs_report_format;
 
 /* The flag that asks for each kind of file. */

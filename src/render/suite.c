@@ -5,6 +5,7 @@
 
 #include "judge/wording.h"
 #include "ledger/ledger.h"
+#include "render/escape.h"
 #include "report/accept.h"
 #include "report/failure.h"
 #include "report/query.h"
@@ -12,7 +13,7 @@
 #define EXEMPT "exempt"
 #define UNCHECKED "nothing checked"
 #define WHY_NOTHING                                                                                \
-    "no test ran the backward pass of a compiled graph in a way that gradsan could judge. "        \
+    "no test ran the backward pass of a compiled graph in a way that gradsan could check. "        \
     "Backends that bypass AOTAutograd, and other processes, are not watched. Hand-written "        \
     "backward passes take --gradsan-kernels."
 #define NOTHING "NOTHING WAS CHECKED: " WHY_NOTHING
@@ -89,7 +90,10 @@ static gs_json *report_of_run(const summary *run) {
 
 static void add_line(summary *run, const char *text, const char *colour) {
     gs_json *line = gs_json_push(run->doc, run->lines, gs_json_array(run->doc));
-    gs_json_push(run->doc, line, gs_json_string(run->doc, text));
+    gs_text safe = {0};
+    gs_add_for_log(&safe, text);
+    gs_json_push(run->doc, line, gs_json_string(run->doc, safe.data ? safe.data : ""));
+    gs_text_free(&safe);
     gs_json_push(run->doc, line, gs_json_string(run->doc, colour));
 }
 
@@ -117,10 +121,10 @@ static const char *headline_of(const summary *run) {
         counts = gs_json_format(doc, "%s%s%.0f %s", counts, i ? ", " : " (", count, state);
     }
     const gs_json *coverage = gs_json_get(run->whole, "coverage");
-    return gs_json_format(
-        doc, "gradsan checked %.0f of %.0f test%s%s%s, and judged %.0f of %.0f gradients.", checked,
-        total, total == 1 ? "" : "s", counts, *counts ? ")" : "", gs_figure(coverage, "judged"),
-        gs_figure(coverage, "gradients"));
+    return gs_json_format(doc,
+                          "gradsan checked %.0f of %.0f test%s%s%s, and %.0f of %.0f gradients.",
+                          checked, total, total == 1 ? "" : "s", counts, *counts ? ")" : "",
+                          gs_figure(coverage, "judged"), gs_figure(coverage, "gradients"));
 }
 
 static const char *title_of(gs_json_doc *doc, const gs_json *finding) {
@@ -209,7 +213,7 @@ static gs_json *summarise(summary *run) {
         complain(run, "A check did not finish.", strict);
     }
     if (gs_has(run->run, "baseline") && has_new_fault(findings)) {
-        complain(run, "The baseline lacks a fault.", true);
+        complain(run, "A fault is new: the baseline does not have it.", true);
     }
     gs_json *result = gs_json_object(doc);
     gs_json_set(doc, result, "report", run->whole);

@@ -63,10 +63,10 @@ static size_t places_of(const gs_json *cause, const gs_json *findings) {
 typedef enum change { UNCHANGED, SPREAD, GROWN, NOT_FINITE, CHANGES } change;
 
 static const char *const CHANGE_NOTES[CHANGES] = {
-    [SPREAD] = "A finding that the baseline has now affects other gradients too, so it counts as "
+    [SPREAD] = "A finding from the baseline now affects other gradients too, so it counts as "
                "new.",
-    [GROWN] = "A finding that the baseline has now has a much larger error, so it counts as new.",
-    [NOT_FINITE] = "A finding that the baseline has now gives NaN or infinity, so it counts as "
+    [GROWN] = "A finding from the baseline now has a much larger error, so it counts as new.",
+    [NOT_FINITE] = "A finding from the baseline now gives NaN or infinity, so it counts as "
                    "new."};
 
 /* `entries` are the baseline's findings with the cause that this tensor is a fault of. */

@@ -12,7 +12,7 @@ static const struct {
     [GS_COVERAGE_TRUSTED] = {"trusted", ""},
     [GS_COVERAGE_JUDGED] = {"judged", ""},
     [GS_COVERAGE_UNCHECKED] = {"unchecked",
-                               "No check fell on a call that gave a gradient. Train for "
+                               "The calls that gave a gradient all fell between checks. Train for "
                                "more steps, or check each one with --every 1."},
     [GS_COVERAGE_OVERFLOW] =
         {"overflow", "Each check met NaN or infinity on both sides. If a loss scale is the "
@@ -21,8 +21,9 @@ static const struct {
                                     "inputs, a loss that depends on them more, or a wider dtype."},
     [GS_COVERAGE_OPAQUE] = {"opaque", ""},
     [GS_COVERAGE_UNREPEATABLE] =
-        {"unrepeatable", "A replay cannot get past an operator. Keep that one out of the "
-                         "compiled code, or check once without CUDA graphs and C++ wrappers."},
+        {"unrepeatable",
+         "An operator cannot be run again for the reference. Keep that one out of the "
+         "compiled code, or check once without CUDA graphs and C++ wrappers."},
     [GS_COVERAGE_TIME] = {"time", "The check ran out of time. Raise GRADSAN_TIME_LIMIT."},
     [GS_COVERAGE_MEMORY] = {"memory", "The check ran out of memory. Check with a smaller batch."},
     [GS_COVERAGE_FAILED] = {"failed", "The check failed. Please report that, with this report."},

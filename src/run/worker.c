@@ -39,6 +39,7 @@ static void read_note(const gs_worker *worker, const char *name, gs_note *note) 
 
 static void read_notes(gs_worker *worker) {
     read_note(worker, "progress", &worker->progress);
+    read_note(worker, "run", &worker->run);
     read_note(worker, "outcome", &worker->outcome);
 }
 
@@ -63,6 +64,7 @@ void gs_worker_begin(gs_worker *worker, pid_t id) {
 
 void gs_worker_free(gs_worker *worker) {
     clear_note(&worker->progress);
+    clear_note(&worker->run);
     clear_note(&worker->outcome);
 }
 

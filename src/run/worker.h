@@ -1,9 +1,10 @@
 /* Supervising a Python worker: a whole command for the executable, or a task for an experiment.
  *
  * python/gradsan/worker/job.py is the other side. It is given `COMMAND FOLDER OPTION...`, each
- * option as `name:type[=value]`, and keeps three files in FOLDER, which outlast its crash:
+ * option as `name:type[=value]`, and keeps four files in FOLDER, which outlast its crash:
  *
  *     progress   "compiled" or "eager", a newline, and what is being done
+ *     run        which run has begun and how many are left, a newline, and what it is for
  *     report     the JSON report so far
  *     outcome    "done", "usage", "missing" or "bug", a newline, and a message
  *
@@ -38,7 +39,7 @@ typedef struct gs_worker {
     double seconds;                   /* that it may take, or 0 for no limit */
     double began, last_busy, stopped; /* on the monotonic clock */
     gs_stop stop;
-    gs_note progress, outcome; /* as they stood before anything was done to stop it */
+    gs_note progress, run, outcome; /* as they stood before anything was done to stop it */
 } gs_worker;
 
 /* Makes its folder below `parent`. It can be freed even if this fails. */

@@ -9,7 +9,7 @@ enum {
 };
 
 static const char UNHEARD_PASSES[] =
-    "An optimizer was given gradients from no backward pass that gradsan heard of, so its kernels "
+    "An optimizer was given gradients from no backward pass that gradsan saw, so its kernels "
     "and its steps were not checked. That happens when a script calls autograd's engine itself, or "
     "uses torch.func. Check once with loss.backward().";
 

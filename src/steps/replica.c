@@ -257,8 +257,7 @@ char *gs_replica_judge(gs_replica *replica, const gs_drift *signs, gradsan_error
     gs_json *facts = gs_json_array(doc);
     gs_drift_outcome outcome = replica->violation ? gs_judge_drift(signs) : GS_DRIFT_AVERAGED;
     if (!replica->violation && gs_replica_is_waiting(replica)) {
-        gs_add_undecided(doc, facts,
-                         "whether a neighbour's digests are of this attempt of the job");
+        gs_add_undecided(doc, facts, "whether another rank's checksums date from before a restart");
     } else if (outcome == GS_DRIFT_FAULT) {
         gs_json_push(doc, facts, gs_json_copy(doc, replica->violation));
     } else if (outcome == GS_DRIFT_MAY_BE_AVERAGED) {

@@ -171,7 +171,7 @@ static void test_the_summary_of_pytest(void) {
                            "'failed': 2, 'strict': true}");
     const gs_json *summary = parse(gs_suite_summary(run, NULL));
     CHECK_HAS(gs_words(summary, "headline"),
-              "gradsan checked 0 of 3 tests (1 exempt, 2 nothing checked), and judged 0 of 0 "
+              "gradsan checked 0 of 3 tests (1 exempt, 2 nothing checked), and 0 of 0 "
               "gradients. NOTHING WAS CHECKED");
     CHECK_HAS(gs_words(gs_json_get(summary, "report"), "reason"), "2 tests failed. NOTHING");
     CHECK(gs_json_get_bool(summary, "fails", false) && !gs_suite_summary("{", NULL));

@@ -133,7 +133,7 @@ static void test_what_was_not_compared_blocks_a_pass(run eager) {
         const char *why;
     } cases[] = {{{.value = off, .reference = eager, .repeat = launch(3, 0, "a")}, "not repeat"},
                  {{.value = off, .reference = eager, .repeat = &crashed}, "died of signal 11"},
-                 {pair(launch(2, 0, "b"), eager), "other random numbers"},
+                 {pair(launch(2, 0, "b"), eager), "different random numbers"},
                  {pair(shorter, eager), "At step 2"},
                  {pair(eager, shorter), "the same steps"},
                  {{.value = off, .reference = eager, .moved = off}, "rounding alone"},

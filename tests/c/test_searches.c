@@ -178,7 +178,8 @@ static void test_fixing(void) {
 
     report = gs_fix(with(IN_DYNAMO), usual);
     CHECK(!gs_count_true(gs_list(report, "workarounds"), "cures"));
-    CHECK_HAS(gs_json_as_string(gs_json_at(gs_list(report, "notes"), 0), ""), "only eager mode");
+    CHECK_HAS(gs_json_as_string(gs_json_at(gs_list(report, "notes"), 0), ""),
+              "without torch.compile");
     /* Only switches that exist, that may change something, and that are for this device. */
     CHECK(row(report, "allow_buffer_reuse=False") && !row(report, "inplace_buffers=False"));
     CHECK(!row(report, "split_reductions=False") && !row(report, "cse=False"));

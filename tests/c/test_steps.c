@@ -247,7 +247,7 @@ static void test_digests_of_an_earlier_attempt_accuse_nobody(void) {
     parse(gs_replica_answer(replica, 0, DIGESTS(2, 5), false, NULL));
     CHECK(gs_replica_is_waiting(replica) && !gs_replica_differs(replica));
     const gs_json *facts = parse(gs_replica_judge(replica, &(gs_drift){0}, NULL));
-    CHECK_HAS(gs_words(gs_json_at(facts, 0), "reason"), "of this attempt");
+    CHECK_HAS(gs_words(gs_json_at(facts, 0), "reason"), "before a restart");
     gs_replica_free(replica);
 }
 

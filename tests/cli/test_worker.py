@@ -226,6 +226,20 @@ def test_progress_shows_on_a_terminal_only(work, executable, script, tmp_path):
     assert work(body).stderr == "chatter\n"
 
 
+def test_a_log_has_a_line_for_each_run(work):
+    result = work("""
+        for number in (1, 2):
+            job.begin_run("checking ##[a]", f"run {number}, {2 - number} more")
+            job.progress("compiling")
+            time.sleep(0.5)
+        result = report("pass")
+    """)
+    assert [line.partition("] ")[2] for line in result.stderr.splitlines()] == [
+        r"run 1, 1 more: checking \x23#[a]",
+        r"run 2, 0 more: checking \x23#[a]",
+    ]
+
+
 def test_run_becomes_the_script_s_process(cli, executable, script, tmp_path):
     path = script("print(json.dumps([os.getppid(), job.options])); sys.exit(7)")
     launcher = {"RANK": 3, "WORLD_SIZE": 4, "LOCAL_RANK": 1}

@@ -233,7 +233,7 @@ def test_a_compiled_arm_that_raises_is_inconclusive(write):
     refusing = 'def refuse(module, examples):\n    raise OSError\nCOMPILE = {"backend": refuse}\n'
     report = run(write(refusing + HEALTHY))
     assert (report["verdict"], report["convergence"]["verdict"]) == ("inconclusive", "undecided")
-    assert "compiled arm raised" in report["reason"]
+    assert "compiled training raised" in report["reason"]
 
 
 @pytest.mark.parametrize(

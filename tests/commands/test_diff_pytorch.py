@@ -216,7 +216,7 @@ def test_a_wrapper_subclass_with_any_state(diff):
     assert_holds(diff, "a.pt", dict.fromkeys(["dict.w", "tuple.0", "list.0.w", "bare"], GRID))
     torch.save({"w": GRID, "packed": Wrapper((b"values", 3))}, "a.pt")
     result = diff("a.pt", "a.pt")
-    assert result.status == 3 and "packed cannot be judged" in result.report["reason"]
+    assert result.status == 3 and "packed cannot be compared" in result.report["reason"]
 
 
 def changed(member, content):

@@ -200,7 +200,7 @@ def test_it_says_when_only_eager_will_do(cli, tmp_path):
     assert set(table) > REQUIRED | {"pattern_matcher=False", "uncompiled operators"}
     assert not any(cure["cures"] or cure["recommended"] for cure in table.values())
     assert all(table[name]["step_time_ratio"] > 0 for name in REQUIRED)
-    assert any("only eager" in note for note in result.report["notes"])
+    assert any("No cure works" in note for note in result.report["notes"])
 
 
 def test_a_healthy_program_gets_the_required_rows_and_no_recommendation():

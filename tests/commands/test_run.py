@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from conftest import ROOT, exhaustive, read_report
+from conftest import ROOT, commands_in, exhaustive, read_report
 from processes import torchrun
 
 pytestmark = pytest.mark.slow
@@ -30,7 +30,7 @@ def test_training_is_untouched(cli):
     assert {"0.weight", "1.bias", "4.weight"} <= {tensor["name"] for tensor in report["tensors"]}
 
 
-def test_drift_draws_a_warning_then_a_fault_that_the_dump_shows(cli, tmp_path):
+def test_drift_draws_a_warning_then_a_fault_that_the_dump_shows(cli, tmp_path, actions):
     result = cli("run", "--every", 2, "--halt", "--dump", "fault", DRIFTING, cwd=tmp_path)
     assert (result.status, result.stdout) == (1, ""), result.stderr
     fault, warning = result.report["findings"]
@@ -38,6 +38,8 @@ def test_drift_draws_a_warning_then_a_fault_that_the_dump_shows(cli, tmp_path):
     assert 2 < result.report["hazards"][0]["growing_since"] <= warning["step"] < fault["step"]
     assert result.report["training"]["calls"] == fault["step"] + 1
     assert result.stderr.count("gradsan: fault at step") == 1
+    assert [line.split()[0] for line in commands_in(result.stderr)] == ["::error", "::warning"]
+    assert actions.read_text().count("### gradsan: FAULT") == 1
     assert fault["mechanism"] == "split-rounding" and "head.bias" in fault["tensors"]
 
     case = tmp_path / "fault/case.py"

@@ -57,7 +57,7 @@ def plain_weights(launcher, tmp_path, variables):
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 @pytest.mark.launchers
-def test_a_fault_on_rank_1(cli, tmp_path, launcher):
+def test_a_fault_on_rank_1(cli, tmp_path, actions, launcher):
     if launcher == "mpirun" and not shutil.which("mpirun"):
         pytest.skip("Open MPI is not installed")
     faulty, words = VARIABLES | {"FAULTY_RANK": "1"}, words_of(launcher)
@@ -68,7 +68,10 @@ def test_a_fault_on_rank_1(cli, tmp_path, launcher):
     assert parts == [(0, "pass"), (1, "fault")] and not result.report.get("doubt")
     assert {part["job"] for part in result.report["parts"]} == {result.report["job"]} != {None}
     assert result.stderr.count("\nFAULT  2 of 2 gradients are wrong") == 1
-    pasted = shlex.split(result.stderr.split("Next: ")[1].splitlines()[-1], comments=True)
+    assert result.stderr.count("\n::error ") == actions.read_text().count("### gradsan") == 1
+    pasted = shlex.split(
+        result.stderr.split("Next: ")[1].split("\n\n")[0].splitlines()[-1], comments=True
+    )
     assert [word for word in pasted if word != "--"] == [
         "gradsan",
         "run",

@@ -34,11 +34,13 @@ def test_a_script_is_not_run_as_a_case(cli, tmp_path, command):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("twist", ["dropout", "no-optimizer", *long("inductor")])
-def test_a_healthy_script_passes_and_is_stopped(cli, tmp_path, twist):
+def test_a_healthy_script_passes_and_is_stopped(cli, tmp_path, actions, twist):
     result = cli("check", *UNGUARDED, "--steps", 3, "--script", LOOP, twist, cwd=tmp_path)
     assert (result.status, result.report["verdict"]) == (0, "pass"), result.stdout + result.stderr
     assert compared_with_eager(result.report) and not (tmp_path / "finished").exists()
     assert result.stderr.count("several times") == 1
+    assert result.stderr.count(" more to finish the check: ") >= 3
+    assert actions.read_text().count("### gradsan") == 1
 
 
 @pytest.mark.slow

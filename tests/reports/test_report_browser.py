@@ -36,6 +36,7 @@ function probe(frame) {
     drawings: all("svg[role=img]").filter(svg => box(svg).width > 150).length,
     clipped: all(".plot text").filter(t => box(t).left < 0 || box(t).right > frame.width).length,
     dots: all(".plot circle").length,
+    names: all(".plot .name").map(name => name.textContent),
     bands: all(".band").filter(band => box(band).height > 0).length,
     rows: all("tbody tr").length,
     name: page.querySelector("td.name")?.textContent,
@@ -86,11 +87,13 @@ def test_a_page_fits_and_stands_alone(seen, name, view):
 
 
 @pytest.mark.parametrize("view", VIEWS)
-def test_charts_are_drawn_below_the_next_step(seen, view):
+def test_the_cause_leads_and_charts_name_their_tensors(seen, view):
     drawings = {"check": 2, "run": 2, "fix": 2, "converge": 1, "diff": 1}
     assert {name: seen[f"{name}-{view}"]["drawings"] for name in drawings} == drawings
     assert seen[f"converge-{view}"]["bands"] == 3
-    assert seen[f"check-{view}"]["first"] == "Next"
+    assert seen[f"check-{view}"]["first"].startswith("Split rounding at")
+    assert "head.conv.weight" in seen[f"check-{view}"]["names"]
+    assert seen[f"large-{view}"]["names"][0] == "layer5000.w"
 
 
 def test_every_one_of_5000_tensors_is_there(seen):

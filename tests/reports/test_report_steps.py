@@ -44,13 +44,13 @@ def test_a_declared_fault_has_no_figures_and_calls_a_weight_a_weight(mechanism, 
 def test_the_rules_that_ran_are_named():
     ledger = Ledger("run", "train.py")
     ledger.enter_fact({"fact": "StepSeen"}, check="step")
-    assert "None of its rules had anything to look at" in ledger.report()["reason"]
+    assert "gave nothing to look at" in ledger.report()["reason"]
     for rules in (["no-gradient"], ["no-gradient", "cleared-gradients"]):
         ledger.enter_fact({"fact": "StepSeen", "rules": rules}, check="step")
     report = ledger.report()
     assert report["coverage"]["rules"] == ["no-gradient", "cleared-gradients"]
-    assert "raised no alarm: no-gradient, cleared-gradients." in report["reason"]
-    assert "followed 3 steps, with these rules: no-gradient, cleared-gradients." in words(report)
+    assert "none of these mistakes: no-gradient, cleared-gradients." in report["reason"]
+    assert "2 common mistakes in 3 steps of the training loop." in words(report)
 
 
 @pytest.mark.parametrize(("error", "is_drawn"), [(3e-8, True), (1.36, False), (None, False)])

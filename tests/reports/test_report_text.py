@@ -27,8 +27,8 @@ TOLD = {
         "triton_per_fused_log_softmax_0",
         "https://github.com/pytorch/pytorch/issues/151352",
         "3 backward aten.sub.Tensor float32 model.py:42",
-        "0.2 % now, with values near 8.1; 5 % when they reach 300",
-        "trace did not run on graph 0: the graph holds a custom kernel",
+        "0.2 % now, with values near 8.1. It will be 5 % when they reach 300",
+        "trace check did not run on graph 0: the graph holds a custom kernel",
         "aligned with fallback_random",
         "Next: gradsan fix case.py",
     ],
@@ -52,7 +52,11 @@ TOLD = {
         "No module named 'torch'",
     ],
     "audit": ["2 of 3 known faults are present, 1 new", "conv softmax 0.2 % fault 64 %"],
-    "compare": ["3 of 3 gradients differ", "B python accumulate.py 4", "gradient, from the loss"],
+    "compare": [
+        "3 of 3 gradients differ",
+        "B python accumulate.py 4",
+        "gradient, last layer first",
+    ],
     "diff": ["head.bias fault missing from B", "3 NaN"],
     "demo": ["The symptom Two functions", "1000 compiled 0.790"],
 }
@@ -120,7 +124,7 @@ def test_an_unfinished_report_says_so():
 
 
 @pytest.mark.parametrize(
-    ("kept", "headline"), [(slice(1, 2), "only eager will do"), (slice(1, 3), "keeps Inductor on")]
+    ("kept", "headline"), [(slice(1, 2), "no cure works"), (slice(1, 3), "keeps Inductor on")]
 )
 def test_fix_says_when_inductor_must_go(kept, headline):
     data = sample("fix", workarounds=sample("fix")["workarounds"][kept])
@@ -147,3 +151,13 @@ def test_the_next_command_keeps_the_device_and_seed():
     environment = {"torch": "2.11.0", "device": "cpu", "cuda": "12.8", "seed": 7}
     data = sample("check", subject="-a.py", environment=environment)
     assert "gradsan fix ./-a.py --device cpu --seed 7" in text_of(data)
+
+
+def test_a_training_that_was_cut_short_says_why_it_shows_nothing_and_is_run_again():
+    data = sample("converge", complete=False)
+    for entry in (data["convergence"], *data["convergence"]["arms"][1:]):
+        entry |= {"verdict": "undecided", "effect": -0.082, "interval": [None, None]}
+    words = words_of(data, 120)
+    assert "-8.2 % too few seeds finished" in words and "gradsan fix" not in words
+    assert "Next: gradsan converge case.py" in words
+    assert "--seeds 6" in words_of(data | {"complete": True})

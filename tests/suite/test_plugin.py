@@ -66,8 +66,9 @@ def properties(folder):
 
 
 @pytest.mark.slow
-def test_it_fails_the_tests_with_a_fault(tmp_path):
+def test_it_fails_the_tests_with_a_fault(tmp_path, actions):
     done = run_pytest(tmp_path, SUITE, "--gradsan")
+    assert "\n::error " in done.stderr and "### gradsan: FAULT" in actions.read_text()
     assert "1 failed, 3 passed, 1 xfailed" in done.stdout, done.stdout
     assert "FAILED test_suite.py::test_faulty" in done.stdout and "0.weight" in done.stdout
     headline, *states = properties(tmp_path)
@@ -93,10 +94,11 @@ def test_a_baseline_under_xdist(tmp_path):
 
 @pytest.mark.parametrize(("flag", "status"), [("--gradsan", 0), ("--gradsan-strict", 1)])
 @pytest.mark.parametrize("workers", ["-n0", "-n1"])
-def test_a_run_that_checked_nothing_says_so(tmp_path, flag, status, workers):
+def test_a_run_that_checked_nothing_says_so(tmp_path, actions, flag, status, workers):
     done = run_pytest(tmp_path, "def test_plain(): pass", flag, workers)
     assert done.returncode == status and "NOTHING WAS CHECKED" in done.stdout, done.stdout
     assert "NOTHING WAS CHECKED" in properties(tmp_path)[0]
+    assert actions.read_text().count("### gradsan: INCONCLUSIVE") == 1
 
 
 @pytest.mark.parametrize("flag", ["--gradsan-baseline=absent/a", "--gradsan-json=absent/a"])

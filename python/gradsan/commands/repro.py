@@ -72,8 +72,8 @@ class _Reproduction:
         self._output.replace(reproducer, report, learnt or Learnt(), size)
         self._job.publish(self.report())
 
-    def _progress(self, message: str) -> None:
-        self._job.progress(message, compiled=True)
+    def _confirming(self, doing: str, stage: int) -> None:
+        self._job.begin_run(doing, f"part {stage} of 3 of confirming a reproducer")
 
     @property
     def _needs_caches(self) -> bool:
@@ -81,7 +81,7 @@ class _Reproduction:
 
     def _graphs(self) -> list[GraphProgram]:
         """The graphs that can be written as source, the likeliest to have the fault first."""
-        self._progress("capturing the graphs")
+        self._job.begin_run("capturing the graphs", "before shrinking")
         try:
             captured = capture_graphs(self._checked.program)
         except Exception as error:
@@ -102,8 +102,13 @@ class _Reproduction:
         """Reproducers of one graph, the smallest first."""
         budget = self._job.options["budget"]
         deadline = time.monotonic() + (_DEFAULT_BUDGET if budget is None else budget)
+
+        def begin_run(doing: str) -> None:
+            left = f"at most {deadline - time.monotonic():.0f} s more to shrink (--budget)"
+            self._job.begin_run(doing, f"compile {shrinker.probes}, {left}")
+
         shrinker = Shrinker(
-            self._finding, self._setting, self._job.scratch, deadline, self._progress, self._write
+            self._finding, self._setting, self._job.scratch, deadline, begin_run, self._write
         )
         any(map(shrinker.shrink, self._graphs()))
         if time.monotonic() >= deadline:
@@ -114,7 +119,7 @@ class _Reproduction:
 
     def unshrunk(self, copies: dict[str, Path]) -> Iterator[Reproducer]:
         """A reproducer around the original case, if some measure shows its fault."""
-        self._progress("measuring the original case")
+        self._job.begin_run("measuring the original case", "after shrinking")
         path, program = self._job.options["case"], self._checked.program
         reference = self._checked.checker.reference
 
@@ -147,7 +152,7 @@ class _Reproduction:
     def confirm(self, reproducer: Reproducer) -> bool:
         """Writes the files, and sees in fresh processes that the script fails and can be cured."""
         self._write(reproducer)
-        self._progress(f"running {SCRIPT}")
+        self._confirming(f"running {SCRIPT}", 1)
         learnt = Learnt()
         if not self._output.shows_fault(learnt, caching=self._needs_caches):
             return False
@@ -157,11 +162,12 @@ class _Reproduction:
             if not cured and reproducer.source.program is not None:
                 return False
             self._write(reproducer, learnt)
+            self._confirming("finding the cause in it", 3)
             explained = link_known_faults(CaseRunner(checked).conduct("check", explain=True))
         learnt.findings = explained["findings"]
         if reproducer.oracle and not reproducer.oracle.is_sound:
             self._output.notes.append(
-                f"Rounding alone could move {SCRIPT}'s measure past its limit."
+                f"{SCRIPT} may fail on rounding alone, as the error is close to that."
             )
         self._write(reproducer, learnt)
         return True
@@ -188,7 +194,7 @@ class _Reproduction:
         if not plain:
             return True
         cure = min(plain, key=lambda one: not one["keeps_inductor"])
-        self._progress(f"running {SCRIPT} with {cure['name']}")
+        self._confirming(f"running {SCRIPT} with {cure['name']}", 2)
         variant = Variant(cure["backend"], cure["options"])
         status, printed = self._output.run(variant, caching=self._needs_caches)
         if status == 0:

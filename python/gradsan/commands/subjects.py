@@ -24,6 +24,9 @@ class Linking(Observer):
     def progress(self, message: str, *, compiled: bool = False) -> None:
         self._job.progress(message, compiled=compiled)
 
+    def begin_run(self, doing: str, count: str) -> None:
+        self._job.begin_run(doing, count)
+
     def publish(self, report: Entry) -> None:
         self._job.publish(link_known_faults(report))
 

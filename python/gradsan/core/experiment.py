@@ -38,7 +38,7 @@ def conduct(name: str, options: Entry, observer: Observer, runner: object = None
                     raise UsageError(request["message"])
                 case "pause":
                     time.sleep(_PAUSE_SECONDS)
-                case "progress" | "publish" as ask:
+                case "progress" | "begin_run" | "publish" as ask:
                     getattr(observer, ask)(**request)
                 case ask:
                     if (answer := getattr(runner, ask)(**request)) is not None:

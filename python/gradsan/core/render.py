@@ -5,10 +5,11 @@ from ctypes import c_bool, c_char_p, c_int, c_void_p
 
 from gradsan.core.native import ERROR, JSON, PATH, TEXT, function
 
-Format = enum.IntEnum("Format", "TEXT JSON JUNIT HTML", start=0)
+Format = enum.IntEnum("Format", "TEXT JSON JUNIT HTML ANNOTATIONS SUMMARY", start=0)
 
 render_report = function("gs_report_render_json", TEXT, JSON, c_int, c_int, c_bool, ERROR)
 render_cause = function("gs_finding_render_json", TEXT, JSON, c_int, c_bool, ERROR)
+tell_actions = function("gs_tell_actions_json", TEXT, JSON, ERROR)
 save_report = function("gs_report_save_json", c_bool, JSON, c_int, PATH, ERROR)
 can_save = function("gs_report_can_save", c_bool, PATH, ERROR)
 mark_stale = function("gs_report_mark_stale", None, PATH)

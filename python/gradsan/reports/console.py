@@ -3,8 +3,15 @@
 import contextlib
 import sys
 
-from gradsan.core.native import Entry
-from gradsan.core.render import Format, render_cause, render_report, terminal_width, wants_colour
+from gradsan.core.native import Entry, NativeError
+from gradsan.core.render import (
+    Format,
+    render_cause,
+    render_report,
+    tell_actions,
+    terminal_width,
+    wants_colour,
+)
 from gradsan.reports.report import Finding, Hazard
 
 _STDERR = 2
@@ -39,3 +46,10 @@ def announce(entry: Finding | Hazard) -> None:
 
 def show(report: Entry) -> None:
     say("\n" + render_report(report, Format.TEXT, *_style()))
+    annotate(report)
+
+
+def annotate(report: Entry) -> None:
+    """Under GitHub Actions, gives the runner the findings and the step's summary."""
+    with contextlib.suppress(NativeError):
+        say(tell_actions(report))

@@ -1,4 +1,4 @@
-"""Says at the end of a test run what was checked, on the terminal and in JUnit."""
+"""Says at the end of a test run what was checked, on the terminal, in JUnit and to GitHub."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import pytest
 from gradsan.core.native import Entry, NativeError
 from gradsan.core.render import Format, save_report, summarise_tests
 from gradsan.core.secrets import masked
+from gradsan.reports import console
 
 _CUT_SHORT = (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR)
 
@@ -22,6 +23,7 @@ class Summary:
         self._reports: list[Entry] = []
         self._failed: set[str] = set()  # the tests that failed without a fault
         self._lines: list[tuple[str, str | None]] = []  # each with its colour
+        self._whole: Entry | None = None
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if report.failed:
@@ -48,6 +50,7 @@ class Summary:
         }
         summary = summarise_tests(run)
         self._lines, fails = summary["lines"], summary["fails"]
+        self._whole = summary["report"]
         for plugin in session.config.pluginmanager.get_plugins():
             if hasattr(type(plugin), "add_global_property"):  # which writes --junitxml
                 cast(Any, plugin).add_global_property("gradsan", summary["headline"])
@@ -65,3 +68,7 @@ class Summary:
             terminalreporter.section("gradsan")
         for line, colour in self._lines:
             terminalreporter.line(masked(line), **({colour: True} if colour else {}))
+
+    def pytest_unconfigure(self) -> None:
+        if self._whole:
+            console.annotate(self._whole)

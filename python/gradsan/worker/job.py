@@ -66,6 +66,11 @@ class Job(Observer):
         """
         self._store_note("progress", "compiled" if compiled else "eager", message)
 
+    def begin_run(self, doing: str, count: str) -> None:
+        """`count` says which run this is and how many are left. Each new one is a line of a log."""
+        self.progress(doing, compiled=True)
+        self._store_note("run", count, doing)
+
     def publish(self, report: dict[str, Any]) -> None:
         """Stores the report so far, which the user gets, marked as partial, if the command is cut
         short."""

@@ -14,6 +14,12 @@
 #define WITHOUT_COMPILING "running without compiling"
 #define WITH_EMPTY_CACHES "running with empty caches"
 
+#define TO_FINISH "to finish the check"
+
+/* The most launches of each comparison. Eager mode and the unfused backend may each be tried in two
+ * ways, and the watched launch is repeated for both comparisons. */
+enum { EAGER_LAUNCHES = 5 * GS_SERIES_LAUNCHES, CACHE_LAUNCHES = 2 * GS_SERIES_LAUNCHES };
+
 /* The comparison of eager mode with a launch that has eager mode's own kernels. */
 typedef struct gs_compared {
     const char *change;
@@ -288,6 +294,7 @@ static void refuse_if_broken(gs_script_runner *self) {
 
 void gs_check_script(gs_script_runner *self, gs_launch_plan plan) {
     plan.kernels = true;
+    gs_expect_runs(self->runner.experiment, 1 + EAGER_LAUNCHES + CACHE_LAUNCHES, false, TO_FINISH);
     watched run = watch(self, "checking each graph", plan);
     const gs_run_facts *facts = &run.launch->record.facts;
     self->first = run.launch;
@@ -311,6 +318,7 @@ void gs_check_script(gs_script_runner *self, gs_launch_plan plan) {
     join_eager(self, &run, true);
     publish_so_far(self);
     if (facts->graphs > 1 || facts->has_caches) {
+        gs_expect_runs(self->runner.experiment, CACHE_LAUNCHES, false, TO_FINISH);
         join_caches(self, &run);
     }
 }
@@ -347,6 +355,8 @@ gs_json *gs_check_script_without_hooks(gs_runner *runner, const gs_json **site) 
     gs_json_doc *doc = doc_of(self);
     gs_series unhooked = eager_series(self), candidate = {.first = self->unfused};
     unhooked.plan.drops_hooks = true;
+    gs_expect_runs(runner->experiment, GS_SERIES_LAUNCHES, false,
+                   "to see whether a hook is the cause");
     const gs_launch *launch = gs_first_launch(&unhooked);
     *site = NULL;
     for (size_t i = 0; !*site && i < launch->record.count; i++) {

@@ -256,9 +256,8 @@ const gs_launch *gs_launch_script(gs_script *script, const char *doing,
                                   const gs_launch_plan *plan) {
     gs_experiment *experiment = script->experiment;
     gs_json_doc *doc = gs_doc(experiment);
-    gs_progress(experiment,
-                gs_json_format(doc, "%s (run %d of %s)", doing, ++script->launches, script->path),
-                true);
+    script->launches++;
+    gs_begin_run(experiment, gs_json_format(doc, "%s (%s)", doing, script->path));
     const char *folder = new_folder(script);
     write_plan(script, plan, folder);
     gs_json *command = guard_command(script, folder);

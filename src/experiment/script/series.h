@@ -6,7 +6,7 @@
 #include "experiment/script/results.h"
 
 /* Each costs a whole start of the script, where a case has a step to take. */
-enum { GS_SCRIPT_MOVES = 2 };
+enum { GS_SCRIPT_MOVES = 2, GS_SERIES_LAUNCHES = 2 + GS_SCRIPT_MOVES };
 
 /* Each launch is made once, when it is first needed. The first may be given. */
 typedef struct gs_series {

@@ -73,6 +73,7 @@ void gs_time_script(gs_runner *runner, gs_cost *costs, size_t count) {
         costs[i].compile_seconds = costs[i].peak_bytes = NAN;
         costs[i].launches = ROUNDS;
     }
+    gs_expect_runs(runner->experiment, (int64_t)count * ROUNDS, true, "to time the cures");
     for (size_t round = 0; round < ROUNDS; round++) {
         for (size_t turn = 0; turn < count; turn++) {
             size_t i = round % 2 ? count - 1 - turn : turn;
@@ -95,7 +96,7 @@ void gs_time_script(gs_runner *runner, gs_cost *costs, size_t count) {
     }
     for (size_t i = 0; i < count; i++) {
         if (!costs[i].failure && !costs[i].rounds) {
-            costs[i].failure = "the launches have no warm step in common";
+            costs[i].failure = "no step was free of compiling in all runs";
         }
     }
 }

@@ -101,7 +101,7 @@ static const gs_json *learn_draws(gs_script_runner *self, const gs_launch *launc
                      gs_json_string(
                          doc,
                          "Compiled code draws other random numbers than eager mode. So the "
-                         "perturbed arm draws others too, and the yardstick includes that noise."));
+                         "figure for rounding alone includes the effect of other random numbers."));
     }
     return notes;
 }
@@ -116,7 +116,7 @@ gs_training gs_train_script(gs_runner *runner, const gs_training_plan *plan) {
     }
     gs_training training = {.neutral_loss = NAN, .notes = learn_draws(self, launch)};
     if (launch->failure) {
-        training.failure = gs_json_format(doc, "In the %s arm, the script %s: %s", plan->arm,
+        training.failure = gs_json_format(doc, "In the %s training, the script %s: %s", plan->arm,
                                           launch->failure, gs_launch_error(&self->script, launch));
         return training;
     }

@@ -25,11 +25,11 @@ static const char *other_weights(gs_json_doc *doc, const gs_matching *matching) 
     const gs_members *left = matching->unmatched;
     const char *which =
         left[0].count && left[1].count
-            ? gs_json_format(doc, " No partner was found for A's %s, nor for B's %s.",
+            ? gs_json_format(doc, " Nothing on the other side matches A's %s, or B's %s.",
                              names_of(doc, left[0]), names_of(doc, left[1]))
             : "";
     return gs_json_format(doc,
-                          "The two start from other weights, so their gradients cannot be "
+                          "The two start from different weights, so their gradients cannot be "
                           "compared.%s Give both the same seed and make the layers in the same "
                           "order, or load the same checkpoint in both.",
                           which);
@@ -51,7 +51,8 @@ const char *gs_incomparable(gs_json_doc *doc, const gs_comparison_story *story) 
     }
     if (gs_may_shuffle_otherwise(run_of(story, 0), run_of(story, 1)) &&
         gs_looks_like_other_batches(story->judged)) {
-        return "The two seem to draw other batches: their gradients are as far apart as those of "
+        return "The two seem to draw different batches: their gradients are as far apart as those "
+               "of "
                "two steps. Turn shuffling off, so that each step has the same data and labels in "
                "both.";
     }
@@ -91,7 +92,8 @@ static const char *of_gap(gs_json_doc *doc, const gs_comparison_story *story) {
     case GS_GAP_MISALIGNED:
         return gs_json_format(
             doc,
-            "The two draw other random numbers%s, so their gradients cannot be compared from step "
+            "The two draw different random numbers%s, so their gradients cannot be compared from "
+            "step "
             "%lld on. %s",
             story->rewrites.without_dropout ? ", even without dropout" : "",
             (long long)story->judged->gap_step,
@@ -135,8 +137,9 @@ const char *gs_comparison_blocker(gs_json_doc *doc, const gs_comparison_story *s
             gs_json_as_string(gs_json_at(run_of(story, side)->left_out, 0), NULL);
         const char *waiting = gs_json_as_string(gs_json_at(run_of(story, side)->waiting, 0), NULL);
         if (judged->matching.unmatched[side].count) {
-            return gs_json_format(doc, "%s trains %s, for which %s has no partner.", SIDES[side],
-                                  names_of(doc, judged->matching.unmatched[side]), SIDES[!side]);
+            return gs_json_format(doc, "%s trains %s, for which %s has no matching parameter.",
+                                  SIDES[side], names_of(doc, judged->matching.unmatched[side]),
+                                  SIDES[!side]);
         }
         if (left_out) {
             return gs_json_format(
@@ -194,7 +197,7 @@ const char *gs_comparison_blocker(gs_json_doc *doc, const gs_comparison_story *s
     }
     if (judged->matching.moved_zeros_differ) {
         return "Only the first step was compared. Some weights start at 0, which hides the "
-               "gradients behind them, and the two sides cut them too differently for gradsan to "
+               "gradients behind them, and the two sides split them too differently for gradsan to "
                "move them alike. Start them from other values.";
     }
     const gs_match *match = unjudged(judged);

@@ -13,6 +13,9 @@
 
 #define WIDE_MOVE 100
 
+/* As given, without dropout, in float32 and nudged. Each runs both sides, and one for its floor. */
+enum { AS_GIVEN, WITHOUT_DROPOUT, IN_FLOAT32, NUDGED, ATTEMPTS, RUNS_OF_AN_ATTEMPT = GS_SIDES + 1 };
+
 /* Both sides, run in one way. */
 typedef struct attempt {
     gs_side *sides;
@@ -42,6 +45,11 @@ static const gs_sketched_run *floor_run(void *context, gradsan_dtype precision, 
 static void judge(attempt *self) {
     self->judged = gs_judge_sides(self->sides[0].script.experiment, self->runs[0], self->runs[1],
                                   floor_run, self);
+}
+
+static void expect_from(const attempt *self, int64_t next) {
+    gs_expect_runs(self->sides[0].script.experiment, (ATTEMPTS - next) * RUNS_OF_AN_ATTEMPT, false,
+                   "to finish");
 }
 
 /* Returns why that cannot be done, or NULL. */
@@ -87,6 +95,7 @@ static bool may_be_dropout(const attempt *self) {
 static void try_without_dropout(attempt *self, gs_comparison_story *story) {
     attempt other = *self;
     other.rewrites.without_dropout = true;
+    expect_from(self, WITHOUT_DROPOUT);
     story->dropout_obstacle = run_again(&other);
     if (!story->dropout_obstacle &&
         gs_json_count(other.runs[0]->dropout) + gs_json_count(other.runs[1]->dropout)) {
@@ -98,6 +107,7 @@ static void try_without_dropout(attempt *self, gs_comparison_story *story) {
 static void try_in_float32(attempt *self, gs_comparison_story *story) {
     attempt other = *self;
     other.rewrites.in_float32 = true;
+    expect_from(self, IN_FLOAT32);
     story->half = self->judged.precisions[GS_GRADIENT];
     story->float32_obstacle = run_again(&other);
     if (story->float32_obstacle) {
@@ -105,7 +115,7 @@ static void try_in_float32(attempt *self, gs_comparison_story *story) {
     }
     judge(&other);
     if (!other.judged.cells[GS_GRADIENT] && self->judged.cells[GS_GRADIENT]) {
-        story->float32_obstacle = "the two then start from other weights";
+        story->float32_obstacle = "the two then start from different weights";
     } else if (has_verdict(self, GRADSAN_WARN) &&
                (!gs_is_sporadic(&self->judged) ||
                 gs_first_wrong_step(&self->judged, GS_UPDATE) >= 0) &&
@@ -120,6 +130,7 @@ static void try_in_float32(attempt *self, gs_comparison_story *story) {
 static void rule_out_ties(attempt *self) {
     attempt other = *self;
     other.rewrites.nudged = true;
+    expect_from(self, NUDGED);
     bool has_run = !gs_is_low_precision(self->judged.precisions[GS_GRADIENT]) && !run_again(&other);
     if (has_run) {
         judge(&other);
@@ -143,6 +154,7 @@ gs_json *gs_compare_command(gs_experiment *experiment, const gs_json *options) {
                        gs_side_from(experiment, "B", gs_json_get(options, "b"))};
     try_guard(sides, GS_SIDES);
     attempt self = {.sides = sides};
+    expect_from(&self, AS_GIVEN);
     /* A record is read first, and the other side takes no more steps than the first has. */
     int first = !sides[0].record && sides[1].record;
     self.runs[first] = gs_run_side_as_given(&sides[first], NULL);
@@ -173,6 +185,7 @@ gs_json *gs_record_command(gs_experiment *experiment, const gs_json *options) {
     gs_json_doc *doc = gs_doc(experiment);
     gs_side side = gs_side_from(experiment, "the command", gs_json_get(options, "a"));
     try_guard(&side, 1);
+    gs_expect_runs(experiment, 2, true, "to finish");
     gs_redaction redaction = {.doc = doc, .stores = true};
     gs_record_content content = {.command = gs_redact_words(&redaction, side.content.command)};
     const gs_sketched_run *run = gs_run_side_as_given(&side, &content.run);

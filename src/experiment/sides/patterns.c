@@ -215,11 +215,12 @@ static gs_pattern of_gradients(const scene *at) {
             ? " They are as far apart as those of two batches, so see whether both sides get the "
               "same data and labels."
             : tell_shares(at);
-    return (gs_pattern){"other-gradients",
-                        gs_json_format(doc,
-                                       "B's gradients point in another direction than A's. Counted "
-                                       "from the loss, the first that differs is that of %s.%s",
-                                       first, text)};
+    return (gs_pattern){
+        "other-gradients",
+        gs_json_format(doc,
+                       "B's gradients point in another direction than A's. Going back from the "
+                       "loss, the first that differs is that of %s.%s",
+                       first, text)};
 }
 
 static bool keeps_direction(const scene *at, size_t match) {

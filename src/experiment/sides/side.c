@@ -22,10 +22,11 @@ gs_side gs_side_from(gs_experiment *experiment, const char *name, const gs_json 
 }
 
 static const char *purpose_of(gs_json_doc *doc, gs_rewrites rewrites, double epsilon) {
-    return gs_json_format(
-        doc, "%s%s%s%s", epsilon > 0 ? "measuring what rounding does" : "recording its steps",
-        rewrites.without_dropout ? ", without dropout" : "",
-        rewrites.in_float32 ? ", in float32" : "", rewrites.nudged ? ", from nudged weights" : "");
+    return gs_json_format(doc, "%s%s%s%s",
+                          epsilon > 0 ? "measuring what rounding does" : "recording its steps",
+                          rewrites.without_dropout ? ", without dropout" : "",
+                          rewrites.in_float32 ? ", in float32" : "",
+                          rewrites.nudged ? ", from slightly changed weights" : "");
 }
 
 static double time_of(gs_json_doc *doc, const char *folder, const char *ending) {

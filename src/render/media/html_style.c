@@ -52,7 +52,7 @@ static const char charts[] =
     ".legend{display:flex;flex-wrap:wrap;gap:0 1.1rem;margin:.1rem 0 .8rem;font-size:13px}\n"
     ".legend svg{margin-right:.35rem;vertical-align:middle}\n"
     "svg{overflow:visible}svg text{font-size:12px;fill:currentColor}\n"
-    ".plot{display:block;width:calc(100% - 5rem);margin:.6rem 1rem 2.8rem 4rem}\n"
+    ".plot{display:block;width:calc(100% - 5rem);margin:.6rem 1rem 0 4rem}\n"
     ".bars{display:block;width:100%;margin:.4rem 0;overflow:hidden}\n"
     ".grid{stroke:var(--rule)}circle,rect{fill:currentColor}\n"
     ".stroke{fill:none;stroke:currentColor;stroke-width:2;stroke-linejoin:round;"

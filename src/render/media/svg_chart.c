@@ -5,12 +5,18 @@
 #include "render/wording.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { PLOT_HEIGHT = 240, BAR_PITCH = 40, BAR_HEIGHT = 14, COLOURS = 4, MANY_POINTS = 300 };
+
+/* So many slanted names fit side by side on a phone. Each takes about NAME_PITCH pixels a byte. */
+enum { MOST_NAMES = 14, LONGEST_NAME = 30, NAME_PITCH = 7, AXIS_HEIGHT = 37 };
 
 typedef struct plot {
     gs_page *page;
     gs_scale x, y;
+    const gs_point *named[MOST_NAMES];
+    size_t name_count, name_height;
 } plot;
 
 static double across(const plot *area, double x) {
@@ -46,6 +52,61 @@ static void draw_legend(gs_page *page, const gs_chart *chart) {
     gs_text_add(page->out, "</div>\n");
 }
 
+static bool is_flagged(const gs_point *point) {
+    return point->label.tone == GS_BAD || point->label.tone == GS_WARN;
+}
+
+static bool has_room(const plot *area, const gs_point *point) {
+    for (size_t i = 0; i < area->name_count; i++) {
+        if (fabs(across(area, point->x) - across(area, area->named[i]->x)) <
+            100.0 / (MOST_NAMES + 1)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* A long name keeps its end, which tells it from its neighbours. */
+static const char *shortened(gs_page *page, const char *name) {
+    if (strlen(name) <= LONGEST_NAME) {
+        return name;
+    }
+    name += strlen(name) - LONGEST_NAME + 2;
+    while (((unsigned char)*name & 0xc0) == 0x80) {
+        name++;
+    }
+    return gs_say(page, "…%s", name);
+}
+
+/* As many as there is room for: the flagged points first, and among equals the highest. */
+static void choose_names(plot *area, const gs_series *series) {
+    while (area->name_count < MOST_NAMES) {
+        const gs_point *best = NULL;
+        for (const gs_point *one = series->points; one < series->points + series->count; one++) {
+            bool is_better =
+                !best || (is_flagged(one) == is_flagged(best) ? one->y > best->y : is_flagged(one));
+            best = one->name && is_better && has_room(area, one) ? one : best;
+        }
+        if (!best) {
+            return;
+        }
+        area->named[area->name_count++] = best;
+        size_t height = NAME_PITCH * strlen(shortened(area->page, best->name));
+        area->name_height = height > area->name_height ? height : area->name_height;
+    }
+}
+
+static void draw_name(const plot *area, const gs_point *point) {
+    gs_page *page = area->page;
+    double x = across(area, point->x);
+    gs_text_format(page->out,
+                   "<line class=\"grid\" x1=\"%.2f%%\" x2=\"%.2f%%\" y1=\"%.2f%%\" y2=\"100%%\"/>"
+                   "<svg x=\"%.2f%%\" y=\"100%%\"><text class=\"name %s\" text-anchor=\"end\" "
+                   "transform=\"translate(4 10) rotate(-70)\">%s</text></svg>\n",
+                   x, x, down(area, point->y), x, gs_html_class(point->label.tone),
+                   gs_html_escaped(page, shortened(page, point->name)));
+}
+
 static void draw_axes(const plot *area, const gs_chart *chart) {
     gs_page *page = area->page;
     gs_text_add(page->out, "<g class=\"muted\" text-anchor=\"middle\">");
@@ -58,13 +119,16 @@ static void draw_axes(const plot *area, const gs_chart *chart) {
                        y, y, y,
                        chart->of_errors ? gs_percent(page, tick) : gs_say(page, "%g", tick));
     }
-    for (int i = 0; !isnan(gs_tick(&area->x, i)); i++) {
+    for (size_t i = 0; i < area->name_count; i++) {
+        draw_name(area, area->named[i]);
+    }
+    for (int i = 0; !area->name_count && !isnan(gs_tick(&area->x, i)); i++) {
         double tick = gs_tick(&area->x, i);
         gs_text_format(page->out, "<text x=\"%.2f%%\" y=\"100%%\" dy=\"19\">%s</text>",
                        across(area, tick), gs_quantity(page, tick));
     }
-    gs_text_format(page->out, "<text x=\"50%%\" y=\"100%%\" dy=\"37\">%s</text></g>\n",
-                   gs_html_escaped(page, chart->x_label));
+    gs_text_format(page->out, "<text x=\"50%%\" y=\"100%%\" dy=\"%zu\">%s</text></g>\n",
+                   AXIS_HEIGHT + area->name_height, gs_html_escaped(page, chart->x_label));
 }
 
 static void draw_band(const plot *area, const gs_series *series) {
@@ -121,8 +185,11 @@ static void draw_dots(const plot *area, const gs_series *series, bool toned) {
 static void draw_plot(const plot *area, const gs_chart *chart) {
     gs_page *page = area->page;
     draw_legend(page, chart);
-    gs_text_format(page->out, "<svg class=\"plot\" height=\"%d\" role=\"img\" aria-label=\"%s\">\n",
-                   PLOT_HEIGHT, gs_html_escaped(page, chart->title));
+    gs_text_format(page->out,
+                   "<svg class=\"plot\" height=\"%d\" style=\"margin-bottom:%zupx\" role=\"img\" "
+                   "aria-label=\"%s\">\n",
+                   PLOT_HEIGHT, AXIS_HEIGHT + NAME_PITCH + area->name_height,
+                   gs_html_escaped(page, chart->title));
     draw_axes(area, chart);
     /* The first series matters most, so it is drawn last, as are its toned dots. */
     for (size_t i = chart->series_count; i-- > 0;) {
@@ -176,7 +243,8 @@ void gs_svg_chart(gs_page *page, const gs_chart *chart) {
     if (points == 0) {
         return;
     }
-    plot area = {page, gs_x_scale(chart), gs_y_scale(chart)};
+    plot area = {.page = page, .x = gs_x_scale(chart), .y = gs_y_scale(chart)};
+    choose_names(&area, &chart->series[0]);
     gs_text_format(page->out, "<figure><figcaption>%s%s</figcaption>\n",
                    gs_html_escaped(page, chart->title), chart->of_errors ? " (log scale)" : "");
     if (chart->series[0].mark == GS_BARS) {

@@ -21,7 +21,17 @@ static const char *const titles[][2] = {
     {"operator-layout", "Operator that assumes a layout"},
     {"operator-kernel", "Wrong kernel of an operator"},
     {"operator-state", "Operator whose saved state is wrong"},
-    {"operator-dropout", "Dropout mask that backward draws anew"},
+    {"operator-dropout", "Different dropout mask in backward"},
+    {"other-dropout", "Different dropout"},
+    {"other-gradients", "Different gradients"},
+    {"other-optimizer", "Different optimizers"},
+    {"other-settings", "Different optimizer settings"},
+    {"other-updates", "Different updates"},
+    {"tie-mask", "Maximum or minimum that backward cannot find"},
+    {"narrow-accumulation", "Gradients accumulated in half precision"},
+    {"narrow-accumulator", "Kernel that sums in too few bits"},
+    {"mutated-recompute", "Value recomputed from an overwritten tensor"},
+    {"stale-optimizer", "Optimizer that holds old parameters"},
     {"frozen-weights-move", "Frozen weights that move"}};
 
 static bool is_finding(const gs_json *cause) {
@@ -44,18 +54,18 @@ static const char *mechanism_title(gs_page *page, const char *mechanism) {
     return gs_keep(page, &title);
 }
 
-static const char *title_of(gs_page *page, const gs_json *cause) {
+const char *gs_cause_name(gs_page *page, const gs_json *cause) {
     const char *mechanism = gs_words(cause, "mechanism");
-    const char *title = NULL;
     if (!is_finding(cause)) {
-        title = gs_pair(page, "Hazard", ": ", mechanism ? mechanism_title(page, mechanism) : NULL);
-    } else if (mechanism) {
-        title = mechanism_title(page, mechanism);
-    } else {
-        title = gs_pair(page, gs_is(cause, "verdict", "warn") ? "Small error" : "Fault", " in ",
-                        gs_words(cause, "tensor"));
+        return gs_pair(page, "Hazard", ": ", mechanism ? mechanism_title(page, mechanism) : NULL);
     }
-    title = gs_pair(page, title, " at ", gs_location(page, cause));
+    return mechanism ? mechanism_title(page, mechanism)
+                     : gs_pair(page, gs_is(cause, "verdict", "warn") ? "Small error" : "Fault",
+                               " in ", gs_words(cause, "tensor"));
+}
+
+static const char *title_of(gs_page *page, const gs_json *cause) {
+    const char *title = gs_pair(page, gs_cause_name(page, cause), " at ", gs_location(page, cause));
     return gs_pair(page, title, " ",
                    gs_json_get_bool(cause, "accepted", false) ? "(accepted)" : NULL);
 }
@@ -79,7 +89,7 @@ static void tell_proof(gs_page *page, const gs_json *finding) {
                (gs_words(finding, "mechanism") || gs_words(finding, "file"))) {
         const char *attempt = intervention && *after
                                   ? gs_say(page, "%s leaves an error of %s", intervention, after)
-                                  : "no experiment has singled it out";
+                                  : "no test has confirmed it";
         gs_page_prose(page, GS_WARN, gs_say(page, "This is the likeliest cause, but %s.", attempt));
     }
 }
@@ -92,9 +102,9 @@ static const char *headroom(gs_page *page, const gs_json *hazard) {
         return "";
     }
     bool ahead = gs_figure(hazard, "magnitude_at_5_percent") > gs_figure(hazard, "magnitude");
-    return gs_say(page, "Error about %s now%s%s.", error,
+    return gs_say(page, "The error is about %s now%s%s.", error,
                   gs_framed(page, ", with values near ", size, ""),
-                  gs_framed(page, "; 5 % when they reach ", ahead ? limit : NULL, ""));
+                  gs_framed(page, ". It will be 5 % when they reach ", ahead ? limit : NULL, ""));
 }
 
 static const char *stage_of(const gs_json *finding) {
@@ -287,7 +297,9 @@ static void tell_all_hazards(gs_page *page, const gs_json *hazards) {
         gs_table_add_row(page, &table, row);
     }
     gs_page_heading(page, "Hazards");
-    gs_page_prose(page, GS_MUTED, "Latent risks, which have no effect on the verdict.");
+    gs_page_prose(page, GS_MUTED,
+                  "Code that could give a wrong gradient with other values. It has no effect "
+                  "on the verdict.");
     page->medium->fold(page, gs_say(page, "All hazards (%zu)", gs_json_count(hazards)));
     gs_page_table(page, &table);
     page->medium->fold(page, NULL);

@@ -33,7 +33,7 @@ const char *gs_comparison_headline(gs_page *page, const gs_json *report) {
                    : NULL;
     }
     if (!is_wrong(report)) {
-        return "the two are not known to agree";
+        return "cannot tell whether the two agree";
     }
     const char *counts = "";
     size_t wrong = 0;
@@ -101,10 +101,10 @@ static gs_tone tone_of(const gs_json *entry) {
 }
 
 static void tell_wrong(gs_page *page, const gs_json *tensors, const char *kind) {
-    const gs_column columns[] = {{gs_say(page, "%s, from the loss", kind), GS_NAMES},
+    const gs_column columns[] = {{gs_say(page, "%s, last layer first", kind), GS_NAMES},
                                  {"error", GS_NUMBERS},
                                  {"rounding explains", GS_NUMBERS},
-                                 {"B's size over A's", GS_NUMBERS},
+                                 {"norm B / A", GS_NUMBERS},
                                  {"worst at step", GS_NUMBERS},
                                  {"rank", GS_NUMBERS}};
     gs_table table = gs_table_of(columns, GS_COUNT(columns));
@@ -154,7 +154,7 @@ static void draw_kind(gs_page *page, const gs_json *tensors, const char *kind, s
     size_t count = gs_json_count(tensors), place = 0;
     gs_chart chart = {
         .title = gs_say(page, "Each %s's error at each step, against what rounding explains", kind),
-        .x_label = "parameters, in order from the loss",
+        .x_label = "parameters, last layer first",
         .of_errors = true};
     gs_series *errors = gs_chart_add(page, &chart, "error", GS_DOTS, count * steps);
     gs_series *floors = gs_chart_add(page, &chart, "rounding explains", GS_LEVELS, count);
@@ -178,7 +178,8 @@ static void draw_kind(gs_page *page, const gs_json *tensors, const char *kind, s
                 gs_say(page, "%s, step %zu: %s", name, step, gs_error_phrase(page, cell));
             gs_series_add(errors, (gs_point){.x = (double)place,
                                              .y = gs_figure(cell, "error"),
-                                             .label = gs_toned(label, tone_of(cell))});
+                                             .label = gs_toned(label, tone_of(cell)),
+                                             .name = name});
             row[2 + step] = gs_toned(gs_percent(page, gs_figure(cell, "error")), tone_of(cell));
         }
         gs_table_add_row(page, &grid, row);

@@ -67,6 +67,18 @@ static const char *divergence_of(gs_page *page, const gs_json *losses) {
     return count > 0 ? gs_say(page, "not finite in %s", gs_counted(page, count, "seed")) : "";
 }
 
+/* Why it has no verdict, or what it is. */
+static const char *note_on(gs_page *page, const gs_json *arm) {
+    if (gs_is(arm, "name", "perturbed")) {
+        return "eager, from weights changed by a rounding error";
+    }
+    if (!gs_is(arm, "verdict", "undecided")) {
+        return NULL;
+    }
+    return *gs_interval(page, arm, 0) ? "too close to call; more seeds may settle it"
+                                      : "too few seeds finished to tell a change from chance";
+}
+
 static const char *loss_of(const gs_json *convergence) {
     return gs_is(convergence, "loss", "training") ? "training" : "held-out";
 }
@@ -74,11 +86,13 @@ static const char *loss_of(const gs_json *convergence) {
 static void tell_effect(gs_page *page, const gs_json *convergence) {
     const char *effect = gs_change(page, gs_figure(convergence, "effect"));
     const char *yardstick = gs_percent(page, fabs(gs_figure(convergence, "yardstick")));
+    const char *interval = gs_interval(page, convergence, 0);
     if (*effect) {
         gs_page_prose(page, GS_PLAIN,
-                      gs_say(page, "Compiling changes the final %s loss by %s%s.%s",
-                             loss_of(convergence), effect,
-                             gs_framed(page, " (", gs_interval(page, convergence, 0), ")"),
+                      gs_say(page, "%s the final %s loss by %s%s.%s",
+                             *interval ? "Compiling changes"
+                                       : "In too few seeds to rule out chance, compiling changed",
+                             loss_of(convergence), effect, gs_framed(page, " (", interval, ")"),
                              gs_framed(page, " Rounding alone moves it by ", yardstick, ".")));
     }
     if (gs_json_get_bool(convergence, "one_batch", false)) {
@@ -90,9 +104,9 @@ static void tell_effect(gs_page *page, const gs_json *convergence) {
 }
 
 void gs_tell_convergence(gs_page *page, const gs_json *report) {
-    static const gs_column columns[] = {
-        {"arm", GS_NAMES},      {"seeds", GS_NUMBERS},    {"against eager", GS_LABELS},
-        {"effect", GS_NUMBERS}, {"interval", GS_NUMBERS}, {"", GS_NOTES}};
+    static const gs_column columns[] = {{"training", GS_NAMES},        {"seeds", GS_NUMBERS},
+                                        {"against eager", GS_LABELS},  {"final loss", GS_NUMBERS},
+                                        {"95 % interval", GS_NUMBERS}, {"", GS_NOTES}};
     const gs_json *convergence = gs_json_get(report, "convergence");
     if (!gs_has(report, "convergence")) {
         return;
@@ -113,7 +127,8 @@ void gs_tell_convergence(gs_page *page, const gs_json *report) {
                      gs_has(arm, "verdict") ? outcomes[outcome_of(arm)].tone : GS_PLAIN),
             gs_plain(gs_change(page, gs_figure(arm, "effect"))),
             gs_plain(gs_interval(page, arm, 0)),
-            gs_plain(divergence_of(page, gs_list(arm, "losses")))};
+            gs_plain(gs_pair(page, divergence_of(page, gs_list(arm, "losses")), "; ",
+                             note_on(page, arm)))};
         gs_table_add_row(page, &table, row);
         add_curve(page, &chart, arm, gs_list(convergence, "steps"));
     }

@@ -33,9 +33,9 @@ static void tell_kernels(gs_page *page, const gs_json *coverage) {
     }
     if (gs_json_count(kernels)) {
         gs_page_prose(page, GS_PLAIN,
-                      gs_say(page, "Judged %zu of %s with a hand-written backward.%s", judged,
+                      gs_say(page, "Checked %zu of %s with a hand-written backward.%s", judged,
                              gs_counted(page, (double)gs_json_count(kernels), "kernel"),
-                             gs_framed(page, " Not judged: ", others, ".")));
+                             gs_framed(page, " Not checked: ", others, ".")));
     }
 }
 
@@ -48,22 +48,24 @@ static void tell_step_counts(gs_page *page, const gs_json *counts) {
     const char *last = gs_quantity(page, gs_figure(counts, "last_checked"));
     if (gs_figure(counts, "checked") > 0) {
         gs_page_prose(page, GS_PLAIN,
-                      gs_say(page, "gradsan checked %.15g of %s%s.", gs_figure(counts, "checked"),
-                             seen, gs_framed(page, ", the last at step ", last, "")));
+                      gs_say(page, "Checked %.15g of %s%s.", gs_figure(counts, "checked"), seen,
+                             gs_framed(page, ", the last at step ", last, "")));
     } else if (gs_figure(counts, "seen") > 0) {
-        gs_page_prose(page, GS_PLAIN, gs_say(page, "No gradient was judged in %s.", seen));
+        gs_page_prose(page, GS_PLAIN, gs_say(page, "No gradient could be checked in %s.", seen));
     }
 }
 
 static void tell_step_rules(gs_page *page, const gs_json *coverage) {
-    const char *rules = gs_listed(page, gs_list(coverage, "rules"), SIZE_MAX);
+    const gs_json *all = gs_list(coverage, "rules");
+    const char *rules = page->medium->roomy ? gs_listed(page, all, SIZE_MAX) : NULL;
     const char *undecided = gs_listed(page, gs_list(coverage, "undecided"), GAPS_TOLD);
     if (gs_has(coverage, "steps")) {
         gs_page_prose(page, GS_PLAIN,
-                      gs_say(page, "The step check followed %s%s.%s",
+                      gs_say(page, "Looked for %s in %s of the training loop%s.%s",
+                             gs_counted(page, (double)gs_json_count(all), "common mistake"),
                              gs_counted(page, gs_figure(coverage, "steps"), "step"),
-                             gs_framed(page, ", with these rules: ", rules, ""),
-                             gs_framed(page, " It could not tell ", undecided, ".")));
+                             gs_framed(page, ": ", rules, ""),
+                             gs_framed(page, " Could not tell ", undecided, ".")));
     }
 }
 
@@ -88,36 +90,63 @@ static void tell_unfitting(gs_page *page, const gs_json *unfinished) {
     }
 }
 
+static const char *why_unchecked(const gs_json *gap) {
+    static const char *const phrases[][2] = {
+        {"unchecked", "computed only between checks"},
+        {"overflow", "NaN or infinite"},
+        {"noise", "too noisy from rounding"},
+        {"opaque", "behind a kernel or operator that was not checked"},
+        {"unrepeatable", "behind an operator that cannot be run again"},
+        {"time", "out of time"},
+        {"memory", "out of memory"},
+        {"failed", "the check failed"},
+        {"unrecorded", "backward could not be recorded"},
+        {"unwatched", "in a graph that gradsan did not see"}};
+    for (size_t i = 0; i < GS_COUNT(phrases); i++) {
+        if (gs_is(gap, "reason", phrases[i][0])) {
+            return phrases[i][1];
+        }
+    }
+    return gs_words(gap, "reason");
+}
+
+static void tell_gradients(gs_page *page, const gs_json *coverage) {
+    const gs_json *gaps = gs_list(coverage, "gaps");
+    const char *left_out = "", *trusted = gs_listed(page, gs_list(coverage, "trusted"), GAPS_TOLD);
+    for (size_t i = 0; i < gs_json_count(gaps); i++) {
+        const gs_json *gap = gs_json_at(gaps, i);
+        const char *count = gs_counted(page, gs_json_get_number(gap, "count", 0), "gradient");
+        if (gs_is(gap, "reason", "trusted")) {
+            trusted = gs_pair(page, count, " through ", *trusted ? trusted : "eager code");
+        } else {
+            left_out =
+                gs_pair(page, left_out, ", ",
+                        gs_pair(page, count, " ", gs_framed(page, "(", why_unchecked(gap), ")")));
+        }
+    }
+    const char *graphs = gs_figure(coverage, "graphs") > 0
+                             ? share_of(page, coverage, "graphs_judged", "graphs", "graph")
+                             : NULL;
+    const char *processes =
+        gs_figure(coverage, "processes") > 1
+            ? share_of(page, coverage, "processes_judged", "processes", "process")
+            : NULL;
+    gs_page_prose(page, GS_PLAIN,
+                  gs_say(page, "Checked %s%s.%s%s",
+                         share_of(page, coverage, "judged", "gradients", "gradient"),
+                         gs_framed(page, ", in ", gs_pair(page, graphs, " and ", processes), ""),
+                         gs_framed(page, " Not checked: ", left_out, "."),
+                         gs_framed(page, " Taken on trust: ", trusted, ".")));
+}
+
 void gs_tell_coverage(gs_page *page, const gs_json *report) {
-    const gs_json *coverage = gs_json_get(report, "coverage"), *gaps = gs_list(coverage, "gaps");
+    const gs_json *coverage = gs_json_get(report, "coverage");
     if (gs_json_type_of(coverage) != GS_JSON_OBJECT) {
         return;
     }
-    const char *left_out = "", *trusted = "none trusted";
-    for (size_t i = 0; i < gs_json_count(gaps); i++) {
-        const gs_json *gap = gs_json_at(gaps, i);
-        const char *count = gs_say(page, "%.15g", gs_json_get_number(gap, "count", 0));
-        if (gs_is(gap, "reason", "trusted")) {
-            const char *names = gs_listed(page, gs_list(coverage, "trusted"), GAPS_TOLD);
-            trusted = gs_say(page, "%s trusted to %s", count, *names ? names : "eager mode");
-        } else {
-            const char *why =
-                gs_is(gap, "reason", "overflow") ? "NaN or infinite" : gs_words(gap, "reason");
-            left_out = gs_pair(page, left_out, ", ",
-                               gs_pair(page, count, " ", gs_framed(page, "(", why, ")")));
-        }
+    if (gs_figure(coverage, "gradients") != 0 || !gs_has(coverage, "steps")) {
+        tell_gradients(page, coverage);
     }
-    bool has_only_steps = !gs_figure(coverage, "gradients") && gs_has(coverage, "steps");
-    const char *graphs = gs_figure(coverage, "graphs") == 0 && gs_figure(coverage, "gradients") > 0
-                             ? NULL
-                             : share_of(page, coverage, "graphs_judged", "graphs", "graph");
-    const char *gradients = share_of(page, coverage, "judged", "gradients", "gradient");
-    gs_page_prose(page, GS_PLAIN,
-                  has_only_steps
-                      ? NULL
-                      : gs_say(page, "Judged %s, %s; %s%s.", gs_pair(page, gradients, ", ", graphs),
-                               share_of(page, coverage, "processes_judged", "processes", "process"),
-                               trusted, gs_framed(page, "; left out ", left_out, "")));
     tell_step_counts(page, gs_json_get(coverage, "step_counts"));
     tell_kernels(page, coverage);
     tell_names(page, "No gradient reached ", gs_list(coverage, "without_gradient"));
@@ -127,8 +156,8 @@ void gs_tell_coverage(gs_page *page, const gs_json *report) {
     if (gs_is(report, "command", "run") && gs_is(report, "verdict", "pass") &&
         gs_figure(coverage, "graphs") != 0) {
         gs_page_prose(page, GS_MUTED,
-                      "`run` cannot see what Dynamo captures wrongly (`check --script` can), or a "
-                      "fault between two checks.");
+                      "`run` misses a fault in the steps between its checks, and code that Dynamo "
+                      "captures wrongly. `check --script` finds the second kind.");
     }
 }
 
@@ -210,9 +239,10 @@ static void tell_gap(gs_page *page, const gs_json *alike) {
     const char *how = !ran(check) ? "did not run"
                       : skips > 0
                           ? gs_say(page, "finished %.15g of its %.15g tries", runs, runs + skips)
-                          : "ran with a gap";
-    const char *gap = gs_say(page, "%s %s%s", gs_json_get_string(check, "name", "a check"), how,
-                             gs_framed(page, " on ", where, ""));
+                          : "left something out";
+    const char *gap =
+        gs_say(page, "The %s check %s%s", gs_json_get_string(check, "name", "unnamed"), how,
+               gs_framed(page, " on ", where, ""));
     gs_page_prose(page, ran(check) ? GS_MUTED : GS_PLAIN,
                   gs_pair(page, gap, ": ", gs_words(check, "reason")));
 }

@@ -45,7 +45,7 @@ const char *gs_cures_headline(gs_page *page, const gs_json *report) {
         return all_tried ? "no cure could be verified" : NULL;
     }
     if (!best) {
-        return all_tried ? "no cure works; only eager will do" : NULL;
+        return all_tried ? "no cure works, so run this step without compiling" : NULL;
     }
     bool inductor_possible = false;
     for (size_t i = 0; i < gs_json_count(workarounds); i++) {
@@ -101,7 +101,7 @@ static void draw_costs(gs_page *page, const gs_json *workarounds, bool is_needed
                    cures(cure) || !is_needed ? "" : ", no cure");
         gs_series_add(bars, (gs_point){(double)i, ratio, gs_figure_at(interval, 0),
                                        gs_figure_at(interval, 1),
-                                       gs_toned(label, cures(cure) ? GS_GOOD : GS_MUTED)});
+                                       gs_toned(label, cures(cure) ? GS_GOOD : GS_MUTED), NULL});
     }
     if (bars) {
         qsort(bars->points, bars->count, sizeof *bars->points, cheapest_first);

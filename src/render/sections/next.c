@@ -107,11 +107,11 @@ static void after_run(advice *next, const char *script) {
                 gs_say(next->page, "%s run --dump fault %s",
                        quoted_all(next->page, gs_list(invocation, "before")),
                        quoted_all(next->page, gs_list(invocation, "after"))),
-                "save it as a case");
+                "save the faulty graph and its inputs");
     } else if (is_python_file(script)) {
         suggest(next,
                 gs_say(next->page, "gradsan run --dump fault %s", quoted_path(next->page, script)),
-                "save it as a case (add the script's arguments)");
+                "save the faulty graph (add the script's arguments)");
     }
 }
 
@@ -128,6 +128,26 @@ static void suggest_training(advice *next, const gs_json *names) {
     }
 }
 
+/* `fix` leads here, so a training that has shown nothing yet does not lead back. */
+static void after_training(advice *next, const char *path) {
+    gs_page *page = next->page;
+    const gs_json *convergence = gs_json_get(next->report, "convergence");
+    bool is_complete = gs_json_get_bool(next->report, "complete", true);
+    if (convergence ? !gs_is(convergence, "verdict", "undecided") : is_complete) {
+        suggest_on_case(next, "fix", path, NULL, "get the cure's lines, if you lack them");
+        return;
+    }
+    const gs_json *checkpoints = gs_list(convergence, "steps");
+    double steps = next->script ? gs_figure(gs_json_get(next->report, "invocation"), "steps")
+                                : gs_figure_at(checkpoints, gs_json_count(checkpoints) - 1);
+    size_t seeds = gs_json_count(gs_list(gs_json_at(gs_list(convergence, "arms"), 0), "losses"));
+    const char *options =
+        gs_pair(page, steps > 0 ? gs_say(page, "--steps %.0f", steps) : NULL, " ",
+                is_complete && seeds ? gs_say(page, "--seeds %zu", 2 * seeds) : NULL);
+    suggest_on_case(next, "converge", path, options,
+                    is_complete ? "settle it with more seeds" : "let the training finish");
+}
+
 static void after_case(advice *next, const char *path) {
     const gs_json *report = next->report;
     const gs_json *findings = gs_list(report, "findings");
@@ -137,7 +157,7 @@ static void after_case(advice *next, const char *path) {
         suggest_cure(next, path);
     }
     if (gs_is(report, "command", "converge")) {
-        suggest_on_case(next, "fix", path, NULL, "find the cheapest cure");
+        after_training(next, path);
     }
     if (gs_is(report, "command", "fix")) {
         if (next->script) {

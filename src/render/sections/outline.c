@@ -3,19 +3,19 @@
 
 typedef void section(gs_page *page, const gs_json *report);
 
-/* A page is read from its top, so the next step and the cures lead. A terminal leaves the eye at
- * the bottom, so there they follow the evidence. Each list ends with NULL. */
-static section *const page_order[] = {gs_tell_next,
-                                      gs_tell_parts,
-                                      gs_tell_story,
+/* A page is read from its top, so the cause leads, and then what to do about it. A terminal leaves
+ * the eye at the bottom, so there those follow the evidence. Each list ends with NULL. */
+static section *const page_order[] = {gs_tell_story,
                                       gs_tell_versions,
                                       gs_tell_audit,
                                       gs_tell_sweep,
+                                      gs_tell_findings,
                                       gs_tell_cures,
                                       gs_tell_convergence,
                                       gs_tell_repro,
+                                      gs_tell_next,
+                                      gs_tell_parts,
                                       gs_tell_tensors,
-                                      gs_tell_findings,
                                       gs_tell_differences,
                                       gs_tell_gone,
                                       gs_tell_training,

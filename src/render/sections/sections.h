@@ -31,6 +31,8 @@ void gs_tell_environment(gs_page *page, const gs_json *report);
 
 /* One finding, or one hazard. */
 void gs_tell_cause(gs_page *page, const gs_json *cause);
+/* "Split rounding", or "Fault in conv.weight". */
+const char *gs_cause_name(gs_page *page, const gs_json *cause);
 
 /* "FAULT", "gradsan check case.py", and the result in one phrase. */
 const char *gs_verdict_label(gs_page *page, const gs_json *report);

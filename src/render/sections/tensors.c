@@ -245,7 +245,10 @@ static void draw_errors(gs_page *page, const gs_json *report, const gs_json *ten
             gs_toned(gs_pair(page, gs_words(tensor, "name"), ": ", gs_error_phrase(page, tensor)),
                      is_flagged(tensor) ? gs_verdict_span(tensor).tone : GS_PLAIN);
         double x = (double)i + 1;
-        gs_series_add(errors, (gs_point){.x = x, .y = gs_figure(tensor, "error"), .label = label});
+        gs_series_add(errors, (gs_point){.x = x,
+                                         .y = gs_figure(tensor, "error"),
+                                         .label = label,
+                                         .name = gs_words(tensor, "name")});
         gs_series_add(floors, (gs_point){.x = x, .y = gs_figure(tensor, "floor")});
     }
     page->medium->chart(page, &chart);

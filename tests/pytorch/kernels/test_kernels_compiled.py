@@ -93,7 +93,9 @@ def test_a_recomputation_that_dynamo_does_not_compile():
 
 def test_run_judges_a_function_unless_it_is_trusted(cli, tmp_path):
     trusting = cli("run", "--trust", "SiLU", SCRIPT, cwd=tmp_path)
-    assert trusting.status == 0 and "2 trusted to SiLU" in " ".join(trusting.stderr.split())
+    assert trusting.status == 0 and "trust: 2 gradients through SiLU" in " ".join(
+        trusting.stderr.split()
+    )
     assert cli("run", SCRIPT, cwd=tmp_path).status == 1
     assert cli("check", "--trust", "SiLU", SCRIPT, cwd=tmp_path).report["findings"] == []
     script = cli("check", "--trust", "SiLU", *UNGUARDED, "--script", SCRIPT, cwd=tmp_path)

@@ -29,7 +29,7 @@ def test_only_a_kernel_that_communicates_nothing_is_run_again(tmp_path):
         **dict.fromkeys(handed.split(), HANDED),
         "tests::compiled_backward": "its compiled graph communicates with other ranks",
         "Profiled": "a profiler was running, which hides whether it communicates",
-        "Raises": "no check fell on it",
+        "Raises": "it ran only between checks",
     }
     assert (outcome["again"], outcome["wrong"]) == ([*judged, "OnlyWhenWide"], ["Wrong"])
 

@@ -145,7 +145,7 @@ def test_one_gap_beside_a_healthy_graph(train):
     report = watch.report
     assert (report.verdict, gaps(report)) == ("inconclusive", {train.__name__: 1})
     assert (report.coverage["judged"], report.coverage["gradients"]) == (1, 2)
-    assert report.reason.startswith("Not judged: ")
+    assert report.reason.startswith("Could not check: ")
 
 
 @pytest.mark.parametrize("train", ALONE)
@@ -291,5 +291,5 @@ def test_a_true_zero_is_judged_and_so_is_eager_code(way, tmp_path):
     junit = "".join(ElementTree.parse(tmp_path / "report.xml").getroot().itertext())
     for text in (str(report), (tmp_path / "report.html").read_text(), junit):
         words = " ".join(text.split())
-        assert re.search("Judged 6 of 6 gradients, .* 1 of 1 process; none trusted", words)
-        assert ("cannot see what Dynamo" in words) == (way is watched)
+        assert re.search(r"Checked 6 of 6 gradients, in \d of \d graphs?\.", words)
+        assert ("Dynamo captures wrongly" in words) == (way is watched)

@@ -86,9 +86,7 @@ def test_an_eager_job_counts_its_checked_steps():
             torch.optim.SGD([weight]).step()
             weight.grad = None
     assert counts(watch.report.to_dict()) == (2, 2, 1)
-    assert "checked 2 of 2 steps, the last at step 1. The step check followed 2" in words(
-        watch.report
-    )
+    assert "Checked 2 of 2 steps, the last at step 1. Looked for" in words(watch.report)
 
 
 def test_ranks_share_their_steps_and_other_processes_do_not():

@@ -96,7 +96,7 @@ def test_the_next_watch_tries_an_unfinished_trace_again():
 def test_a_kernel_whose_check_failed_is_not_called_trusted():
     with failing("kernel", failed):
         text = " ".join(str(watched()).split())
-    assert "Judged 0 of 1 kernel" in text and "Not judged: Cube" not in text
+    assert "Checked 0 of 1 kernel" in text and "Not checked: Cube" not in text
 
 
 def test_hooks_that_cannot_be_set():

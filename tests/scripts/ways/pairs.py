@@ -82,14 +82,14 @@ FAULTY = [
 WARNINGS = ("keeps-zeros", "plain-attention", "lr=1e-5")  # The other pairs are faults.
 # Each with a part of the reason.
 INCOMPARABLE = [
-    ("", "seed=1", "start from other weights"),
-    ("noise", "noise accumulate=2", "draw other random numbers"),
-    ("shuffles", "shuffles data=1", "seem to draw other batches"),
-    ("", "frozen", "A trains head.weight, for which B has no partner"),
+    ("", "seed=1", "start from different weights"),
+    ("noise", "noise accumulate=2", "draw different random numbers"),
+    ("shuffles", "shuffles data=1", "seem to draw different batches"),
+    ("", "frozen", "A trains head.weight, for which B has no matching parameter"),
     ("rare-steps", "rare-steps", "has taken no step"),
     ("shrinks", "shrinks stop=3 && shrinks resume", "From step 3 on"),
     ("stop=1", "stop=1 loss-times=2", "by 100% in the gradient of"),
-    ("numpy-noise", "numpy-noise accumulate=2", "draw other random numbers"),
+    ("numpy-noise", "numpy-noise accumulate=2", "draw different random numbers"),
     ("", "stop=3", "B ends before step 3"),
     ("", "by-hand", "In B, no optimizer took a step"),
 ]

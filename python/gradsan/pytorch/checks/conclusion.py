@@ -24,8 +24,8 @@ def conclude(
             "name"
         ]
         yield Note(
-            f"The {check} check flagged {flagged}, and could not finish trying what might "
-            f"excuse that: {describe_failure(evidence.unsettled)}.",
+            f"The {check} check flagged {flagged}, and could not finish ruling "
+            f"out rounding as the cause: {describe_failure(evidence.unsettled)}.",
             blocks_pass=True,
         )
         raise evidence.unsettled

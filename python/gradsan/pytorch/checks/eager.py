@@ -99,7 +99,7 @@ def _check_plain(steps: CompiledSteps) -> Iterator[Fact]:
     yield from verdict.facts(recorded=True)
     could_hit_cache = len(steps.graphs) > 1 or not caches_are_empty()
     if steps.as_shipped and could_hit_cache and not verdict.is_wrong:
-        steps.observer.progress("compiling again as shipped, with the caches", compiled=True)
+        steps.observer.progress("compiling again, with your graph caches", compiled=True)
         try:
             with caches_read_only(), unobserved():
                 shipped = steps.take(steps.variant)
@@ -146,7 +146,7 @@ def _kept_steps(steps: CompiledSteps, caches: Any) -> list[Results]:
 
 def _check_cached(steps: CompiledSteps) -> Iterator[Fact]:
     """A random program with the user's caches against itself with none. Both draw alike."""
-    steps.observer.progress("compiling again as shipped, with the caches", compiled=True)
+    steps.observer.progress("compiling again, with your graph caches", compiled=True)
     hits = cache_hits()
     try:
         cached = _kept_steps(steps, caches_read_only())

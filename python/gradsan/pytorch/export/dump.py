@@ -44,7 +44,7 @@ def await_tangents(
     @uncompiled
     def keep(place: int, tangent: Tensor | None) -> None:
         if call.tangents and tangent is not None:
-            attempt("A tangent could not be kept for the dump", lambda: copy(place, tangent))
+            attempt("A grad_output could not be kept for the dump", lambda: copy(place, tangent))
 
     call.tangents = [None] * len(outputs)
     for place in {id(output): place for place, output in enumerate(outputs)}.values():

@@ -15,7 +15,7 @@ from gradsan.pytorch.graph.sites import is_library_file, site_at
 from gradsan.pytorch.internals.hooks.collectives import COLLECTIVE_NAME
 from gradsan.pytorch.internals.hooks.origins import Origin, origin_of
 
-NOT_ASKED = "checking it takes --kernels"
+NOT_ASKED = "add --kernels to check it"
 
 
 def status_of_obstacle(error: Exception) -> KernelStatus:

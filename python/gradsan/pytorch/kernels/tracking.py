@@ -96,7 +96,7 @@ class KernelTracker(EventCheck):
     def meet(self, name: str, reason: str = "", status: KernelStatus = KernelStatus.MET) -> None:
         if self.dispatcher.trusts(name):
             reason, status = "it is trusted", KernelStatus.EXCUSED
-        reason = reason or ("no check fell on it" if self.reruns else NOT_ASKED)
+        reason = reason or ("it ran only between checks" if self.reruns else NOT_ASKED)
         if (name, reason) not in self._told:
             self._told.add((name, reason))
             self.enter([KernelNotJudged(name, status, reason)])

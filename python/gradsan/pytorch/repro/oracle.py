@@ -62,7 +62,7 @@ class Survey:
         for place, tensor in enumerate(seen["inputs"]):
             name = names.get(id(tensor), f"input {place}")
             if tensor.requires_grad and tensor.is_leaf:
-                found[f"inputs[{place}].grad"] = (f"gradient of {name}", tensor.grad)
+                found[f"inputs[{place}].grad"] = (f"the gradient for `{name}`", tensor.grad)
             elif self._setting.steps:
                 found[f"inputs[{place}]"] = (f"{name} after the step", tensor)
         for place, tensor in enumerate(seen.get("outputs", ())):
@@ -127,7 +127,7 @@ class Survey:
         if (chosen := choose_measure(measures, insist=insist)) is None:
             return None
         (watched, summed), measure = keys[chosen[0]], measures[chosen[0]]
-        description = self._descriptions[watched] + (", summed" if summed else "")
+        description = ("sums of " if summed else "") + self._descriptions[watched]
         figures = (measure.error, measure.floor, float(f"{chosen[1]:.2g}"))
         return Oracle(self._setting, watched, description, summed, *figures, is_sound=not insist)
 

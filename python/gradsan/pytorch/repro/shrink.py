@@ -141,7 +141,7 @@ class Shrinker:
         key = source.code + repr([tensor.shape for tensor in source.tensors.values()])
         if key not in self._seen:
             self.probes += 1
-            self.progress(f"shrinking: trying {len(program.steps)} nodes (compile {self.probes})")
+            self.progress(f"trying a graph of {len(program.steps)} nodes")
             folder, found = self.scratch / f"probe{self.probes}", None
             # A candidate that cannot even run has not got the fault.
             with contextlib.suppress(Exception):

@@ -17,8 +17,8 @@ from gradsan.pytorch.runners.training import Training
 from gradsan.pytorch.session.case_check import CheckedCase
 
 _RANDOM = (
-    "The step is random, and compiled code draws other numbers than eager mode. So the perturbed "
-    "arm draws others too, and the yardstick includes that noise."
+    "The step is random, and compiled code draws other numbers than eager mode. So the figure "
+    "for rounding alone includes the effect of other random numbers."
 )
 _NO_LOSS = (
     "The step returns no scalar loss, so its outputs were fitted to fixed random targets. Return "

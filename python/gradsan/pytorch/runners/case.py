@@ -55,7 +55,7 @@ class CaseRunner:
             unhooked.reference = _WithoutHooks(self._program, self._checker.reference.count)
         if not sites:
             return None
-        with unhooked.probing("comparing with eager mode less its hooks"):
+        with unhooked.probing("comparing with eager mode without its hooks"):
             report = unhooked.check_variant(checks=["eager"], as_shipped=False).report()
         return {"report": report, "site": sites[0]._asdict()}
 

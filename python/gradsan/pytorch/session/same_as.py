@@ -54,7 +54,7 @@ def compare_programs(ours: CheckedCase, theirs: CheckedCase, ledger: Ledger) -> 
         )
         if unmatched:
             ledger.mark_inconclusive(
-                f"No partner with the same starting values was found for {', '.join(unmatched)}. "
+                f"No tensor with the same starting values was found for {', '.join(unmatched)}. "
                 "Give both cases the same inputs and weights."
             )
             return
