@@ -44,7 +44,7 @@ def train(steps, *, every, calls=1, factor_at=lambda step: 1.0):
 def test_a_long_job_says_how_little_was_checked():
     report = train(600, every=1000)
     assert report.verdict == "pass" and counts(report.to_dict()) == (600, 3, 2)
-    assert "checked 3 of 600 steps, the last at step 2" in words(report)
+    assert "Checked 3 of 600 steps, the last at step 2" in words(report)
     assert "error over the steps" in words(report)
 
 
