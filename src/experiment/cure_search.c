@@ -106,11 +106,6 @@ static void judge(const gs_cure_search *search, gs_attempt *attempt) {
     gs_check_plan plan = {.variant = attempt->variant,
                           .doing = gs_json_format(doc, "checking %s", attempt->name),
                           .with_caches = true};
-    int64_t untried = 0;
-    for (int32_t i = 0; i < search->count; i++) {
-        untried += search->cures[i].outcome == GS_CURE_UNTRIED;
-    }
-    gs_expect_trials(runner->experiment, untried - 1, "cures to try");
     gs_json *report = runner->kind->check(runner, &plan);
     gs_report_conclude_cure(doc, report, search->report);
     gs_outcome outcome = gs_outcome_of(doc, report);
@@ -136,6 +131,15 @@ static const char *evidence(const gs_cure_search *search, const char *key) {
     return words;
 }
 
+static int64_t count_untried(const gs_cure_search *search, gs_effort effort) {
+    int64_t count = 0;
+    for (const gs_cure *cure = search->cures; cure < search->cures + search->count; cure++) {
+        count +=
+            cure->outcome == GS_CURE_UNTRIED && (cure->required || effort != GS_EFFORT_REQUIRED);
+    }
+    return count;
+}
+
 bool gs_try_next_cure(gs_cure_search *search, gs_effort effort) {
     int32_t next = gs_next_cure(search->cures, search->count, evidence(search, "mechanism"),
                                 evidence(search, "stage"), effort);
@@ -144,6 +148,8 @@ bool gs_try_next_cure(gs_cure_search *search, gs_effort effort) {
     }
     gs_attempt *attempt = &search->attempts[next];
     if (!attempt->needs_lines || find_operators(search, attempt)) {
+        gs_expect_trials(search->runner->experiment, count_untried(search, effort) - 1,
+                         "cures to try");
         judge(search, attempt);
     }
     search->cures[next].outcome = gs_outcome_of_cure(attempt->verdict);

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import linecache
+import math
 import os
 import time
 from collections.abc import Iterator
@@ -104,7 +105,7 @@ class _Reproduction:
         deadline = time.monotonic() + (_DEFAULT_BUDGET if budget is None else budget)
 
         def begin_run(doing: str) -> None:
-            left = f"at most {deadline - time.monotonic():.0f} s more to shrink (--budget)"
+            left = f"at most {math.ceil(deadline - time.monotonic())} s more to shrink (--budget)"
             self._job.begin_run(doing, f"compile {shrinker.probes}, {left}")
 
         shrinker = Shrinker(
