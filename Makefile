@@ -15,7 +15,7 @@ PYTEST := -m pytest --numprocesses $(JOBS) --dist worksteal --durations 0 --dura
 CLANG_TIDY := .venv/lib/python*/site-packages/clang_tidy/data/bin/clang-tidy
 # Nearly all of its time goes into the analyzer. `make test-all` gives that its own default depth.
 ANALYZER_NODES := 30000
-C_FILES = $(shell find bench cli examples fuzz include src tests -name '*.[ch]')
+C_FILES = $(shell find cli examples fuzz include src tests -name '*.[ch]')
 
 .PHONY: dev demo dist test test-launchers test-long test-all quick lint lint-python test-c test-neon \
     test-python test-oldest clean

@@ -1,4 +1,4 @@
-/* Builds joint graphs for the tests and for bench/analysis.c. */
+/* Builds joint graphs for the tests. */
 #ifndef GS_TESTS_GRAPHS_H
 #define GS_TESTS_GRAPHS_H
 

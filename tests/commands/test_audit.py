@@ -149,8 +149,10 @@ def test_a_finding_links_to_the_entries_with_its_mechanism():
     assert "known" not in findings[1]
 
 
-def test_the_table_script_enters_reports_and_the_docs_hold_its_table(tmp_path):
-    script = [sys.executable, ROOT / "bench/catalogue_table.py"]
+@pytest.mark.real_process
+def test_the_table_script_enters_reports_and_the_docs_hold_its_table(tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    script = [sys.executable, "-m", "bench", "catalogue_table"]
     table = subprocess.check_output(script, encoding="utf-8")
     assert table in (ROOT / "docs/reference/catalogue.md").read_text(encoding="utf-8")
 

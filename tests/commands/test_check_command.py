@@ -121,7 +121,7 @@ def test_a_split_that_is_still_small_is_a_hazard_with_its_headroom(cli):
     hazard = result.report["hazards"][0]
     assert hazard["mechanism"] == "split-rounding"
     assert hazard["source"].startswith("logits = ")
-    # The error passes 5% at an offset of 128: bench/headroom.py.
+    # The error passes 5% at an offset of 128: python -m bench headroom.
     assert 64 <= hazard["magnitude_at_5_percent"] <= 256
     assert "logits = " in result.stdout
 

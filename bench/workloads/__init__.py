@@ -1,0 +1,1 @@
+"""The jobs and cases that the benchmarks run. None knows of gradsan."""
