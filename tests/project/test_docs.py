@@ -9,7 +9,7 @@ import sys
 import pytest
 from conftest import ROOT, UNGUARDED, long
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -18,7 +18,7 @@ def blocks(page, language):
 
 def test_python_examples_run():
     namespace = {}
-    for block in blocks(ROOT / "docs/python.md", "python"):
+    for block in blocks(ROOT / "docs/reference/python.md", "python"):
         exec(block, namespace)
     assert namespace["report"].verdict == "pass"
 
@@ -36,39 +36,38 @@ def assert_shown(shown, printed):
         rest = rest.partition(piece)[2]
 
 
-def steps_of_the_tutorial():
-    pattern = r"^```sh\ngradsan ([^\n]*)\n```\n\n```text\n(.*?)^```"
-    return re.findall(pattern, (ROOT / "docs/tutorial.md").read_text(), re.MULTILINE | re.DOTALL)
+def shown_commands():
+    """Each command that a page follows with its output, and what all pages show of that."""
+    pattern, shown = r"^```sh\ngradsan ([^\n]*)\n```\n\n```text\n(.*?)^```", {}
+    for page in PAGES:
+        for command, text in re.findall(pattern, page.read_text(), re.MULTILINE | re.DOTALL):
+            shown.setdefault(command, []).append(text)
+    return shown
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("step", [1, 3, *long(0, 2)])
-def test_the_tutorial_and_the_readme_show_real_output(cli, tmp_path, step):
-    command, shown = steps_of_the_tutorial()[step]
-    shutil.copy(ROOT / "examples/train.py", tmp_path)
-    name, *words = command.split()
-    result = cli(name, *(UNGUARDED if "--script" in words else ()), *words, cwd=tmp_path)
-    assert_shown(shown, result.stderr if name == "run" else result.stdout)
-    if "--explain" in command:
-        readme = ROOT / "README.md"
-        assert f"gradsan {command}" in readme.read_text()
-        assert_shown(blocks(readme, "text")[0], result.stdout.replace(" ".join(UNGUARDED), ""))
-
-
-@pytest.mark.slow
-def test_the_guide_to_compare_shows_real_output(cli):
-    page = ROOT / "docs/compare.md"
-    _, name, *words = shlex.split(blocks(page, "sh")[0])
+@pytest.mark.parametrize(
+    "command", [long(one)[0] if one.startswith("fix") else one for one in shown_commands()]
+)
+def test_the_pages_show_real_output(cli, tmp_path, command):
+    shutil.copytree(ROOT / "examples", tmp_path, dirs_exist_ok=True)
+    name, *words = shlex.split(command)
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-    result = cli(
-        name, *UNGUARDED, *words, cwd=ROOT / "examples", env={"PATH": path, "COLUMNS": 100}
-    )
-    assert_shown(blocks(page, "text")[0].replace("1.040               5", ""), result.stdout)
+    options = () if name == "run" else UNGUARDED
+    result = cli(name, *options, *words, cwd=tmp_path, env={"PATH": path, "COLUMNS": 100})
+    for shown in shown_commands()[command]:
+        assert_shown(shown, result.stderr if name == "run" else result.stdout)
 
 
-def test_the_readme_shows_the_example():
+def test_each_command_of_the_readme_and_the_tutorial_is_run():
+    for page in (ROOT / "README.md", ROOT / "docs/tutorial.md"):
+        commands = re.findall(r"^gradsan (.*)", "".join(blocks(page, "sh")), re.MULTILINE)
+        assert commands and set(commands) <= set(shown_commands())
+
+
+def test_the_tutorial_shows_the_example():
     script = (ROOT / "examples/train.py").read_text()
-    assert_shown(blocks(ROOT / "README.md", "python")[0], script)
+    assert_shown(blocks(ROOT / "docs/tutorial.md", "python")[0], script)
 
 
 def test_commands_use_flags_that_exist(cli):
@@ -89,7 +88,7 @@ def test_commands_use_flags_that_exist(cli):
         assert all(word in usage.stdout for word in own if word.startswith("--")), words
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
