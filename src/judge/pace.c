@@ -42,7 +42,7 @@ typedef struct paced_graph {
     int64_t checks, last_step;
     int64_t calls; /* since the start */
     int64_t checked_round, called_round;
-    int64_t next_step_for_zeros;
+    int64_t next_step_for_zeros, checks_before_doubt;
     int32_t spares[3], first_layer;
     bool wants[3], hurry;
     account charged;                   /* for the latest check */
@@ -275,7 +275,9 @@ void gs_pace_want(gs_pace *pace, int32_t number, gs_want want, int64_t checks) {
     } else if (graph && want == GS_WANT_NONZERO) {
         graph->wants[want] = graph->spares[want] < MOST_SPARES_FOR_ZEROS;
     } else if (graph && want == GS_WANT_CLOSER_LOOK) {
-        graph->wants[want] = graph->spares[want] < MOST_CLOSER_LOOKS;
+        graph->checks_before_doubt = graph->spares[want] ? graph->checks_before_doubt : checks;
+        graph->wants[want] = checks - graph->checks_before_doubt < MOST_CLOSER_LOOKS &&
+                             graph->spares[want] < MOST_SPARES_FOR_A_VERDICT;
     }
 }
 

@@ -10,8 +10,9 @@
  * - whenever 1% of the run's time has paid for those, and for one more check of each graph in use;
  * - for a graph in a hurry, whenever the step has grown by a quarter, within 1.9% of the time.
  *
- * So in a long run, checks of five steps take 1.3% of the time, and no checks more than 2.5%. Times
- * are seconds on any one clock. A pace is not thread-safe. */
+ * So in a long run, checks of five steps take 1.3% of the time, and no checks more than 2.5%, as
+ * long as each costs what the last ones did. Times are seconds on any one clock. A pace is not
+ * thread-safe. */
 #ifndef GS_JUDGE_PACE_H
 #define GS_JUDGE_PACE_H
 

@@ -2,9 +2,17 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
-    LOOKS_PER_FLOORS = 16, /* A floor that has fallen is noticed in no other way. */
+    /* Floors are sampled anew after this many looks, and then after twice as many, up to the most.
+     */
+    FIRST_FLOORS_GAP = 2,
+    MOST_FLOORS_GAP = 16,
+    /* After so many errors that came and went, so many looks take copies. The former then doubles.
+     */
+    FIRST_LAPSES = 2,
+    LOOKS_AFTER_LAPSES = 4,
     CALLS_TO_RECUR = 4,
     WORST_FEW = 4,
     /* With fewer elements, one sample of a floor is often far too small, and the gradient itself
@@ -23,15 +31,18 @@ enum {
 #define FAR_FLOORS 10.0
 #define FAR_FLOORS_OF_FEW 100.0
 
+/* A gradient that is noisy in the next calls may be this many times as noisy in one. */
+#define WORST_BATCH 100.0
+
 /* What is left of a floor when a smaller one is sampled. */
 #define FLOOR_MEMORY 0.7
+
+/* A floor that is only remembered may be this many times what a sample of it says. */
+#define FLOOR_SLACK 2.0
 
 /* An error must grow so much before the exact check is asked again. */
 #define GROWTH_IF_EXCUSED 1.5
 #define GROWTH_IF_WARNED 1.25
-
-/* An error that is this share of an earlier one is the same error. */
-#define SAME_ERROR 0.25
 
 typedef struct gradient {
     double floor;    /* relative */
@@ -43,15 +54,15 @@ typedef struct gradient {
     double settled;
     gs_look wants;
     int32_t strikes; /* looks in a row at which it passed the bars of a new floor */
-    /* A look at which it was far off, and those since. */
+    double sighted;  /* the error with which it began to look wrong, or the one that was far off */
     bool was_far;
     gs_evidence far;
-    double far_error;
     int32_t calls_since;
 } gradient;
 
 struct gs_screen {
-    int32_t count, looks_since_floors;
+    int32_t count, looks_until_floors, floors_gap;
+    int32_t lapses, lapses_for_copies, looks_with_copies;
     bool may_overflow, has_confirmed;
     gradient gradients[];
 };
@@ -61,7 +72,8 @@ gs_screen *gs_screen_new(int32_t count, bool may_overflow) {
         count < 0 ? NULL : calloc(1, sizeof *screen + (size_t)count * sizeof(gradient));
     if (screen) {
         screen->count = count;
-        screen->looks_since_floors = LOOKS_PER_FLOORS;
+        screen->floors_gap = FIRST_FLOORS_GAP;
+        screen->lapses_for_copies = FIRST_LAPSES;
         screen->may_overflow = may_overflow;
     }
     return screen;
@@ -81,8 +93,13 @@ static gs_look wanted(const gs_screen *screen) {
 
 gs_look gs_screen_look(const gs_screen *screen) {
     gs_look look = wanted(screen);
-    bool is_stale = screen->looks_since_floors >= LOOKS_PER_FLOORS;
-    return look == GS_LOOK_QUICK && is_stale ? GS_LOOK_FLOORS : look;
+    if (look != GS_LOOK_QUICK) {
+        return look;
+    }
+    if (screen->looks_with_copies > 0) {
+        return GS_LOOK_COPIES;
+    }
+    return screen->looks_until_floors > 0 ? GS_LOOK_QUICK : GS_LOOK_FLOORS;
 }
 
 bool gs_screen_is_waiting(const gs_screen *screen) {
@@ -108,16 +125,24 @@ static bool sample_floor(gradient *own, const gs_evidence *evidence, double size
     /* A quick look knows only the rounded reference, which is all noise where the true one is 0. */
     double floor =
         evidence->floor > 0 ? evidence->floor / hypot(stats->reference_norm, evidence->floor) : 0;
-    own->floor = fmax(floor, has_few(evidence) ? 0 : memory * own->floor);
-    own->distance = fmax(evidence->floor, memory * distance_at(own, size));
+    double most = has_few(evidence) ? INFINITY : FLOOR_SLACK * evidence->floor;
+    own->floor = fmax(floor, fmin(memory * own->floor, FLOOR_SLACK * floor));
+    own->distance = fmax(evidence->floor, fmin(memory * distance_at(own, size), most));
     own->size = size;
     return true;
 }
 
+/* A gradient may have grown out of its noise since, or have shrunk together with it. */
 static void recall_floor(const gradient *own, gs_evidence *evidence, double size) {
-    double floor =
-        has_few(evidence) ? distance_at(own, size) : own->floor * evidence->stats.reference_norm;
+    double floor = distance_at(own, size);
+    if (!has_few(evidence)) {
+        floor = fmin(FLOOR_SLACK * floor, own->floor * evidence->stats.reference_norm);
+    }
     evidence->floor = fmax(evidence->floor, floor);
+}
+
+static bool is_wrong(gradsan_verdict verdict) {
+    return verdict == GRADSAN_WARN || verdict == GRADSAN_FAULT;
 }
 
 static bool looks_wrong(const gradient *own, const gs_comparison_row *row) {
@@ -141,23 +166,38 @@ static bool is_far(const gs_screen *screen, const gradient *own, const gs_compar
 
 static gs_sifting sift_wrong(const gs_screen *screen, gradient *own, const gs_comparison_row *row,
                              gs_look look) {
+    own->sighted = own->wants == GS_LOOK_QUICK ? own->error : own->sighted;
     if (!own->was_far && own->verdict == GRADSAN_PASS && is_far(screen, own, row)) {
         own->was_far = true;
         own->far = row->evidence;
-        own->far_error = row->judgement.error;
+        own->sighted = own->error;
         own->calls_since = 0;
     }
     own->strikes += look == GS_LOOK_FLOORS;
     bool is_sampled = own->strikes >= (has_few(&row->evidence) ? SAMPLES_OF_FEW : 1);
     own->wants =
         own->was_far || is_sampled || look == GS_LOOK_COPIES ? GS_LOOK_COPIES : GS_LOOK_FLOORS;
-    return look == GS_LOOK_COPIES ? GS_SIFT_CONFIRM : GS_SIFT_WAIT;
+    if (look == GS_LOOK_COPIES) {
+        return GS_SIFT_CONFIRM;
+    }
+    bool is_grave = own->was_far || (is_sampled && is_wrong(row->judgement.verdict));
+    return is_grave ? GS_SIFT_WAIT : GS_SIFT_DOUBT;
 }
 
-static gs_sifting sift_other(gradient *own, gs_comparison_row *row) {
+/* Whether an error that is no fault makes the one that was far off look like a bad batch. */
+static bool explains_far(const gradient *own, double error) {
+    return WORST_BATCH * error >= own->sighted;
+}
+
+/* Sets `*has_lapsed` if an error has gone that the floor does not explain. */
+static gs_sifting sift_other(gradient *own, gs_comparison_row *row, bool *has_lapsed) {
+    const gs_judgement *judgement = &row->judgement;
+    double bar = SUSPECT_FLOORS * judgement->floor;
+    own->was_far &= !(own->error > bar && explains_far(own, own->error));
     if (own->was_far && ++own->calls_since < CALLS_TO_RECUR) {
         return GS_SIFT_WAIT;
     }
+    *has_lapsed |= own->wants != GS_LOOK_QUICK && own->sighted >= bar;
     own->wants = GS_LOOK_QUICK;
     own->strikes = 0;
     if (own->was_far) {
@@ -166,9 +206,8 @@ static gs_sifting sift_other(gradient *own, gs_comparison_row *row) {
         row->compared = true;
         return GS_SIFT_WARN;
     }
-    gradsan_verdict verdict = row->judgement.verdict;
-    bool says_more = verdict != GRADSAN_INCONCLUSIVE &&
-                     gs_verdict_severity(verdict) > gs_verdict_severity(own->verdict);
+    bool says_more = is_wrong(judgement->verdict) &&
+                     gs_verdict_severity(judgement->verdict) > gs_verdict_severity(own->verdict);
     return says_more ? GS_SIFT_IGNORE : GS_SIFT_ENTER;
 }
 
@@ -200,34 +239,62 @@ static void keep_the_worst(const gs_screen *screen, const gs_comparison_row *row
     }
 }
 
-void gs_screen_sift(gs_screen *screen, gs_comparison *comparison, bool is_quick, int8_t *siftings) {
-    if (comparison->count != screen->count) {
-        return;
-    }
-    gs_look look = gs_screen_look(screen);
+static void give_floors(gs_screen *screen, gs_comparison *comparison, gs_look look) {
     gs_comparison_row *rows = comparison->tensors;
     double size = gs_comparison_scale(comparison);
-    bool has_floors = look == GS_LOOK_FLOORS;
+    bool has_floors = look == GS_LOOK_FLOORS && size > 0;
     for (int32_t i = 0; i < screen->count; i++) {
         if (look == GS_LOOK_FLOORS && rows[i].compared) {
             has_floors &= sample_floor(&screen->gradients[i], &rows[i].evidence, size);
         }
         recall_floor(&screen->gradients[i], &rows[i].evidence, size);
     }
-    screen->looks_since_floors =
-        has_floors && size > 0
-            ? 0
-            : screen->looks_since_floors + (screen->looks_since_floors < LOOKS_PER_FLOORS);
+    screen->looks_until_floors -= screen->looks_until_floors > 0;
+    if (has_floors) {
+        screen->looks_until_floors = screen->floors_gap;
+        screen->floors_gap *= screen->floors_gap < MOST_FLOORS_GAP ? 2 : 1;
+    }
+}
+
+static void count_lapse(gs_screen *screen) {
+    if (++screen->lapses >= screen->lapses_for_copies) {
+        screen->lapses = 0;
+        screen->lapses_for_copies *= screen->lapses_for_copies < INT32_MAX / 2 ? 2 : 1;
+        screen->looks_with_copies = LOOKS_AFTER_LAPSES;
+    }
+}
+
+void gs_screen_sift(gs_screen *screen, gs_comparison *comparison, bool is_quick, int8_t *siftings) {
+    if (comparison->count != screen->count) {
+        memset(siftings, GS_SIFT_WAIT, (size_t)comparison->count);
+        return;
+    }
+    gs_look look = gs_screen_look(screen);
+    gs_comparison_row *rows = comparison->tensors;
+    screen->looks_with_copies -= screen->looks_with_copies > 0 && !gs_screen_is_waiting(screen);
+    give_floors(screen, comparison, look);
     gs_comparison_judge(comparison, NULL);
+    bool has_lapsed = false;
     for (int32_t i = 0; i < screen->count; i++) {
         gradient *own = &screen->gradients[i];
         own->error = rows[i].judgement.error;
         siftings[i] = (int8_t)(looks_wrong(own, &rows[i]) ? sift_wrong(screen, own, &rows[i], look)
-                                                          : sift_other(own, &rows[i]));
+                                                          : sift_other(own, &rows[i], &has_lapsed));
+    }
+    if (has_lapsed) {
+        count_lapse(screen);
     }
     screen->has_confirmed &= look == GS_LOOK_COPIES;
     if (!is_quick && !screen->has_confirmed) {
         keep_the_worst(screen, rows, siftings);
+    }
+}
+
+void gs_screen_excuse(gs_screen *screen, int32_t index, double error) {
+    gradient *own = index >= 0 && index < screen->count ? &screen->gradients[index] : NULL;
+    if (own && error > SUSPECT_FLOORS * own->floor && explains_far(own, error)) {
+        own->was_far = false;
+        own->sighted = 0;
     }
 }
 
@@ -238,7 +305,8 @@ void gs_screen_confirm(gs_screen *screen, int32_t index, gradsan_verdict verdict
     gradient *own = &screen->gradients[index];
     screen->has_confirmed = true;
     own->strikes = 0;
-    if (verdict == GRADSAN_WARN || verdict == GRADSAN_FAULT) {
+    screen->looks_with_copies = 0;
+    if (is_wrong(verdict)) {
         own->verdict = verdict;
         own->settled = fmax(own->settled, GROWTH_IF_WARNED * own->error);
         own->was_far = false;
@@ -246,7 +314,7 @@ void gs_screen_confirm(gs_screen *screen, int32_t index, gradsan_verdict verdict
         /* A larger error than this always gets the exact check, however often that excuses it. */
         own->settled = fmax(own->settled, fmin(GROWTH_IF_EXCUSED * own->error, FAR_ERROR));
         own->floor = verdict == GRADSAN_PASS ? fmax(own->floor, fmin(floor, 1)) : own->floor;
-        own->was_far &= own->error < SAME_ERROR * own->far_error;
+        own->was_far &= !explains_far(own, own->error);
     }
     own->wants = own->was_far ? GS_LOOK_COPIES : GS_LOOK_QUICK;
 }

@@ -1,10 +1,13 @@
 /* The screen of one layer's gradients: a check that copies nothing, and what follows from it.
  *
  * The backward graph is replayed before the compiled code runs, and each reference is kept only as
- * a projection. That can pass a gradient, but it has no second opinions, so it never accuses one. A
- * gradient that looks wrong gets a closer look on the next calls: first with a new floor, and then
- * with copies, for the exact check. The screen's bars lie below those of a verdict by more than a
- * projection can err, so it misses nothing that the exact check would report. */
+ * a projection. That can pass a gradient, but it has no second opinions, so it never calls one a
+ * fault. A gradient that looks wrong gets a closer look on the next calls: first with a new floor,
+ * and then with copies, for the exact check. The screen's bars lie below those of a verdict by more
+ * than a projection can err.
+ *
+ * An error may be gone by the next call. If it was far off, that is a warning. If lesser ones keep
+ * coming and going, the next looks take copies at once, so that the exact check gets to see one. */
 #ifndef GS_JUDGE_SCREEN_H
 #define GS_JUDGE_SCREEN_H
 
@@ -24,7 +27,8 @@ typedef enum gs_look {
 typedef enum gs_sifting {
     GS_SIFT_ENTER,   /* its figures say nothing new against it */
     GS_SIFT_IGNORE,  /* they say more than the exact check has, from about the same figures */
-    GS_SIFT_WAIT,    /* it needs a closer look */
+    GS_SIFT_DOUBT,   /* it needs a closer look, but rounding may well explain it */
+    GS_SIFT_WAIT,    /* it needs a closer look, and there is no pass until then */
     GS_SIFT_CONFIRM, /* give it the exact check now, and then call gs_screen_confirm */
     GS_SIFT_WARN /* it was far off once, and not since. Its row now has the figures of that call */
 } gs_sifting;
@@ -46,6 +50,10 @@ bool gs_screen_is_waiting(const gs_screen *screen);
  * remembered floors. Fills in a gs_sifting for each. The exact check is slow, so it gets the worst
  * few first, unless it `is_quick`. */
 void gs_screen_sift(gs_screen *screen, gs_comparison *comparison, bool is_quick, int8_t *siftings);
+
+/* Before gs_screen_sift: the gradient is this far from the reference that it has had so far, and
+ * much nearer to one that rounds in another consistent way. */
+void gs_screen_excuse(gs_screen *screen, int32_t gradient, double error);
 
 /* The exact check's verdict on a gradient, and its relative floor. */
 void gs_screen_confirm(gs_screen *screen, int32_t gradient, gradsan_verdict verdict, double floor);

@@ -102,7 +102,7 @@ static void test_closer_looks_are_bounded_and_one_dear_check_delays_no_other(voi
     double now = 0;
     for (int64_t step = 0; step <= (int64_t)4 * GS_LONGEST_GAP; step++, now++) {
         if (step > GS_LONGEST_GAP && step < (int64_t)2 * GS_LONGEST_GAP) {
-            gs_pace_want(pace, graph, GS_WANT_CLOSER_LOOK, 0);
+            gs_pace_want(pace, graph, GS_WANT_CLOSER_LOOK, spares);
         }
         gs_due due = gs_pace_due(pace, graph, true, step, now);
         double seconds = due == GS_DUE_SPARE ? 50 : 5;

@@ -58,14 +58,14 @@ static void test_a_healthy_layer_seldom_needs_floors(void) {
         floors += screen_call(screen, (call){0}) != GS_LOOK_QUICK;
         CHECK(siftings[0] == GS_SIFT_ENTER && !gs_screen_is_waiting(screen));
     }
-    CHECK(floors == 5);
+    CHECK(floors == 7);
     gs_screen_free(screen);
 }
 
 static void test_a_floor_that_has_risen_costs_no_copies(void) {
     gs_screen *screen = settled_screen(false);
     call noisier = {.floor = 0.02};
-    CHECK(goes(screen, noisier, GS_LOOK_QUICK, GS_SIFT_WAIT) && gs_screen_is_waiting(screen));
+    CHECK(goes(screen, noisier, GS_LOOK_QUICK, GS_SIFT_DOUBT) && gs_screen_is_waiting(screen));
     CHECK(goes(screen, noisier, GS_LOOK_FLOORS, GS_SIFT_ENTER));
     CHECK(goes(screen, noisier, GS_LOOK_QUICK, GS_SIFT_ENTER));
     gs_screen_free(screen);
@@ -74,12 +74,12 @@ static void test_a_floor_that_has_risen_costs_no_copies(void) {
 static void test_an_error_is_confirmed_again_as_it_grows(void) {
     gs_screen *screen = settled_screen(false);
     call slight = {.errors = {0.02}}, gross = {.errors = {0.3}};
-    CHECK(goes(screen, slight, GS_LOOK_QUICK, GS_SIFT_WAIT));
+    CHECK(goes(screen, slight, GS_LOOK_QUICK, GS_SIFT_DOUBT));
     CHECK(goes(screen, slight, GS_LOOK_FLOORS, GS_SIFT_WAIT));
     CHECK(goes(screen, slight, GS_LOOK_COPIES, GS_SIFT_CONFIRM));
     gs_screen_confirm(screen, 0, GRADSAN_WARN, FLOOR);
     CHECK(goes(screen, slight, GS_LOOK_QUICK, GS_SIFT_ENTER));
-    CHECK(goes(screen, gross, GS_LOOK_QUICK, GS_SIFT_WAIT));
+    CHECK(goes(screen, gross, GS_LOOK_QUICK, GS_SIFT_DOUBT));
     CHECK(goes(screen, gross, GS_LOOK_FLOORS, GS_SIFT_WAIT));
     CHECK(goes(screen, gross, GS_LOOK_COPIES, GS_SIFT_CONFIRM));
     gs_screen_confirm(screen, 0, GRADSAN_FAULT, FLOOR);
@@ -95,7 +95,8 @@ static void test_an_excuse_never_hides_five_percent(void) {
     CHECK(goes(screen, excused, GS_LOOK_COPIES, GS_SIFT_CONFIRM));
     gs_screen_confirm(screen, 0, GRADSAN_PASS, FLOOR);
     CHECK(goes(screen, excused, GS_LOOK_QUICK, GS_SIFT_IGNORE));
-    CHECK(goes(screen, (call){.errors = {0.045}}, GS_LOOK_QUICK, GS_SIFT_WAIT));
+    screen_call(screen, (call){.errors = {0.045}});
+    CHECK(gs_screen_is_waiting(screen));
     gs_screen_free(screen);
 }
 
@@ -112,6 +113,28 @@ static void test_the_worst_few_are_confirmed_first(void) {
             }
         }
     }
+    CHECK(!gs_screen_is_waiting(screen));
+    gs_screen_free(screen);
+}
+
+static void test_errors_that_come_and_go_get_copies_for_a_while(void) {
+    gs_screen *screen = settled_screen(false);
+    for (int lapse = 0; lapse < 2; lapse++) {
+        CHECK(goes(screen, (call){.errors = {0.02}}, GS_LOOK_QUICK, GS_SIFT_DOUBT));
+        CHECK(goes(screen, (call){0}, GS_LOOK_FLOORS, GS_SIFT_ENTER));
+    }
+    for (int look = 0; look < 4; look++) {
+        CHECK(!gs_screen_is_waiting(screen) && screen_call(screen, (call){0}) == GS_LOOK_COPIES);
+    }
+    CHECK(gs_screen_look(screen) != GS_LOOK_COPIES);
+    gs_screen_free(screen);
+}
+
+static void test_a_gradient_that_stays_noisy_is_no_warning(void) {
+    gs_screen *screen = gs_screen_new(GRADIENTS, false);
+    screen_call(screen, (call){.floor = 0.0005});
+    CHECK(goes(screen, (call){.floor = 0.0005, .errors = {0.2}}, GS_LOOK_QUICK, GS_SIFT_WAIT));
+    CHECK(goes(screen, (call){.floor = 0.0005, .errors = {0.005}}, GS_LOOK_COPIES, GS_SIFT_ENTER));
     CHECK(!gs_screen_is_waiting(screen));
     gs_screen_free(screen);
 }
@@ -147,6 +170,8 @@ int main(void) {
     test_an_error_is_confirmed_again_as_it_grows();
     test_an_excuse_never_hides_five_percent();
     test_the_worst_few_are_confirmed_first();
+    test_errors_that_come_and_go_get_copies_for_a_while();
+    test_a_gradient_that_stays_noisy_is_no_warning();
     test_what_does_not_recur();
     return check_result();
 }

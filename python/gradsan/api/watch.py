@@ -1,6 +1,7 @@
 """`gradsan.watch`, which `gradsan run` and the pytest plugin are built on."""
 
 import contextlib
+import functools
 import os
 import platform
 import sys
@@ -31,12 +32,18 @@ if TYPE_CHECKING:
 _LONGEST_PERIOD = 2**63 - 1
 
 
-def _innermost_session() -> "Session | None":
-    """None while a check is running the job's code again."""
+@functools.cache
+def _this_thread() -> Any:
+    """Its module imports PyTorch."""
     from gradsan.pytorch.internals.hooks.training import thread
 
+    return thread
+
+
+def _innermost_session() -> "Session | None":
+    """None while a check is running the job's code again."""
     watch = innermost_watch()
-    return watch._for_graphs().session if watch and not thread.is_ours else None
+    return watch._for_graphs().session if watch and not _this_thread().is_ours else None
 
 
 def _identity(finding: Entry) -> tuple[Any, ...]:

@@ -33,7 +33,7 @@ CoverageStatus = enum.IntEnum(
 )
 
 Look = enum.IntEnum("Look", "QUICK FLOORS COPIES", start=0)
-Sifting = enum.IntEnum("Sifting", "ENTER IGNORE WAIT CONFIRM WARN", start=0)
+Sifting = enum.IntEnum("Sifting", "ENTER IGNORE DOUBT WAIT CONFIRM WARN", start=0)
 KernelStatus = enum.IntEnum("KernelStatus", "MET JUDGED EXCUSED LEFT_OUT", start=0)
 
 
@@ -143,6 +143,7 @@ class Screen(Handle):
     free = function("gs_screen_free", None, c_void_p)
     look = property(method("gs_screen_look", c_int))
     is_waiting = property(method("gs_screen_is_waiting", c_bool))
+    excuse = method("gs_screen_excuse", None, c_int32, c_double)
     confirm = method("gs_screen_confirm", None, c_int32, c_int, c_double)
 
     def sift(self, comparison: Comparison, *, is_quick: bool) -> dict[Sifting, list[int]]:

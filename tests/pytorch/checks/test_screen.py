@@ -16,15 +16,22 @@ from torch._inductor.decomposition import select_decomp_table
 
 import gradsan
 from gradsan.pytorch.checks import backward, screen
+from gradsan.pytorch.replay import operators
 from gradsan.pytorch.session import listener
 from gradsan.pytorch.tensors.projections import Basis, Projections
 from gradsan.pytorch.tensors.stats import stats_of
 
-pytestmark = pytest.mark.usefixtures("fresh_compiler")
+pytestmark = pytest.mark.usefixtures("fresh_compiler", "screened_later")
 on_each_device = pytest.mark.parametrize(
     "device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 )
 TABLE, BODY = (600, 32), (96, 32)
+
+
+@pytest.fixture
+def screened_later(monkeypatch):
+    """No graph is so small that its periodic checks are exact."""
+    monkeypatch.setattr(screen, "_TINY_BYTES", 0)
 
 
 @pytest.fixture
@@ -173,6 +180,70 @@ def test_a_fault_of_one_step_is_a_warning_about_that_step():
     (wrong,) = (one for one in report.tensors if one.verdict == "warn")
     assert wrong.error == pytest.approx(0.25, rel=0.05)
     assert "not confirmed" in report.findings[0].message
+
+
+def test_a_slight_fault_of_every_other_call_comes_to_the_exact_check():
+    report = watched(18, lambda step, found: step > 2 and step % 2 == 0 and found[BODY].mul_(1.03))
+    assert findings(report) == [("warn", 16, ["body.0.weight"])]
+    assert "not confirmed" not in report.findings[0].message
+
+
+def test_a_gradient_that_has_grown_out_of_its_noise_is_not_excused_by_it(large):
+    """Experts that start equal give their router nothing but noise at first."""
+    torch.manual_seed(0)
+    router = nn.Parameter(torch.randn(4, 32) / 6)
+    experts = nn.Parameter(torch.randn(32, 32).repeat(4, 1, 1) / 6)
+
+    def loss(x):
+        with torch.autocast("cpu", torch.bfloat16):
+            mixed = F.linear(x, router).softmax(-1)[..., None] * (x @ experts).transpose(0, 1)
+            return (mixed.sum(1).float() - x.abs()).square().mean()
+
+    optimizer = torch.optim.Adam([router, experts], 0.01)
+    with gradsan.watch(on_finding=lambda _: None) as watch:
+        backend = spoiled_by(lambda step, found: step > 20 and found[4, 32].zero_())
+        compiled = torch.compile(loss, backend=backend)
+        for _ in range(36):
+            optimizer.zero_grad()
+            compiled(torch.randn(64, 32)).backward()
+            optimizer.step()
+    assert [one[:2] for one in findings(watch.report)] == [("fault", 33)]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_consistent_way_to_round_is_learnt(large, seed):
+    """Eager kernels round the scaled logits in both passes, which moves a small loss a lot."""
+    torch.manual_seed(seed)
+    table, temperature = nn.Parameter(torch.randn(20, 32)), nn.Parameter(torch.tensor(1.01))
+
+    def loss(ids):
+        with torch.autocast("cpu", torch.bfloat16):
+            return F.cross_entropy(F.linear(table[ids], table) * temperature / 3, ids)
+
+    with gradsan.watch(every=1) as watch:
+        compiled = torch.compile(loss, backend=spoiled_by(lambda step, found: None))
+        for _ in range(30):
+            compiled(torch.randint(20, (32,))).backward()
+    assert watch.report.verdict == "pass" and large["copied"] <= 3
+
+
+def test_the_job_is_the_first_to_run_its_convolutions(large):
+    """cuDNN would keep an algorithm that was chosen in the little room of a replay."""
+    dtypes, model = [], nn.Conv2d(3, 8, 3)
+
+    def noting(node, inputs, *wide):
+        if "convolution_backward" in node.op:
+            dtypes.append(inputs[0].dtype)
+        return call(node, inputs, *wide)
+
+    call, seen = operators.call, []
+    with gradsan.watch() as watch, mock.patch.object(operators, "call", noting):
+        backend = spoiled_by(lambda step, found: seen.append(set(dtypes)))
+        compiled = torch.compile(torch.autocast("cpu")(model), backend=backend)
+        for _ in range(2):
+            compiled(torch.randn(2, 3, 9, 9)).float().square().sum().backward()
+    assert seen[0] == {torch.float32} and torch.bfloat16 in seen[1]
+    assert (watch.report.verdict, large["copied"]) == ("pass", 0), watch.report.reason
 
 
 def test_a_suspicion_in_the_last_step_rules_out_a_pass():

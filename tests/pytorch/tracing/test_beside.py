@@ -296,3 +296,16 @@ def test_a_gpu_keeps_its_memory_from_the_trace():
     with gradsan.watch() as watch:
         watched = peak()
     assert traces(watch.report) == [True] and watched <= 1.1 * plain + (64 << 20)
+
+
+def test_a_descriptor_whose_number_the_job_has_taken_is_left_alone(tmp_path):
+    with open(tmp_path / "log", "wb", buffering=0) as log:
+        with watching() as watch:
+            step = train(lambda x: (x.tanh(),))
+            number = watch._watcher.session.deferred._process.fileno()
+            os.dup2(log.fileno(), number)
+            step()
+        os.write(number, b"the job's")
+        os.close(number)
+    assert (tmp_path / "log").read_bytes() == b"the job's"
+    assert watch.report.verdict == "inconclusive" and "descriptor" in watch.report.reason

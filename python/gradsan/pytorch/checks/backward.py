@@ -17,25 +17,17 @@ from gradsan.pytorch.checks.facts import Coverage, Fact, Hazards, Judged, NotJud
 from gradsan.pytorch.checks.headroom import SOUND_FLOOR, Observation
 from gradsan.pytorch.checks.recording import Subject
 from gradsan.pytorch.checks.screen import compare_foreseen
-from gradsan.pytorch.graph.joint import Joint
 from gradsan.pytorch.internals.inductor import draws_by_four
 from gradsan.pytorch.replay.calls import Layer
 from gradsan.pytorch.replay.received import Received
-from gradsan.pytorch.replay.rounding import Track, screening_dtype
+from gradsan.pytorch.replay.rounding import Track, consistent_roundings, screening_dtype
 
+# A gradient that is this near to its reference is not wrong by half, whatever a closer look shows.
+_NEAR = 0.25
 _SEEN_ONCE = "estimated from one call; the next ones did not show it"
 _NOT_CONFIRMED = (
     "That happened in one checked call and not in the next ones, so it is not confirmed."
 )
-
-
-def _consistent_roundings(joint: Joint) -> list[set[int]]:
-    """Ways in which both passes may round the forward values that backward uses, besides none."""
-    forward = joint.flagged(Flag.IN_FORWARD)
-    stored = [forward & joint.flagged(flag) for flag in (Flag.STORED_FORWARD, Flag.STORED_BACKWARD)]
-    casts = {index for index in forward if joint.nodes[index].kind == Kind.CAST}
-    ways = [forward, *stored, casts, *(casts | nodes for nodes in stored)]
-    return [way for place, way in enumerate(ways) if way and way not in ways[:place]]
 
 
 def _rounds(received: Received, observation: Observation) -> Iterator[Round]:
@@ -55,7 +47,7 @@ def _rounds(received: Received, observation: Observation) -> Iterator[Round]:
     if saved := {index: received.saved[index] for index in joint.analysis.having(Role.DERIVED)}:
         # A statistic that moves by a rounding flips a recomputed ReLU at its kink. That is noise.
         yield round_of(wide, [Track(overrides=saved), Track(masks_from=0)], 1, None)
-    for rounded in _consistent_roundings(joint):
+    for rounded in consistent_roundings(joint):
         yield round_of(wide, [Track(rounded - noisy)], 0, None)
     for dither in DITHERS:
         yield round_of(wide, [Track(), Track(noisy, dither)], 0, 1)
@@ -173,16 +165,20 @@ def _follow_screen(
     if suspects := sifted[Sifting.CONFIRM]:
         gradients = [results[place] for place in suspects]
         found = _check_exactly(subject, gradients, comparison)
-        waiting = (place for place in sifted[Sifting.WAIT] if comparison.verdicts[place].is_wrong)
-        found.others = seen | {results[place][0]: True for place in waiting}
+        later = (place for place in sifted[Sifting.WAIT] if comparison.verdicts[place].is_wrong)
+        found.others = seen | {results[place][0]: True for place in later}
         yield from _conclude(subject, gradients, found)
         for own, place in enumerate(suspects):
             screen.confirm(place, found.comparison.verdicts[own], found.comparison.floor(own))
         screening.is_waiting = screen.is_waiting
     if given:
         yield from _conclude(subject, [results[place] for place in given], screened.part(given))
-    if screening.is_waiting:
-        yield Suspected(results[max(sifted[Sifting.WAIT] + suspects, key=comparison.error)][1].name)
+    else:
+        yield Coverage(True)
+    near = [place for place in sifted[Sifting.DOUBT] if comparison.error(place) <= _NEAR]
+    yield NotJudged([results[place][1] for place in near], CoverageStatus.JUDGED)
+    if waiting := sifted[Sifting.WAIT]:
+        yield Suspected(results[max(waiting, key=comparison.error)][1].name)
 
 
 def check_backward(subject: Subject) -> Iterator[Fact]:

@@ -5,6 +5,7 @@ Only projections of the gradients are kept. src/judge/screen.h says what follows
 
 import contextlib
 import functools
+import statistics
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from gradsan.core.graph import Flag, Role
 from gradsan.core.judge import Comparison, Floor, Look, Screen
 from gradsan.core.memory import Room
 from gradsan.core.plan import Box
-from gradsan.core.stats import dtype_code
+from gradsan.core.stats import Stats, dtype_code
 from gradsan.pytorch.checks.evidence import Evidence, Gradient, share_for_waiting
 from gradsan.pytorch.checks.headroom import SOUND_FLOOR, Observation
 from gradsan.pytorch.checks.recording import Subject
@@ -25,19 +26,32 @@ from gradsan.pytorch.graph.node import Symbols, resolve
 from gradsan.pytorch.replay.calls import Call, Foreseen, Screening
 from gradsan.pytorch.replay.received import Received
 from gradsan.pytorch.replay.replay import Piece
-from gradsan.pytorch.replay.rounding import Track, precision_of, screening_dtype
+from gradsan.pytorch.replay.rounding import (
+    Track,
+    consistent_roundings,
+    precision_of,
+    screening_dtype,
+)
 from gradsan.pytorch.replay.terms import WIDE_RANGE, Term, terms_of
 from gradsan.pytorch.tensors.projections import Basis, Projections, can_project
 from gradsan.pytorch.tensors.room import within_room
 
-# Up to so many bytes of saved tensors and gradients, copying them and the exact check are quick.
-_SMALL_BYTES = 1 << 28
+# Up to so many bytes of saved tensors and gradients, the exact check is quick enough to be made a
+# few times; and as often as a screen.
+_SMALL_BYTES, _TINY_BYTES = 1 << 28, 1 << 25
+# Errors below the first are alike. A reference that is nearer by the second fits better.
+_EQUAL, _MUCH_NEARER = 1e-4, 1.5
 
 
-def is_small(joint: Joint, perishable: Sequence[Tensor]) -> bool:
+class _NotNowError(Exception):
+    """A later call may be screened."""
+
+
+def is_small(joint: Joint, perishable: Sequence[Tensor], *, is_periodic: bool) -> bool:
     gradients = (joint.nodes[index] for _, index, _ in joint.gradients)
     own = sum([node.elements * node.dtype.itemsize for node in gradients if node.dtype])
-    return own + sum([one.nbytes for one in perishable]) <= _SMALL_BYTES
+    most = min(_SMALL_BYTES, _TINY_BYTES) if is_periodic else _SMALL_BYTES
+    return own + sum([one.nbytes for one in perishable]) <= most
 
 
 def screening_of(joint: Joint, call: Call) -> Screening | None:
@@ -81,24 +95,40 @@ def _project(
     return projections
 
 
+def _left_wide(subject: Subject) -> set[int]:
+    """cuDNN keeps the first algorithm that it finds room for. So a convolution must not run in its
+    own dtype before the job has run it on these shapes, or the job could get other bits."""
+    graph, joint, call = subject
+    if graph.backward_calls > 1 and not call.symbols:
+        return set()
+    nodes = [joint.nodes[index] for index in joint.products & joint.flagged(Flag.IN_BACKWARD)]
+    convolutions = [node for node in nodes if "convolution" in node.op]
+    if screening_dtype(joint) in {node.dtype for node in convolutions}:
+        raise _NotNowError
+    return {node.index for node in convolutions}
+
+
 def foresee(subject: Subject, screening: Screening, *, is_small: bool) -> Foreseen | None:
     """From the inputs of the call's current pass. None if only the exact check can judge it."""
     graph, joint, call = subject
     received, basis = Received(joint, call), Basis(call.layer.checks)
-    observation = Observation(received)
+    observation, noisy = Observation(received), joint.analysis.having(Role.IN_FLOOR)
 
-    def project(track: Track, observation: Observation | None) -> Projections:
-        work = functools.partial(_project, received, track, basis, observation)
+    def project(rounded: set[int], observation: Observation | None = None) -> Projections:
+        work = functools.partial(_project, received, Track(rounded - wide), basis, observation)
         return within_room(call.device, work)
 
     try:
-        rounded = project(Track(joint.analysis.having(Role.IN_FLOOR)), observation)
-        foreseen = Foreseen(basis, rounded, None, is_small)
+        wide, own = _left_wide(subject), screening.forward_rounded
+        ways = [set(), *consistent_roundings(joint)] if screening.is_waiting else []
+        others = [(way, project(noisy | way)) for way in ways if way != own]
+        rounded = project(noisy | own, observation)
+        foreseen = Foreseen(basis, rounded, None, is_small, others)
         if screening.screen.look == Look.FLOORS:
-            precise = project(Track(), None)
-            foreseen = Foreseen(basis, precise, rounded, is_small)
+            precise = project(own - noisy)
+            foreseen = foreseen._replace(reference=precise, rounded=rounded)
             screening.sound = _sound(joint, rounded, precise)
-    except (torch.OutOfMemoryError, ObstacleError) as error:
+    except (torch.OutOfMemoryError, _NotNowError, ObstacleError) as error:
         screening.is_possible, screening.is_waiting = not isinstance(error, ObstacleError), False
         return None
     # A failure to rank hazards must not lose the verdict.
@@ -118,10 +148,34 @@ def _sound(joint: Joint, rounded: Projections, precise: Projections) -> list[int
     return [index for index, one in floors if one.error < SOUND_FLOOR and not (one.nan or one.inf)]
 
 
+def _learn_way(screening: Screening, actual: Projections, foreseen: Foreseen) -> dict[int, Stats]:
+    """Forward and backward may agree on any way to round. If another fits most gradients better, it
+    is taken from now on. Returns the statistics of those that it excuses."""
+
+    def against(reference: Projections) -> dict[int, Stats]:
+        places = range(len(screening.joint.gradients))
+        return {k: actual.against(reference, k) for k in places if k in actual and k in reference}
+
+    def misfit(found: dict[int, Stats]) -> float:
+        errors = [min(1.0, one.error) + _EQUAL for one in found.values()]
+        return statistics.geometric_mean(errors or [1])
+
+    own = against(foreseen.rounded or foreseen.reference)
+    others = [(way, against(reference)) for way, reference in foreseen.others]
+    way, best = min(others, key=lambda other: misfit(other[1]))
+    if _MUCH_NEARER * misfit(best) >= misfit(own):
+        return {}
+    screening.forward_rounded = way
+    excused = {k: best[k] for k in own if k in best and _MUCH_NEARER * best[k].error < own[k].error}
+    for place in excused:
+        screening.screen.excuse(place, own[place].error)
+    return excused
+
+
 def compare_foreseen(joint: Joint, call: Call, results: Sequence[Gradient]) -> Evidence:
     """`results` has each gradient of the graph. One that is no dense tensor is not compared."""
     assert call.current is not None and call.current.foreseen is not None
-    basis, reference, rounded, _ = call.current.foreseen
+    basis, reference, rounded, _, others = call.current.foreseen
     comparison = Comparison(precision_of(joint, call.device.type), floor=Floor.SIMULATED)
     actual = Projections(basis)
     for place, (_, label, value) in enumerate(results):
@@ -135,4 +189,7 @@ def compare_foreseen(joint: Joint, call: Call, results: Sequence[Gradient]) -> E
         comparison.offer(place, actual.against(reference, place))
         if rounded is not None and place in rounded:
             comparison.widen(place, rounded.against(reference, place))
+    if others and call.layer.screening:
+        for place, stats in _learn_way(call.layer.screening, actual, call.current.foreseen).items():
+            comparison.offer(place, stats)
     return Evidence(comparison, dict(enumerate([one[0] for one in results])), rough=True)

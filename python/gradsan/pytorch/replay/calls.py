@@ -78,6 +78,8 @@ class Foreseen(NamedTuple):
     reference: Projections
     rounded: Projections | None  # as eager mode would, if the reference is more precise
     is_small: bool  # whether the exact check of them all would be quick
+    # For a closer look: as each other way to round the forward values would.
+    others: Sequence[tuple[set[int], Projections]] = ()
 
 
 @dataclass
@@ -99,9 +101,10 @@ class Screening:
 
     joint: Joint
     screen: Screen
-    is_waiting: bool = False  # as the screen has it
+    is_waiting: bool = False  # whether the next call is wanted, for the screen's closer look
     is_possible: bool = True
     since: tuple[int, int] = (0, 0)  # the step and the optimizer's, at which it began to wait
+    forward_rounded: set[int] = field(default_factory=set)  # as the compiled code seems to
     sound: list[int] = field(default_factory=list)  # the gradients that have a narrow floor
 
 

@@ -296,6 +296,15 @@ def _biased(value: Any) -> Any:
     return wide + wide.abs().nan_to_num(0, 0) * (torch.finfo(torch.float32).eps / 2)
 
 
+def consistent_roundings(joint: Joint) -> list[set[int]]:
+    """Ways in which both passes may round the forward values that backward uses, besides none."""
+    forward = joint.flagged(Flag.IN_FORWARD)
+    stored = [forward & joint.flagged(flag) for flag in (Flag.STORED_FORWARD, Flag.STORED_BACKWARD)]
+    casts = {index for index in forward if joint.nodes[index].kind == Kind.CAST}
+    ways = [forward, *stored, casts, *(casts | nodes for nodes in stored)]
+    return [way for place, way in enumerate(ways) if way and way not in ways[:place]]
+
+
 def precision_of(joint: Joint, device_type: str) -> int:
     """The code of the narrowest dtype that the graph computes in. TF32 has float16's digits."""
     narrowest = joint.precision

@@ -92,7 +92,8 @@ class Listener:
             and storage_address(value) not in call.durable
         }
         tape = Tape(joint, Flag.IN_BACKWARD, may_repeat=not call.watched)
-        small, foreseen = is_small(joint, [*perishable.values()]), None
+        is_periodic = "forward" not in call.due and call.spare_after is None
+        small, foreseen = is_small(joint, [*perishable.values()], is_periodic=is_periodic), None
         screening = session.policy.screens(call, is_small=small) and screening_of(joint, call)
         if screening:
             try:

@@ -137,10 +137,7 @@ class Watcher(Policy):
 
     def screens(self, call: Call, *, is_small: bool) -> bool:
         screening = call.layer.screening
-        is_periodic = "forward" not in call.due and call.spare_after is None
-        return not self._is_trial and (
-            is_periodic or not is_small or bool(screening and screening.is_waiting)
-        )
+        return not self._is_trial and (not is_small or bool(screening and screening.is_waiting))
 
     @property
     def _dumps(self) -> bool:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import errno
 import functools
 import os
 import pickle
@@ -11,7 +12,7 @@ import socket
 import sys
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import IO, Any, Generic, TypeVar
 
 from gradsan.core.job import start_beside
@@ -48,22 +49,39 @@ _VARIABLES = {
 _queues: "weakref.WeakSet[TraceQueue[Any]]" = weakref.WeakSet()
 
 
-def _start() -> socket.socket:
+class _Descriptor:
+    """The job may close all descriptors, and then get the same numbers for files of its own."""
+
+    def __init__(self, number: int) -> None:
+        self._number, self._status = number, os.fstat(number)
+
+    def fileno(self) -> int:
+        if not os.path.samestat(os.fstat(self._number), self._status):
+            raise OSError(errno.EBADF, "the job has closed a descriptor of gradsan's")
+        return self._number
+
+    @contextlib.contextmanager
+    def as_socket(self) -> Iterator[socket.socket]:
+        borrowed = socket.socket(fileno=self.fileno())
+        try:
+            borrowed.setblocking(False)
+            yield borrowed
+        finally:
+            borrowed.detach()
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            os.close(self.fileno())
+
+
+def _start() -> _Descriptor:
     """With neither `site` nor the script's folders, through which the user's code would run."""
     modules = (sys.modules.get(name) for name in ("torch", "sympy"))
     homes = [os.path.dirname(one.__path__[0]) for one in modules if one is not None]
     folders = [*homes, *(one for one in map(str, sys.path) if one.endswith("-packages"))]
     words = [sys.executable, "-S", "-c", _PROGRAM, str(PACKAGE / "__init__.py"), *folders]
     kept = {k: one for k, one in os.environ.items() if k in _KEPT or not k.startswith(_DROPPED)}
-    process = socket.socket(fileno=start_beside(words, kept | _VARIABLES))
-    process.setblocking(False)
-    return process
-
-
-def _close(file: socket.socket | IO[bytes]) -> None:
-    """The job may have closed all descriptors."""
-    with contextlib.suppress(OSError):
-        file.close()
+    return _Descriptor(start_beside(words, kept | _VARIABLES))
 
 
 def _load(content: bytes) -> Any:
@@ -85,8 +103,8 @@ class TraceQueue(Generic[Owner]):
     """All methods but `has_answer` need a lock."""
 
     def __init__(self) -> None:
-        self._waiting = collections.deque[tuple[IO[bytes], Owner]]()
-        self._process: socket.socket | None = None
+        self._waiting = collections.deque[tuple[_Descriptor, Owner]]()
+        self._process: _Descriptor | None = None
         self._sent = 0
         _queues.add(self)
 
@@ -94,7 +112,8 @@ class TraceQueue(Generic[Owner]):
         return [owner for _, owner in self._waiting]
 
     def add(self, task: IO[bytes], owner: Owner) -> None:
-        self._waiting.append((task, owner))
+        with task:
+            self._waiting.append((_Descriptor(os.dup(task.fileno())), owner))
         try:
             self._send()
         except BaseException:
@@ -104,33 +123,37 @@ class TraceQueue(Generic[Owner]):
     def _send(self) -> None:
         self._process = self._process or _start()
         # If the process has ended, `take` will hear of that.
-        with contextlib.suppress(ConnectionError):
+        with contextlib.suppress(ConnectionError), self._process.as_socket() as process:
             while self._sent < min(len(self._waiting), _MOST_SENT):
                 file = self._waiting[self._sent][0].fileno().to_bytes(4, sys.byteorder)
                 rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, file
-                self._process.sendmsg([b"\0"], [rights], socket.MSG_NOSIGNAL)
+                process.sendmsg([b"\0"], [rights], socket.MSG_NOSIGNAL)
                 self._sent += 1
 
     def has_answer(self, seconds: float = 0) -> bool:
         deadline = time.monotonic() + seconds if seconds > 0 else 0
-        while (process := self._process) and (descriptor := process.fileno()) >= 0:
+        while process := self._process:
             left = deadline and max(deadline - time.monotonic(), 0)
             poll = select.poll()
-            poll.register(descriptor, select.POLLIN)
+            try:
+                poll.register(process, select.POLLIN)
+            except OSError:
+                return True  # `take` will tell of that.
             if (is_ready := bool(poll.poll(1000 * min(left, _LONGEST_POLL)))) or not left:
                 return is_ready
         return False
 
     def take(self) -> tuple[Owner, Answer] | None:
         """For the oldest trace, unless another thread has been quicker."""
+        if self._process is None:
+            return None
         try:
-            word = self._process.recv(1) if self._process else None
+            with self._process.as_socket() as process:
+                word = process.recv(1)
         except BlockingIOError:
-            word = None
+            return None
         except ConnectionError:
             word = b""
-        if word is None:
-            return None
         task, owner = self._waiting[0]
         if word == b"\0":
             content = os.pread(task.fileno(), os.fstat(task.fileno()).st_size, 0)
@@ -151,14 +174,14 @@ class TraceQueue(Generic[Owner]):
     def _stop(self) -> None:
         process, self._process, self._sent = self._process, None, 0
         if process is not None:
-            _close(process)
+            process.close()
 
     def close(self) -> list[Owner]:
         """Returns those that have no answer."""
         owners = self.owners()
         self._stop()
         while self._waiting:
-            _close(self._waiting.pop()[0])
+            self._waiting.pop()[0].close()
         return owners
 
 
