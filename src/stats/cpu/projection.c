@@ -24,6 +24,7 @@ typedef struct queue {
     chunk *chunks;
     size_t count;
     atomic_size_t next;
+    void (*project)(chunk *part);
 } queue;
 
 /* Consecutive positions, and the address of the first one's element. */
@@ -71,7 +72,7 @@ static inline __attribute__((always_inline)) bool add_quickly(chunk *part, run w
     return !spoiled;
 }
 
-static void project(chunk *part) {
+static inline __attribute__((always_inline)) void project(chunk *part) {
     const gs_projection_job *job = part->job;
     const gs_operand *values = &job->values;
     bool is_narrow = values->dtype == GRADSAN_BFLOAT16;
@@ -95,21 +96,35 @@ static void project(chunk *part) {
     }
 }
 
+static void project_portably(chunk *part) {
+    project(part);
+}
+
+#ifdef __x86_64__
+__attribute__((target("avx2"))) static void project_with_avx2(chunk *part) {
+    project(part);
+}
+#endif
+
 static void *work(void *argument) {
     queue *shared = argument;
     for (size_t index = 0; (index = atomic_fetch_add(&shared->next, 1)) < shared->count;) {
-        project(&shared->chunks[index]);
+        shared->project(&shared->chunks[index]);
     }
     return NULL;
 }
 
 bool gs_project_list(const gs_projected *list, size_t count, uint32_t salt, gradsan_error *error) {
-    int threads = gs_choose_threads(error);
+    const gs_kernels *kernels = gs_choose_kernels(error);
+    int threads = kernels ? gs_choose_threads(error) : 0;
     gs_projection_job *jobs = threads ? gs_plan_projections(list, count, salt, error) : NULL;
     if (!jobs) {
         return false;
     }
-    queue shared = {0};
+    queue shared = {.project = project_portably};
+#ifdef __x86_64__
+    shared.project = kernels == &gs_kernels_portable ? project_portably : project_with_avx2;
+#endif
     double elements = 0;
     for (size_t i = 0; i < count; i++) {
         shared.count += (size_t)((jobs[i].count + CHUNK - 1) / CHUNK);
