@@ -23,7 +23,8 @@ typedef struct gs_optimizer_history {
     int64_t repeats; /* how many in a row have had no pass */
 } gs_optimizer_history;
 
-/* Whether the schedule has the step with this number, from 0. */
+/* Whether the schedule has the step with this number, from 0. It has the first few, and then each
+ * multiple of `every` or, if that is 0, the powers of 4 up to 1,024 and each multiple of that. */
 bool gs_step_is_due(int64_t step, int64_t every);
 
 /* The step that is under way, from 0; and how many have had a backward pass. With no optimizer,
