@@ -88,9 +88,11 @@ const gs_rule GS_RULES[GS_MECHANISM_COUNT] = {
     [GS_SPLIT_ROUNDING] =
         {.name = "split-rounding",
          .stage = "inductor-codegen",
-         .explanation = "Forward takes a statistic of this value at one precision, and backward "
-                        "combines that statistic with the value at another.",
-         .node_role = "rounded for one reader, unrounded for the other",
+         .explanation =
+             "Forward takes a statistic of this value, such as a sum or a maximum. Backward "
+             "combines the two, but only one of them has been through a rounding, so they no "
+             "longer fit.",
+         .node_role = "used both before and after it is rounded",
          .forward_role = "takes the statistic",
          .backward_role = "combines the two",
          .match = split_rounding},
@@ -101,7 +103,7 @@ const gs_rule GS_RULES[GS_MECHANISM_COUNT] = {
              "The gradient finds the extremum by comparing it with each element. If only "
              "one side was rounded, nothing is equal, and the gradient is 0 / 0.",
          .node_role = "takes the extremum",
-         .forward_role = "rounded for one reader, unrounded for the other",
+         .forward_role = "used both before and after it is rounded",
          .backward_role = "compares the two for equality",
          .match = tie_mask},
     [GS_REPEATED_RANDOM_DRAW] =

@@ -15,9 +15,9 @@ typedef struct kernel_fault {
 static const kernel_fault FAULTS[] = {
     {"wrong-derivative", BY_SLOPES,
      .message = "does not give the derivative of its forward for {input}. Look for a wrong or "
-                "missing term, or a bad mask where a size is no multiple of the block size. If it "
-                "is meant to differ, as "
-                "with a solver's tolerance or with statistics that are computed outside it, use "
+                "missing term. In a GPU kernel, also look at how it masks its last block. If it "
+                "is meant to differ, as with a solver's tolerance or with statistics that are "
+                "computed outside it, use "
                 "--trust or --baseline."},
     {"assumed-strides", "other_strides",
      .message = "gives a result for {input} that changes with the strides of grad_output. Call "

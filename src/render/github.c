@@ -96,7 +96,11 @@ void gs_write_summary(gs_page *page, const gs_json *report) {
         }
         text = gs_say(page, "%.*s\nThe rest is in the step's log.\n", (int)length, text);
     }
-    gs_text_format(page->out, "\n\n### gradsan: %s\n\n<pre>\n", gs_verdict_label(page, report));
+    const gs_json *findings = gs_list(report, "findings");
+    size_t accepted = gs_count_true(findings, "accepted");
+    bool is_known = accepted && accepted == gs_json_count(findings);
+    gs_text_format(page->out, "\n\n### gradsan: %s%s\n\n<pre>\n", gs_verdict_label(page, report),
+                   is_known ? ", but the baseline accepts every finding" : "");
     gs_add_markup(page->out, text, "\n");
     gs_text_add(page->out, "</pre>\n");
 }

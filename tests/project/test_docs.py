@@ -71,7 +71,11 @@ def test_the_tutorial_shows_the_example():
 
 
 def test_commands_use_flags_that_exist(cli):
-    lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.splitlines()]
+    lines = (
+        "".join(one for page in PAGES for one in blocks(page, "sh"))
+        .replace("\\\n", "")
+        .splitlines()
+    )
     commands = [shlex.split(line, comments=True) for line in lines if line.startswith("gradsan ")]
     assert commands
     for _, command, *words in commands:

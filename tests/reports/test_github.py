@@ -56,6 +56,11 @@ def test_a_finding_is_an_annotation_at_its_line(show, actions, tmp_path):
     assert "Inductor's code generation" in html.unescape(actions.read_text())
 
 
+def test_the_summary_says_that_all_findings_are_known(show, actions):
+    show(sample("check", findings=[FINDING | {"accepted": True}]))
+    assert "### gradsan: FAULT, but the baseline accepts every finding\n" in actions.read_text()
+
+
 def test_elsewhere_there_is_neither(show, actions, monkeypatch):
     monkeypatch.delenv("GITHUB_ACTIONS")
     assert show(sample("check")).stderr == "" and not actions.exists()

@@ -162,15 +162,17 @@ static const char *tell_shares(const scene *at) {
     if (a->passes != b->passes) {
         return gs_json_format(
             at->doc,
-            " The number of backward passes in a step is %lld in A and %lld in B, "
-            "so see how the loss of each is weighted.",
+            " The number of backward passes in a step is %lld in A and %lld in B. "
+            "Check that a step has the same samples on both sides, and how each pass's loss is "
+            "weighted.",
             (long long)a->passes, (long long)b->passes);
     }
     if (a->ranks != b->ranks) {
-        return gs_json_format(at->doc,
-                              " The number of ranks is %lld in A and %lld in B, so see how the "
-                              "loss of each is weighted.",
-                              (long long)a->ranks, (long long)b->ranks);
+        return gs_json_format(
+            at->doc,
+            " The number of ranks is %lld in A and %lld in B. Check that a "
+            "step has the same samples on both sides, and how each rank's loss is weighted.",
+            (long long)a->ranks, (long long)b->ranks);
     }
     return apart > gs_unit_roundoff(at->sides->precisions[GS_GRADIENT]) / 4
                ? " The losses differ too, so look at the forward pass and its data."

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "report/report.h"
+
 enum { HAZARDS_TOLD = 3, FINDINGS_IN_TERMINAL = 5, NAMES_TOLD = 4, LINKS_TOLD = 3 };
 
 static const char *const stages[][2] = {{"dynamo", "Dynamo"},
@@ -255,6 +257,8 @@ void gs_tell_acceptance(gs_page *page, const gs_json *report) {
     if (accepted == count) {
         gs_page_prose(page, GS_WARN,
                       gs_framed(page, "The rest is inconclusive: ", gs_words(report, "doubt"), ""));
+    } else if (gs_report_exit_status(report, gs_json_get_bool(report, "strict", false)) == 0) {
+        gs_page_prose(page, GS_WARN, "The new ones are warnings, which fail only with --strict.");
     }
 }
 

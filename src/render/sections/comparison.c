@@ -145,7 +145,7 @@ static void tell_furthest(gs_page *page, const gs_json *tensors) {
                       gs_say(page, "Furthest apart is the %s of %s: %s.",
                              gs_json_get_string(furthest, "kind", ""),
                              gs_json_get_string(furthest, "name", ""),
-                             gs_error_phrase(page, furthest)));
+                             gs_passing_phrase(page, furthest)));
     }
 }
 

@@ -50,6 +50,7 @@ const char *gs_audit_headline(gs_page *page, const gs_json *report);
 
 /* "error 37 %, rounding explains 0.04 %", and what those figures do not tell. */
 const char *gs_error_phrase(gs_page *page, const gs_json *tensor);
+const char *gs_passing_phrase(gs_page *page, const gs_json *tensor); /* for one that has passed */
 const char *gs_tensor_note(gs_page *page, const gs_json *tensor);
 
 /* Whether a version passes that is later than all that have the fault. */

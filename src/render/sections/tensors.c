@@ -116,6 +116,14 @@ const char *gs_error_phrase(gs_page *page, const gs_json *tensor) {
                    gs_framed(page, "rounding explains ", floor, ""));
 }
 
+const char *gs_passing_phrase(gs_page *page, const gs_json *tensor) {
+    if (!(gs_figure(tensor, "error") > gs_figure(tensor, "floor"))) {
+        return gs_error_phrase(page, tensor);
+    }
+    return gs_say(page, "error %s, which is too small to tell from rounding",
+                  gs_percent(page, gs_figure(tensor, "error")));
+}
+
 const char *gs_tensor_note(gs_page *page, const gs_json *tensor) {
     static const char *const counts[][2] = {{"nan", " NaN"},
                                             {"inf", " infinite"},
@@ -291,7 +299,7 @@ void gs_tell_tensors(gs_page *page, const gs_json *report) {
         const gs_json *worst = furthest->tensor;
         gs_span line = gs_plain(gs_say(page, "Furthest from its reference is %s: %s.",
                                        gs_json_get_string(worst, "name", "a tensor"),
-                                       gs_error_phrase(page, worst)));
+                                       gs_passing_phrase(page, worst)));
         page->medium->paragraph(page, line);
     }
     if (page->medium->roomy) {
