@@ -51,11 +51,11 @@ bool gs_screen_is_waiting(const gs_screen *screen);
  * few first, unless it `is_quick`. */
 void gs_screen_sift(gs_screen *screen, gs_comparison *comparison, bool is_quick, int8_t *siftings);
 
-/* Before gs_screen_sift: the gradient is this far from the reference that it has had so far, and
- * much nearer to one that rounds in another consistent way. */
-void gs_screen_excuse(gs_screen *screen, int32_t gradient, double error);
+/* Before gs_screen_sift: the gradient at `index` is this far from the reference that it has had so
+ * far, and much nearer to one that rounds in another consistent way. */
+void gs_screen_excuse(gs_screen *screen, int32_t index, double error);
 
 /* The exact check's verdict on a gradient, and its relative floor. */
-void gs_screen_confirm(gs_screen *screen, int32_t gradient, gradsan_verdict verdict, double floor);
+void gs_screen_confirm(gs_screen *screen, int32_t index, gradsan_verdict verdict, double floor);
 
 #endif
