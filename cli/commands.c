@@ -58,7 +58,7 @@ OPERAND(arguments, "arguments", "ARG", WORD, .repeats = true, .help = "Its own a
 FLAG(module, "module", "MODULE", TEXT, .letter = 'm', .last = true,
      .help = "Run a module, as python -m does");
 FLAG(every, "every", "N", POSITIVE,
-     .help = "Check every Nth training call of a graph (default: as often as 2% overhead allows)");
+     .help = "Check every Nth training call of a graph (default: as often as costs little time)");
 FLAG(kernels, "kernels", NULL, NONE,
      .help = "Run each hand-written forward and backward again, on copies, to check it");
 FLAG(trust, "trust", "NAME", TEXT, .repeats = true,

@@ -294,8 +294,8 @@ def watch(
 ) -> Watch:
     """Checks the training that runs inside a `with` block, as `gradsan run` does.
 
-    `every` fixes the period, in calls of a graph; by default it adapts to keep the overhead under
-    2%. `on_finding` hears once of each warning and fault, and `on_hazard` of each hazard that
+    `every` fixes the period, in calls of a graph; by default it adapts to keep the overhead
+    small. `on_finding` hears once of each warning and fault, and `on_hazard` of each hazard that
     begins to grow; without them, these are printed on stderr. What a callback raises stops the
     step that is being checked. `dump` is a folder for a case that shows the first fault; it
     replaces only an earlier dump. With `kernels`, each hand-written forward and backward is run
