@@ -1,6 +1,7 @@
 """A long eager job has its operators and its update judged throughout, a slice at a time."""
 
 import collections
+import time
 
 import pytest
 import torch
@@ -77,6 +78,7 @@ def test_a_round_judges_a_slice_and_the_next_goes_on(monkeypatch, batch):
 
     def counted(call, *args):
         judged[steps[-1]].add((call.name, call.shapes[call.varied[0]][0][-1]))
+        time.sleep(0.005)  # So that no machine gets through them all in one slice.
         return judge(call, *args)
 
     def is_done(step, _):

@@ -1,6 +1,7 @@
 """A watched job's `trace` that does not fit its budget, and so runs in a process beside it."""
 
 import contextlib
+import functools
 import os
 import signal
 import subprocess
@@ -252,7 +253,11 @@ def test_ctrl_c_ends_the_wait_and_rules_out_a_pass(tmp_path):
     )
     variables = os.environ | {"GRADSAN_PYTHON": sys.executable}
     command = [EXECUTABLE, "run", "--json", tmp_path / "r.json", script]
-    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE) as job:
+    # A shell starts a background job, as this test may be, with SIGINT ignored.
+    heeding = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(
+        command, env=variables, stdout=subprocess.PIPE, preexec_fn=heeding
+    ) as job:
         _, python = started(int(job.stdout.readline()))
         os.kill(int(python), signal.SIGSTOP)
         time.sleep(1)
