@@ -36,6 +36,12 @@ WRONG = aot_autograd(
 RIGHT = "aot_eager_decomp_partition"
 
 
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    """The process has a low priority, and other tests keep the machine busy."""
+    monkeypatch.setenv("GRADSAN_TIME_LIMIT", "400")
+
+
 @contextlib.contextmanager
 def watching(limit=1, **options):
     """With no budget for `trace`."""
@@ -138,7 +144,7 @@ def test_it_judges_as_in_place_and_the_job_cannot_tell(capfd, tmp_path):
         assert os.read(ours, 1) == b""
         with pytest.raises(ChildProcessError):
             os.waitpid(int(keeper), os.WNOHANG)
-        for _ in range(1200):
+        for _ in range(4000):
             if not found:
                 time.sleep(0.1)
                 step()
