@@ -75,6 +75,24 @@ def test_a_sparse_gradient_is_judged(factor):
     assert watch.report.verdict == ("pass" if factor == 1 else "fault")
 
 
+@pytest.mark.every_torch
+def test_a_mask_that_is_drawn_again_compares_in_its_own_dtype():
+    """The bar is a number that bfloat16 lacks, and many draws are what it rounds to."""
+
+    def masked(w, dtype):
+        return F.dropout(w.to(dtype).sin(), 0.51).float()
+
+    def loss(w):
+        first = checkpoint(masked, w, torch.bfloat16, use_reentrant=False)
+        second = checkpoint(masked, w[:9], torch.float32, use_reentrant=False)
+        return first.square().sum() + second.square().sum()
+
+    compiled = torch.compile(loss, backend="aot_eager_decomp_partition")
+    with gradsan.watch(on_finding=lambda _: None) as watch:
+        compiled(leaf(128, 64)).backward()
+    assert watch.report.verdict == "pass", str(watch.report)
+
+
 def body(x, w):
     return F.softplus(x.bfloat16() @ w.bfloat16()).float()
 

@@ -30,6 +30,7 @@ def copy_graphs(forward: fx.GraphModule, backward: fx.GraphModule | None) -> Joi
     joint.forward_inputs, joint.forward_outputs = copier.copy(forward, Flag.IN_FORWARD)
     joint.output_places = list(map(graphs.output_position, _descriptions(forward)))
     if backward is not None:
+        copier.unnoted = graphs.redrawn_values(forward, backward)
         joint.backward_inputs, joint.backward_outputs = copier.copy(backward, Flag.IN_BACKWARD)
         joint.gradient_of = _differentiated_inputs(joint, forward, backward)
     return joint.finish()
@@ -70,6 +71,7 @@ def _borrow_lines(backward: list[Node], forward: list[Node]) -> None:
 class _Copier:
     def __init__(self) -> None:
         self.joint = Joint()
+        self.unnoted: Values = {}  # what the values are like of nodes that do not say
         self._side = 0  # the flag of the pass, or 0 in a body that is only analysed
         self._origins: dict[int, int] = {}
         self._in_regions: dict[Any, Node] = {}
@@ -116,7 +118,7 @@ class _Copier:
             and type(results := values[source.all_input_nodes[0]]) is list
         ):
             return results[cast(int, source.args[1])]
-        node = copy_node(len(self.joint.nodes), source, values, held)
+        node = copy_node(len(self.joint.nodes), source, values, self.unnoted.get(source, held))
         node.name = graphs.name_in(region, source.name)
         key = (source.name, node.op, *node.inputs)
         if self._side == Flag.IN_BACKWARD and (twin := self._twin(node, self._in_regions.get(key))):

@@ -88,7 +88,8 @@ def _constant(value: Any) -> Callable[[], Any]:
 
 
 def copy_node(index: int, source: fx.Node, values: dict[fx.Node, Any], held: Any) -> Node:
-    """`values` has the copies of its inputs, and `held` is what a `get_attr` names."""
+    """`values` has the copies of its inputs, and `held` is what a `get_attr` names, or else is like
+    the value of a node that does not describe its own."""
     target, args, kwargs, redraws = unwrap_redraw(source)
     inputs: list[int] = []
 

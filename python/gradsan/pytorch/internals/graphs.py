@@ -67,6 +67,28 @@ def bodies_called(node: fx.Node) -> list[Any]:
     return [node.args[place] for place in _BODIES.get(name, ())]
 
 
+def redrawn_values(forward: fx.GraphModule, backward: fx.GraphModule) -> dict[fx.Node, Any]:
+    """The partitioner notes no value on a node that runs again from a saved random state. Each is
+    like that of the node which saved the state, and both passes have the states in one order."""
+
+    def calls(node: Any, name: str) -> bool:
+        return getattr(getattr(node, "target", None), "__name__", "") == name
+
+    outputs = cast(Any, forward.graph.output_node().args[0])
+    items = [node for node in outputs if calls(node, "getitem") and node.args[1] == 0]
+    draws = [item.args[0] for item in items if calls(item.args[0], "run_and_save_rng_state")]
+    readers = (
+        user for state in backward.graph.find_nodes(op="placeholder") for user in state.users
+    )
+    redraws = [user for user in readers if calls(user, "run_with_rng_state")]
+    return {
+        redraw: item.meta.get("val")
+        for redraw, draw in zip(redraws, draws, strict=False)
+        for item in draw.users
+        if item.args[1] == 1
+    }
+
+
 def pasted_from(node: fx.Node) -> tuple[str, str] | None:
     """For a node of compiled autograd's graph: the backward graph that it is from, and its name."""
     names = (_PASTED.fullmatch(source.name) for source in node.meta.get("from_node") or ())
