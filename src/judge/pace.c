@@ -13,15 +13,15 @@ enum {
     MOST_SPARES_FOR_ZEROS = 8,
     MOST_CLOSER_LOOKS = 16, /* in a row */
     ROUNDS_PER_FORWARD = 4,
-    GAPS_PER_FORWARD = 8,
+    LEAST_GAPS_PER_FORWARD = 8,
     HURRIED_GROWTH = 4
 };
 
-/* What lies between the first two shares is a reserve for graphs in a hurry. The first also leaves
- * room, under 2%, for what following an unchecked step costs a job that waits for its host. */
+/* What lies between the first two shares is a reserve for graphs in a hurry. */
 #define USUAL_SHARE 0.01
 #define HURRIED_SHARE 0.019
 #define LONGEST_GAP_SHARE 0.025
+#define FORWARD_SHARE 0.001 /* of the checks after a longest gap */
 #define HURRIED_SECONDS 1.0
 #define DOUBLING_SECONDS 10.0
 #define LAYERS_SECONDS 60.0
@@ -30,10 +30,10 @@ enum {
 static const struct {
     double free_seconds, share;
 } BUDGETS[] = {[GS_EXPENSE_KERNELS] = {5.0, 0.002},
-               [GS_EXPENSE_STEPS] = {5.0, 0.002},
-               [GS_EXPENSE_SCANS] = {0.1, 0.001},
-               [GS_EXPENSE_OPERATORS] = {1.0, 0.006},
-               [GS_EXPENSE_UPDATES] = {0.25, 0.001}};
+               [GS_EXPENSE_STEPS] = {5.0, 0.001},
+               [GS_EXPENSE_SCANS] = {0.1, 0.0005},
+               [GS_EXPENSE_OPERATORS] = {1.0, 0.003},
+               [GS_EXPENSE_UPDATES] = {0.25, 0.0005}};
 
 /* Doublings are few, so they do not delay what is saved up for. */
 typedef enum account { OTHER, DOUBLINGS, PERIODIC, ACCOUNTS } account;
@@ -148,21 +148,31 @@ static bool is_hurried(const gs_pace *pace, const paced_graph *graph, int64_t st
            can_afford(pace, HURRIED_SHARE, cost);
 }
 
-/* Whether every graph can be checked after each longest gap, and its forward pass after that share
- * of them. */
-static bool can_keep_up(const gs_pace *pace, double forward_share) {
+/* What the run so far would have spent on that work, at one check after each longest gap. */
+static double cost_of_gaps(const gs_pace *pace, gs_work work) {
     double cost = 0;
     for (const paced_graph *graph = pace->graphs; graph < pace->graphs + pace->count; graph++) {
-        cost += (double)graph->calls * (cost_of_work(graph, GS_WORK_BACKWARD) +
-                                        forward_share * cost_of_work(graph, GS_WORK_FORWARD));
+        cost += (double)graph->calls * cost_of_work(graph, work);
     }
-    return cost / GS_LONGEST_GAP <= LONGEST_GAP_SHARE * training_seconds(pace);
+    return cost / GS_LONGEST_GAP;
+}
+
+static bool can_keep_up(const gs_pace *pace) {
+    return cost_of_gaps(pace, GS_WORK_BACKWARD) <= LONGEST_GAP_SHARE * training_seconds(pace);
+}
+
+/* The period is a power of two, so that a cost which wavers does not make it miss every turn. */
+static bool has_forward_after(const gs_pace *pace, int64_t gaps) {
+    int64_t longest_period = gaps & -gaps;
+    return longest_period >= LEAST_GAPS_PER_FORWARD &&
+           cost_of_gaps(pace, GS_WORK_FORWARD) <=
+               (double)longest_period * FORWARD_SHARE * training_seconds(pace);
 }
 
 static bool is_a_doubling(const gs_pace *pace, const paced_graph *graph, int64_t step) {
     return step < GS_LONGEST_GAP && (step & (step - 1)) == 0 &&
            (pace->spent[DOUBLINGS] + cost_of(graph, GS_DUE_BACKWARD) <= DOUBLING_SECONDS ||
-            can_keep_up(pace, 0));
+            can_keep_up(pace));
 }
 
 static gs_due periodic_due(gs_pace *pace, paced_graph *graph, int64_t step, account *charged) {
@@ -178,10 +188,9 @@ static gs_due periodic_due(gs_pace *pace, paced_graph *graph, int64_t step, acco
     if (graph->checked_round < pace->round) {
         return due_in_round(pace->round);
     }
-    if (step > 0 && step % GS_LONGEST_GAP == 0 && can_keep_up(pace, 0)) {
-        bool forward = step / GS_LONGEST_GAP % GAPS_PER_FORWARD == 0 &&
-                       can_keep_up(pace, 1.0 / GAPS_PER_FORWARD);
-        return forward ? GS_DUE_BOTH_PASSES : GS_DUE_BACKWARD;
+    if (step > 0 && step % GS_LONGEST_GAP == 0 && can_keep_up(pace)) {
+        return has_forward_after(pace, step / GS_LONGEST_GAP) ? GS_DUE_BOTH_PASSES
+                                                              : GS_DUE_BACKWARD;
     }
     if (step >= FIRST_CHECKS && is_a_doubling(pace, graph, step)) {
         *charged = DOUBLINGS;

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { FIRST_STEPS = 3, PERIOD = 512 };
+enum { FIRST_STEPS = 3, PERIOD = 1024 };
 
 typedef struct round_size {
     double steps;         /* plain ones, that a round may cost */

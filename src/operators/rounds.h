@@ -1,10 +1,10 @@
 /* At which steps the `operator` and `update` checks look, and what they judge there.
  *
  * Each has items: distinct calls, or weights. The first steps judge all of them. Later rounds come
- * whenever the step has doubled, and every few hundred steps while the pace can afford that. Such a
- * round takes a slice of the items, those judged longest ago, that costs a few plain steps. An item
- * that costs more by itself waits until the job is past its start, and then has a round to itself.
- * With a fixed period, each round judges all.
+ * whenever the step has doubled, and every thousand or so steps while the pace can afford that.
+ * Such a round takes a slice of the items, those judged longest ago, that costs a few plain steps.
+ * An item that costs more by itself waits until the job is past its start, and then has a round to
+ * itself. With a fixed period, each round judges all.
  *
  * Times are seconds on any one clock. The rounds are not thread-safe. */
 #ifndef GS_OPERATORS_ROUNDS_H

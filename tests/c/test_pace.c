@@ -95,6 +95,40 @@ static void test_checks_of_a_few_steps_leave_no_long_gap(void) {
     }
 }
 
+/* Each kind of work takes all that it may, and a forward check is as dear as copies make it. */
+static void test_all_work_together_stays_under_two_percent(void) {
+    enum { STEPS = 400000 };
+    static const gs_expense EAGER[] = {GS_EXPENSE_STEPS, GS_EXPENSE_SCANS, GS_EXPENSE_OPERATORS,
+                                       GS_EXPENSE_UPDATES};
+    for (int forward = 3; forward <= 81; forward *= 3) {
+        gs_pace *pace = gs_pace_new(0, 0, 1, 0);
+        int32_t graph = gs_pace_add(pace, -1);
+        double now = 0, eager = 0;
+        int forward_checks = 0;
+        for (int64_t step = 0; step < STEPS; step++) {
+            gs_due due = gs_pace_due(pace, graph, true, step, now);
+            if (due == GS_DUE_BOTH_PASSES) {
+                gs_pace_spend(pace, graph, GS_WORK_FORWARD, forward);
+                now += forward;
+                forward_checks += step >= 3;
+            }
+            if (due != GS_DUE_NOTHING) {
+                gs_pace_spend(pace, graph, GS_WORK_BACKWARD, 5);
+                now += 5;
+            }
+            for (size_t k = 0; k < sizeof EAGER / sizeof *EAGER; k++) {
+                double seconds = gs_pace_can_afford(pace, EAGER[k], now) ? 0.1 : 0;
+                gs_pace_charge(pace, EAGER[k], seconds, 0);
+                eager += seconds;
+                now += seconds;
+            }
+            now++;
+        }
+        CHECK(now < 1.02 * STEPS && eager < 0.0055 * STEPS && forward_checks > 0);
+        gs_pace_free(pace);
+    }
+}
+
 static void test_closer_looks_are_bounded_and_one_dear_check_delays_no_other(void) {
     gs_pace *pace = gs_pace_new(0, 0, 1, 0);
     int32_t graph = gs_pace_add(pace, -1);
@@ -207,7 +241,7 @@ static void test_the_budget_of_eager_work(void) {
     CHECK(gs_pace_can_afford(pace, GS_EXPENSE_STEPS, 1000));
     gs_pace_charge(pace, GS_EXPENSE_STEPS, 59, 0);
     CHECK(!gs_pace_can_afford(pace, GS_EXPENSE_STEPS, 1600));
-    CHECK(gs_pace_can_afford(pace, GS_EXPENSE_STEPS, 31000));
+    CHECK(gs_pace_can_afford(pace, GS_EXPENSE_STEPS, 61000));
     CHECK(gs_pace_can_afford(pace, GS_EXPENSE_KERNELS, 1600));
     gs_pace_charge(fixed, GS_EXPENSE_KERNELS, 60, 0);
     gs_pace_charge(fixed, GS_EXPENSE_SCANS, 0, 1e12);
@@ -226,6 +260,7 @@ int main(void) {
     test_short_runs_and_hurried_graphs_get_extra_checks();
     test_checks_of_a_few_steps_leave_no_long_gap();
     test_closer_looks_are_bounded_and_one_dear_check_delays_no_other();
+    test_all_work_together_stays_under_two_percent();
     test_a_fixed_period_ignores_the_cost();
     test_ranks_take_turns();
     test_first_checks();

@@ -7,7 +7,7 @@ enum { ITEMS = 100, MOST_STEPS = 200000 };
 #define STEP_SECONDS 0.03
 #define FIXED_SECONDS 0.03
 #define FREE_SECONDS 1.0
-#define SHARE 0.006
+#define SHARE 0.003
 
 typedef struct long_job {
     gs_rounds *rounds;
@@ -81,11 +81,11 @@ static void test_each_item_comes_again_within_the_share(void) {
     long_job job = start(0, true);
     while (job.step < MOST_STEPS) {
         take_step(&job);
-        CHECK(job.step < 4 || job.step > 512 || job.last_seconds <= 3.01 * STEP_SECONDS);
+        CHECK(job.step < 4 || job.step > 1024 || job.last_seconds <= 3.01 * STEP_SECONDS);
     }
-    CHECK(job.later_seconds < 0.007 * MOST_STEPS * STEP_SECONDS && job.longest_wait < 40000);
+    CHECK(job.later_seconds < 0.0035 * MOST_STEPS * STEP_SECONDS && job.longest_wait < 80000);
     for (size_t k = 0; k < ITEMS; k++) {
-        CHECK(job.judged_at[k] > MOST_STEPS - 40000);
+        CHECK(job.judged_at[k] > MOST_STEPS - 80000);
     }
     gs_rounds_free(job.rounds);
 }
@@ -123,7 +123,7 @@ static void test_ranks_share_the_time_and_start_apart(void) {
     while (job.step < MOST_STEPS) {
         take_step(&job);
     }
-    CHECK(job.later_seconds < 0.002 * MOST_STEPS * STEP_SECONDS);
+    CHECK(job.later_seconds < 0.0012 * MOST_STEPS * STEP_SECONDS);
     gs_rounds_free(job.rounds);
 }
 

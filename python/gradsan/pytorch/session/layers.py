@@ -1,5 +1,6 @@
 """Tells apart the layers that share one compiled graph, such as the blocks of a transformer."""
 
+import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -25,20 +26,22 @@ class LayerTable:
         self.is_full = False  # whether further layers have gone unnoticed
         self.unentered: set[Layer] = set()
         self.backward_calls = 0
-        self._slots: list[int] | None = None  # of the parameters among the arguments
+        self._are_trained: list[bool] | None = None  # for each argument, or empty if none is
         self._place = 0
 
     def layer_of(self, graph: Recording, args: Sequence[Any]) -> Layer:
         """The layer that is making this call."""
-        if self._slots is None:
-            trained = (isinstance(arg, torch.nn.Parameter) and arg.requires_grad for arg in args)
-            self._slots = [slot for slot, is_trained in enumerate(trained) if is_trained]
+        if self._are_trained is None:
+            trained = [isinstance(arg, torch.nn.Parameter) and arg.requires_grad for arg in args]
+            self._are_trained = trained if any(trained) else []
         key: Hashable = None
-        if graph.trains and self._slots:
-            key = tuple([id(args[slot]) for slot in self._slots])
+        if graph.trains and self._are_trained:
+            key = tuple(map(id, itertools.compress(args, self._are_trained)))
         elif graph.trains:
             key, self._place = self._place, min(self._place + 1, _MOST_PLACES)
-        if key not in self.layers and len(self.layers) >= MOST_LAYERS:
+        if (layer := self.layers.get(key)) is not None:
+            return layer
+        if len(self.layers) >= MOST_LAYERS:
             key, self.is_full = None, True
         if key not in self.layers:
             self.layers[key] = Layer()
