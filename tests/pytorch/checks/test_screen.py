@@ -15,6 +15,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor.decomposition import select_decomp_table
 
 import gradsan
+from gradsan.base.errors import OutOfTimeError
 from gradsan.pytorch.checks import backward, screen
 from gradsan.pytorch.replay import operators
 from gradsan.pytorch.session import listener
@@ -172,6 +173,19 @@ def test_the_worst_few_are_reported_first(large):
         ("fault", 1, 4)
     ]
     assert len(watch.report.findings[0].tensors) == 5 and large["copied"] == 2
+
+
+def test_a_suspect_is_reported_although_its_second_opinions_run_out_of_time(large):
+    def two_rounds(*args):
+        yield from itertools.islice(rounds(*args), 2)
+        raise OutOfTimeError("time is up")
+
+    rounds, told = backward._rounds, []
+    cut_short = mock.patch.object(backward, "_rounds", two_rounds)
+    with cut_short, gradsan.watch(on_finding=told.append) as watch:
+        train(4, lambda step, found: found[BODY].mul_(1.25))
+    assert [(one.verdict, list(one.tensors)) for one in told] == [("warn", ["body.0.weight"])]
+    assert "not confirmed" in told[0].message and watch.report.verdict == "inconclusive"
 
 
 def test_a_fault_of_one_step_is_a_warning_about_that_step():

@@ -28,6 +28,8 @@ _SEEN_ONCE = "estimated from one call; the next ones did not show it"
 _NOT_CONFIRMED = (
     "That happened in one checked call and not in the next ones, so it is not confirmed."
 )
+_CUT_SHORT = "not every way to round could be tried"
+_NOT_SETTLED = "The check could not finish ruling out rounding, so this is not confirmed."
 
 
 def _rounds(received: Received, observation: Observation) -> Iterator[Round]:
@@ -142,10 +144,20 @@ def _conclude(subject: Subject, gradients: Sequence[Gradient], found: Evidence) 
     return conclude("backward", subject, found, hazards, vouches=True)
 
 
+def _unconfirmed(
+    subject: Subject, part: Comparison, seen: dict[int, bool], note: str, sentence: str
+) -> Judged:
+    """A warning about each of these gradients, which have the figures of a fault."""
+    for place in range(len(part.labels)):
+        part.declare(place, note, Verdict.WARN)
+    cause = blame(subject.graph, "backward", seen)
+    return Judged(part, subject.call.step, cause | {"message": f"{cause['message']} {sentence}"})
+
+
 def _follow_screen(
     subject: Subject, results: Sequence[Gradient], screened: Evidence
 ) -> Iterator[Fact]:
-    graph, _, call = subject
+    call = subject.call
     screening, comparison = call.layer.screening, screened.comparison
     assert screening and call.current and call.current.foreseen
     screen = screening.screen
@@ -156,17 +168,18 @@ def _follow_screen(
     given = [place for place in sifted[Sifting.ENTER] if results[place][2] is not None]
     seen = {results[place][0]: comparison.verdicts[place].is_wrong for place in given}
     if once := sifted[Sifting.WARN]:
-        part = comparison.part(once)
-        for place in range(len(once)):
-            part.declare(place, _SEEN_ONCE, Verdict.WARN)
-        cause = blame(graph, "backward", seen | {results[place][0]: True for place in once})
-        cause = cause | {"message": f"{cause['message']} {_NOT_CONFIRMED}"}
-        yield Judged(part, since[0], cause, optimizer_step=since[1])
+        wrong = seen | {results[place][0]: True for place in once}
+        warning = _unconfirmed(subject, comparison.part(once), wrong, _SEEN_ONCE, _NOT_CONFIRMED)
+        yield warning._replace(step=since[0], optimizer_step=since[1])
     if suspects := sifted[Sifting.CONFIRM]:
         gradients = [results[place] for place in suspects]
         found = _check_exactly(subject, gradients, comparison)
         later = (place for place in sifted[Sifting.WAIT] if comparison.verdicts[place].is_wrong)
         found.others = seen | {results[place][0]: True for place in later}
+        far = [k for k, one in enumerate(found.comparison.verdicts) if one == Verdict.FAULT]
+        if found.unsettled and far:
+            wrong = found.others | {gradients[place][0]: True for place in far}
+            yield _unconfirmed(subject, found.comparison.part(far), wrong, _CUT_SHORT, _NOT_SETTLED)
         yield from _conclude(subject, gradients, found)
         for own, place in enumerate(suspects):
             screen.confirm(place, found.comparison.verdicts[own], found.comparison.floor(own))

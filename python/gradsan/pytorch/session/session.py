@@ -121,8 +121,9 @@ class Session:
 
     def check(self, graph: Recording, call: Call, moment: str) -> None:
         for name in filter(self.policy.checks.__contains__, AT_MOMENT[moment]):
-            work = functools.partial(self._run, name, graph, call)
-            if (news := self.attempt(graph, call, moment, work, name)) is not None:
+            news: list[Entry] = []
+            work = functools.partial(self._run, name, graph, call, news)
+            if self.attempt(graph, call, moment, work, name) or news:
                 self._tell(graph, call, news)
 
     def check_steps(self, steps: CompiledSteps) -> None:
@@ -138,9 +139,12 @@ class Session:
     def _run_on_steps(self, name: str, steps: CompiledSteps) -> None:
         self._enter(name, None, CHECKS[name].run(steps))
 
-    def _run(self, name: str, graph: Recording, call: Call) -> list[Entry]:
+    def _run(self, name: str, graph: Recording, call: Call, news: list[Entry]) -> bool:
+        """Adds to `news` as it goes, since a check may find something and then fail."""
         assert graph.joint is not None
-        return self._enter(name, graph, CHECKS[name].run(Subject(graph, graph.joint, call)), call)
+        for fact in CHECKS[name].run(Subject(graph, graph.joint, call)):
+            news += self._enter(name, graph, [fact], call)
+        return True
 
     def _tell(self, graph: Recording, call: Call, news: Sequence[Entry]) -> None:
         failed = functools.partial(self.note, "A result could not be passed on")
