@@ -33,7 +33,7 @@ def test_a_script_is_not_run_as_a_case(cli, tmp_path, command):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("twist", ["dropout", "no-optimizer", *long("inductor")])
+@pytest.mark.parametrize("twist", ["dropout", "no-optimizer", *long("inductor", "cond")])
 def test_a_healthy_script_passes_and_is_stopped(cli, tmp_path, actions, twist):
     result = cli("check", *UNGUARDED, "--steps", 3, "--script", LOOP, twist, cwd=tmp_path)
     assert (result.status, result.report["verdict"]) == (0, "pass"), result.stdout + result.stderr

@@ -9,7 +9,15 @@ from torch import nn
 
 WORDS = set(sys.argv[1:])
 model = nn.Sequential(nn.Linear(8, 8), nn.Dropout(0.2 * ("dropout" in WORDS)), nn.Linear(8, 1))
-step = torch.compile(model, backend="inductor" if "inductor" in WORDS else "aot_eager")
+
+
+def branching(x):
+    """Eager mode must find the weights that the branches close over."""
+    return torch.cond(x.sum() > 0, lambda x: model(x).sin(), lambda x: model(x).cos(), (x,))
+
+
+function = branching if "cond" in WORDS else model
+step = torch.compile(function, backend="inductor" if "inductor" in WORDS else "aot_eager")
 optimizer = None if "no-optimizer" in WORDS else torch.optim.SGD(model.parameters(), 0.01)
 for count in range(1000):
     if count == 2 and "late-hook" in WORDS:

@@ -15,13 +15,15 @@ from gradsan.pytorch.internals.graphs import readable_name
 from gradsan.pytorch.internals.hooks.frames import running_frames
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
+_OURS = os.path.dirname(__file__) + os.sep
 _HIGHER_ORDER_OPERATORS = _TORCH + "_higher_order_ops"
 _COMPILES = ("_compile.compile_inner", "compile_fx.<locals>.bw_compiler")
 
 
 def _called_by_higher_order_operator() -> bool:
+    """Our own hooks may lie between that and Dynamo."""
     frame: Any = sys._getframe(2)
-    while frame is not None and frame.f_code.co_filename == eval_frame.__file__:
+    while frame is not None and frame.f_code.co_filename.startswith((eval_frame.__file__, _OURS)):
         frame = frame.f_back
     return frame is not None and frame.f_code.co_filename.startswith(_HIGHER_ORDER_OPERATORS)
 
