@@ -134,6 +134,18 @@ def test_devices_and_draws(on_host, function, device, decomposes):
     assert on_host(task) == Verdict.PASS
 
 
+@pytest.mark.every_torch
+def test_a_function_of_pybind11_leaves_the_job(on_host):
+    """Some releases keep this call in the graph of each model that makes a module."""
+
+    def function(x, w):
+        torch._C._log_api_usage_once("python.nn_module")
+        return (x @ w).sinh()
+
+    task, _ = packed(function, [(16, 8), (8, 8)], "meta", {})
+    assert on_host(task) == Verdict.PASS
+
+
 def test_a_wrong_decomposition(on_host):
     task, _ = packed(devices, [(16, 8), (8, 8)], "cuda", select_decomp_table() | WRONG_SINH)
     assert on_host(task) == Verdict.FAULT

@@ -144,8 +144,8 @@ class _Packer(pickle.Pickler):
             return _joint, (fields | {"nodes": list(map(_portable, item.nodes))},)
         is_code = isinstance(item, type | types.FunctionType | types.BuiltinFunctionType)
         _refuse_foreign(item if is_code else type(item))
-        # As F.max_pool2d, which another function has made.
-        if is_code and "<locals>" in item.__qualname__:
+        # As F.max_pool2d, which another function has made, or whatever pybind11 has.
+        if is_code and item.__qualname__ != item.__name__:
             home, name = item.__module__, item.__name__
             if getattr(sys.modules.get(home), name, None) is item:
                 return _named, (home, name)
