@@ -44,7 +44,7 @@ ROWS = ("spare", "full", "control")
 FULLNESS = 0.97
 FIRST_STEPS, SETTLING_STEPS = 3, 18
 TURN_SECONDS, LEAST_TURN, LEAST_TURNS = 0.1, 4, 10
-PATIENCE_STEPS = 2000
+PATIENCE_STEPS, WANTED_DELAY = 2000, 400  # steps
 GIB = 2**30
 
 
@@ -211,15 +211,17 @@ def costs_of_checks(plain, steps, step):
 
 
 def time_added(steps, first, unchecked):
-    """The long run is from one check to another, once the first third of the steps is over."""
+    """The long run is from one check to another, past those that come as the step doubles."""
     mean, half = unchecked
-    kinds = {"backward", "apart"} if any(one.get("pieces") for one in steps) else {"operators"}
+    is_compiled = any(one.get("pieces") for one in steps)
+    kinds, early = ({"backward", "apart"}, 257) if is_compiled else ({"operators"}, 1023)
     checks = [k for k, one in enumerate(steps[:-1]) if kinds & {*one.get("checks", ())}]
-    start = max([first, *(k + 2 for k in checks[:-1] if k <= len(steps) / 3)])
-    window = range(start, checks[-1] + 2 if checks and checks[-1] > start else len(steps))
+    late = [k + 2 for k in checks if k > early]
+    window = range(late[0], late[-1]) if len(late) > 1 else range(first, len(steps))
     share, whole = (share_of_checks(steps, one) for one in (window, range(first, len(steps))))
+    total = f"{(1 + mean) * (1 + share) - 1:+.2%} ± {half:.2%}"
     return {
-        "Added to a long run": f"{(1 + mean) * (1 + share) - 1:+.2%} ± {half:.2%}",
+        "Added to a long run": total if len(late) > 1 else "TOO FEW STEPS",
         "  by unchecked steps": f"{mean:+.2%} ± {half:.2%}",
         "  by checks": f"{share:+.2%} in steps {window.start}-{window.stop - 1}",
         "  by checks, the early ones too": f"{whole:+.2%} in steps {first}-{len(steps) - 1}",
@@ -319,7 +321,8 @@ def measure(options, plain, process, row, figures):
     report = process.ask("report")
     figures |= {"The verdict": verdict_of(report), "`trace`": trace_in(report, steps)}
     if options.steps:
-        fault = process.ask("plant", PATIENCE_STEPS, options.seconds)
+        seconds = max(options.seconds, 1.5 * WANTED_DELAY * plain.step)
+        fault = process.ask("plant", PATIENCE_STEPS, seconds)
         figures["From a lasting fault to its report"] = delay_of(fault)
     if row == "spare" and not options.eager:
         bare = process.ask("bare_replay")
@@ -391,15 +394,16 @@ def parse():
     add(
         "--steps",
         type=int,
-        default=1000,
-        help="before the fault; with 0, a row ends after the turns",
+        help="before the fault: 1,000, or 2,000 with --eager. With 0, a row ends after the turns",
     )
-    add("--seconds", type=float, default=30, help="the most for those, and for finding the fault")
-    add("--limit", type=float, default=240, help="seconds for each row, and for each start")
+    add("--seconds", type=float, default=300, help="the most for those, and for finding the fault")
+    add("--limit", type=float, default=900, help="seconds for each row, and for each start")
     add("--await-trace", action="store_true", help="on the host, for up to GRADSAN_TIME_LIMIT")
     add("--warm", action="store_true", help="the caches are filled already")
     add("--logs", type=Path, help="a folder for each process's output, report and steps")
     options = parser.parse_args()
+    if options.steps is None:
+        options.steps = 2000 if options.eager else 1000
     if unknown := ({*options.jobs} - {*JOBS}) | ({*options.rows} - {*ROWS}):
         parser.error(f"unknown: {', '.join(unknown)}")
     return options
