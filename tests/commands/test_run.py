@@ -72,16 +72,18 @@ def test_a_fault_on_one_rank_is_reported_with_that_rank(cli, tmp_path, flags):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("mode", ["reduce-overhead", "max-autotune"])
-def test_cuda_graphs_and_a_gradient_scaler(cli, mode):
+@pytest.mark.parametrize(
+    "words", ["reduce-overhead", "max-autotune", "reduce-overhead large", "default large"]
+)
+def test_cuda_graphs_and_a_gradient_scaler(cli, words):
     script = SCRIPTS / "scaled_on_gpu.py"
-    plain = subprocess.run([sys.executable, script, mode], capture_output=True, text=True)
-    watched = cli("run", "--every", 10, script, mode)
+    plain = subprocess.run([sys.executable, script, *words.split()], capture_output=True, text=True)
+    watched = cli("run", "--every", 10, script, *words.split())
     assert (watched.status, watched.report["verdict"]) == (0, "pass"), watched.stderr
     assert watched.report["training"]["failed"] == 0
     assert checks_of(watched.report, "backward")[0]["runs"] >= 3
     # Autotuning may choose other kernels in each process.
-    assert mode == "max-autotune" or watched.stdout == plain.stdout, plain.stderr
+    assert words == "max-autotune" or watched.stdout == plain.stdout, plain.stderr
 
 
 def test_a_report_of_the_first_release_opens(cli):

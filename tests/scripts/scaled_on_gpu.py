@@ -1,4 +1,7 @@
-"""Trains in float16 with a gradient scaler that overflows at first, in the mode that is given."""
+"""Trains in float16 with a gradient scaler that overflows at first, in the mode that is given.
+
+With a second argument, its graph counts as large.
+"""
 
 import sys
 
@@ -6,6 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from gradsan.pytorch.checks import screen
+
+if sys.argv[2:]:
+    screen._SMALL_BYTES = 0
 torch.manual_seed(0)
 model = nn.Sequential(nn.Linear(64, 64), nn.LayerNorm(64), nn.GELU(), nn.Dropout(0.1)).cuda()
 compiled = torch.compile(model, mode=sys.argv[1])

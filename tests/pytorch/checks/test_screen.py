@@ -17,7 +17,6 @@ from torch._inductor.decomposition import select_decomp_table
 import gradsan
 from gradsan.base.errors import OutOfTimeError
 from gradsan.pytorch.checks import backward, screen
-from gradsan.pytorch.replay import operators
 from gradsan.pytorch.session import listener
 from gradsan.pytorch.tensors.projections import Basis, Projections
 from gradsan.pytorch.tensors.stats import stats_of
@@ -239,25 +238,6 @@ def test_a_consistent_way_to_round_is_learnt(large, seed):
         for _ in range(30):
             compiled(torch.randint(20, (32,))).backward()
     assert watch.report.verdict == "pass" and large["copied"] <= 3
-
-
-def test_the_job_is_the_first_to_run_its_convolutions(large):
-    """cuDNN would keep an algorithm that was chosen in the little room of a replay."""
-    dtypes, model = [], nn.Conv2d(3, 8, 3)
-
-    def noting(node, inputs, *wide):
-        if "convolution_backward" in node.op:
-            dtypes.append(inputs[0].dtype)
-        return call(node, inputs, *wide)
-
-    call, seen = operators.call, []
-    with gradsan.watch() as watch, mock.patch.object(operators, "call", noting):
-        backend = spoiled_by(lambda step, found: seen.append(set(dtypes)))
-        compiled = torch.compile(torch.autocast("cpu")(model), backend=backend)
-        for _ in range(2):
-            compiled(torch.randn(2, 3, 9, 9)).float().square().sum().backward()
-    assert seen[0] == {torch.float32} and torch.bfloat16 in seen[1]
-    assert (watch.report.verdict, large["copied"]) == ("pass", 0), watch.report.reason
 
 
 def test_a_suspicion_in_the_last_step_rules_out_a_pass():

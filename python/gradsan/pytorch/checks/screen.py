@@ -43,10 +43,6 @@ _SMALL_BYTES, _TINY_BYTES = 1 << 28, 1 << 25
 _EQUAL, _MUCH_NEARER = 1e-4, 1.5
 
 
-class _NotNowError(Exception):
-    """A later call may be screened."""
-
-
 def is_small(joint: Joint, perishable: Sequence[Tensor], *, is_periodic: bool) -> bool:
     gradients = (joint.nodes[index] for _, index, _ in joint.gradients)
     own = sum([node.elements * node.dtype.itemsize for node in gradients if node.dtype])
@@ -95,19 +91,6 @@ def _project(
     return projections
 
 
-def _left_wide(subject: Subject) -> set[int]:
-    """cuDNN keeps the first algorithm that it finds room for. So a convolution must not run in its
-    own dtype before the job has run it on these shapes, or the job could get other bits."""
-    graph, joint, call = subject
-    if graph.backward_calls > 1 and not call.symbols:
-        return set()
-    nodes = [joint.nodes[index] for index in joint.products & joint.flagged(Flag.IN_BACKWARD)]
-    convolutions = [node for node in nodes if "convolution" in node.op]
-    if screening_dtype(joint) in {node.dtype for node in convolutions}:
-        raise _NotNowError
-    return {node.index for node in convolutions}
-
-
 def foresee(subject: Subject, screening: Screening, *, is_small: bool) -> Foreseen | None:
     """From the inputs of the call's current pass. None if only the exact check can judge it."""
     graph, joint, call = subject
@@ -115,11 +98,11 @@ def foresee(subject: Subject, screening: Screening, *, is_small: bool) -> Forese
     observation, noisy = Observation(received), joint.analysis.having(Role.IN_FLOOR)
 
     def project(rounded: set[int], observation: Observation | None = None) -> Projections:
-        work = functools.partial(_project, received, Track(rounded - wide), basis, observation)
+        work = functools.partial(_project, received, Track(rounded), basis, observation)
         return within_room(call.device, work)
 
     try:
-        wide, own = _left_wide(subject), screening.forward_rounded
+        own = screening.forward_rounded
         ways = [set(), *consistent_roundings(joint)] if screening.is_waiting else []
         others = [(way, project(noisy | way)) for way in ways if way != own]
         rounded = project(noisy | own, observation)
@@ -128,7 +111,7 @@ def foresee(subject: Subject, screening: Screening, *, is_small: bool) -> Forese
             precise = project(own - noisy)
             foreseen = foreseen._replace(reference=precise, rounded=rounded)
             screening.sound = _sound(joint, rounded, precise)
-    except (torch.OutOfMemoryError, _NotNowError, ObstacleError) as error:
+    except (torch.OutOfMemoryError, ObstacleError) as error:
         screening.is_possible, screening.is_waiting = not isinstance(error, ObstacleError), False
         return None
     # A failure to rank hazards must not lose the verdict.

@@ -16,6 +16,7 @@ TO_COPY = torch.ops.aten._to_copy.default
 UNSAFE_VIEW = torch.ops.aten._unsafe_view.default
 SOFTMAXES = (torch.ops.aten._softmax.default, torch.ops.aten._log_softmax.default)
 CTC_LOSS = torch.ops.aten._ctc_loss
+CUDNN_ATTENTION_BACKWARD = torch.ops.aten._scaled_dot_product_cudnn_attention_backward.default
 PLAIN_ATTENTION = torch.ops.aten._scaled_dot_product_attention_math
 FUSED_ATTENTION = [
     f"_scaled_dot_product_{way}_attention" for way in ("flash", "efficient", "cudnn")

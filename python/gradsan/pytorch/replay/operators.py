@@ -14,9 +14,10 @@ from gradsan.base.shield import tick
 from gradsan.core.graph import Kind
 from gradsan.pytorch.graph.joint import Joint
 from gradsan.pytorch.graph.node import Node, Ref, Symbols, resolve
-from gradsan.pytorch.internals.operators import UNSAFE_VIEW, kernel_of
+from gradsan.pytorch.internals.operators import CUDNN_ATTENTION_BACKWARD, UNSAFE_VIEW, kernel_of
+from gradsan.pytorch.replay import cudnn
 from gradsan.pytorch.tensors.copies import LOW_PRECISION, is_inexact, laid_out, wide_dtype
-from gradsan.pytorch.tensors.layouts import packed_strides
+from gradsan.pytorch.tensors.layouts import is_channels_last, packed_strides
 
 aten = torch.ops.aten
 Inputs = Sequence[Any]
@@ -49,7 +50,7 @@ _PROMOTING = {
     aten.mul.Tensor: torch.mul,
     aten.div.Tensor: torch.div,
 }
-# The same kernels, reached sooner. A replay's strides need not allow a view.
+# The same kernels, reached sooner or more safely. A replay's strides need not allow a view.
 _SHORTCUTS: dict[Any, Any] = _PROMOTING | {
     aten.view.default: torch.reshape,
     UNSAFE_VIEW: torch.reshape,
@@ -59,6 +60,9 @@ _SHORTCUTS: dict[Any, Any] = _PROMOTING | {
     aten.var_mean.correction: _var_mean,
     aten.view_as_complex.default: lambda x: torch.view_as_complex(x.contiguous()),
     torch.ops.prims.convert_element_type.default: _convert,
+    aten.convolution.default: cudnn.convolution,
+    aten.convolution_backward.default: cudnn.convolution_backward,
+    CUDNN_ATTENTION_BACKWARD: cudnn.attention_backward,
 }
 # What attention kernels ask of the length of a row.
 _ROW_ALIGNMENT = 8
@@ -240,13 +244,8 @@ def run_wide(node: Node, inputs: Inputs, wide: torch.dtype) -> Any:
     wides = [widened(value, wide) for value in inputs]
     if node.kind == Kind.OPAQUE:
         # A kernel can be wrong for one layout, and so would the reference then be.
-        wides = [one.contiguous() if _is_channels_last(one) else one for one in wides]
+        wides = [one.contiguous() if is_channels_last(one) else one for one in wides]
     return call(node, wides, wide)
-
-
-def _is_channels_last(value: Any) -> bool:
-    is_image = isinstance(value, Tensor) and value.layout == torch.strided and value.dim() in (4, 5)
-    return is_image and value.stride(1) == 1 and not value.is_contiguous()
 
 
 def run_view(node: Node, inputs: Inputs) -> Any:

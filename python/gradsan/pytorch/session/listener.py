@@ -26,7 +26,7 @@ from gradsan.pytorch.replay.calls import Call, Layer, Pass
 from gradsan.pytorch.replay.tape import Tape
 from gradsan.pytorch.session.session import Session
 from gradsan.pytorch.tensors.copies import is_plain
-from gradsan.pytorch.tensors.room import borrowing
+from gradsan.pytorch.tensors.room import borrowing, start_cublas
 from gradsan.pytorch.tensors.snapshots import snapshot_all
 
 _HOST = torch.device("cpu")
@@ -96,6 +96,8 @@ class Listener:
         small, foreseen = is_small(joint, [*perishable.values()], is_periodic=is_periodic), None
         screening = session.policy.screens(call, is_small=small) and screening_of(joint, call)
         if screening:
+            if any(joint.nodes[index].op.endswith("mm") for index in joint.products):
+                start_cublas(call.device)
             try:
                 call.current = Pass(inputs, tape)
                 with operators.paused(), borrowing(call.device):

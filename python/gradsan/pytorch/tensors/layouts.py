@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
+import torch
 from torch import Tensor
 
 Key = TypeVar("Key")
@@ -21,6 +22,12 @@ def packed_strides(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, .
 def is_dense(tensor: Tensor) -> bool:
     strides = tensor.stride()
     return tensor.is_contiguous() or packed_strides(tensor.shape, strides) == strides
+
+
+def is_channels_last(value: object) -> bool:
+    if not isinstance(value, Tensor) or value.layout != torch.strided or value.dim() not in (4, 5):
+        return False
+    return value.stride(1) == 1 and not value.is_contiguous()
 
 
 def extent_of(tensor: Tensor) -> tuple[int, int]:

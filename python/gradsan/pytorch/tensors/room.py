@@ -83,6 +83,13 @@ def _cache_again(
                 held.callback(torch.cuda.caching_allocator_delete, address)
 
 
+def start_cublas(device: torch.device) -> None:
+    """Before `borrowing`, in a thread in which the job is about to multiply matrices. The workspace
+    stays, and would tie up a segment that a check had made the allocator reserve."""
+    if device.type == "cuda":
+        torch.cuda.current_blas_handle()
+
+
 def room_on(device: torch.device) -> Room:
     if device.type != "cuda":
         return memory.room_of(None)
