@@ -207,7 +207,7 @@ void gs_cut_into_pieces(gs_planner *planner, gs_cutting *cutting) {
     stack[0].box = gs_whole_box(&planner->demand->values[node]);
     stack[0].halvings = 0;
     cutting->peak = cutting->work = 0;
-    for (int depth = 1; depth > 0;) {
+    for (int depth = 1; depth > 0 && planner->plan.work + cutting->work <= planner->most_work;) {
         gs_box box = stack[--depth].box;
         int halvings = stack[depth].halvings;
         cost whole = make_piece(planner, cutting, &box, false);

@@ -24,8 +24,20 @@
 /* A constant counts as large from this share of another value's size. */
 #define CONSTANT_SHARE 0.25
 
-/* The shares of the budget above which a value counts as large, in the order they are tried. */
-static const double LARGE[] = {INFINITY, 1.0 / 4, 1.0 / 8, 1.0 / 16, 1.0 / 64};
+typedef struct strategy {
+    double large;       /* the share of the budget above which a value counts as large */
+    int32_t held_depth; /* one with several readers is held if it takes so many operators */
+} strategy;
+
+/* In the order in which they are tried. */
+static const strategy STRATEGIES[] = {{INFINITY, DEEPEST_RECIPE},
+                                      {1.0 / 4, DEEPEST_RECIPE},
+                                      {1.0 / 4, 8},
+                                      {1.0 / 8, DEEPEST_RECIPE},
+                                      {1.0 / 8, 8},
+                                      {1.0 / 16, DEEPEST_RECIPE},
+                                      {1.0 / 16, 8},
+                                      {1.0 / 64, DEEPEST_RECIPE}};
 
 typedef struct walk {
     gs_planner planner;
@@ -52,7 +64,8 @@ static bool is_cuttable(const walk *at, int32_t node) {
 
 /* ---- Which values are streamed, and how long the others live ---- */
 
-static void choose_streamed(walk *at, double threshold) {
+static void choose_streamed(walk *at, const strategy *how) {
+    double threshold = how->large * at->budget;
     const gs_graph *graph = at->planner.graph;
     gs_slot *slots = at->planner.slots;
     for (int32_t i = 0; i < at->length; i++) {
@@ -79,8 +92,9 @@ static void choose_streamed(walk *at, double threshold) {
         }
         double held = bytes * at->planner.demand->tracks;
         /* As along a residual connection, streaming it would keep more alive than it saves. */
-        shrinks |= slot->readers > 1 && slot->kept >= KEPT_FOR_NOTHING * held &&
-                   held <= WRITTEN_WHOLE * at->budget;
+        bool is_dear = slot->kept >= KEPT_FOR_NOTHING * held;
+        is_dear |= slot->depth >= how->held_depth;
+        shrinks |= slot->readers > 1 && is_dear && held <= WRITTEN_WHOLE * at->budget;
         /* Zeros that many layers share are made again sooner than they are fetched. */
         slot->large = held > (node->input_count ? threshold : threshold * CONSTANT_SHARE);
         slot->needed_whole |= (flags_of(at, index) & (GS_VALUE_SEVERAL | GS_VALUE_WHOLE)) != 0;
@@ -320,7 +334,7 @@ static void make(walk *at, int32_t index) {
     }
 }
 
-static void walk_through(walk *at, double threshold) {
+static void walk_through(walk *at, const strategy *how) {
     gs_planner *planner = &at->planner;
     for (int32_t i = 0; i < planner->graph->node_count; i++) {
         planner->slots[i] = (gs_slot){.place = GS_NONE, .busy_at = GS_NONE};
@@ -328,9 +342,9 @@ static void walk_through(walk *at, double threshold) {
     for (int32_t r = 0; r < planner->demand->root_count; r++) {
         planner->slots[planner->demand->roots[r]].root = true;
     }
-    choose_streamed(at, threshold);
+    choose_streamed(at, how);
     find_last_uses(at);
-    for (at->now = 0; at->now < at->length; at->now++) {
+    for (at->now = 0; at->now < at->length && planner->plan.work <= planner->most_work; at->now++) {
         int32_t index = at->order[at->now];
         const gs_slot *slot = &planner->slots[index];
         if (is_computed(at, index) && (slot->root || !slot->streamed)) {
@@ -344,6 +358,7 @@ static void walk_through(walk *at, double threshold) {
         }
     }
     planner->plan.peak = (int64_t)at->peak;
+    planner->plan.refused = planner->plan.work > planner->most_work;
 }
 
 /* To pass the budget is bad, but not worth any amount of work as long as the memory exists. */
@@ -353,6 +368,9 @@ static double badness(const gs_plan *plan, const gs_demand *demand) {
 }
 
 static bool is_better(const gs_plan *plan, const gs_plan *other, const gs_demand *demand) {
+    if (plan->refused || other->refused) {
+        return other->refused;
+    }
     if ((plan->peak > demand->limit || other->peak > demand->limit) && plan->peak != other->peak) {
         return plan->peak < other->peak;
     }
@@ -364,21 +382,40 @@ static void free_steps(gs_plan *plan) {
     free(plan->boxes);
 }
 
+/* Of the copies, and of the replay that then has room. */
+static double work_of_copying(const walk *start) {
+    gs_demand roomy = *start->planner.demand;
+    roomy.budget = roomy.limit = INT64_MAX;
+    walk at = *start;
+    at.planner.demand = &roomy;
+    at.budget = (double)roomy.budget;
+    walk_through(&at, STRATEGIES);
+    free_steps(&at.planner.plan);
+    return at.planner.plan.work + 2 * GS_HOST_COST * (double)roomy.or_copy;
+}
+
 static bool choose_plan(const walk *start, gs_plan *best) {
     const gs_demand *demand = start->planner.demand;
-    for (size_t i = 0; i < (demand->readings ? GS_COUNT(LARGE) : 1); i++) {
+    double most_work = demand->or_copy ? work_of_copying(start) : INFINITY;
+    best->refused = true;
+    for (size_t i = 0; i < (demand->readings ? GS_COUNT(STRATEGIES) : 1); i++) {
         walk at = *start;
-        walk_through(&at, LARGE[i] * at.budget);
-        bool better = i == 0 || is_better(&at.planner.plan, best, demand);
+        at.planner.most_work = most_work;
+        walk_through(&at, &STRATEGIES[i]);
+        bool better = is_better(&at.planner.plan, best, demand);
         free_steps(better ? best : &at.planner.plan);
         *best = better ? at.planner.plan : *best;
         if (at.planner.failed) {
             return false;
         }
-        if (best->plain && best->peak <= demand->budget) {
+        if (!best->refused && best->peak <= demand->limit) {
+            most_work = fmin(most_work, badness(best, demand));
+        }
+        if (!best->refused && best->plain && best->peak <= demand->budget) {
             break;
         }
     }
+    best->refused |= demand->or_copy && best->peak > demand->limit;
     return true;
 }
 
@@ -386,12 +423,13 @@ gs_plan *gs_plan_replay(const gs_graph *graph, const gs_demand *demand, gradsan_
     size_t count = (size_t)graph->node_count + 1;
     gs_plan *plan = calloc(1, sizeof *plan);
     bool *given = calloc(count, sizeof *given);
-    int32_t *order = malloc(2 * count * sizeof *order);
+    int32_t *order = malloc(count * sizeof *order);
     walk start = {.planner = {.graph = graph,
                               .demand = demand,
                               .slots = calloc(count, sizeof(gs_slot)),
                               .recipe = malloc(count * sizeof(gs_ingredient)),
-                              .plan.plain = true},
+                              .plan.plain = true,
+                              .most_work = INFINITY},
                   .order = order,
                   .budget = fmax((double)demand->budget, 1)};
     bool done = plan && given && order && start.planner.slots && start.planner.recipe;
@@ -399,8 +437,7 @@ gs_plan *gs_plan_replay(const gs_graph *graph, const gs_demand *demand, gradsan_
         for (int32_t i = 0; i < graph->node_count; i++) {
             given[i] = !is_computed(&start, i);
         }
-        start.length = gs_schedule(graph, given, demand->roots, demand->root_count, order,
-                                   order + count, error);
+        start.length = gs_schedule(graph, given, demand->roots, demand->root_count, order, error);
         done = start.length != GS_NONE && (choose_plan(&start, plan) || gs_no_memory(error));
     } else {
         gs_no_memory(error);

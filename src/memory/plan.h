@@ -55,6 +55,9 @@ typedef struct gs_demand {
     int32_t tracks, wide_size; /* a computed value is held `tracks` times, in floats of this size */
     int64_t budget;            /* the device bytes to stay within */
     int64_t limit;             /* the device bytes that exist for an operator that cannot be cut */
+    /* If not 0: the caller would have all the room it needs after copying so many bytes to the host
+     * and back, so it has no use for a plan that costs more than that. */
+    int64_t or_copy;
 } gs_demand;
 
 typedef enum gs_action {
@@ -86,6 +89,7 @@ typedef struct gs_plan {
     int64_t peak; /* device bytes. Above the budget if no plan stays within it */
     double work;  /* its cost, as bytes of device memory that could be read in that time */
     bool plain;   /* nothing is cut, stored or run on the host */
+    bool refused; /* to copy is better, and the steps must not be taken */
 } gs_plan;
 
 /* Plans to yield each root. NULL on failure. */

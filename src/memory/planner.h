@@ -41,6 +41,7 @@ typedef struct gs_planner {
     int32_t recipe_count;
     gs_plan plan;
     size_t step_capacity, box_capacity;
+    double most_work; /* Planning stops once the plan costs more. */
     bool failed;
 } gs_planner;
 

@@ -136,7 +136,7 @@ static void test_a_random_graph(uint64_t seed, int64_t budget) {
     problem posed;
     pose(&posed, seed);
     gs_demand demand = {posed.values, posed.readings, posed.roots, ROOTS, 2,
-                        WIDE_SIZE,    budget,         budget};
+                        WIDE_SIZE,    budget,         budget,      0};
     gs_plan *plan = gs_plan_replay(posed.graph, &demand, NULL);
     state *now = calloc(1, sizeof *now);
     for (int32_t i = 0; i < NODES; i++) {
@@ -159,6 +159,27 @@ static void test_a_random_graph(uint64_t seed, int64_t budget) {
     gs_graph_free(posed.graph);
 }
 
+static void test_a_plan_is_refused_if_copies_cost_less(uint64_t seed) {
+    problem posed;
+    pose(&posed, seed);
+    gs_demand demand = {
+        posed.values, posed.readings, posed.roots, ROOTS, 2, WIDE_SIZE, 600, 1 << 20, 0};
+    gs_plan *cramped = gs_plan_replay(posed.graph, &demand, NULL);
+    demand.or_copy = INT64_C(1) << 40;
+    gs_plan *cheaper = gs_plan_replay(posed.graph, &demand, NULL);
+    demand.or_copy = 1;
+    gs_plan *dearer = gs_plan_replay(posed.graph, &demand, NULL);
+    demand.budget = demand.limit;
+    gs_plan *roomy = gs_plan_replay(posed.graph, &demand, NULL);
+    CHECK(!cramped->refused && !cheaper->refused && cheaper->work == cramped->work);
+    CHECK(!roomy->refused && roomy->plain && (dearer->refused || dearer->work < cramped->work));
+    gs_plan_free(cramped);
+    gs_plan_free(cheaper);
+    gs_plan_free(dearer);
+    gs_plan_free(roomy);
+    gs_graph_free(posed.graph);
+}
+
 /* Rows of 3 × 511 tokens are cut where a sample ends, since a piece across that needs both. */
 static void test_a_reshape_is_cut_between_its_rows(void) {
     enum { TOKENS = 511, SAMPLES = 3, WORDS = 50000 };
@@ -173,7 +194,7 @@ static void test_a_reshape_is_cut_between_its_rows(void) {
         {elements, {SAMPLES * TOKENS, WORDS}, 2, 2, .flags = GS_VALUE_CUTTABLE | GS_VALUE_RESHAPES},
         {SAMPLES * TOKENS, {SAMPLES * TOKENS}, 1, 1, .flags = GS_VALUE_CUTTABLE}};
     gs_reading readings[] = {{.axis = {0, 1, 2}}, {.axis = {0}}, {.axis = {0, GS_NONE}}};
-    gs_demand demand = {values, readings, &root, 1, 1, WIDE_SIZE, 100 << 20, 100 << 20};
+    gs_demand demand = {values, readings, &root, 1, 1, WIDE_SIZE, 100 << 20, 100 << 20, 0};
     gs_plan *plan = gs_plan_replay(graph, &demand, NULL);
     int64_t tokens = 0;
     for (const gs_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
@@ -196,6 +217,7 @@ int main(void) {
     static const int64_t BUDGETS[] = {1 << 20, 8000, 4000, 2000, 600};
     for (uint64_t seed = 1; seed <= 60; seed++) {
         test_a_random_graph(seed, BUDGETS[seed % GS_COUNT(BUDGETS)]);
+        test_a_plan_is_refused_if_copies_cost_less(seed);
     }
     test_a_reshape_is_cut_between_its_rows();
     return check_result();

@@ -67,7 +67,7 @@ class _Demand(ctypes.Structure):
         (POINTER(Reading), "readings"),
         (POINTER(c_int32), "roots"),
         (c_int32, "root_count tracks wide_size"),
-        (c_int64, "budget limit"),
+        (c_int64, "budget limit or_copy"),
     )
 
 
@@ -86,7 +86,7 @@ class _Plan(ctypes.Structure):
         (c_int32, "step_count box_count"),
         (c_int64, "peak"),
         (ctypes.c_double, "work"),
-        (ctypes.c_bool, "plain"),
+        (ctypes.c_bool, "plain refused"),
     )
 
 
@@ -104,14 +104,22 @@ class Plan(NamedTuple):
 
 
 def plan_replay(
-    graph: Graph, values: Any, readings: Any, roots: Sequence[int], shape: Sequence[int], room: Room
-) -> Plan:
+    graph: Graph,
+    values: Any,
+    readings: Any,
+    roots: Sequence[int],
+    shape: Sequence[int],
+    room: Room,
+    or_copy: int,
+) -> Plan | None:
     """`values` is a C array, and so is `readings` unless it is None. The replay's `shape` is its
-    number of tracks and the size of its floats."""
-    numbers = (len(roots), *shape, room.budget, room.limit)
+    number of tracks and the size of its floats. Returns None if the plan is refused."""
+    numbers = (len(roots), *shape, room.budget, room.limit, or_copy)
     handle = _plan(graph.handle, _Demand(values, readings, array(c_int32, roots), *numbers))
     try:
         plan = handle.contents
+        if plan.refused:
+            return None
         boxes = [tuple(map(slice, box.start, box.stop)) for box in plan.boxes[: plan.box_count]]
         steps = plan.steps[: plan.step_count]
         ends = [*(step.first_box for step in steps[1:]), plan.box_count]

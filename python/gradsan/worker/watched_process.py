@@ -27,8 +27,8 @@ from gradsan.reports import console
 from gradsan.reports.report import Finding, Hazard
 from gradsan.worker.job_ids import follow_groups, jobs_of
 
-# With nothing new to tell, saving takes at most this share of the time.
-_SAVING_SHARE = 0.2
+# With nothing new to tell, saving takes at most so many seconds and this share of the time.
+_SAVING_SECONDS, _SAVING_SHARE = 0.1, 0.0005
 
 _current: "WatchedProcess | None" = None
 _recorded: Any = None  # if the job is a launch of a `--script` command
@@ -140,7 +140,7 @@ class WatchedProcess:
         return f"Rank {report['rank']}" if "rank" in report else f"Process {self.process}"
 
     def _save_if_cheap(self) -> None:
-        if self._spent <= _SAVING_SHARE * (time.perf_counter() - self._start):
+        if self._spent <= _SAVING_SECONDS + _SAVING_SHARE * (time.perf_counter() - self._start):
             self.save_progress()
 
     def save_progress(self) -> None:

@@ -16,6 +16,7 @@ from torch._inductor.decomposition import select_decomp_table
 
 import gradsan
 from gradsan.base.errors import OutOfTimeError
+from gradsan.core.memory import Room
 from gradsan.pytorch.checks import backward, screen
 from gradsan.pytorch.session import listener
 from gradsan.pytorch.tensors.projections import Basis, Projections
@@ -249,7 +250,11 @@ def test_a_suspicion_in_the_last_step_rules_out_a_pass():
 @pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (1.25, "inconclusive")])
 def test_pieces_and_terms_give_the_same_projections(large, factor, verdict):
     """The room is less than two copies of the table's gradient."""
-    with cramped(120_000) as meter:
+
+    def never_copying(subject, screening, copied, **how):
+        return screen.foresee(subject, screening, 0, **how)
+
+    with cramped(120_000) as meter, mock.patch.object(listener, "foresee", never_copying):
         report = watched(1, lambda step, found: found[TABLE].mul_(factor))
     assert (report.verdict, large["copied"]) == (verdict, 0)
     assert factor == 1 or "table.weight looked wrong" in report.reason
@@ -316,3 +321,13 @@ def test_a_projection_follows_positions_in_any_layout(dtype, device):
     estimate = value.against(reference, "key")
     assert pieces.against(reference, "key").error < 1e-6
     assert estimate.error == pytest.approx(stats_of(other, whole).error, rel=0.2)
+
+
+@pytest.mark.parametrize(("error", "verdict"), [(0, "pass"), (0.25, "fault")])
+def test_a_pass_is_copied_where_a_screen_has_no_room(large, error, verdict):
+    def spoil(step, found):
+        found[BODY].mul_(1 + error)
+
+    with mock.patch.object(screen, "within_room", lambda _, work: work(Room(20_000, 20_000))):
+        report = watched(2, spoil)
+    assert (report.verdict, large["copied"]) == (verdict, 2)

@@ -67,6 +67,8 @@ PIECEWISE = {
     "gathered": lambda x: x.exp().gather(2, x.argsort(2)[..., :5]).sin(),
     "products": lambda x: torch.baddbmm(x[0, 0, :10], x.sin(), x.cos().mT).flatten(0, 1) @ x[0],
     "embedded": lambda x: F.embedding(x.argmax(2), x.flatten(0, 1).sin()).exp(),
+    "stretched": lambda x: F.interpolate(x[:, None].sin(), (13, 31), mode="bilinear").tanh(),
+    "picked": lambda x: x.sin()[:, :, torch.tensor([3, -1, 3, 0, 7])].exp(),
     "convolved": lambda x: F.max_pool2d(
         F.conv2d(x.view(6, 2, 10, 12).sin(), x[:3, :2, :9].view(3, 2, 3, 3), x[0, 0, :3]), 2
     ),

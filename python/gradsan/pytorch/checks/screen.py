@@ -24,6 +24,7 @@ from gradsan.pytorch.checks.recording import Subject
 from gradsan.pytorch.graph.joint import Joint
 from gradsan.pytorch.graph.node import Symbols, resolve
 from gradsan.pytorch.replay.calls import Call, Foreseen, Screening
+from gradsan.pytorch.replay.planning import NoRoomError
 from gradsan.pytorch.replay.received import Received
 from gradsan.pytorch.replay.replay import Piece
 from gradsan.pytorch.replay.rounding import (
@@ -41,13 +42,15 @@ from gradsan.pytorch.tensors.room import within_room
 _SMALL_BYTES, _TINY_BYTES = 1 << 28, 1 << 25
 # Errors below the first are alike. A reference that is nearer by the second fits better.
 _EQUAL, _MUCH_NEARER = 1e-4, 1.5
+# A replay that few looks need may cost this many times as much as one that all do.
+_RARER = 4
 
 
-def is_small(joint: Joint, perishable: Sequence[Tensor], *, is_periodic: bool) -> bool:
+def is_small(joint: Joint, copied: int, *, is_periodic: bool) -> bool:
     gradients = (joint.nodes[index] for _, index, _ in joint.gradients)
     own = sum([node.elements * node.dtype.itemsize for node in gradients if node.dtype])
     most = min(_SMALL_BYTES, _TINY_BYTES) if is_periodic else _SMALL_BYTES
-    return own + sum([one.nbytes for one in perishable]) <= most
+    return own + copied <= most
 
 
 def screening_of(joint: Joint, call: Call) -> Screening | None:
@@ -73,13 +76,18 @@ def _as_gradient(piece: Piece, term: Term, symbols: Symbols) -> tuple[Any, Box |
 
 
 def _project(
-    received: Received, track: Track, basis: Basis, observation: Observation | None, room: Room
+    received: Received,
+    track: Track,
+    basis: Basis,
+    observation: Observation | None,
+    or_copy: int,
+    room: Room,
 ) -> Projections:
     joint, terms = received.joint, terms_of(received.joint)
     roots = [*{**terms, **dict.fromkeys(observation.roots if observation else ())}]
     waiting, left = share_for_waiting(room)
     projections, observe = Projections(basis, waiting), observation and observation.start(room)
-    for piece in received.replay(screening_dtype(joint), [track], roots, left):
+    for piece in received.replay(screening_dtype(joint), [track], roots, left, or_copy=or_copy):
         for term in terms.get(piece.node.index, ()) if piece.values[0] is not None else ():
             projections.add(term.place, *_as_gradient(piece, term, received.symbols))
         if observe:
@@ -91,14 +99,18 @@ def _project(
     return projections
 
 
-def foresee(subject: Subject, screening: Screening, *, is_small: bool) -> Foreseen | None:
-    """From the inputs of the call's current pass. None if only the exact check can judge it."""
+def foresee(
+    subject: Subject, screening: Screening, copied: int, *, is_small: bool
+) -> Foreseen | None:
+    """From the inputs of the call's current pass. None if only the exact check can judge it, or
+    does so sooner although it needs so many bytes `copied`."""
     graph, joint, call = subject
     received, basis = Received(joint, call), Basis(call.layer.checks)
     observation, noisy = Observation(received), joint.analysis.having(Role.IN_FLOOR)
 
     def project(rounded: set[int], observation: Observation | None = None) -> Projections:
-        work = functools.partial(_project, received, Track(rounded), basis, observation)
+        or_copy = copied * (1 if observation else _RARER)
+        work = functools.partial(_project, received, Track(rounded), basis, observation, or_copy)
         return within_room(call.device, work)
 
     try:
@@ -111,7 +123,7 @@ def foresee(subject: Subject, screening: Screening, *, is_small: bool) -> Forese
             precise = project(own - noisy)
             foreseen = foreseen._replace(reference=precise, rounded=rounded)
             screening.sound = _sound(joint, rounded, precise)
-    except (torch.OutOfMemoryError, ObstacleError) as error:
+    except (torch.OutOfMemoryError, NoRoomError, ObstacleError) as error:
         screening.is_possible, screening.is_waiting = not isinstance(error, ObstacleError), False
         return None
     # A failure to rank hazards must not lose the verdict.

@@ -4,6 +4,7 @@ An operator with no rule here is run whole. src/memory/plan.h says what is done 
 """
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -249,7 +250,35 @@ def _embedding(call: _ShapedNode) -> Axes:
     return call.plain(reads={0: [None, features], 1: places})
 
 
-@_rule("index_put _unsafe_index_put _unsafe_masked_index_put_accumulate")
+def _leading(call: _ShapedNode, *slots: int) -> Axes:
+    """Along the axes before the first index, as in an interpolation and its derivative."""
+    indices = call.get("indices")
+    lead = len([*itertools.takewhile(lambda one: one is None, indices)])
+    if not lead or None in indices[lead:]:
+        raise LookupError("the indexed axes come first")
+    if any(call.inputs[slot][:lead] != call.shape[:lead] for slot in slots):
+        raise LookupError("the values are broadcast")
+    reads = {k: [*range(lead), *[None] * (len(call.inputs[k]) - lead)] for k in slots}
+    return call.plain(reads=reads, uncut=range(lead, len(call.shape)))
+
+
+@_rule("index _unsafe_index")
+def _index(call: _ShapedNode) -> Axes:
+    return _leading(call, 0)
+
+
+@_rule("index_put _unsafe_index_put")
+def _put(call: _ShapedNode) -> Axes:
+    indices, values = call.get("indices"), call.get("values").slot
+    if indices[0] is not None:
+        return _put_rows(call)
+    indexed = [len(call.inputs[one.slot]) for one in indices if one]
+    if len(call.inputs[values]) != len(call.shape) - len(indexed) + max(indexed):
+        return _put_rows(call)  # The values are broadcast, or an index is a mask.
+    return _leading(call, 0, values)
+
+
+@_rule("_unsafe_masked_index_put_accumulate")
 def _put_rows(call: _ShapedNode) -> Axes:
     """Along the last axis, if no index is for that one, as in the derivative of an embedding."""
     indices, values, last = call.get("indices"), call.get("values").slot, len(call.shape) - 1

@@ -43,6 +43,23 @@ def _var_mean(
     return between.add_(within.mean(dims, keepdim)).mul_(scale), mean
 
 
+def _index_put(target: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Any:
+    """To accumulate, the GPU kernel sorts an index for each element. Where only the last axes are
+    indexed, as in the derivative of an interpolation, one for each place on those will do."""
+    given = [one for one in indices if one is not None and one.dtype == torch.int64]
+    lead = target.dim() - len(given)
+    is_plain = len(indices) == target.dim() and all(one is None for one in indices[:lead])
+    if not (accumulate and is_plain and lead and given and target.numel()) or target.itemsize < 4:
+        return aten.index_put.default(target, indices, values, accumulate)
+    places = given[0].new_zeros(())
+    for index, size in zip(given, target.shape[lead:], strict=True):
+        places = places * size + index % size
+    kept = target.shape[:lead]
+    added = values.to(target.device).expand(*kept, *places.shape).reshape(*kept, places.numel())
+    sums = target.flatten(lead).index_add(lead, places.flatten().to(target.device), added)
+    return sums.reshape(target.shape)
+
+
 # These compute in the wider dtype of their two arguments, so only one of them needs to be wide.
 _PROMOTING = {
     aten.add.Tensor: torch.add,
@@ -58,6 +75,7 @@ _SHORTCUTS: dict[Any, Any] = _PROMOTING | {
     aten.unsqueeze.default: torch.unsqueeze,
     aten.mm.default: torch.mm,
     aten.var_mean.correction: _var_mean,
+    aten.index_put.default: _index_put,
     aten.view_as_complex.default: lambda x: torch.view_as_complex(x.contiguous()),
     torch.ops.prims.convert_element_type.default: _convert,
     aten.convolution.default: cudnn.convolution,
@@ -195,10 +213,12 @@ def with_strides(strides: tuple[int, ...] | None, value: Tensor, dtype: torch.dt
 
 
 def _for_attention(node: Node, value: Any, symbols: Symbols) -> Any:
-    """As it was traced, less gaps such as those of the queries in a fused projection."""
+    """As it was traced. A copy lacks gaps, such as those of the queries in a fused projection."""
     if not isinstance(value, Tensor) or node.dtype is None:
         return value
     strides = traced_strides(node, symbols)
+    if value.stride() == strides and value.dtype == node.dtype:
+        return value
     if strides and 0 not in strides and value.shape[-1] % _ROW_ALIGNMENT == 0:
         strides = packed_strides(value.shape, strides)
     return with_strides(strides, value, node.dtype)

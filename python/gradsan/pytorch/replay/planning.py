@@ -137,23 +137,36 @@ class _Planning:
         return Read(source, source in pieces, _relative(box, pieces.get(source, whole)), box)
 
 
+class NoRoomError(Exception):
+    """A replay would cost more in this room than copies that let it wait for more."""
+
+
 def steps_of(
-    rounding: Rounding, traits: Mapping[int, int], roots: Sequence[int], room: Room
+    rounding: Rounding, traits: Mapping[int, int], roots: Sequence[int], room: Room, or_copy: int
 ) -> list[Step]:
-    """`traits` says which nodes are given, and where."""
+    """`traits` says which nodes are given, and where. `or_copy` is as in a `gs_demand`."""
     joint, symbols, rounded = rounding.joint, rounding.symbols, rounding.lone_rounded
     shape = (len(rounding.tracks), rounding.wide.itemsize)
-    key = (frozenset(symbols.items()), frozenset(traits.items()), tuple(roots), shape, rounded)
+    key = (
+        frozenset(symbols.items()),
+        frozenset(traits.items()),
+        tuple(roots),
+        shape,
+        rounded,
+        or_copy,
+    )
     known = joint.plans.pop(key, None)
     # A plan serves again if it fits, unless it was made for much less room.
     if known is None or not known[1] <= room.budget <= known[2]:
         given = [k for k, own in traits.items() if own in (Trait.ON_DEVICE, Trait.ON_HOST)]
         natives = () if rounded is None else rounding.natives(given)
         planning = _Planning(joint, symbols, traits, natives)
-        plan = plan_replay(joint.graph, planning.values, None, roots, shape, room)
-        if not plan.plain or plan.peak > room.budget:
+        plan = plan_replay(joint.graph, planning.values, None, roots, shape, room, or_copy)
+        if plan is None or not plan.plain or plan.peak > room.budget:
             readings = planning.describe_axes()
-            plan = plan_replay(joint.graph, planning.values, readings, roots, shape, room)
+            plan = plan_replay(joint.graph, planning.values, readings, roots, shape, room, or_copy)
+        if plan is None:
+            raise NoRoomError
         most = math.inf if plan.plain else 1.5 * room.budget
         known = (planning.translate(plan), min(plan.peak, room.budget), most)
     joint.plans[key] = known

@@ -58,6 +58,9 @@ class Received:
         room: Room,
         *,
         whole: bool = False,
+        or_copy: int = 0,
     ) -> Iterator[Piece]:
-        pieces = Replay(self.rounding(wide, tracks), self.given, room).run(roots, whole=whole)
+        pieces = Replay(self.rounding(wide, tracks), self.given, room).run(
+            roots, whole=whole, or_copy=or_copy
+        )
         return filter(lambda piece: piece.heard is None, pieces)

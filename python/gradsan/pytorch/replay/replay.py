@@ -81,9 +81,17 @@ class Replay:
         self._is_sum = self._to_host = False
 
     def run(
-        self, roots: Sequence[int], *, judged: Collection[int] = (), whole: bool = False
+        self,
+        roots: Sequence[int],
+        *,
+        judged: Collection[int] = (),
+        whole: bool = False,
+        or_copy: int = 0,
     ) -> Iterator[Piece]:
-        """Yields the roots. Those that are `judged` are computed although they are given."""
+        """Yields the roots. Those that are `judged` are computed although they are given.
+
+        With `or_copy`, raises NoRoomError if that many bytes are sooner sent to the host and back.
+        """
         rounding, values = self._rounding, self._values
         traits = {
             index: Trait.ON_HOST if type(value) is Snapshot else Trait.ON_DEVICE
@@ -93,7 +101,7 @@ class Replay:
             traits[index] = traits.get(index, 0) | Trait.WHOLE * whole
         for index in judged:
             traits[index] |= Trait.JUDGED
-        for action, node, cut in steps_of(rounding, traits, roots, self._room):
+        for action, node, cut in steps_of(rounding, traits, roots, self._room, or_copy):
             if action is _FREE:
                 values.pop(node.index, None)
                 self._stored.pop(node.index, None)

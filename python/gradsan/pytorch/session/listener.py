@@ -93,7 +93,8 @@ class Listener:
         }
         tape = Tape(joint, Flag.IN_BACKWARD, may_repeat=not call.watched)
         is_periodic = "forward" not in call.due and call.spare_after is None
-        small, foreseen = is_small(joint, [*perishable.values()], is_periodic=is_periodic), None
+        copied = sum([one.nbytes for one in perishable.values()])
+        small, foreseen = is_small(joint, copied, is_periodic=is_periodic), None
         screening = session.policy.screens(call, is_small=small) and screening_of(joint, call)
         if screening:
             if any(joint.nodes[index].op.endswith("mm") for index in joint.products):
@@ -101,7 +102,8 @@ class Listener:
             try:
                 call.current = Pass(inputs, tape)
                 with operators.paused(), borrowing(call.device):
-                    foreseen = foresee(Subject(self.graph, joint, call), screening, is_small=small)
+                    subject = Subject(self.graph, joint, call)
+                    foreseen = foresee(subject, screening, copied, is_small=small)
             finally:
                 call.current = None
         copies = not (screening and foreseen) or screening.screen.look == Look.COPIES

@@ -13,11 +13,10 @@ from gradsan.core.memory import Room, Usage
 
 Result = TypeVar("Result")
 
-# Each further try has a third of the last one's memory.
-_TRIES = 5
-_SHRINKAGE = 3
+# The shares of the first try's memory that the further ones have.
+_SHARES = (0.7, 0.3, 0.1, 0.03, 0.01)
 
-# For each GPU: a peak that a check set, and the job's own before it.
+# For each GPU: the allocator's peak after the latest check, and the job's own until then.
 _raised_peaks: dict[int, tuple[int, int]] = {}
 # What checks have made the allocator reserve, and were allowed to leave with it.
 _grown: dict[int, int] = {}
@@ -64,8 +63,9 @@ def _idle_segments(device: torch.device) -> collections.Counter[tuple[int, int]]
     )
 
 
-def _segments_freed(device: torch.device) -> int:
-    return int(torch.cuda.memory_stats_as_nested_dict(device)["segment"]["all"]["freed"])
+def _statistic(device: torch.device, name: str, figure: str) -> int:
+    """Far quicker than `memory_reserved` and its kin, which flatten all the others too."""
+    return int(torch.cuda.memory_stats_as_nested_dict(device)[name]["all"][figure])
 
 
 def _cache_again(
@@ -76,9 +76,9 @@ def _cache_again(
     torch.cuda.empty_cache()
     # From the smallest up, so that no request fits into a segment that was made before it.
     for (size, stream), count in sorted(idle.items()):
-        wanted = min(torch.cuda.memory_reserved(device) + size * count, cap)
+        wanted = min(_statistic(device, "reserved_bytes", "current") + size * count, cap)
         with contextlib.ExitStack() as held, contextlib.suppress(torch.OutOfMemoryError):
-            while torch.cuda.memory_reserved(device) + size <= wanted:
+            while _statistic(device, "reserved_bytes", "current") + size <= wanted:
                 address = torch.cuda.caching_allocator_alloc(size, device, stream)
                 held.callback(torch.cuda.caching_allocator_delete, address)
 
@@ -104,31 +104,33 @@ def room_on(device: torch.device) -> Room:
 
 def within_room(device: torch.device, work: Callable[[Room], Result]) -> Result:
     """Does the work with the room that there is, and again with less if that proves too much."""
-    room = room_on(device)
-    for _ in range(_TRIES - 1):
+    room = first = room_on(device)
+    for share in _SHARES:
         try:
             return work(room)
         except torch.OutOfMemoryError:
-            room = Room(room.budget // _SHRINKAGE, room.budget // _SHRINKAGE * 2)
+            room = Room(int(share * first.budget), int(min(2 * share, 0.8) * first.budget))
         collect_garbage()
     return work(room)
 
 
 @contextlib.contextmanager
 def _allocator_restored(device: torch.device) -> Iterator[None]:
-    before, shown = _usage(device), torch.cuda.max_memory_allocated(device)
-    idle, freed = _idle_segments(device), _segments_freed(device)
+    before = _usage(device)
+    # Our peak hides the job's growth, as when its optimizer makes its state, except at such times.
+    own = max(before.peak, before.allocated)
+    _raised_peaks[device.index] = (_statistic(device, "allocated_bytes", "peak"), own)
+    idle, freed = _idle_segments(device), _statistic(device, "segment", "freed")
     try:
         yield
     finally:
         after = _usage(device)
         grown = _grown.get(device.index, 0) + max(after.reserved - before.reserved, 0)
-        if _segments_freed(device) != freed or memory.should_release(after, grown):
+        if _statistic(device, "segment", "freed") != freed or memory.should_release(after, grown):
             _cache_again(device, idle, before.cap)
         else:
             _grown[device.index] = grown
-        if (peak := torch.cuda.max_memory_allocated(device)) > shown:
-            _raised_peaks[device.index] = (peak, before.peak)
+        _raised_peaks[device.index] = (_statistic(device, "allocated_bytes", "peak"), own)
 
 
 @contextlib.contextmanager
