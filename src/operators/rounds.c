@@ -3,7 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { FIRST_STEPS = 3, PERIOD = 1024 };
+/* The period is prime, so that a job whose steps go in a cycle has each of them heard in turn. */
+enum { FIRST_STEPS = 3, PERIOD = 997, START_OF_A_JOB = 1024 };
 
 typedef struct round_size {
     double steps;         /* plain ones, that a round may cost */
@@ -84,7 +85,7 @@ gs_round gs_rounds_begin(gs_rounds *rounds, int64_t step, double now, bool pace_
     bool can_afford = gs_rounds_can_afford(rounds, pace_can_afford);
     rounds->step = step;
     rounds->round = round_at(rounds, step, can_afford);
-    rounds->may_overrun = can_afford && step >= PERIOD;
+    rounds->may_overrun = can_afford && step >= START_OF_A_JOB;
     return rounds->round;
 }
 

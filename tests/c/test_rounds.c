@@ -77,6 +77,20 @@ static void test_a_round_costs_a_few_steps_and_comes_often(void) {
     gs_rounds_free(job.rounds);
 }
 
+static void test_rounds_meet_each_step_of_a_short_cycle(void) {
+    enum { CYCLE = 10 };
+    long_job job = start(0, false);
+    bool is_met[CYCLE] = {0};
+    while (job.step < 1024 * (int64_t)(CYCLE + 1)) {
+        int64_t step = job.step;
+        is_met[step % CYCLE] |= take_step(&job) != GS_ROUND_NONE && step > 1;
+    }
+    for (int phase = 0; phase < CYCLE; phase++) {
+        CHECK(is_met[phase]);
+    }
+    gs_rounds_free(job.rounds);
+}
+
 static void test_each_item_comes_again_within_the_share(void) {
     long_job job = start(0, true);
     while (job.step < MOST_STEPS) {
@@ -123,7 +137,7 @@ static void test_ranks_share_the_time_and_start_apart(void) {
     while (job.step < MOST_STEPS) {
         take_step(&job);
     }
-    CHECK(job.later_seconds < 0.0012 * MOST_STEPS * STEP_SECONDS);
+    CHECK(job.later_seconds < 0.0013 * MOST_STEPS * STEP_SECONDS);
     gs_rounds_free(job.rounds);
 }
 
@@ -138,6 +152,7 @@ static void test_a_fixed_period_judges_all(void) {
 
 int main(void) {
     test_a_round_costs_a_few_steps_and_comes_often();
+    test_rounds_meet_each_step_of_a_short_cycle();
     test_each_item_comes_again_within_the_share();
     test_the_first_checks_leave_no_debt();
     test_a_slice_admits_what_its_plan_did_not_know();

@@ -302,3 +302,28 @@ def test_nothing_listens_between_checks():
     watched(job)
     assert steps == [[], [0, 1, 2, 4, 8, 16]]
     assert not torch._C._dispatch_tls_is_dispatch_key_included(operators._KEY)
+
+
+class WrongSquare(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x * x
+
+    @staticmethod
+    def backward(ctx, tangent):
+        return -2 * tangent * ctx.saved_tensors[0]
+
+
+def test_a_function_that_is_called_only_between_the_rounds():
+    def job():
+        layer, steps = nn.Linear(4, 2), iter(range(30))
+
+        def loss():
+            scores = layer(torch.randn(3, 4))
+            return (WrongSquare.apply(scores) if next(steps) == 21 else scores).sum()
+
+        return train(loss, layer, 30)
+
+    finding = only_finding(watched(job))
+    assert (finding["check"], finding["verdict"], finding["step"]) == ("kernel", "fault", 21)

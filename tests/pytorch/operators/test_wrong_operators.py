@@ -273,3 +273,54 @@ def test_what_rounding_leaves_of_terms_that_cancel_is_no_fault(dtype, stray):
 
     with spoiled("native_layer_norm_backward", spoil):
         assert watched(job)["verdict"] == ("fault" if stray else "pass")
+
+
+def ctc(scores, labels):
+    frames = scores.view(8, 4, -1).log_softmax(2)
+    return F.ctc_loss(frames, labels[:8].view(4, 2).clamp(min=1), [8] * 4, [2] * 4)
+
+
+def contrast(scores, labels):
+    distances, same = torch.cdist(scores, scores), labels[:, None] == labels
+    return (distances * same + F.relu(2 - distances) * ~same).mean()
+
+
+FITTED = {
+    "cross entropy": F.cross_entropy,
+    "softmax": lambda scores, labels: (
+        scores.softmax(1) * (labels[:, None] + 1).sin() * F.one_hot(labels)
+    ).sum(),
+    "ctc": ctc,
+    "distances": contrast,
+}
+
+
+def fitted(name, lead):
+    """As a job whose scores have come to fit its labels."""
+    labels, layer = torch.arange(32) % 4, nn.Linear(4, 4)
+    best = labels
+    if name == "ctc":
+        best = labels[:8].view(4, 2).clamp(min=1).T.repeat_interleave(4, 0)
+        best[3:5] = 0
+    nn.init.eye_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    scores = lead * F.one_hot(best.flatten(), 4) + torch.randn(32, 4) * (
+        1e-3 if name == "distances" else 1
+    )
+    return train(lambda: FITTED[name](layer(scores), labels), layer, 1)
+
+
+@pytest.mark.parametrize("name", FITTED)
+def test_a_job_that_has_fitted_its_data_is_not_accused(name):
+    for lead in (12.0, 15.0, 17.0, 19.0, 25.0):
+        assert watched(fitted, name, lead)["verdict"] == "pass"
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel"), [("cross entropy", "_log_softmax"), ("softmax", "_softmax")]
+)
+def test_a_fault_is_found_in_a_job_that_has_nearly_fitted_its_data(name, kernel):
+    with spoiled(
+        f"{kernel}_backward_data", lambda result, *_: result * (1 + (result.itemsize == 4) / 4)
+    ):
+        assert watched(fitted, name, 10.0)["verdict"] == "fault"

@@ -15,16 +15,29 @@ __all__ = ["HigherOrderOperator", "OpOverload", "OpOverloadPacket"]
 TO_COPY = torch.ops.aten._to_copy.default
 UNSAFE_VIEW = torch.ops.aten._unsafe_view.default
 SOFTMAXES = (torch.ops.aten._softmax.default, torch.ops.aten._log_softmax.default)
-CTC_LOSS = torch.ops.aten._ctc_loss
+CTC_LOSS, CTC_LOSS_BACKWARD = torch.ops.aten._ctc_loss, torch.ops.aten._ctc_loss_backward
 CUDNN_ATTENTION_BACKWARD = torch.ops.aten._scaled_dot_product_cudnn_attention_backward.default
 PLAIN_ATTENTION = torch.ops.aten._scaled_dot_product_attention_math
 FUSED_ATTENTION = [
     f"_scaled_dot_product_{way}_attention" for way in ("flash", "efficient", "cudnn")
 ]
-# Each fused operator, and its backward.
-ATTENTION_PAIRS = [
-    tuple(getattr(torch.ops.aten, name + part).default for part in ("", "_backward"))
-    for name in (*FUSED_ATTENTION, "_scaled_dot_product_flash_attention_for_cpu")
+# Operators whose backward kernels compiled code may call, by a word in the names of their callers.
+_LIBRARY_KERNELS = {
+    "attention": [*FUSED_ATTENTION, "_scaled_dot_product_flash_attention_for_cpu"],
+    "conv": ["convolution"],
+    "grid_sample": ["grid_sampler_2d", "grid_sampler_3d"],
+    "avg_pool": ["avg_pool2d", "avg_pool3d", "_adaptive_avg_pool2d", "_adaptive_avg_pool3d"],
+    "pad": [f"{way}_pad{rank}d" for way in ("reflection", "replication") for rank in (1, 2, 3)],
+    "interpolate": [
+        *(f"upsample_{way}" for way in ("linear1d", "bilinear2d", "bicubic2d", "trilinear3d")),
+        *(f"_upsample_{way}_aa" for way in ("bilinear2d", "bicubic2d")),
+    ],
+}
+# That word, each operator and its backward.
+LIBRARY_KERNELS = [
+    (word, *(getattr(torch.ops.aten, name + part).default for part in ("", "_backward")))
+    for word, names in _LIBRARY_KERNELS.items()
+    for name in names
 ]
 
 
@@ -110,6 +123,12 @@ def runs_on_cpu(op: Any) -> bool:
 def decomposition_of(op: Any) -> Any:
     """PyTorch's own, or None."""
     return decomposition_table.get(op)
+
+
+def steps_of_kernel(op: Any) -> Any:
+    """The decomposition of a fused kernel, or None. That of a basic operator only renames it."""
+    steps = None if writes_to_arguments(op) or op.is_view else decomposition_of(op)
+    return steps if getattr(steps, "__module__", "") == "torch._decomp.decompositions" else None
 
 
 def replaced_kernels(keys: Collection[str]) -> list[str]:

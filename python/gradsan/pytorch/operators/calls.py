@@ -9,9 +9,10 @@ from torch import Tensor
 
 from gradsan.base.errors import ObstacleError
 from gradsan.base.shield import tick
-from gradsan.pytorch.internals.dispatch import TorchDispatchMode, in_this_thread, with_lazy_views
-from gradsan.pytorch.internals.tensors import has_handler, has_memory, tree_leaves
-from gradsan.pytorch.tensors.copies import coarsest, is_inexact
+from gradsan.pytorch.internals.dispatch import in_this_thread
+from gradsan.pytorch.internals.tensors import has_handler
+from gradsan.pytorch.operators.rounding import Rounding
+from gradsan.pytorch.tensors.copies import coarsest
 from gradsan.pytorch.tensors.snapshots import Snapshot, snapshot_all
 
 Tensors = dict[int, Tensor]  # by their places among the inputs, or among the outputs
@@ -27,26 +28,6 @@ def as_real(tensor: Tensor) -> Tensor:
         return tensor
     tensor = tensor.resolve_conj().resolve_neg()
     return torch.view_as_real(tensor) if tensor.is_complex() else tensor
-
-
-class _Rounding(TorchDispatchMode):
-    """Rounds each result to `dtype`, and leaves it in float64."""
-
-    def __init__(self, dtype: torch.dtype) -> None:
-        super().__init__()
-        self._dtype = dtype
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with with_lazy_views():
-            results = func(*args, **(kwargs or {}))
-            for one in () if func.is_view else tree_leaves(results):
-                if isinstance(one, Tensor) and is_inexact(one.dtype) and has_memory(one):
-                    real = (
-                        torch.view_as_real(one) if one.is_complex() and not one.is_conj() else one
-                    )
-                    if not real.is_complex() and 0 not in real.stride():
-                        real.copy_(real.to(self._dtype))
-        return results
 
 
 class KeptCall:
@@ -118,7 +99,7 @@ class KeptCall:
         """With zeros for none. Each result on the way may get a `rounding`."""
         tick()
         leaves = {place: point[place].detach().requires_grad_() for place in wanted}
-        mode = in_this_thread(_Rounding(rounding)) if rounding else contextlib.nullcontext()
+        mode = in_this_thread(Rounding(rounding)) if rounding else contextlib.nullcontext()
         with torch.enable_grad(), mode:
             outputs = (apply or self.apply)(self.given(point | leaves))
             used = {k: as_real(outputs[k]) for k in tangents if outputs[k].requires_grad}

@@ -32,7 +32,8 @@ from gradsan.pytorch.operators.coverage import PassCoverage, Splits, labels_of
 from gradsan.pytorch.operators.hearing import Hearing
 from gradsan.pytorch.operators.hooks import HookWatch
 from gradsan.pytorch.operators.judging import Judging
-from gradsan.pytorch.operators.libraries import LibraryCall, LibraryCalls
+from gradsan.pytorch.operators.libraries import LibraryCalls
+from gradsan.pytorch.operators.library_call import LibraryCall
 from gradsan.pytorch.operators.links import Case, Links, has_a_parameter
 from gradsan.pytorch.operators.schedule import Schedule
 from gradsan.pytorch.tensors.modes import is_capturing, unnoticed
@@ -125,8 +126,12 @@ class OperatorCheck(EventCheck):
         if kernel is None or not self._is_listening():
             return None
         if kernel.name not in self._kernels:
+            # It may be called only now and then, so this very call is heard.
             self._kernels.add(kernel.name)
+            was_following = self._schedule.follows
             self._schedule.look()
+            if not (was_following or training.is_in_a_pass()):
+                operators.start()
         if not self._schedule.follows:
             return None
         return without_function_modes(
@@ -227,7 +232,7 @@ class OperatorCheck(EventCheck):
 
     def _on_library_call(self, judging: Judging, call: LibraryCall) -> None:
         def judge() -> None:
-            if (heard := self._hearing.library_call(call)).call:
+            if (heard := self._hearing.library_call(call)).case.is_open:
                 judging.on_library_call(heard, call)
 
         if not self.dispatcher.trusts(call.forward.name()):

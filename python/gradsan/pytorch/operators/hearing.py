@@ -27,11 +27,11 @@ from gradsan.pytorch.internals.operators import formals
 from gradsan.pytorch.internals.tensors import base_of
 from gradsan.pytorch.kernels.communication import refuse_groups
 from gradsan.pytorch.kernels.kernel import Kernel
-from gradsan.pytorch.operators.arguments import by_name, listed
+from gradsan.pytorch.operators.arguments import listed
 from gradsan.pytorch.operators.attention import AttentionCall, is_fused_attention
 from gradsan.pytorch.operators.calls import KeptCall
 from gradsan.pytorch.operators.functions.tapes import TapedCall
-from gradsan.pytorch.operators.libraries import LibraryCall
+from gradsan.pytorch.operators.library_call import LibraryCall
 from gradsan.pytorch.operators.links import UNMEASURED, Case
 from gradsan.pytorch.operators.operator_call import OperatorCall
 
@@ -189,13 +189,7 @@ class Hearing:
 
     def library_call(self, call: LibraryCall) -> Heard:
         name, kind = call.forward.name(), (likeness(call.args), likeness([*call.kwargs.values()]))
-        heard = Heard(self._case_of(name, (call.backward, call.line), kind), line=call.line)
-        if heard.case.is_open:
-            named = by_name(call.backward, call.args, call.kwargs)
-            heard.call = self._attempt(
-                heard.case, lambda: AttentionCall.of_backward(call.forward, named)
-            )
-        return heard
+        return Heard(self._case_of(name, (call.backward, call.line), kind), line=call.line)
 
     def applying(
         self, kernel: Kernel, node: Any, args: Sequence[Any], *, tapes: bool

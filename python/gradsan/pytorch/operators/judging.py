@@ -4,6 +4,7 @@ it has ended and freed its activations."""
 import contextlib
 import dataclasses
 import functools
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -28,7 +29,7 @@ from gradsan.pytorch.operators.carrying import Carrier
 from gradsan.pytorch.operators.export import WrongCall
 from gradsan.pytorch.operators.functions.tapes import TapedCall
 from gradsan.pytorch.operators.hearing import Attempt, Heard
-from gradsan.pytorch.operators.libraries import LibraryCall
+from gradsan.pytorch.operators.library_call import LibraryCall
 from gradsan.pytorch.operators.links import Case
 from gradsan.pytorch.operators.operator_call import OperatorCall
 from gradsan.pytorch.operators.pieces import fetch, need_of
@@ -38,6 +39,7 @@ from gradsan.pytorch.tensors.room import borrowing, room_on, within_room
 from gradsan.pytorch.tensors.snapshots import snapshot_all
 
 _LARGE_IN_FLOAT16 = 16.0
+_SECONDS_FOR_THE_OPTIONAL = 1.0  # in one pass
 _AGAINST = {
     "operator-derivative": "the slope of the operator's forward",
     "operator-dropout": "the operator's forward",
@@ -53,6 +55,7 @@ class _Trial:
     tangents: Kept = dataclasses.field(default_factory=dict)
     gradients: Kept = dataclasses.field(default_factory=dict)
     is_taken: bool = False
+    is_optional: bool = False  # It may wait for a later round.
     tells: bool = False  # whether its verdict settles its case
 
 
@@ -116,10 +119,14 @@ class Judging:
 
     def on_library_call(self, heard: Heard, call: LibraryCall) -> None:
         """It waits for the end of the pass, since a CUDA graph's memory pool may be in force."""
-        assert heard.call is not None
-        trial = _Trial(heard, heard.call, lambda _: [(one, 0) for one in call.reaches], False)
-        self._on_tangents(trial, call.args[:1])
-        self._on_gradients(trial, False, [*call.results, None])
+        if kept := self._attempt(heard.case, call.keep):
+            heard.call, reaches = kept.call, call.reaches
+            trial = _Trial(
+                heard, kept.call, lambda slot: [(one, 0) for one in reaches(slot)], False
+            )
+            trial.is_optional = call.is_optional
+            self._on_tangents(trial, [kept.tangent])
+            self._on_gradients(trial, False, kept.gradients)
 
     def _on_tangents(self, trial: _Trial, tangents: Sequence[Any]) -> None:
         call, is_taped = trial.call, isinstance(trial.call, TapedCall)
@@ -250,12 +257,16 @@ class Judging:
 
     def finish(self, *, has_ended: bool) -> None:
         """After the pass, which may have raised."""
+        spare = _SECONDS_FOR_THE_OPTIONAL
         while self._parked:
-            trial = self._parked.pop()
+            trial, start = self._parked.pop(), time.perf_counter()
             trial.heard.case.is_settled = False
-            if has_ended:
+            if has_ended and (spare > 0 or not trial.is_optional):
                 work = functools.partial(self._judge, trial, is_in_the_pass=False)
                 self._attempt(trial.heard.case, work)
+            elif has_ended:
+                trial.heard.case.turn.ticket = 0
+            spare -= (time.perf_counter() - start) * trial.is_optional
         carriers, self._carriers = self._carriers, []
         for case, carrier, cause, against, call in carriers:
             comparison = self._attempt(case, functools.partial(carrier.conclude, self._name_of))

@@ -1,7 +1,6 @@
-"""Finds the calls of fused attention in a compiled backward pass.
+"""Finds the calls of PyTorch's own backward kernels in a compiled backward pass.
 
-A replay takes such a kernel as it is, so it is judged here. Its backward is given all that its
-forward was.
+A replay runs such a kernel as it is, so it is judged here.
 """
 
 import contextlib
@@ -17,25 +16,19 @@ from gradsan.pytorch.internals.autograd import latest_sequence_number, sequence_
 from gradsan.pytorch.internals.hooks import training
 from gradsan.pytorch.internals.hooks.frames import Undo, unseen
 from gradsan.pytorch.internals.hooks.nodes import around_backward
-from gradsan.pytorch.internals.operators import ATTENTION_PAIRS, divert, undivert
+from gradsan.pytorch.internals.operators import LIBRARY_KERNELS, divert, undivert
+from gradsan.pytorch.operators.library_call import LibraryCall
 from gradsan.pytorch.tensors.modes import is_capturing
 
 _MOST_GRAPHS = 4096  # that wait for a backward pass
 
 
-class LibraryCall(NamedTuple):
-    forward: Any  # the operator
-    backward: Any
-    args: Sequence[Any]  # of backward
-    kwargs: dict[str, Any]
-    results: Sequence[Any]
-    line: Line | None
-    reaches: list[Any]  # nodes of the pass
-
-
 class _Site(NamedTuple):
+    name: str | None  # of what it calls; None for a subgraph, such as a checkpoint's
     line: Line | None
-    inputs: frozenset[int]  # the places of the graph's arguments that it depends on
+    # The places of the graph's arguments that it depends on, and those that each of its own does.
+    inputs: frozenset[int] = frozenset()
+    by_slot: Sequence[frozenset[int]] = ()
 
 
 def _sites_in(program: fx.GraphModule) -> Iterator[_Site]:
@@ -43,10 +36,13 @@ def _sites_in(program: fx.GraphModule) -> Iterator[_Site]:
     for place, node in enumerate(program.graph.nodes):
         own = [place] if node.op == "placeholder" else []
         inputs[node] = frozenset(own).union(*(inputs[one] for one in node.all_input_nodes))
-        # A subgraph, such as a checkpoint's, may hold one too.
         name = getattr(node.target, "__name__", "")
-        if "attention" in name or "get_attr" in {one.op for one in node.all_input_nodes}:
-            yield _Site(traced_line(node), inputs[node])
+        is_trained = getattr(node.meta.get("example_value"), "requires_grad", True)
+        if "get_attr" in {one.op for one in node.all_input_nodes}:
+            yield _Site(None, traced_line(node), inputs[node])
+        elif is_trained and any(word in name for word, *_ in LIBRARY_KERNELS):
+            by_slot = [inputs[one] for one in node.all_input_nodes if "attention" not in name]
+            yield _Site(name, traced_line(node), inputs[node], by_slot)
 
 
 class LibraryCalls:
@@ -70,25 +66,33 @@ class LibraryCalls:
         earlier = [one for one in self._calls if one[0] < number]
         _, sites, leaves = earlier[-1] if earlier else (0, [], [])
         targets = [one for one, _ in node.next_functions if one is not None]
-        stack, ahead = contextlib.ExitStack(), list(sites)
+        stack, ahead = contextlib.ExitStack(), dict[str, list[_Site]]()
 
-        def reaches(site: _Site) -> list[Any]:
-            used = {leaves[place] for place in site.inputs if place < len(leaves)}
+        def reaches(site: _Site, slot: int) -> list[Any]:
+            places = site.by_slot[slot] if slot < len(site.by_slot) else site.inputs
+            used = {leaves[place] for place in places if place < len(leaves)}
             ids = (id(one.variable) if training.is_accumulator(one) else None for one in targets)
             return [one for one, own in zip(targets, ids, strict=True) if own in used] or targets
 
+        def next_site(word: str) -> _Site:
+            if word not in ahead:
+                ahead[word] = [one for one in sites if one.name is None or word in one.name]
+            own = ahead[word]
+            return own.pop() if len(own) > 1 else (*own, _Site(None, None))[0]
+
         @unseen
-        def through(pair: tuple[Any, Any], kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        def through(entry: Any, kernel: Any, *args: Any, **kwargs: Any) -> Any:
             results = kernel(*args, **kwargs)
             if not (training.thread.is_ours or training.is_traced() or is_capturing()):
-                site = ahead.pop() if len(ahead) > 1 else (*ahead, _Site(None, frozenset()))[0]
-                hear(LibraryCall(*pair, args, kwargs, results, site.line, reaches(site)))
+                site = next_site(entry[0])
+                reached = functools.partial(reaches, site)
+                hear(LibraryCall(entry[1], entry[2], args, kwargs, results, site.line, reached))
             return results
 
         def start(tangents: Sequence[Any]) -> Callable[[Any], None]:
-            for pair in ATTENTION_PAIRS:
-                divert(pair[1], functools.partial(through, pair))
-                stack.callback(undivert, pair[1])
+            for entry in LIBRARY_KERNELS:
+                divert(entry[2], functools.partial(through, entry))
+                stack.callback(undivert, entry[2])
             return lambda gradients: stack.close()
 
         return around_backward(node, start)

@@ -13,6 +13,7 @@ from gradsan.base.errors import ObstacleError, OutOfTimeError
 from gradsan.core.judge import Comparison, Floor, Label
 from gradsan.core.memory import Room
 from gradsan.core.stats import Stats, dtype_code
+from gradsan.pytorch.internals.dispatch import in_this_thread
 from gradsan.pytorch.kernels.slopes import noise_like
 from gradsan.pytorch.operators.attention import AttentionCall
 from gradsan.pytorch.operators.calls import Kept, KeptCall, Tensors
@@ -20,6 +21,7 @@ from gradsan.pytorch.operators.functions.surrogates import Surrogates
 from gradsan.pytorch.operators.functions.tapes import TapedCall
 from gradsan.pytorch.operators.operator_call import OperatorCall
 from gradsan.pytorch.operators.pieces import Differentiate, Pieces, fetch, ways_to_evaluate
+from gradsan.pytorch.operators.rounding import Inside
 from gradsan.pytorch.operators.slopes import Slopes, typical_size
 from gradsan.pytorch.tensors.copies import duplicate, jittered
 from gradsan.pytorch.tensors.snapshots import Snapshot
@@ -31,6 +33,8 @@ _SAME_CHOICE = 1e-9
 # when the inputs move by the third.
 _RESIDUE, _UNSTABLE, _MOVE = 1e-6, 0.25, 2.0**-40
 _MOVES = 3
+_INSIDE_A_KERNEL = torch.finfo(torch.float32).eps  # what one of its steps may lose
+_CANCELLED = 0.01  # of a gradient, if such losses move it so far
 
 
 @dataclasses.dataclass
@@ -117,6 +121,23 @@ class _Trial:
         }
         return self._plain(point, tangents)
 
+    @functools.cached_property
+    def _cancellation(self) -> list[Stats]:
+        """What float32 may leave of terms that cancel inside the kernel. That is measured against
+        the same steps without noise, since a decomposition can be wrong too."""
+
+        def stepwise(share: float, point: Tensors, tangents: Tensors) -> Tensors:
+            with in_this_thread(Inside(share)):
+                return self._plain(point, tangents)
+
+        with _unless_refused():
+            noisy, exact = (
+                self._pieces.gradients(functools.partial(stepwise, share))
+                for share in (_INSIDE_A_KERNEL, 0.0)
+            )
+            return [_against(noisy[k], exact[k]) for k in self._places]
+        return [Stats() for _ in self._places]
+
     def _off_kinks(self, side: float, point: Tensors, tangents: Tensors) -> Tensors:
         steps = {k: side * typical_size(point[k]) * noise_like(point[k], k) for k in self._places}
         return self._plain(point | {k: point[k] + step for k, step in steps.items()}, tangents)
@@ -160,6 +181,9 @@ class _Trial:
             for side in (_OFF_A_KINK, -_OFF_A_KINK):
                 self._add_floor(functools.partial(self._off_kinks, side))
         outcome = self._outcome(self._real)
+        if outcome.wrong and dtype != torch.float64:
+            self._floors.append(self._cancellation)
+            outcome = self._outcome(self._real)
         if outcome.wrong and self._residues:
             growth = self._call.inner_rounding / torch.finfo(torch.float64).eps
             sizes = (growth * self._residues.get(k, 0) for k in self._places)
@@ -205,8 +229,16 @@ class _Trial:
         slopes = Slopes(self._call, point, tangents, claims)
         if slopes.are_clear():
             return None
-        comparison = slopes.compare(self._places, self._residues)
-        return Outcome(comparison, self._places, "operator-derivative")
+        places = self._places
+        comparison = slopes.compare(places, self._residues)
+        if comparison.judge().is_wrong:
+            # Where nearly all cancels, so does the change that a step makes, even in float64.
+            pairs = zip(places, self._cancellation, strict=True)
+            places = [place for place, left in pairs if left.error < _CANCELLED]
+            comparison = (
+                comparison if places == self._places else slopes.compare(places, self._residues)
+            )
+        return Outcome(comparison, places, "operator-derivative")
 
     def excuse(self, call: TapedCall, places: list[int]) -> str | None:
         exact = {place: self._exact[place] for place in places}

@@ -16,9 +16,22 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from gradsan.base.errors import ObstacleError
 from gradsan.pytorch.graph.tags import draws
 from gradsan.pytorch.internals.dispatch import TorchDispatchMode, in_this_thread, replacing_kernels
-from gradsan.pytorch.internals.operators import FUSED_ATTENTION, composite_kernel_of, formals
+from gradsan.pytorch.internals.operators import (
+    FUSED_ATTENTION,
+    composite_kernel_of,
+    decomposition_of,
+    formals,
+)
 
 _STEPS = 1 << 24
+
+
+class _Drawn(TorchDispatchMode):
+    """`rand_like` gives its argument."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_draw = func is torch.ops.aten.rand_like.default
+        return args[0].clone() if is_draw else func(*args, **(kwargs or {}))
 
 
 class Draws:
@@ -79,7 +92,10 @@ class Draws:
         return x.copy_(mean + std * self.normal(x.shape, x.device, generator))
 
     def _exponential(self, x: Tensor, rate: float = 1, *, generator: Any = None) -> Tensor:
-        return x.copy_(-self.uniform(x.shape, x.device, generator).log() / rate)
+        """By the compiler's decomposition, whose formula differs between releases."""
+        numbers = self.uniform(x.shape, x.device, generator).double()
+        with in_this_thread(_Drawn()):
+            return x.copy_(decomposition_of(torch.ops.aten.exponential.default)(numbers, rate))
 
 
 def _dropout(x: Tensor, p: float, train: bool) -> Tensor:

@@ -8,15 +8,17 @@ import contextlib
 import copy
 import functools
 import operator
+import types
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, fx
 
 from gradsan.pytorch.internals.graphs import SETTERS_OF_THE_PROCESS
 from gradsan.pytorch.internals.hooks.origins import AFTER_A_RUN
-from gradsan.pytorch.internals.operators import HigherOrderOperator
+from gradsan.pytorch.internals.operators import PLAIN_ATTENTION, HigherOrderOperator
 from gradsan.pytorch.replay.operators import unhooked
 
 
@@ -58,6 +60,30 @@ _PLAIN = {
 
 def _nothing(*_: Any, **__: Any) -> None:
     pass
+
+
+def _attention(
+    query: Tensor, key: Tensor, value: Tensor, attn_mask: Any = None, *others: Any, **how: Any
+) -> Tensor:
+    """A job that allows only fused kernels has left none for float64."""
+    if query.dtype != torch.float64:
+        return F.scaled_dot_product_attention(query, key, value, attn_mask, *others, **how)
+    if attn_mask is not None and attn_mask.dtype == torch.bool:
+        attn_mask = query.new_zeros(attn_mask.shape).masked_fill(~attn_mask, -torch.inf)
+    return cast(Tensor, PLAIN_ATTENTION(query, key, value, attn_mask, *others, **how)[0])
+
+
+def _attending(function: Any) -> Any:
+    """A copy that calls `_attention`."""
+    names = function.__globals__ | {"scaled_dot_product_attention": _attention}
+    names["__name__"] = __name__  # or else a graph would call the original, by its name
+    return types.FunctionType(function.__code__, names, None, function.__defaults__)
+
+
+_WITH_ATTENTION = {
+    F.scaled_dot_product_attention: _attention,
+    F.multi_head_attention_forward: _attending(F.multi_head_attention_forward),
+}
 
 
 def _is_setter(node: fx.Node) -> bool:
@@ -114,6 +140,8 @@ def _copied(module: fx.GraphModule, setters: _Setters) -> fx.GraphModule:
             node.target = _PLAIN.get(node.target.name(), node.target)
         elif getattr(node.target, "__name__", "") in SETTERS_OF_THE_PROCESS:
             node.target = _nothing
+        elif node.op == "call_function" and not torch.backends.cuda.math_sdp_enabled():
+            node.target = _WITH_ATTENTION.get(node.target, node.target)
     setters.follow(graph)
     copied = fx.GraphModule(held, graph)
     copied.meta[AFTER_A_RUN] = functools.partial(setters.finish, graph)

@@ -1,0 +1,77 @@
+"""PyTorch's own backward kernels in a compiled graph, where a replay runs them too."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from eager import assert_all_judged, spoiled, train, watched
+from torch import nn
+
+from gradsan.pytorch.operators import library_call
+
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
+
+
+def job(device="cpu"):
+    first, second = nn.Conv2d(2, 4, 3, device=device), nn.Conv2d(4, 2, 3, device=device)
+
+    def loss(x, grid):
+        hidden = first(x).tanh()
+        hidden = F.pad(hidden, (1, 1, 1, 1), mode="replicate")
+        hidden = F.interpolate(hidden, (11, 11), mode="bicubic")
+        hidden = F.grid_sample(hidden, grid, align_corners=False)
+        hidden = F.avg_pool2d(hidden, 2, 1)
+        hidden = second(hidden)
+        return F.adaptive_avg_pool2d(hidden, (2, 3)).sin().sum()
+
+    compiled = torch.compile(loss, backend="aot_eager")
+    given = torch.randn(5, 2, 8, 8, device=device), torch.rand(5, 9, 9, 2, device=device) * 2 - 1
+    return train(lambda: compiled(*given), nn.ModuleDict({"first": first, "second": second}), 1)
+
+
+def in_float32(result, *_):
+    return result * 1.25 if result is not None and result.itemsize == 4 else result
+
+
+def operator_findings(report):
+    assert report["verdict"] == "fault"
+    return [one for one in report["findings"] if one["check"] == "operator"]
+
+
+@pytest.fixture(params=["whole", "a few samples"])
+def judged_part(request, monkeypatch):
+    if request.param != "whole":
+        monkeypatch.setattr(library_call, "_ENOUGH", 600)
+
+
+@pytest.mark.every_torch
+@pytest.mark.usefixtures("judged_part")
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_right_kernels_pass(device):
+    assert_all_judged(watched(job, device, repeats=device == "cpu"), 4)
+
+
+@pytest.mark.usefixtures("judged_part")
+def test_a_convolution_that_is_wrong_only_in_the_jobs_dtype():
+    def spoil(results, tangent, *_):
+        is_first = tangent.shape[1] == 4
+        return results[0], in_float32(results[1]) if is_first else results[1], results[2]
+
+    with spoiled("convolution_backward", spoil):
+        (finding,) = operator_findings(watched(job))
+    assert finding["source"] == "hidden = first(x).tanh()"
+    assert len(finding["tensors"]) == 1 and finding["tensors"][0].endswith("weight")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kernel", "spoil", "source"),
+    [
+        ("grid_sampler_2d", lambda results, *_: (in_float32(results[0]), results[1]), "F.grid"),
+        ("avg_pool2d", in_float32, "F.avg_pool2d"),
+        ("_adaptive_avg_pool2d", in_float32, "F.adaptive"),
+    ],
+)
+def test_another_kernel_that_is(kernel, spoil, source):
+    with spoiled(f"{kernel}_backward", spoil):
+        (finding,) = operator_findings(watched(job))
+    assert source in finding["source"]
