@@ -8,6 +8,7 @@ from eager import assert_all_judged, only_finding, spoiled, train, watched
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+import gradsan
 from gradsan.pytorch.internals.hooks import operators
 
 pytestmark = pytest.mark.every_torch
@@ -321,9 +322,30 @@ def test_a_function_that_is_called_only_between_the_rounds():
 
         def loss():
             scores = layer(torch.randn(3, 4))
-            return (WrongSquare.apply(scores) if next(steps) == 21 else scores).sum()
+            if (step := next(steps)) == 9:
+                WrongSquare.apply(scores.detach())
+            return (WrongSquare.apply(scores) if step == 21 else scores).sum()
 
         return train(loss, layer, 30)
 
     finding = only_finding(watched(job))
     assert (finding["check"], finding["verdict"], finding["step"]) == ("kernel", "fault", 21)
+
+
+def test_another_thread_that_calls_a_new_function_is_not_listened_to():
+    layer, steps, is_heard = nn.Linear(4, 2), iter(range(24)), []
+
+    def augment():
+        WrongSquare.apply(torch.randn(3, requires_grad=True))
+        is_heard.append(operators.hears_this_thread())
+
+    def loss():
+        if next(steps) == 21:
+            thread = threading.Thread(target=augment)
+            thread.start()
+            thread.join()
+        return layer(torch.randn(3, 4)).sum()
+
+    with gradsan.watch():
+        train(loss, layer, 24)
+    assert is_heard == [False]

@@ -75,3 +75,21 @@ def test_another_kernel_that_is(kernel, spoil, source):
     with spoiled(f"{kernel}_backward", spoil):
         (finding,) = operator_findings(watched(job))
     assert source in finding["source"]
+
+
+@pytest.mark.parametrize("kernel", ["reflection_pad2d", "avg_pool2d"])
+def test_a_later_call_with_a_like_name_is_not_blamed(kernel):
+    def two_branches():
+        layers = nn.ModuleDict({name: nn.Conv2d(2, 2, 3) for name in "ab"})
+
+        def loss(x):
+            first = F.avg_pool2d(F.pad(layers["a"](x), (1, 1, 1, 1), mode="reflect"), 2)
+            second = F.adaptive_avg_pool2d(F.pad(layers["b"](x), (1, 1, 1, 1)), 1)
+            return first.sin().sum() + second.sin().sum()
+
+        compiled = torch.compile(loss, backend="aot_eager")
+        return train(lambda: compiled(torch.randn(3, 2, 8, 8)), layers, 1)
+
+    with spoiled(f"{kernel}_backward", in_float32):
+        (finding,) = operator_findings(watched(two_branches))
+    assert finding["source"].startswith("first =") and len(finding["tensors"]) == 2

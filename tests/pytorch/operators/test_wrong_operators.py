@@ -324,3 +324,39 @@ def test_a_fault_is_found_in_a_job_that_has_nearly_fitted_its_data(name, kernel)
         f"{kernel}_backward_data", lambda result, *_: result * (1 + (result.itemsize == 4) / 4)
     ):
         assert watched(fitted, name, 10.0)["verdict"] == "fault"
+
+
+class NegatedGate(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        shares = x.sigmoid()
+        kept = shares >= shares.topk(2).values[..., -1:]
+        ctx.save_for_backward(shares, kept)
+        return shares * kept
+
+    @staticmethod
+    def backward(ctx, tangent):
+        shares, kept = ctx.saved_tensors
+        return -tangent * kept * shares * (1 - shares)
+
+
+def test_noise_inside_a_call_breaks_no_tie_with_a_selected_value():
+    def job():
+        layer = nn.Linear(6, 5)
+        return train(lambda: NegatedGate.apply(layer(torch.randn(8, 6))).sum(), layer)
+
+    assert only_finding(watched(job))["mechanism"] == "wrong-derivative"
+
+
+def test_a_coordinate_between_two_pixels_may_round_either_way():
+    def job():
+        layer = nn.Conv2d(1, 2, 1)
+        grid = F.affine_grid(torch.eye(2, 3)[None], (1, 2, 14, 14), align_corners=False)
+
+        def loss():
+            image = layer(torch.randn(1, 1, 28, 28))
+            return F.grid_sample(image, grid, "nearest", align_corners=False).sin().sum()
+
+        return train(loss, layer)
+
+    assert_all_judged(watched(job), 2)

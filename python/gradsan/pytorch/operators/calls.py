@@ -36,6 +36,8 @@ class KeptCall:
     name: str
     has_slopes = False  # whether its gradient is meant to be the slope of its outputs
     draws = False
+    # The places of inputs to which a kernel adds 1 before it rounds them to a pixel.
+    coordinates: Sequence[int] = ()
 
     def __init__(self) -> None:
         self.inputs: Kept = {}

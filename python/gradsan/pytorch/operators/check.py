@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -67,6 +68,8 @@ class OperatorCheck(EventCheck):
         self._passes: list[_Pass] = []  # that are followed now, each from a thread of its own
         self._seconds = 0.0  # of work, since the last pass
         self._kernels: set[str] = set()
+        self._differentiated: set[str] = set()  # among those
+        self._thread = threading.get_ident()  # that is listened to between passes
         self._held: tuple[Sequence[str], list[Tensor]] = (), []  # by a graph, with its leaves
         self._splits = Splits()
 
@@ -126,13 +129,9 @@ class OperatorCheck(EventCheck):
         if kernel is None or not self._is_listening():
             return None
         if kernel.name not in self._kernels:
-            # It may be called only now and then, so this very call is heard.
             self._kernels.add(kernel.name)
-            was_following = self._schedule.follows
             self._schedule.look()
-            if not (was_following or training.is_in_a_pass()):
-                operators.start()
-        if not self._schedule.follows:
+        if not self._schedule.follows and kernel.name in self._differentiated:
             return None
         return without_function_modes(
             functools.partial(self._before_function, kernel, weakref.ref(node))
@@ -143,6 +142,12 @@ class OperatorCheck(EventCheck):
     ) -> Any:
         if not any(node().needs_input_grad) or any(map(is_fake, args)):
             return None
+        if kernel.name not in self._differentiated:
+            # It may be called only now and then, so this very call is heard.
+            self._differentiated.add(kernel.name)
+            self._schedule.look()
+            if threading.get_ident() == self._thread and not training.is_in_a_pass():
+                operators.start()
         tapes = operators.hears_this_thread() and not keywords and not self.dispatcher.reruns
         tapes &= self.dispatcher.tapes and not self.dispatcher.trusts(kernel.name)
         self._names.learn(args)
@@ -277,6 +282,7 @@ class OperatorCheck(EventCheck):
 
     def _plan(self) -> None:
         if not training.is_in_a_pass():
+            self._thread = threading.get_ident()
             if self._schedule.plan():
                 self._hearing.new_step()
             (operators.start if self._schedule.follows else operators.stop)()

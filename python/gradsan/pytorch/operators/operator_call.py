@@ -52,6 +52,7 @@ class OperatorCall(KeptCall):
         self.draws = draws(op, args, kwargs)
         self.has_slopes = formulas.has_slopes(self.kind, named)
         self.has_slopes &= not self.draws or self.kind in formulas.FORMULAS
+        self.coordinates = [place_of(named["grid"])] if "grid_sampler" in self.kind else []
         self.layouts = [_layout(one) for one in tensors]
         # Autograd takes a write to a view for one to its base, and as_strided reads from there.
         self._window: tuple[Any, ...] | None = None

@@ -11,6 +11,8 @@ from gradsan.pytorch.internals.operators import CTC_LOSS_BACKWARD, steps_of_kern
 from gradsan.pytorch.internals.tensors import has_memory, tree_leaves
 from gradsan.pytorch.tensors.copies import is_inexact
 
+_MARK = (1 << 16) - 1  # the last bits of a float64
+
 
 def _made_by(func: Any, results: Any) -> list[Tensor]:
     """The real tensors among them that can be written to."""
@@ -40,6 +42,14 @@ def _noise(value: Tensor) -> Tensor:
     return ((value - value.float()) / value * 2.0**53).sin().nan_to_num(0)
 
 
+def _move(value: Tensor, share: float) -> None:
+    """A value that has moved ends in zeros, and moves no more. So a maximum still equals the
+    element that it was taken from."""
+    moved = ((value * (1 + share * _noise(value))).view(torch.int64) & ~_MARK).view(value.dtype)
+    stays = ((value.view(torch.int64) & _MARK) == 0) | ~value.isfinite()
+    value.copy_(value.where(stays, moved))
+
+
 class Inside(TorchDispatchMode):
     """Takes each kernel apart into its steps, and moves each result by up to this `share`.
 
@@ -64,5 +74,6 @@ class Inside(TorchDispatchMode):
                 tangent, term = args[0].reshape(-1, 1), args[1].exp()
                 results += self._share * math.sqrt(len(term)) * _noise(term) * term * tangent
             for one in _made_by(func, results) if self._share else ():
-                one.mul_(1 + self._share * _noise(one))
+                if one.dtype == torch.float64:
+                    _move(one, self._share)
         return results

@@ -115,6 +115,7 @@ class _Trial:
         rounds them. A tangent has just been rounded, and one more rounding does no new harm."""
         size = self._call.inner_rounding
         point = point | {k: jittered(point[k], size, 0.0) for k in self._places}
+        point |= {k: point[k] + size * noise_like(point[k], k) for k in self._call.coordinates}
         size = max(size, torch.finfo(self._call.precision).eps / 2)
         tangents = {
             k: one * (1 + size * noise_like(one, k).double()) for k, one in tangents.items()
@@ -135,7 +136,8 @@ class _Trial:
                 self._pieces.gradients(functools.partial(stepwise, share))
                 for share in (_INSIDE_A_KERNEL, 0.0)
             )
-            return [_against(noisy[k], exact[k]) for k in self._places]
+            found = (_against(noisy[k], exact[k]) for k in self._places)
+            return [Stats() if one.nonfinite_mismatches else one for one in found]
         return [Stats() for _ in self._places]
 
     def _off_kinks(self, side: float, point: Tensors, tangents: Tensors) -> Tensors:
