@@ -21,6 +21,7 @@ from unittest import mock
 
 import torch
 from torch._inductor.output_code import CompiledFxGraph
+from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
 from bench.harness.spoil import scale, spoiling
 
@@ -272,6 +273,8 @@ def main():
         with mock.patch("gradsan.pytorch.session.session.Session.attempt", return_value=None):
             training.compile()
         return
+    # Inductor times some reductions anew in each process, and their variants sum in other orders.
+    CachingAutotuner.benchmark_all_configs = lambda tuner, *_, **__: {tuner.launchers[0]: 0.0}
     began, original = [] if training.is_compiled else [wait_for_cap()], CompiledFxGraph.__call__
     CompiledFxGraph.__call__ = first_call if training.is_compiled else original
     (first,) = training.run(1)

@@ -21,9 +21,11 @@ enum {
     SAMPLES_OF_FEW = 3
 };
 
-/* A warning takes 4 floors. A quick look's reference may lie one floor nearer, and three deviations
- * of the projections are 19%. */
+/* A warning takes 4 floors, and three deviations of the projections are 19%. A quick look's
+ * reference may lie one floor nearer. Among many elements its rounding is at right angles to a
+ * fault, which leaves the root of 15. */
 #define SUSPECT_FLOORS 2.3
+#define SUSPECT_FLOORS_OF_MANY 3.1
 #define SUSPECT_SHARE 0.8 /* of the least bar */
 
 /* No flipped near tie, and no floor that has risen since it was sampled, explains this much. */
@@ -145,11 +147,16 @@ static bool is_wrong(gradsan_verdict verdict) {
     return verdict == GRADSAN_WARN || verdict == GRADSAN_FAULT;
 }
 
+static double suspect_from(const gs_comparison_row *row) {
+    return row->judgement.floor *
+           (has_few(&row->evidence) ? SUSPECT_FLOORS : SUSPECT_FLOORS_OF_MANY);
+}
+
 static bool looks_wrong(const gradient *own, const gs_comparison_row *row) {
     const gs_judgement *judgement = &row->judgement;
     return row->compared && judgement->verdict != GRADSAN_INCONCLUSIVE &&
            own->verdict != GRADSAN_FAULT && judgement->error >= own->settled &&
-           judgement->error >= SUSPECT_FLOORS * judgement->floor &&
+           judgement->error >= suspect_from(row) &&
            judgement->error >= SUSPECT_SHARE * gs_least_bar(row->evidence.precision);
 }
 
@@ -192,12 +199,12 @@ static bool explains_far(const gradient *own, double error) {
 /* Sets `*has_lapsed` if an error has gone that the floor does not explain. */
 static gs_sifting sift_other(gradient *own, gs_comparison_row *row, bool *has_lapsed) {
     const gs_judgement *judgement = &row->judgement;
-    double bar = SUSPECT_FLOORS * judgement->floor;
-    own->was_far &= !(own->error > bar && explains_far(own, own->error));
+    bool is_noisy = own->error > SUSPECT_FLOORS * judgement->floor;
+    own->was_far &= !(is_noisy && explains_far(own, own->error));
     if (own->was_far && ++own->calls_since < CALLS_TO_RECUR) {
         return GS_SIFT_WAIT;
     }
-    *has_lapsed |= own->wants != GS_LOOK_QUICK && own->sighted >= bar;
+    *has_lapsed |= own->wants != GS_LOOK_QUICK && own->sighted >= suspect_from(row);
     own->wants = GS_LOOK_QUICK;
     own->strikes = 0;
     if (own->was_far) {

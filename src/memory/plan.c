@@ -396,7 +396,8 @@ static double work_of_copying(const walk *start) {
 
 static bool choose_plan(const walk *start, gs_plan *best) {
     const gs_demand *demand = start->planner.demand;
-    double most_work = demand->or_copy ? work_of_copying(start) : INFINITY;
+    bool may_copy = demand->or_copy > 0 && demand->or_copy >= demand->budget;
+    double most_work = may_copy ? work_of_copying(start) : INFINITY;
     best->refused = true;
     for (size_t i = 0; i < (demand->readings ? GS_COUNT(STRATEGIES) : 1); i++) {
         walk at = *start;
@@ -415,7 +416,7 @@ static bool choose_plan(const walk *start, gs_plan *best) {
             break;
         }
     }
-    best->refused |= demand->or_copy && best->peak > demand->limit;
+    best->refused |= may_copy && best->peak > demand->limit;
     return true;
 }
 

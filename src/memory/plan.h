@@ -55,8 +55,8 @@ typedef struct gs_demand {
     int32_t tracks, wide_size; /* a computed value is held `tracks` times, in floats of this size */
     int64_t budget;            /* the device bytes to stay within */
     int64_t limit;             /* the device bytes that exist for an operator that cannot be cut */
-    /* If not 0: the caller would have all the room it needs after copying so many bytes to the host
-     * and back, so it has no use for a plan that costs more than that. */
+    /* The caller could free so many bytes by copying them to the host and back. If that would at
+     * least double its room, it has no use for a plan that costs more. */
     int64_t or_copy;
 } gs_demand;
 

@@ -167,7 +167,7 @@ static void test_a_plan_is_refused_if_copies_cost_less(uint64_t seed) {
     gs_plan *cramped = gs_plan_replay(posed.graph, &demand, NULL);
     demand.or_copy = INT64_C(1) << 40;
     gs_plan *cheaper = gs_plan_replay(posed.graph, &demand, NULL);
-    demand.or_copy = 1;
+    demand.or_copy = demand.budget;
     gs_plan *dearer = gs_plan_replay(posed.graph, &demand, NULL);
     demand.budget = demand.limit;
     gs_plan *roomy = gs_plan_replay(posed.graph, &demand, NULL);

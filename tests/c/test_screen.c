@@ -71,6 +71,15 @@ static void test_a_floor_that_has_risen_costs_no_copies(void) {
     gs_screen_free(screen);
 }
 
+/* Two roundings of one gradient are further apart than either is from the truth. */
+static void test_a_noisy_gradient_is_doubted_only_near_the_bar_of_a_warning(void) {
+    gs_screen *screen = gs_screen_new(GRADIENTS, false);
+    CHECK(goes(screen, (call){.floor = 0.02}, GS_LOOK_FLOORS, GS_SIFT_ENTER));
+    CHECK(goes(screen, (call){.floor = 0.02, .errors = {0.055}}, GS_LOOK_QUICK, GS_SIFT_ENTER));
+    CHECK(goes(screen, (call){.floor = 0.02, .errors = {0.065}}, GS_LOOK_QUICK, GS_SIFT_DOUBT));
+    gs_screen_free(screen);
+}
+
 static void test_an_error_is_confirmed_again_as_it_grows(void) {
     gs_screen *screen = settled_screen(false);
     call slight = {.errors = {0.02}}, gross = {.errors = {0.3}};
@@ -167,6 +176,7 @@ static void test_what_does_not_recur(void) {
 int main(void) {
     test_a_healthy_layer_seldom_needs_floors();
     test_a_floor_that_has_risen_costs_no_copies();
+    test_a_noisy_gradient_is_doubted_only_near_the_bar_of_a_warning();
     test_an_error_is_confirmed_again_as_it_grows();
     test_an_excuse_never_hides_five_percent();
     test_the_worst_few_are_confirmed_first();

@@ -328,6 +328,8 @@ def test_a_pass_is_copied_where_a_screen_has_no_room(large, error, verdict):
     def spoil(step, found):
         found[BODY].mul_(1 + error)
 
-    with mock.patch.object(screen, "within_room", lambda _, work: work(Room(20_000, 20_000))):
+    tiny = Room(20_000, 20_000)
+    within = mock.Mock(side_effect=lambda _, work: work(tiny))
+    with mock.patch.multiple(screen, within_room=within, room_on=lambda _: tiny):
         report = watched(2, spoil)
-    assert (report.verdict, large["copied"]) == (verdict, 2)
+    assert (report.verdict, large["copied"], within.call_count) == (verdict, 2, 1)

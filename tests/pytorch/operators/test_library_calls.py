@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from eager import assert_all_judged, spoiled, train, watched
 from torch import nn
 
-from gradsan.pytorch.operators import library_call
+from gradsan.pytorch.operators.libraries import call
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
@@ -40,7 +40,7 @@ def operator_findings(report):
 @pytest.fixture(params=["whole", "a few samples"])
 def judged_part(request, monkeypatch):
     if request.param != "whole":
-        monkeypatch.setattr(library_call, "_ENOUGH", 600)
+        monkeypatch.setattr(call, "_ENOUGH", 600)
 
 
 @pytest.mark.every_torch

@@ -35,7 +35,7 @@ from gradsan.pytorch.replay.rounding import (
 )
 from gradsan.pytorch.replay.terms import WIDE_RANGE, Term, terms_of
 from gradsan.pytorch.tensors.projections import Basis, Projections, can_project
-from gradsan.pytorch.tensors.room import within_room
+from gradsan.pytorch.tensors.room import room_on, within_room
 
 # Up to so many bytes of saved tensors and gradients, the exact check is quick enough to be made a
 # few times; and as often as a screen.
@@ -44,6 +44,7 @@ _SMALL_BYTES, _TINY_BYTES = 1 << 28, 1 << 25
 _EQUAL, _MUCH_NEARER = 1e-4, 1.5
 # A replay that few looks need may cost this many times as much as one that all do.
 _RARER = 4
+_MORE_ROOM = 1.25  # is needed for another try
 
 
 def is_small(joint: Joint, copied: int, *, is_periodic: bool) -> bool:
@@ -105,6 +106,10 @@ def foresee(
     """From the inputs of the call's current pass. None if only the exact check can judge it, or
     does so sooner although it needs so many bytes `copied`."""
     graph, joint, call = subject
+    budget = room_on(call.device).budget
+    if budget < screening.least_budget:
+        screening.is_waiting = False
+        return None
     received, basis = Received(joint, call), Basis(call.layer.checks)
     observation, noisy = Observation(received), joint.analysis.having(Role.IN_FLOOR)
 
@@ -125,6 +130,7 @@ def foresee(
             screening.sound = _sound(joint, rounded, precise)
     except (torch.OutOfMemoryError, NoRoomError, ObstacleError) as error:
         screening.is_possible, screening.is_waiting = not isinstance(error, ObstacleError), False
+        screening.least_budget = _MORE_ROOM * budget
         return None
     # A failure to rank hazards must not lose the verdict.
     with contextlib.suppress(RuntimeError, LookupError, MemoryError, OutOfTimeError):

@@ -33,8 +33,8 @@ from gradsan.pytorch.operators.coverage import PassCoverage, Splits, labels_of
 from gradsan.pytorch.operators.hearing import Hearing
 from gradsan.pytorch.operators.hooks import HookWatch
 from gradsan.pytorch.operators.judging import Judging
-from gradsan.pytorch.operators.libraries import LibraryCalls
-from gradsan.pytorch.operators.library_call import LibraryCall
+from gradsan.pytorch.operators.libraries.call import LibraryCall
+from gradsan.pytorch.operators.libraries.sites import LibraryCalls
 from gradsan.pytorch.operators.links import Case, Links, has_a_parameter
 from gradsan.pytorch.operators.schedule import Schedule
 from gradsan.pytorch.tensors.modes import is_capturing, unnoticed

@@ -31,7 +31,7 @@ from gradsan.pytorch.operators.arguments import listed
 from gradsan.pytorch.operators.attention import AttentionCall, is_fused_attention
 from gradsan.pytorch.operators.calls import KeptCall
 from gradsan.pytorch.operators.functions.tapes import TapedCall
-from gradsan.pytorch.operators.library_call import LibraryCall
+from gradsan.pytorch.operators.libraries.call import LibraryCall
 from gradsan.pytorch.operators.links import UNMEASURED, Case
 from gradsan.pytorch.operators.operator_call import OperatorCall
 

@@ -29,7 +29,7 @@ from gradsan.pytorch.operators.carrying import Carrier
 from gradsan.pytorch.operators.export import WrongCall
 from gradsan.pytorch.operators.functions.tapes import TapedCall
 from gradsan.pytorch.operators.hearing import Attempt, Heard
-from gradsan.pytorch.operators.library_call import LibraryCall
+from gradsan.pytorch.operators.libraries.call import LibraryCall
 from gradsan.pytorch.operators.links import Case
 from gradsan.pytorch.operators.operator_call import OperatorCall
 from gradsan.pytorch.operators.pieces import fetch, need_of

@@ -103,6 +103,7 @@ class Screening:
     screen: Screen
     is_waiting: bool = False  # whether the next call is wanted, for the screen's closer look
     is_possible: bool = True
+    least_budget: float = 0  # A replay has failed to fit into somewhat less.
     since: tuple[int, int] = (0, 0)  # the step and the optimizer's, at which it began to wait
     forward_rounded: set[int] = field(default_factory=set)  # as the compiled code seems to
     sound: list[int] = field(default_factory=list)  # the gradients that have a narrow floor

@@ -16,8 +16,8 @@ Result = TypeVar("Result")
 # The shares of the first try's memory that the further ones have.
 _SHARES = (0.7, 0.3, 0.1, 0.03, 0.01)
 
-# For each GPU: the allocator's peak after the latest check, and the job's own until then.
-_raised_peaks: dict[int, tuple[int, int]] = {}
+# For each GPU: the allocator's peak after the latest check, or None during one; and the job's own.
+_raised_peaks: dict[int, tuple[int | None, int]] = {}
 # What checks have made the allocator reserve, and were allowed to leave with it.
 _grown: dict[int, int] = {}
 
@@ -39,7 +39,7 @@ def _usage(device: torch.device) -> Usage:
         reserved=reserved["current"],
         allocated=active["current"],
         fragments=stats["inactive_split_bytes"]["all"]["current"],
-        peak=own if peak == raised else peak,
+        peak=own if raised in (peak, None) else peak,
     )
 
 
@@ -119,7 +119,7 @@ def _allocator_restored(device: torch.device) -> Iterator[None]:
     before = _usage(device)
     # Our peak hides the job's growth, as when its optimizer makes its state, except at such times.
     own = max(before.peak, before.allocated)
-    _raised_peaks[device.index] = (_statistic(device, "allocated_bytes", "peak"), own)
+    _raised_peaks[device.index] = (None, own)
     idle, freed = _idle_segments(device), _statistic(device, "segment", "freed")
     try:
         yield

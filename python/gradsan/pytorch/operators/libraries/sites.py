@@ -18,7 +18,7 @@ from gradsan.pytorch.internals.hooks import training
 from gradsan.pytorch.internals.hooks.frames import Undo, unseen
 from gradsan.pytorch.internals.hooks.nodes import around_backward
 from gradsan.pytorch.internals.operators import LIBRARY_KERNELS, divert, undivert
-from gradsan.pytorch.operators.library_call import LibraryCall
+from gradsan.pytorch.operators.libraries.call import LibraryCall
 from gradsan.pytorch.tensors.modes import is_capturing
 
 _MOST_GRAPHS = 4096  # that wait for a backward pass

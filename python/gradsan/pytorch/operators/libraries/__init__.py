@@ -1,0 +1,1 @@
+"""The calls that compiled backward passes make of PyTorch's own kernels."""
