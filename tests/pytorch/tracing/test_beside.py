@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import io
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -25,6 +27,7 @@ from torch.utils.checkpoint import checkpoint
 import gradsan
 from gradsan.core.memory import Room
 from gradsan.pytorch.tracing import check as trace
+from gradsan.pytorch.tracing import packing
 
 aten = torch.ops.aten
 pytestmark = [pytest.mark.usefixtures("fresh_compiler"), pytest.mark.slow]
@@ -320,3 +323,10 @@ def test_a_descriptor_whose_number_the_job_has_taken_is_left_alone(tmp_path):
         os.close(number)
     assert (tmp_path / "log").read_bytes() == b"the job's"
     assert watch.report.verdict == "inconclusive" and "descriptor" in watch.report.reason
+
+
+def test_a_memory_format_is_packed_by_its_own_name():
+    stream = io.BytesIO()
+    packing._Packer(stream, io.BytesIO()).dump([torch.contiguous_format, torch.channels_last])
+    assert b"torch.c" not in stream.getvalue()
+    assert pickle.loads(stream.getvalue()) == [torch.contiguous_format, torch.channels_last]

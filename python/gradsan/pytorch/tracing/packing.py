@@ -135,6 +135,9 @@ class _Packer(pickle.Pickler):
             return _Unpacker.tensor, self._write(item)
         if isinstance(item, torch.device):
             return torch.device, ("cpu",)
+        if isinstance(item, torch.memory_format):
+            # By itself it is pickled as part of any module that has imported torch, even the job's.
+            return _named, ("torch", str(item).removeprefix("torch."))
         if isinstance(item, _OPERATORS):
             return operators.operator_at, (operators.path_of(item),)
         if isinstance(item, fx.GraphModule):
