@@ -4,7 +4,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from eager import assert_all_judged, spoiled, train, watched
+from functorch.compile import make_boxed_func
 from torch import nn
+from torch._dynamo.backends.common import aot_autograd
 
 from gradsan.pytorch.operators.libraries import call
 
@@ -93,3 +95,22 @@ def test_a_later_call_with_a_like_name_is_not_blamed(kernel):
     with spoiled(f"{kernel}_backward", in_float32):
         (finding,) = operator_findings(watched(two_branches))
     assert finding["source"].startswith("first =") and len(finding["tensors"]) == 2
+
+
+def test_a_kernel_that_a_backend_calls_by_keywords():
+    kernel = torch.ops.aten.avg_pool2d_backward.default
+
+    def by_keywords(graph, _):
+        for node in graph.graph.find_nodes(op="call_function", target=kernel):
+            names = (one.name for one in kernel._schema.arguments)
+            node.args, node.kwargs = (), dict(zip(names, node.args, strict=True))
+        graph.recompile()
+        return make_boxed_func(graph)
+
+    def pooled():
+        layer = nn.Conv2d(2, 2, 3)
+        backend = aot_autograd(fw_compiler=by_keywords)
+        loss = torch.compile(lambda x: F.avg_pool2d(layer(x), 2).sin().sum(), backend=backend)
+        return train(lambda: loss(torch.randn(3, 2, 8, 8)), layer, 1)
+
+    assert_all_judged(watched(pooled), 2)

@@ -188,7 +188,7 @@ class Hearing:
             heard.case.kept.add(call)
 
     def library_call(self, call: LibraryCall) -> Heard:
-        name, kind = call.forward.name(), (likeness(call.args), likeness([*call.kwargs.values()]))
+        name, kind = call.forward.name(), likeness([*call.named.values()])
         return Heard(self._case_of(name, (call.backward, call.line), kind), line=call.line)
 
     def applying(

@@ -10,7 +10,7 @@ from torch import Tensor
 from gradsan.base.errors import ObstacleError
 from gradsan.pytorch.graph.sites import Line
 from gradsan.pytorch.internals.operators import formals
-from gradsan.pytorch.operators.arguments import by_name, listed, short_name
+from gradsan.pytorch.operators.arguments import listed, short_name
 from gradsan.pytorch.operators.attention import AttentionCall, is_fused_attention
 from gradsan.pytorch.operators.formulas import Named
 from gradsan.pytorch.operators.operator_call import OperatorCall
@@ -30,8 +30,7 @@ class KeptLibraryCall(NamedTuple):
 class LibraryCall(NamedTuple):
     forward: Any  # the operator
     backward: Any
-    args: Sequence[Any]  # of backward
-    kwargs: dict[str, Any]
+    named: Named  # the arguments of backward, of which the tangent is the first
     results: Any
     line: Line | None
     reaches: Callable[[int], list[Any]]  # the nodes of the pass that a slot's gradient goes to
@@ -43,10 +42,10 @@ class LibraryCall(NamedTuple):
         return not is_fused_attention(self.forward)
 
     def keep(self) -> KeptLibraryCall:
-        named = by_name(self.backward, self.args, self.kwargs)
+        named = dict(self.named)
         if not self.is_optional:
             attention = AttentionCall.of_backward(self.forward, named)
-            return KeptLibraryCall(attention, self.args[0], [*self.results, None])
+            return KeptLibraryCall(attention, next(iter(named.values())), [*self.results, None])
         # A bias's gradient is a plain sum, and is often only what is left of terms that cancel.
         wanted = [*named.get("output_mask", [True])][:2]
         gradients = [

@@ -18,6 +18,7 @@ from gradsan.pytorch.internals.hooks import training
 from gradsan.pytorch.internals.hooks.frames import Undo, unseen
 from gradsan.pytorch.internals.hooks.nodes import around_backward
 from gradsan.pytorch.internals.operators import LIBRARY_KERNELS, divert, undivert
+from gradsan.pytorch.operators.arguments import by_name
 from gradsan.pytorch.operators.libraries.call import LibraryCall
 from gradsan.pytorch.tensors.modes import is_capturing
 
@@ -115,18 +116,21 @@ class LibraryCalls:
             return ahead[own[0]] if own else _Site(None)
 
         @unseen
-        def through(entry: Any, kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        def through(
+            word: str, forward: Any, backward: Any, kernel: Any, /, *args: Any, **kwargs: Any
+        ) -> Any:
             results = kernel(*args, **kwargs)
             if not (training.thread.is_ours or training.is_traced() or is_capturing()):
-                site = next_site(entry[0], entry[1], args[0])
+                named = by_name(backward, args, kwargs)
+                site = next_site(word, forward, next(iter(named.values())))
                 reached = functools.partial(reaches, site)
-                hear(LibraryCall(entry[1], entry[2], args, kwargs, results, site.line, reached))
+                hear(LibraryCall(forward, backward, named, results, site.line, reached))
             return results
 
         def start(tangents: Sequence[Any]) -> Callable[[Any], None]:
-            for entry in LIBRARY_KERNELS:
-                divert(entry[2], functools.partial(through, entry))
-                stack.callback(undivert, entry[2])
+            for word, forward, backward in LIBRARY_KERNELS:
+                divert(backward, functools.partial(through, word, forward, backward))
+                stack.callback(undivert, backward)
             return lambda gradients: stack.close()
 
         return around_backward(node, start)
