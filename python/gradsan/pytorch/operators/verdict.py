@@ -237,9 +237,8 @@ class _Trial:
             # Where nearly all cancels, so does the change that a step makes, even in float64.
             pairs = zip(places, self._cancellation, strict=True)
             places = [place for place, left in pairs if left.error < _CANCELLED]
-            comparison = (
-                comparison if places == self._places else slopes.compare(places, self._residues)
-            )
+        if places != self._places:
+            comparison = slopes.compare(places, self._residues)
         return Outcome(comparison, places, "operator-derivative")
 
     def excuse(self, call: TapedCall, places: list[int]) -> str | None:
