@@ -1,10 +1,10 @@
 """The `operator` check over PyTorch's own operator samples.
 
-python -m bench operator_check [--device cuda] [--jobs N] [--samples N] [NAME...]
+python -m bench operator_check [--device cuda] [--jobs N] [--samples N] [--twice] [NAME...]
 
-Each sample takes one backward pass under a watch, from a random tangent. Its results must be those
-of a plain run, bit for bit. Each that does not pass gets a line. PyTorch's samples need the package
-`expecttest`.
+Each sample takes one backward pass under a watch, from a random tangent. With --twice, a second
+pass differentiates the first. The results must be those of a plain run, bit for bit. Each sample
+that does not pass gets a line. PyTorch's samples need the package `expecttest`.
 """
 
 import argparse
@@ -41,14 +41,24 @@ def leaves_of(sample):
     return [one for one in given if torch.is_tensor(one) and one.requires_grad]
 
 
-def gradients(op, sample):
+def differentiated(outputs, leaves, *, creates_graph=False):
+    tangents = [torch.randn_like(one).requires_grad_(creates_graph) for one in outputs]
+    found = torch.autograd.grad(
+        outputs, leaves, tangents, create_graph=creates_graph, allow_unused=True
+    )
+    found = [one.to_dense() for one in found if one is not None]
+    if creates_graph:
+        found += differentiated([one for one in found if one.requires_grad], leaves + tangents)
+    return found
+
+
+def gradients(op, sample, twice):
     torch.manual_seed(0)
     outputs = op.op(sample.input, *sample.args, **sample.kwargs)
     outputs = tree_leaves(sample.output_process_fn_grad(outputs))
     outputs = [one.to_dense() for one in outputs if torch.is_tensor(one) and one.requires_grad]
-    tangents = [torch.randn_like(one) for one in outputs]
-    found = torch.autograd.grad(outputs, leaves_of(sample), tangents, allow_unused=True)
-    return [one.detach().to_dense() for one in (*outputs, *found) if one is not None]
+    found = differentiated(outputs, leaves_of(sample), creates_graph=twice)
+    return [one.detach() for one in (*outputs, *found)]
 
 
 def are_equal(ours, theirs):
@@ -56,18 +66,19 @@ def are_equal(ours, theirs):
     return all(((a == b) | (a.isnan() & b.isnan())).all() for a, b in pairs)
 
 
-def check_one(name, device, most):
+def check_one(name, device, most, twice):
     op, rows = operators()[name], []
     for dtype in DTYPES:
         is_supported = dtype in op.supported_backward_dtypes(device)
         for sample in samples_of(op, device, dtype, most) if is_supported else ():
+            run = functools.partial(gradients, op, sample, twice)
             try:
-                plain, again = gradients(op, sample), gradients(op, sample)
+                plain, again = run(), run()
             except Exception:
                 continue
             with gradsan.watch(on_finding=lambda _: None) as watch:
                 try:
-                    is_same = are_equal(gradients(op, sample), plain) or not are_equal(plain, again)
+                    is_same = are_equal(run(), plain) or not are_equal(plain, again)
                 except Exception as error:
                     is_same = print(f"{name}: {error!r}"[:300])
             report = watch.report
@@ -92,9 +103,12 @@ def main():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--samples", type=int, default=4, help="of each operator and dtype")
+    parser.add_argument("--twice", action="store_true", help="take second derivatives too")
     parser.add_argument("names", nargs="*")
     options = parser.parse_args()
-    work = functools.partial(check_one, device=options.device, most=options.samples)
+    work = functools.partial(
+        check_one, device=options.device, most=options.samples, twice=options.twice
+    )
     totals = collections.Counter()
     with multiprocessing.get_context("spawn").Pool(
         options.jobs, warnings.simplefilter, ["ignore"]

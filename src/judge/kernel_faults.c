@@ -19,6 +19,10 @@ static const kernel_fault FAULTS[] = {
                 "is meant to differ, as with a solver's tolerance or with statistics that are "
                 "computed outside it, use "
                 "--trust or --baseline."},
+    {"wrong-second-derivative", BY_SLOPES,
+     .message = "is itself differentiated, and its derivative for {input} is wrong. Autograd takes "
+                "what forward has computed on the way for a constant. Save only inputs and "
+                "outputs, compute the rest again in backward, and leave gradients enabled there."},
     {"assumed-strides", "other_strides",
      .message = "gives a result for {input} that changes with the strides of grad_output. Call "
                 "contiguous() on that, or pass its strides to the kernel."},

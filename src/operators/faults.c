@@ -13,6 +13,9 @@ static const struct {
      "The backward of PyTorch's {operator} is not the derivative of its forward for {input}, even "
      "in float64. Check that the inputs are of the kind that its documentation asks for, or write "
      "it in other operators." CALL},
+    {"operator-second-derivative",
+     "The job differentiates the backward of PyTorch's {operator}, whose derivative for {input} is "
+     "wrong, even in float64. Write it in other operators." CALL},
     {"operator-precision",
      "PyTorch's {operator} gives another gradient for {input} than it does in float32, by far more "
      "than rounding its result explains. Call it in float32." CALL},

@@ -19,6 +19,7 @@ static const char *const titles[][2] = {
     {"cleared-gradients", "Gradients cleared before the update"},
     {"uncleared-gradients", "Gradients never cleared"},
     {"operator-derivative", "Wrong derivative of an operator"},
+    {"operator-second-derivative", "Wrong second derivative of an operator"},
     {"operator-precision", "Operator that loses precision"},
     {"operator-layout", "Operator that assumes a layout"},
     {"operator-kernel", "Wrong kernel of an operator"},

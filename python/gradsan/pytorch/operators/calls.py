@@ -36,6 +36,7 @@ class KeptCall:
     name: str
     has_slopes = False  # whether its gradient is meant to be the slope of its outputs
     draws = False
+    is_right = False  # whether its real gradients have been found so
     # The places of inputs to which a kernel adds 1 before it rounds them to a pixel.
     coordinates: Sequence[int] = ()
 
@@ -61,6 +62,12 @@ class KeptCall:
         for place, one in real.items():
             zeros = torch.zeros((), dtype=one.dtype, device="cpu").expand(one.shape)
             self.inputs[place] = Snapshot(zeros, one.device)
+
+    def take_over(self, other: "KeptCall") -> None:
+        """Its inputs, as the first ones."""
+        self.inputs, self.shapes = dict(other.inputs), dict(other.shapes)
+        self.edges, self.dtypes = dict(other.edges), set(other.dtypes)
+        self.device = other.device
 
     @property
     def varied(self) -> list[int]:

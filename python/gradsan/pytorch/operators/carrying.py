@@ -111,6 +111,11 @@ class Carrier:
             if id(leaf) not in self._reached or _size(stats) > _size(self._reached[id(leaf)][1]):
                 self._reached[id(leaf)] = leaf, stats
 
+    @property
+    def leaves(self) -> list[Tensor]:
+        """That the error has reached."""
+        return [leaf for leaf, _ in self._reached.values()]
+
     def conclude(self, name_of: Callable[[Tensor], str]) -> Comparison:
         """After the pass. It has the gradients of the leaves that the error has reached."""
         for undo in self._undos:

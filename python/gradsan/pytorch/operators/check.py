@@ -30,13 +30,15 @@ from gradsan.pytorch.internals.hooks.origins import may_be_a_kernel
 from gradsan.pytorch.internals.tensors import is_fake
 from gradsan.pytorch.kernels.kernel import Kernel, kernel_of, status_of_obstacle
 from gradsan.pytorch.operators.coverage import PassCoverage, Splits, labels_of
-from gradsan.pytorch.operators.hearing import Hearing
+from gradsan.pytorch.operators.hearing import Heard, Hearing
 from gradsan.pytorch.operators.hooks import HookWatch
 from gradsan.pytorch.operators.judging import Judging
 from gradsan.pytorch.operators.libraries.call import LibraryCall
 from gradsan.pytorch.operators.libraries.sites import LibraryCalls
 from gradsan.pytorch.operators.links import Case, Links, has_a_parameter
 from gradsan.pytorch.operators.schedule import Schedule
+from gradsan.pytorch.operators.second_order.findings import Waiting
+from gradsan.pytorch.operators.second_order.judging import SecondOrder
 from gradsan.pytorch.tensors.modes import is_capturing, unnoticed
 
 _MOST_FAILURES = 2  # of one case in one turn
@@ -55,6 +57,7 @@ def _has_no_data(tensor: Tensor) -> bool:
 class _Pass(NamedTuple):
     links: Links
     judging: Judging
+    second_order: SecondOrder | None  # if it creates a graph
 
 
 class OperatorCheck(EventCheck):
@@ -71,7 +74,7 @@ class OperatorCheck(EventCheck):
         self._differentiated: set[str] = set()  # among those
         self._thread = threading.get_ident()  # that is listened to between passes
         self._held: tuple[Sequence[str], list[Tensor]] = (), []  # by a graph, with its leaves
-        self._splits = Splits()
+        self._splits, self._waiting = Splits(), Waiting()
 
     # ---- Work ----
 
@@ -125,6 +128,9 @@ class OperatorCheck(EventCheck):
         return without_function_modes(after)
 
     def applying(self, node: Any, compiler: Any) -> Before | None:
+        for one in list(self._passes):
+            if one.second_order:
+                one.second_order.applying()
         kernel = kernel_of(class_of(node))
         if kernel is None or not self._is_listening():
             return None
@@ -191,11 +197,8 @@ class OperatorCheck(EventCheck):
             self._schedule.unfollowed_passes += not is_elsewhere
             self._schedule.has_other_passes |= is_elsewhere
             operators.stop()
-            return None if is_elsewhere else self._after_unfollowed_pass
-        step = self.dispatcher.optimizer_step
-        own = _Pass(
-            Links(), Judging(self._attempt, self.dispatcher.enter, self._names.name_of, step)
-        )
+            return None if is_elsewhere else functools.partial(self._after_unfollowed_pass, started)
+        own = self._new_pass(started)
         start = time.perf_counter()
         after = self._follow(own, started, None)
         self._rounds.spend(time.perf_counter() - start, is_fixed=True)
@@ -207,14 +210,30 @@ class OperatorCheck(EventCheck):
             operators.start()
         else:
             (operators.stop if functions else operators.mute)()
-        return functools.partial(self._after_pass, own, after)
+        return functools.partial(self._after_pass, own, started, after)
 
-    def _after_unfollowed_pass(self, results: Any) -> None:
+    def _new_pass(self, started: training.Pass) -> _Pass:
+        step, name_of = self.dispatcher.optimizer_step, self._names.name_of
+        second_order = None
+        if started.creates_graph:
+            second_order = SecondOrder(
+                started, self._attempt, self._waiting, name_of, self._weight_test(), step
+            )
+        judging = Judging(self._attempt, self.dispatcher.enter, name_of, step)
+        return _Pass(Links(), judging, second_order)
+
+    def _enter_second_derivatives(self, started: training.Pass) -> None:
+        for finding in self._waiting.due(started.inputs):
+            self.dispatcher.enter(finding.check, [finding.fact])
+
+    def _after_unfollowed_pass(self, started: training.Pass, results: Any) -> None:
+        self._enter_second_derivatives(started)
         self._schedule.after_unfollowed_pass()
         self._plan()
 
     def _follow(self, own: _Pass, started: training.Pass, within: Any) -> training.After:
-        stack = contextlib.ExitStack()
+        stack, second_order = contextlib.ExitStack(), own.second_order if within is None else None
+        calls: list[Heard] = []  # that are differentiated twice
 
         def case_of(node: Any) -> Case | None:
             function = function_of(node)
@@ -223,8 +242,11 @@ class OperatorCheck(EventCheck):
                 hear = functools.partial(self._on_library_call, own.judging)
                 stack.callback(self._libraries.follow(node, hear))
             node, heard = self._hearing.heard_of(node, kernel)
+            calls.extend([heard] if heard and second_order else ())
             if heard and heard.call and not heard.case.is_settled:
                 stack.callback(own.judging.follow(heard, node, has_all=not started.inputs))
+                if second_order:
+                    stack.callback(second_order.follow(heard, node))
             return heard.case if heard else None
 
         with stack:
@@ -232,6 +254,10 @@ class OperatorCheck(EventCheck):
             stack.callback(own.links.close)
             if within is None:
                 stack.callback(self._hooks.during_pass(own.links.leaves.values()))
+            if second_order:
+                stack.callback(second_order.listen())
+                if self._hearing.differentiate_twice(calls):
+                    self._schedule.look()
             undo = stack.pop_all()
         return lambda results: undo.close()
 
@@ -243,13 +269,18 @@ class OperatorCheck(EventCheck):
         if not self.dispatcher.trusts(call.forward.name()):
             contained(judge, self.dispatcher.missed)
 
-    def _after_pass(self, own: _Pass, undo: training.After, results: Any) -> None:
+    def _after_pass(
+        self, own: _Pass, started: training.Pass, undo: training.After, results: Any
+    ) -> None:
         undo(results)
         self._passes.remove(own)
         operators.mute()
         try:
             own.judging.finish(has_ended=results is not None)
+            self._enter_second_derivatives(started)
             if results is not None:
+                if own.second_order:
+                    own.second_order.finish(results)
                 self._seconds = 0
                 self.enter(self._attempt(Case(""), lambda: self._account(own)) or [])
         finally:
@@ -259,20 +290,21 @@ class OperatorCheck(EventCheck):
             self._rounds.spend(operators.take_seconds(), is_fixed=True)
             self._plan()
 
-    def _named(self, leaves: dict[int, Tensor], *, has_parameters: bool) -> dict[int, str]:
+    def _weight_test(self) -> Callable[[Tensor], bool]:
         """Beside parameters, a leaf that has no name and no optimizer is an input."""
-        held = self._schedule.held()
+        held, name = self._schedule.held(), self._names.get
+        return lambda leaf: isinstance(leaf, Parameter) or id(leaf) in held or bool(name(leaf))
 
-        def counts(leaf: Tensor) -> bool:
-            return isinstance(leaf, Parameter) or id(leaf) in held or bool(self._names.get(leaf))
-
+    def _named(self, leaves: dict[int, Tensor], *, has_parameters: bool) -> dict[int, str]:
+        counts = self._weight_test()
         chosen = {k: one for k, one in leaves.items() if counts(one) or not has_parameters}
         return {place: self._names.name_of(one) for place, one in chosen.items()}
 
     def _account(self, own: _Pass) -> list[Fact]:
         # A pass inside a Function's forward is a part of that.
         has_parameters = own.links.has_parameters or self._hearing.is_taping
-        coverage = PassCoverage(*own, self._named(own.links.leaves, has_parameters=has_parameters))
+        named = self._named(own.links.leaves, has_parameters=has_parameters)
+        coverage = PassCoverage(own.links, own.judging, named)
         judged = coverage.having(CoverageStatus.JUDGED)
         self._schedule.on_pass(coverage.statuses, judged, has_zeros=own.judging.has_met_zeros)
         step, trusts = self.dispatcher.optimizer_step, self.dispatcher.trusts

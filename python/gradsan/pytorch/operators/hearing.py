@@ -1,11 +1,12 @@
 """Sorts the calls of a forward pass into cases, and keeps one of each for its backward pass."""
 
+import collections
 import dataclasses
 import functools
 import re
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -54,6 +55,7 @@ class Heard:
     line: Line | None = None
     is_spare: bool = False  # It is judged only if no other call has settled its case.
     listener: Listener | None = None  # of a Function, in a distributed job
+    spot: Any = None  # its place, and how many calls the step had made there before
 
 
 def likeness(item: Any) -> Any:
@@ -97,6 +99,8 @@ class Hearing:
         self._met: dict[Any, list[Case]] = {}
         self._last_met: dict[Any, list[Case]] = {}
         self._called: list[Case] = []  # since the last pass
+        self._counts = collections.Counter[Any]()  # of this step's calls, by place
+        self._set_apart: dict[Any, set[int]] = {}  # of those
         self._functions = weakref.WeakKeyDictionary[Any, Heard]()
         self._wrappers: dict[int, Any] = {}  # a Function's node, weakly, by its wrapper's number
         self._unheard: dict[str, Case] = {}
@@ -105,6 +109,7 @@ class Hearing:
     def new_step(self) -> None:
         if self._met:
             self._step, self._last_met, self._met = self._step + 1, self._met, {}
+            self._counts.clear()
             if self._count > _MOST_CASES:
                 self._cases, self._count = {}, 0
 
@@ -132,6 +137,28 @@ class Hearing:
             self._take_turn(case)
         return case
 
+    def _hear(self, name: str, place: Any, kind: Any, *, is_kernel: bool = False) -> Heard:
+        count = self._counts[place]
+        self._counts[place] += 1
+        is_apart = count in self._set_apart.get(place, ())
+        case = self._case_of(name, (place, is_apart), kind, is_kernel=is_kernel)
+        return Heard(case, spot=(place, count))
+
+    def differentiate_twice(self, calls: Iterable[Heard]) -> bool:
+        """The calls of a pass with `create_graph=True`. Returns whether some are newly set apart.
+
+        A gradient penalty is one call of a critic among several that are alike, of which the first
+        is kept. So from the next step on, later calls of such a pass have cases of their own.
+        """
+        counts = collections.defaultdict[Any, set[int]](set)
+        for place, count in (one.spot for one in calls if one.spot):
+            counts[place].add(count)
+        later = {place: each for place, each in counts.items() if 0 not in each}
+        is_new = not later.keys() <= self._set_apart.keys()
+        for place, each in later.items():
+            self._set_apart.setdefault(place, set()).update(each)
+        return is_new
+
     def _take_turn(self, case: Case) -> None:
         case.step, case.waits = self._step, not self._rounds.admits(case.turn)
         if self._rounds.kind != Round.NONE and not case.waits:
@@ -156,8 +183,8 @@ class Hearing:
     ) -> Callable[[Any], None]:
         telling = [args[k] for k in _telling_places(op) if k < len(args)]
         kind = likeness(telling), likeness([*kwargs.values()])
-        case = self._case_of(op.name().partition(".")[0], (op, _calling_place()), kind)
-        heard = Heard(case)
+        heard = self._hear(op.name().partition(".")[0], (op, _calling_place()), kind)
+        case = heard.case
         if is_trusted:
             case.obstacle = "it is trusted"
         if self._keeps(heard, args):
@@ -194,15 +221,15 @@ class Hearing:
     def applying(
         self, kernel: Kernel, node: Any, args: Sequence[Any], *, tapes: bool
     ) -> Callable[[Any], None]:
-        case = self._case_of(kernel.name, kernel, likeness(args), is_kernel=True)
-        heard = self._functions[node] = Heard(case)
+        heard = self._hear(kernel.name, kernel, likeness(args), is_kernel=True)
+        self._functions[node] = heard
 
         def keep() -> TapedCall:
             refuse_groups(args)
             return TapedCall(kernel, args)
 
         if tapes and self._keeps(heard, args):
-            heard.call = self._attempt(case, keep)
+            heard.call = self._attempt(heard.case, keep)
             heard.listener = Listener() if is_distributed() else None
         if heard.call:
             self.is_taping = True

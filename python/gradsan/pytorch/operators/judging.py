@@ -60,7 +60,7 @@ class _Trial:
 
 
 @contextlib.contextmanager
-def _working_on(call: KeptCall) -> Iterator[None]:
+def working_on(call: KeptCall) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))
         stack.enter_context(saving(parks=False))
@@ -212,7 +212,7 @@ class Judging:
                 return
             self._conclude(trial, outcome, is_in_the_pass)
 
-        with _working_on(trial.call):
+        with working_on(trial.call):
             within_room(trial.call.device, work)
 
     def _excuse(self, trial: _Trial, excuse: str) -> None:
@@ -229,6 +229,7 @@ class Judging:
             labels = [call.kernel.label(call.input_name(place)) for place in outcome.places]
             self._enter("kernel", [KernelJudged(call.name, labels)])
         if not wrong:
+            call.is_right = True
             figures = (outcome.figures(place) for place in outcome.places)
             # A floor as large as its gradient marks a true 0, whose error says nothing.
             self._settle(trial, *max((one for one in figures if one[1] < 0.25), default=(0.0, 0.0)))

@@ -61,8 +61,8 @@ class OperatorCall(KeptCall):
         if any(one.requires_grad and one.layout != torch.strided for one in tensors):
             raise ObstacleError("it differentiates a sparse tensor")
         self._sources = {k: (one.grad_fn, one.output_nr, one) for k, one in enumerate(tensors)}
-        is_linear = op.is_view or self.kind in _LINEAR
-        self.keep(tensors, with_values=not is_linear)
+        self.is_linear = op.is_view or self.kind in _LINEAR
+        self.keep(tensors, with_values=not self.is_linear)
         self._uses_tf32 = any(word in self.kind for word in _PRODUCTS) and uses_tf32(
             self.device, convolves="conv" in self.kind or "rnn" in self.kind
         )

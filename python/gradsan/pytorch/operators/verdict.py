@@ -60,7 +60,7 @@ class Outcome:
 
 
 @contextlib.contextmanager
-def _unless_refused() -> Iterator[None]:
+def unless_refused() -> Iterator[None]:
     """Around an experiment that PyTorch may refuse."""
     try:
         yield
@@ -91,7 +91,7 @@ def _against(value: Tensor, reference: Tensor) -> Stats:
 class _Trial:
     def __init__(self, pieces: Pieces, real: Tensors) -> None:
         self._pieces, self._call, self._real = pieces, pieces.call, real
-        self._places = list(real)
+        self._places = list(pieces.wanted)
         self._plain = functools.partial(self._call.gradients, wanted=self._places)
         self._exact = pieces.gradients(self._plain)
         self._floors: list[list[Stats]] = []
@@ -106,7 +106,7 @@ class _Trial:
         return Outcome(comparison, self._places, exact=self._exact)
 
     def _add_floor(self, differentiate: Differentiate) -> None:
-        with _unless_refused():
+        with unless_refused():
             other = self._pieces.gradients(differentiate)
             self._floors.append([_against(other[k], self._exact[k]) for k in self._places])
 
@@ -131,7 +131,7 @@ class _Trial:
             with in_this_thread(Inside(share)):
                 return self._plain(point, tangents)
 
-        with _unless_refused():
+        with unless_refused():
             noisy, exact = (
                 self._pieces.gradients(functools.partial(stepwise, share))
                 for share in (_INSIDE_A_KERNEL, 0.0)
@@ -162,7 +162,7 @@ class _Trial:
         del tangents
         changes = {k: 0.0 for k, size in sizes.items() if size <= _RESIDUE * largest}
         for seed in range(_MOVES) if changes else ():
-            with _unless_refused():
+            with unless_refused():
                 other = self._pieces.gradients(functools.partial(self._moved, seed))
                 for k, change in changes.items():
                     changes[k] = max(change, _against(other[k], self._exact[k]).distance)
@@ -202,7 +202,7 @@ class _Trial:
         if isinstance(call, AttentionCall):
             return
         if numbers := call.rounded_numbers():
-            with _unless_refused():
+            with unless_refused():
                 apply = functools.partial(call.apply, **numbers)
                 yield self._pieces.gradients(functools.partial(self._plain, apply=apply))
 
@@ -217,7 +217,7 @@ class _Trial:
                     one.data.copy_(real)
             return outputs
 
-        with _unless_refused():
+        with unless_refused():
             point, tangents = self._pieces.piece(slice(None))
             other = self._plain(point, tangents, apply=with_real_choices)
             alike = (_choose_alike(point[k], other[k], self._exact[k]) for k in self._places)
@@ -251,7 +251,7 @@ class _Trial:
         tangents = {k: _as_it_was(one) for k, one in self._pieces.tangents.items()}
 
         def is_cured(change: Callable[[Tensor], Tensor], dtype: torch.dtype | None = None) -> bool:
-            with contextlib.suppress(torch.OutOfMemoryError), _unless_refused():
+            with contextlib.suppress(torch.OutOfMemoryError), unless_refused():
                 point = {k: change(one) for k, one in real_point(call).items()}
                 given = {k: change(one) for k, one in tangents.items()}
                 apply = functools.partial(call.itself, dtype=dtype, **call.dropout_free())
@@ -311,6 +311,11 @@ def _judge_in(pieces: Pieces, real: Tensors) -> Outcome:
     return slopes if slopes and slopes.wrong else outcome
 
 
+def judge_slopes(pieces: Pieces) -> Outcome | None:
+    """Of a call whose real gradients are not known. None if they are clear at once."""
+    return _Trial(pieces, {}).against_slopes()
+
+
 def judge(call: KeptCall, tangents: Kept, gradients: Kept, room: Room) -> Outcome:
     """Raises ObstacleError if the call cannot be made in float64."""
     real = {place: fetch(one, None) for place, one in gradients.items()}
@@ -325,7 +330,7 @@ def judge(call: KeptCall, tangents: Kept, gradients: Kept, room: Room) -> Outcom
         real = call.gradients(real_point(call), given, [*real], apply=apply)
     for pieces in ways_to_evaluate(call, tangents, [*real], room):
         if pieces.axes:
-            with _unless_refused():
+            with unless_refused():
                 if not (outcome := _judge_in(pieces, real)).wrong:
                     return outcome
                 del outcome

@@ -14,7 +14,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -52,6 +52,7 @@ _SECONDS_TO_HEAR_A_CALL = 5e-5
 
 class _State:
     hear: Hear | None = None
+    overhearing: tuple[Hear, ...] = ()
     hooked: Any = None
     library: Any = None  # while the kernels are registered
     undos: tuple[Undo, ...] = ()
@@ -143,10 +144,10 @@ class _Kernel:
 
     @unseen
     def _begin(self, keys: Any, args: Any, kwargs: Any) -> tuple[bool, Any]:
-        """Whether the call is heard, and what gets its results."""
-        route, op, after = _route(keys.raw_repr()), self._op, None
+        """Whether the call is heard, and all that may get its results."""
+        route, op = _route(keys.raw_repr()), self._op
         if route.comes_again or _thread.is_deaf or not _state.is_on or self._is_composite(keys):
-            return False, None
+            return False, ()
         _state.seconds += _SECONDS_TO_HEAR_A_CALL
         _thread.is_deaf = True
         _turn(False)
@@ -159,31 +160,31 @@ class _Kernel:
                 stop()
             else:
                 _state.idle = idle
-            after = hear and hear(op, args, kwargs)
+            afters = [one(op, args, kwargs) for one in (hear, *_state.overhearing) if one]
         except BaseException:
-            _end(None, None)
+            _end((), None)
             raise
-        return True, after
+        return True, afters
 
     @passed_over
     def __call__(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         go_on, call = self._way_on(keys, args), as_from(sys._getframe().f_back)
-        is_heard, after = self._begin(keys, args, kwargs)
+        is_heard, afters = self._begin(keys, args, kwargs)
         try:
             results = call(go_on, *args, **kwargs)
         except BaseException:
-            after = results = None
+            afters, results = (), None
             raise
         finally:
             if is_heard:
-                _end(after, results)
+                _end(afters, results)
         return results
 
 
 @unseen
-def _end(after: Callable[[Any], None] | None, results: Any) -> None:
+def _end(afters: Sequence[Callable[[Any], None] | None], results: Any) -> None:
     try:
-        if after:
+        for after in filter(None, afters):
             after(results)
     finally:
         _thread.is_deaf = False
@@ -322,6 +323,16 @@ def paused() -> Iterator[None]:
 def hear_all(hear: Hear | None) -> None:
     """In this thread, it gets all calls in the place of `on_calls`."""
     _thread.hear_all = hear
+
+
+def overhear(hear: Hear) -> Undo:
+    """In each thread that is listened to, it gets all calls too."""
+    _state.overhearing += (hear,)
+
+    def undo() -> None:
+        _state.overhearing = tuple([one for one in _state.overhearing if one is not hear])
+
+    return undo
 
 
 @functools.cache

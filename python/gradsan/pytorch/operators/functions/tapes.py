@@ -47,7 +47,7 @@ class _Entry(NamedTuple):
     results: list[int | None]  # their numbers
 
 
-def _key_of(tensor: Tensor) -> Any:
+def key_of(tensor: Tensor) -> Any:
     """An alias is the same value. The weak reference keeps a storage's identity, not its data."""
     as_real(tensor)
     if tensor.layout != torch.strided:
@@ -79,17 +79,30 @@ class TapedCall(KeptCall):
                 self.edges[slot] = place
         # Whether something that depends on the inputs may have come in as a constant.
         self.may_miss_a_term = False
+        self.ends = set(self._numbers)  # the keys of its arguments and its outputs
+
+    def _go_on_from(self, other: "TapedCall") -> None:
+        """Its calls and results, as the first ones."""
+        self._entries, self._numbers = list(other._entries), dict(other._numbers)
+        self._results, self._has_products = other._results, other._has_products
 
     def _number_of(self, tensor: Tensor) -> int:
-        if (key := _key_of(tensor)) not in self._numbers:
+        if (key := key_of(tensor)) not in self._numbers:
             self.may_miss_a_term |= is_inexact(tensor.dtype)
             self._as_constant(tensor)
         return self._numbers[key]
 
     def _as_constant(self, tensor: Tensor) -> int:
-        number = self._numbers[_key_of(tensor)] = len(self.inputs)
+        number = self._numbers[key_of(tensor)] = len(self.inputs)
         self.keep([tensor])
         return number
+
+    def _detached(self, number: int) -> int:
+        """The number of a result with the same value, which has no derivative."""
+        self._results -= 1
+        named = with_places({"self": torch.empty(0)}, lambda _: number)
+        self._entries.append(_Entry(torch.ops.aten.detach.default, named, [self._results]))
+        return self._results
 
     def before(self, op: Any, args: Any, kwargs: Any) -> Callable[[Any], None]:
         if len(self._entries) >= _MOST_CALLS:
@@ -97,7 +110,7 @@ class TapedCall(KeptCall):
         given = by_name(op, args, kwargs)
         outs = [one.name for one in formals(op) if one.is_out]
         # What an `out` held before does not matter, unless it is a part of something else.
-        unknown = [key for key in outs if _key_of(given[key]) not in self._numbers]
+        unknown = [key for key in outs if key_of(given[key]) not in self._numbers]
         named = with_places(given | dict.fromkeys(unknown), self._number_of)
         return functools.partial(self._after, op, given, named, draws(op, args, kwargs))
 
@@ -125,18 +138,21 @@ class TapedCall(KeptCall):
         if not isinstance(tensor, Tensor):
             return None
         self._results -= 1
-        self._numbers[_key_of(tensor)] = self._results
+        self._numbers[key_of(tensor)] = self._results
         self.dtypes.update([tensor.dtype] * (tensor.is_floating_point() and tensor.itemsize > 1))
         return self._results
 
     def complete(self, outputs: Any) -> None:
         for place, one in enumerate(outputs if isinstance(outputs, tuple) else [outputs]):
-            if isinstance(one, Tensor) and is_inexact(one.dtype) and _key_of(one) in self._numbers:
-                self.slots[place], self._outputs[place] = place, self._numbers[_key_of(one)]
-                self._sketches[place] = sketch(as_real(one.detach()))
-        self._numbers.clear()
+            if isinstance(one, Tensor) and is_inexact(one.dtype) and key_of(one) in self._numbers:
+                self.slots[place] = place
+                self._as_output(place, self._numbers[key_of(one)], one)
         if not self.slots:
             raise ObstacleError(NOT_ASKED)
+
+    def _as_output(self, place: int, number: int, tensor: Tensor) -> None:
+        self._outputs[place], self._sketches[place] = number, sketch(as_real(tensor.detach()))
+        self.ends.add(key_of(tensor))
 
     @property
     def precision(self) -> torch.dtype:

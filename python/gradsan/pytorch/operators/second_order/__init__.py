@@ -1,0 +1,1 @@
+"""Second derivatives: whether a backward pass that is differentiated has the slope it claims."""

@@ -1,0 +1,51 @@
+"""A wrong second derivative does no harm until a pass takes it. So its finding waits on the
+gradients that lead to it."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from gradsan.pytorch.checks.facts import Judged
+from gradsan.pytorch.internals.hooks.frames import unseen
+
+
+@dataclasses.dataclass(eq=False)
+class Finding:
+    check: str
+    fact: Judged
+    leaves: set[int]  # the ids of those that the error reaches
+    reaches_a_weight: bool
+    is_entered: bool = False
+
+    def harms(self, asked: Sequence[Any]) -> bool:
+        """A pass that is asked for these gradients or, without any, for all."""
+        ids = [id(one) for one in asked if isinstance(one, Tensor) and one.is_leaf]
+        if len(ids) < len(asked) or not self.leaves.isdisjoint(ids):
+            return True
+        return self.reaches_a_weight and not asked
+
+
+class Waiting:
+    def __init__(self) -> None:
+        self._met: list[Finding] = []  # since the last pass
+
+    def add(self, finding: Finding, gradients: Iterable[Tensor | None]) -> None:
+        """It lives as long as their nodes do."""
+        for node in {one.grad_fn for one in gradients if one is not None} - {None}:
+            node.register_prehook(functools.partial(self._on_node, finding))  # type: ignore[union-attr]
+
+    @unseen
+    def _on_node(self, finding: Finding, tangents: Sequence[Any]) -> None:
+        if any(one is not None for one in tangents):
+            self._met.append(finding)
+
+    def due(self, asked: Sequence[Any]) -> list[Finding]:
+        """After a pass that was asked for these gradients. Each finding comes once."""
+        met, self._met = dict.fromkeys(self._met), []
+        due = [one for one in met if not one.is_entered and one.harms(asked)]
+        for one in due:
+            one.is_entered = True
+        return due

@@ -1,0 +1,206 @@
+"""Judges the second derivatives of the kept calls in one pass with `create_graph=True`.
+
+The calls that such a pass makes are judged one by one in the next. That cannot show a saved value
+which backward takes for a constant, although it depends on the inputs.
+"""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
+
+from gradsan.core.operators import operator_cause
+from gradsan.pytorch.checks.facts import Judged
+from gradsan.pytorch.graph.sites import site_of_line
+from gradsan.pytorch.internals.autograd import running_node
+from gradsan.pytorch.internals.hooks import operators, training
+from gradsan.pytorch.internals.hooks.frames import Undo
+from gradsan.pytorch.internals.hooks.nodes import on_gradients
+from gradsan.pytorch.internals.tensors import is_batched
+from gradsan.pytorch.operators.carrying import Carrier
+from gradsan.pytorch.operators.functions.tapes import TapedCall
+from gradsan.pytorch.operators.hearing import Attempt, Heard
+from gradsan.pytorch.operators.judging import working_on
+from gradsan.pytorch.operators.links import Case, has_a_parameter
+from gradsan.pytorch.operators.operator_call import OperatorCall
+from gradsan.pytorch.operators.second_order.calls import Backward, TapedBackward, is_attached
+from gradsan.pytorch.operators.second_order.findings import Finding, Waiting
+from gradsan.pytorch.operators.second_order.verdict import judge
+from gradsan.pytorch.operators.verdict import Outcome
+from gradsan.pytorch.tensors.room import within_room
+
+# The backward of these costly ones is only further products, which the next pass judges.
+_PRODUCTS = {"mul", "mm", "bmm", "addmm", "baddbmm", "convolution", "embedding"}
+_AGAINST = "the slope of backward, at the call itself"
+
+
+@dataclasses.dataclass(eq=False)
+class _Trial:
+    heard: Heard
+    forward: OperatorCall | TapedCall
+    edges: dict[int, Any]  # as a node's `next_functions`, and then those of the attached tangents
+    case: Case  # apart from forward's, whose verdict an obstacle here must leave alone
+    backward: Backward | None = None
+    slots: list[int] = dataclasses.field(default_factory=list)  # whose gradients the pass needs
+
+    def begin(self, tangents: dict[int, Tensor]) -> Backward:
+        call = self.forward
+        backward = (
+            TapedBackward(call, tangents)
+            if isinstance(call, TapedCall)
+            else Backward(call, tangents)
+        )
+        for output, tangent in tangents.items():
+            if is_attached(tangent):
+                slot = len(self.edges)
+                backward.edges[slot] = backward.tangent_places[output]
+                self.edges[slot] = get_gradient_edge(tangent)[:2]
+        return backward
+
+
+def _needs_judging(call: OperatorCall) -> bool:
+    return call.has_slopes and not call.is_linear and call.kind not in _PRODUCTS
+
+
+def _node_of(asked: Any) -> Any:
+    return (get_gradient_edge(asked) if isinstance(asked, Tensor) else asked).node
+
+
+class SecondOrder:
+    """`attempt` runs a piece of work. `is_weight` says whether a leaf is trained."""
+
+    def __init__(
+        self,
+        started: training.Pass,
+        attempt: Attempt,
+        waiting: Waiting,
+        name_of: Callable[[Tensor], str],
+        is_weight: Callable[[Tensor], bool],
+        step: int,
+    ) -> None:
+        self._started, self._attempt, self._waiting = started, attempt, waiting
+        self._name_of, self._is_weight, self._step = name_of, is_weight, step
+        self._taping: dict[Any, _Trial] = {}  # by node
+        self._trials: list[_Trial] = []
+
+    def follow(self, heard: Heard, node: Any) -> Undo:
+        call = heard.call
+        if isinstance(call, OperatorCall) and not _needs_judging(call):
+            return lambda: None
+        assert isinstance(call, OperatorCall | TapedCall)
+        case = Case(call.name, turn=heard.case.turn)
+        trial = _Trial(heard, call, dict(enumerate(node.next_functions)), case)
+        return on_gradients(
+            node,
+            functools.partial(self._on_tangents, trial),
+            functools.partial(self._on_gradients, trial),
+        )
+
+    def listen(self) -> Undo:
+        """To the backward of each Function that is followed."""
+        return operators.overhear(self._on_operator)
+
+    def applying(self) -> None:
+        """A Function that a backward calls brings its own derivative. The next pass judges that."""
+        if trial := self._taping.pop(running_node(), None):
+            trial.backward = None
+
+    def _work(self, trial: _Trial, work: Callable[..., Any], *given: Any) -> Any:
+        """If that fails, the trial is given up."""
+        result = trial.backward and self._attempt(trial.case, lambda: work(*given) or True)
+        trial.backward = trial.backward if result else None
+        return result
+
+    def _on_tangents(self, trial: _Trial, tangents: Sequence[Any]) -> None:
+        call = trial.forward
+        given = {k: tangents[slot] for slot, k in call.slots.items() if tangents[slot] is not None}
+        is_needless = trial.heard.is_spare and trial.heard.case.is_settled and not call.is_right
+        if given and not is_needless and not any(map(is_batched, tangents)):
+            trial.backward = self._attempt(trial.case, functools.partial(trial.begin, given))
+        if isinstance(trial.backward, TapedBackward):
+            self._taping[running_node()] = trial
+
+    def _on_operator(self, op: Any, args: Any, kwargs: Any) -> Callable[[Any], None] | None:
+        trial = self._taping.get(running_node()) if self._taping else None
+        if trial is None or not isinstance(backward := trial.backward, TapedBackward):
+            return None
+        backward.tape.records = torch.is_grad_enabled()
+        after = self._work(trial, backward.tape.before, op, args, kwargs)
+        return functools.partial(self._work, trial, after) if after else None
+
+    def _on_gradients(self, trial: _Trial, given: Sequence[Any] | None) -> None:
+        self._taping.pop(running_node(), None)
+        if given is not None and self._work(trial, self._end, trial, given) and trial.slots:
+            self._trials.append(trial)
+
+    @functools.cached_property
+    def _needed(self) -> set[Any]:
+        """The nodes on the way to what the pass is asked for. A Function is not told of those."""
+        users = collections.defaultdict(list)
+        for node in self._started.nodes:
+            for target, _ in node.next_functions:
+                users[target].append(node)
+        nodes = [*map(_node_of, self._started.inputs)] or [*self._started.nodes]
+        needed = set(nodes)
+        for node in nodes:
+            further = set(users[node]) - needed
+            needed |= further
+            nodes += further
+        return needed
+
+    def _end(self, trial: _Trial, given: Sequence[Any]) -> None:
+        call, backward = trial.forward, trial.backward
+        assert backward is not None
+        slots = (slot for slot in call.edges if isinstance(given[slot], Tensor))
+        trial.slots = [slot for slot in slots if trial.edges[slot][0] in self._needed]
+        backward.end([(call.edges[slot], given[slot]) for slot in trial.slots])
+
+    def finish(self, results: Sequence[Any]) -> None:
+        """Once the pass has ended, and its first derivatives are judged."""
+        trials, self._trials = self._trials, []
+        for trial in trials:
+            if trial.forward.is_right:
+                self._attempt(trial.case, functools.partial(self._judge, trial, results))
+
+    def _judge(self, trial: _Trial, results: Sequence[Any]) -> None:
+        backward = trial.backward
+        assert backward is not None
+        with working_on(backward):
+            outcome = within_room(backward.device, functools.partial(judge, backward))
+        if outcome and (finding := self._finding(trial, outcome)):
+            self._waiting.add(finding, self._gradients_beyond(trial, results))
+
+    def _gradients_beyond(self, trial: _Trial, results: Sequence[Any]) -> list[Tensor | None]:
+        """Those that the pass has given by way of this call."""
+        beyond = training.nodes_from([trial.edges[slot][0] for slot in trial.slots])
+        asked = self._started.inputs
+        if self._started.accumulates:
+            ends = asked or training.leaves_among(beyond)
+            return [one.grad for one in ends if isinstance(one, Tensor) and _node_of(one) in beyond]
+        return [one for end, one in zip(asked, results, strict=True) if _node_of(end) in beyond]
+
+    def _finding(self, trial: _Trial, outcome: Outcome) -> Finding | None:
+        call, backward = trial.forward, trial.backward
+        assert backward is not None
+        carrier = Carrier(backward, lambda slot: [trial.edges[slot]], outcome, lambda _: False)
+        comparison = carrier.conclude(self._name_of)
+        if not comparison.judge().is_wrong:
+            return None
+        tangents = backward.tangent_places.values()
+        names = ("grad_output" if k in tangents else call.input_name(k) for k in outcome.wrong)
+        words = {"input": " and ".join(dict.fromkeys(names)), "call": call.describe()}
+        if isinstance(call, TapedCall):
+            check, cause = "kernel", call.kernel.cause("wrong-second-derivative", **words)
+        else:
+            site, words["operator"] = site_of_line(trial.heard.line), call.name
+            check, cause = "operator", operator_cause("operator-second-derivative", site, words)
+        fact = Judged(comparison, self._step, dict(cause), lenient=True, against=_AGAINST)
+        # Beside parameters, a leaf that is not trained is an input, whose gradient nothing reads.
+        has_weights = has_a_parameter(training.leaves_among(self._started.nodes))
+        harms = not has_weights or any(map(self._is_weight, carrier.leaves))
+        return Finding(check, fact, set(map(id, carrier.leaves)), harms)

@@ -1,0 +1,232 @@
+"""A backward that is itself differentiated must have the derivative that its slope gives."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from eager import assert_all_judged, only_finding, train, watched
+from torch import nn
+
+from gradsan.core.memory import Room
+from gradsan.pytorch.operators.second_order import judging
+
+pytestmark = pytest.mark.every_torch
+
+
+def function(forward, backward):
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    return type("Custom", (torch.autograd.Function,), methods).apply
+
+
+def swish_saving(save, slope, decorate=lambda backward: backward):
+    def forward(ctx, x):
+        gate = x.sigmoid()
+        ctx.save_for_backward(*save(x, gate, y := x * gate))
+        return y
+
+    return function(forward, decorate(lambda ctx, g: g * slope(*ctx.saved_tensors)))
+
+
+def slope_of_swish(x, gate=None):
+    gate = x.sigmoid() if gate is None else gate
+    return gate * (1 + x * (1 - gate))
+
+
+def slope_in_numpy(x):
+    return slope_of_swish(torch.from_numpy(x.detach().numpy().copy()))
+
+
+def slope_by_autograd(x, *, attaches):
+    x = x if attaches and x.requires_grad else x.detach().requires_grad_()
+    with torch.enable_grad():
+        return torch.autograd.grad(F.silu(x).sum(), x, create_graph=attaches)[0]
+
+
+def slope_in_place(x):
+    gate = x.sigmoid()
+    slope = torch.ones_like(x)
+    slope[:] += x * (1 - gate)
+    return slope.mul_(gate)
+
+
+def rms_norm(*, recomputes):
+    def forward(ctx, x):
+        rows = x.view(-1, x.shape[-1])
+        scale = rows.square().mean(-1, keepdim=True).add(1e-3).rsqrt()
+        ctx.save_for_backward(x, scale)
+        return x * scale
+
+    def backward(ctx, g):
+        x, scale = ctx.saved_tensors
+        scale = x.square().mean(-1, keepdim=True).add(1e-3).rsqrt() if recomputes else scale
+        return scale * (g - x * scale**2 * (g * x).mean(-1, keepdim=True))
+
+    return function(forward, backward)
+
+
+def saving_a_view(ctx, x):
+    ctx.save_for_backward(x.view(-1))
+    return F.silu(x)
+
+
+def saving_a_mask(ctx, x):
+    ctx.save_for_backward(torch.where(x > 0, 1.0, 0.2))
+    return F.leaky_relu(x, 0.2)
+
+
+def saving_the_output(ctx, x):
+    ctx.save_for_backward(y := x.tanh())
+    return y
+
+
+def spiking(ctx, x):
+    ctx.save_for_backward(x.sigmoid())
+    return (x > 0).to(x.dtype)
+
+
+def the_input(x, gate, y):
+    return [x]
+
+
+def cosine_as_a_function(ctx, x):
+    ctx.save_for_backward(x)
+    return x.cos()
+
+
+def sine_with_a_function_in_backward(ctx, x):
+    ctx.save_for_backward(x)
+    return x.sin()
+
+
+COSINE = function(cosine_as_a_function, lambda ctx, g: -g * ctx.saved_tensors[0].sin())
+WRONG = {
+    "intermediate": swish_saving(lambda x, gate, y: [x, gate], slope_of_swish),
+    "statistic": rms_norm(recomputes=False),
+    "detached": swish_saving(the_input, lambda x: slope_of_swish(x.detach())),
+    "no_grad": swish_saving(the_input, slope_of_swish, torch.no_grad()),
+    "numpy": swish_saving(the_input, slope_in_numpy),
+    "autograd": swish_saving(the_input, lambda x: slope_by_autograd(x, attaches=False)),
+    "view": function(
+        saving_a_view, lambda ctx, g: g * slope_of_swish(ctx.saved_tensors[0].view(g.shape))
+    ),
+}
+RIGHT = {
+    "input": swish_saving(the_input, slope_of_swish),
+    "output": function(saving_the_output, lambda ctx, g: g * (1 - ctx.saved_tensors[0] ** 2)),
+    "statistic": rms_norm(recomputes=True),
+    "mask": function(saving_a_mask, lambda ctx, g: g * ctx.saved_tensors[0]),
+    "in place": swish_saving(the_input, slope_in_place),
+    "autograd": swish_saving(the_input, lambda x: slope_by_autograd(x, attaches=True)),
+    "nested": function(
+        sine_with_a_function_in_backward, lambda ctx, g: g * COSINE(ctx.saved_tensors[0])
+    ),
+    "surrogate": function(spiking, lambda ctx, g: g * ctx.saved_tensors[0]),
+    "layer_norm": lambda x: F.layer_norm(x, x.shape[-1:]),
+    "batch_norm": lambda x: F.batch_norm(x, None, None, training=True),
+    "group_norm": lambda x: F.group_norm(x, 2),
+    "relu twice": lambda x: x.relu().relu(),
+    "dropout": lambda x: F.dropout(F.softplus(x)),
+}
+
+
+def penalized(activation, *, rows=16, others=0, weight=1.0, device="cpu", dtype=torch.float32):
+    """A critic with a gradient penalty, after some `others` of its calls."""
+    first, last = nn.Linear(3, 8), nn.Linear(8, 1, bias=False)
+    layers = nn.ModuleDict({"first": first, "last": last}).to(device)
+
+    def critic(points):
+        with torch.autocast(device, dtype, enabled=dtype != torch.float32):
+            return last(activation(first(points))).float()
+
+    def loss():
+        points = torch.randn(others + 1, rows, 3).to(device)
+        scores = sum(critic(one).mean() for one in points[1:])
+        mixed = points[0].clone().requires_grad_()
+        score = critic(mixed).sum()
+        (slope,) = torch.autograd.grad(score, mixed, create_graph=True, allow_unused=True)
+        penalty = (slope.norm(dim=1) - 1).square().mean()
+        return scores + score / rows + (weight * penalty if weight else penalty.detach())
+
+    return train(loss, layers, steps=3)
+
+
+@pytest.mark.parametrize("name", WRONG)
+def test_a_function_that_takes_a_saved_value_for_a_constant(name):
+    finding = only_finding(watched(penalized, WRONG[name]))
+    assert (finding["verdict"], finding["mechanism"]) == ("fault", "wrong-second-derivative")
+    assert (finding["kernel"], finding["step"]) == ("Custom", 0)
+    assert {"first.weight", "first.bias"} <= set(finding["tensors"])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("name", RIGHT)
+def test_a_right_second_derivative_passes(name, dtype):
+    assert_all_judged(watched(lambda: penalized(RIGHT[name], dtype=dtype)), 3)
+
+
+def test_a_second_derivative_that_nothing_takes_is_no_fault():
+    assert_all_judged(watched(lambda: penalized(WRONG["intermediate"], weight=0)), 3)
+
+
+def test_an_error_that_reaches_only_the_input_is_no_fault():
+    def job(is_asked_for):
+        layer = nn.Linear(3, 1, bias=False)
+
+        def loss():
+            points = torch.randn(16, 3, requires_grad=True)
+            score = layer(WRONG["intermediate"](points)).sum()
+            (slope,) = torch.autograd.grad(score, points, create_graph=True)
+            if is_asked_for:
+                (slope,) = torch.autograd.grad(slope.sum(), points, create_graph=True)
+            return slope.square().mean()
+
+        return train(loss, layer)
+
+    assert_all_judged(watched(job, False), 1)
+    assert only_finding(watched(job, True))["mechanism"] == "wrong-second-derivative"
+
+
+@pytest.mark.parametrize("rows", [16, 4096])
+def test_the_penalty_is_the_last_of_several_calls_that_are_alike(rows):
+    report = watched(lambda: penalized(WRONG["intermediate"], rows=rows, others=4))
+    assert only_finding(report)["mechanism"] == "wrong-second-derivative"
+
+
+@pytest.mark.parametrize(("kinds", "verdict"), [(RIGHT, "pass"), (WRONG, "fault")])
+def test_where_memory_is_short(monkeypatch, kinds, verdict):
+    monkeypatch.setattr(judging, "within_room", lambda _, work: work(Room(1 << 14, 1 << 30)))
+    assert watched(penalized, kinds["statistic"])["verdict"] == verdict
+
+
+def adapted(normalize, how):
+    """One inner step, as MAML takes it."""
+    weights = nn.ParameterDict({"v": torch.randn(4, 6), "g": torch.ones(4, 1)})
+
+    def task(v, g):
+        return F.linear(torch.randn(16, 6), normalize(v, g)).tanh().square().mean()
+
+    def loss():
+        v, g = weights["v"], weights["g"]
+        if how == "grad":
+            steps = torch.autograd.grad(task(v, g), (v, g), create_graph=True)
+        else:
+            task(v, g).backward(create_graph=True)
+            steps, v.grad, g.grad = (v.grad, g.grad), None, None
+        return task(v - steps[0], g - steps[1])
+
+    return train(loss, weights)
+
+
+def fused(v, g):
+    return torch._weight_norm(v, g, 0)
+
+
+@pytest.mark.filterwarnings("ignore:Using backward")
+@pytest.mark.parametrize("how", ["grad", "backward"])
+def test_weight_norm_agrees_with_gradgradcheck(how):
+    point = [torch.rand(4, n, dtype=torch.float64, requires_grad=True) for n in (6, 1)]
+    is_right = torch.autograd.gradgradcheck(fused, point, raise_exception=False)
+    findings = watched(adapted, fused, how)["findings"]
+    wrong = ("operator-second-derivative", "aten::_weight_norm_interface", ["v"])
+    found = [(one["mechanism"], one["operator"], one["tensors"]) for one in findings]
+    assert found == ([] if is_right else [wrong])
+    assert_all_judged(watched(adapted, lambda v, g: g * F.normalize(v), how), 2)
