@@ -70,7 +70,7 @@ static void tell_step_rules(gs_page *page, const gs_json *coverage) {
 }
 
 /* The unfinished checks that leave a pass possible. The others are the verdict's reason. */
-static void tell_unfitting(gs_page *page, const gs_json *unfinished) {
+static void tell_unfinished(gs_page *page, const gs_json *unfinished) {
     const gs_json *first = NULL;
     double count = 0;
     for (size_t i = 0; i < gs_json_count(unfinished); i++) {
@@ -83,8 +83,7 @@ static void tell_unfitting(gs_page *page, const gs_json *unfinished) {
         gs_page_prose(
             page, GS_WARN,
             gs_say(
-                page,
-                "The %s check did not fit in memory for %s, so what only it sees could be missed.",
+                page, "The %s check did not finish for %s, so what only it sees could be missed.",
                 gs_json_get_string(first, "check", ""),
                 count > 1 ? gs_counted(page, count, "graph") : gs_numbered(page, first, "graph")));
     }
@@ -152,7 +151,7 @@ void gs_tell_coverage(gs_page *page, const gs_json *report) {
     tell_names(page, "No gradient reached ", gs_list(coverage, "without_gradient"));
     tell_names(page, "Hooks change gradients at ", gs_list(coverage, "hooks"));
     tell_step_rules(page, coverage);
-    tell_unfitting(page, gs_list(coverage, "unfinished"));
+    tell_unfinished(page, gs_list(coverage, "unfinished"));
     if (gs_is(report, "command", "run") && gs_is(report, "verdict", "pass") &&
         gs_figure(coverage, "graphs") != 0) {
         gs_page_prose(page, GS_MUTED,

@@ -127,7 +127,7 @@ def test_only_a_trace_may_lack_memory():
         with lack:
             report = watched()
         assert report.verdict == "pass"
-        assert "trace check did not fit in memory" in " ".join(str(report).split("\n\n")[1].split())
+        assert "trace check did not finish" in " ".join(str(report).split("\n\n")[1].split())
     with failing("forward", memory):
         assert watched().verdict == "inconclusive"
 

@@ -178,7 +178,7 @@ class Session:
             while self.deferred.has_answer(deadline - time.monotonic()):
                 self._enter_answer()
         finally:
-            reason = "it does not fit in place, and had not ended on the host when the job did"
+            reason = "it ran beside the job, and had not ended on the host when the job did"
             with self.lock:
                 for check, (graph, _, call), _ in self.deferred.close():
                     self.fail(graph, [check], UnfinishedError(reason, CoverageStatus.MEMORY), call)

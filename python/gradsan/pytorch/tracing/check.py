@@ -135,7 +135,7 @@ def _check(subject: Subject, *, may_leave: bool) -> Iterable[Fact]:
         trace = trace._replace(runtime=record_runtime(trace, run_with))
         return [Deferred(pack(trace, _ranks_here(subject.call.device)), _facts_of_the_host)]
     except (ObstacleError, OSError) as error:
-        reason = f"it does not fit in place, and cannot leave the job: {describe_failure(error)}"
+        reason = f"it would have to run beside the job, and cannot: {describe_failure(error)}"
         raise _NoPlaceError(reason) from None
 
 

@@ -42,7 +42,7 @@ def _portable(error: Exception) -> Exception:
         return ObstacleError(str(error))
     if isinstance(error, NotImplementedError) and _NO_KERNEL in str(error):
         operator = str(error).split("'")[1]
-        reason = f"it does not fit in place, and the host has no {operator}"
+        reason = f"it ran beside the job, on the host, which has no {operator}"
         return UnfinishedError(reason, CoverageStatus.MEMORY)
     status = status_after(error)
     lacks = status == CoverageStatus.MEMORY
