@@ -123,6 +123,7 @@ RIGHT = {
     "layer_norm": lambda x: F.layer_norm(x, x.shape[-1:]),
     "batch_norm": lambda x: F.batch_norm(x, None, None, training=True),
     "group_norm": lambda x: F.group_norm(x, 2),
+    "logsigmoid": F.logsigmoid,
     "relu twice": lambda x: x.relu().relu(),
     "dropout": lambda x: F.dropout(F.softplus(x)),
 }
@@ -149,9 +150,10 @@ def penalized(activation, *, rows=16, others=0, weight=1.0, device="cpu", dtype=
     return train(loss, layers, steps=3)
 
 
+@pytest.mark.parametrize("kernels", [False, True])
 @pytest.mark.parametrize("name", WRONG)
-def test_a_function_that_takes_a_saved_value_for_a_constant(name):
-    finding = only_finding(watched(penalized, WRONG[name]))
+def test_a_function_that_takes_a_saved_value_for_a_constant(name, kernels):
+    finding = only_finding(watched(penalized, WRONG[name], kernels=kernels))
     assert (finding["verdict"], finding["mechanism"]) == ("fault", "wrong-second-derivative")
     assert (finding["kernel"], finding["step"]) == ("Custom", 0)
     assert {"first.weight", "first.bias"} <= set(finding["tensors"])
@@ -161,6 +163,11 @@ def test_a_function_that_takes_a_saved_value_for_a_constant(name):
 @pytest.mark.parametrize("name", RIGHT)
 def test_a_right_second_derivative_passes(name, dtype):
     assert_all_judged(watched(lambda: penalized(RIGHT[name], dtype=dtype)), 3)
+
+
+@pytest.mark.parametrize("name", ["input", "statistic", "nested", "surrogate"])
+def test_a_right_function_passes_where_kernels_are_run_again(name):
+    assert_all_judged(watched(penalized, RIGHT[name], kernels=True), 3)
 
 
 def test_a_second_derivative_that_nothing_takes_is_no_fault():

@@ -103,13 +103,18 @@ class OperatorCheck(EventCheck):
             case.obstacle = describe_failure(error)
             if case.is_kernel:
                 fact = KernelNotJudged(case.name, status_of_obstacle(error), case.obstacle)
-                self.dispatcher.enter("kernel", [fact])
+                self._enter_as("kernel", [fact])
             return
         case.has_failed = True
         case.status = case.status if case.status == CoverageStatus.JUDGED else status_after(error)
         self.enter([unfinished(error, case.name, str(id(case)))])
         if case.name and not case.is_settled:
             self._schedule.look()
+
+    def _enter_as(self, check: str, facts: Sequence[Fact], *call: Any) -> None:
+        """Where `kernel` runs a Function again, its tape serves only its second derivative."""
+        if check != "kernel" or not self.dispatcher.reruns:
+            self.dispatcher.enter(check, facts, *call)
 
     def _is_listening(self) -> bool:
         return not (is_recomputing() or is_capturing() or training.is_traced())
@@ -154,7 +159,7 @@ class OperatorCheck(EventCheck):
             self._schedule.look()
             if threading.get_ident() == self._thread and not training.is_in_a_pass():
                 operators.start()
-        tapes = operators.hears_this_thread() and not keywords and not self.dispatcher.reruns
+        tapes = operators.hears_this_thread() and not keywords
         tapes &= self.dispatcher.tapes and not self.dispatcher.trusts(kernel.name)
         self._names.learn(args)
         return without_function_modes(self._hearing.applying(kernel, node(), args, tapes=tapes))
@@ -219,7 +224,7 @@ class OperatorCheck(EventCheck):
             second_order = SecondOrder(
                 started, self._attempt, self._waiting, name_of, self._weight_test(), step
             )
-        judging = Judging(self._attempt, self.dispatcher.enter, name_of, step)
+        judging = Judging(self._attempt, self._enter_as, name_of, step)
         return _Pass(Links(), judging, second_order)
 
     def _enter_second_derivatives(self, started: training.Pass) -> None:
@@ -243,6 +248,8 @@ class OperatorCheck(EventCheck):
                 stack.callback(self._libraries.follow(node, hear))
             node, heard = self._hearing.heard_of(node, kernel)
             calls.extend([heard] if heard and second_order else ())
+            if heard and heard.case.is_kernel and self.dispatcher.reruns and not second_order:
+                heard.call, heard.case.is_settled = None, True
             if heard and heard.call and not heard.case.is_settled:
                 stack.callback(own.judging.follow(heard, node, has_all=not started.inputs))
                 if second_order:

@@ -26,8 +26,11 @@ KEPT_RESULTS: dict[str, int | str] = {
 }
 # Their gradients are not meant to be their slopes. The first ones pass a gradient through a
 # staircase. The loss bounds its own, and asserts on a GPU if an input leaves its range. The last
-# ones differentiate through the statistics that they are given.
-_WITHOUT_SLOPES = ("fake_quant", "_fq_helper", "nextafter", "binary_cross_entropy", "norm_backward")
+# ones differentiate through the results of forward that they are given.
+_WITHOUT_SLOPES = (
+    *("fake_quant", "_fq_helper", "nextafter", "binary_cross_entropy"),
+    *("norm_backward", "log_sigmoid_backward"),
+)
 
 
 def has_slopes(name: str, named: Named) -> bool:
