@@ -170,6 +170,26 @@ def test_a_right_function_passes_where_kernels_are_run_again(name):
     assert_all_judged(watched(penalized, RIGHT[name], kernels=True), 3)
 
 
+@pytest.mark.parametrize("gap", [5, 20, 30, 40, 60, 200])
+@pytest.mark.parametrize("squash", [lambda x: x.softmax(1), torch.sigmoid, torch.tanh])
+def test_a_saturated_activation_passes(squash, gap):
+    lead = gap * (2 * torch.eye(8)[0] - 1) / 2
+    assert_all_judged(watched(penalized, lambda x: squash(x + lead)), 3)
+
+
+def test_half_precision_may_round_a_difference_onto_a_threshold():
+    def job():
+        weights = nn.ParameterDict({"x": torch.tensor([8.75, 1.0]).bfloat16()})
+
+        def loss():
+            miss = F.huber_loss(weights["x"], torch.tensor([0.068, 0.0]).bfloat16(), delta=8.698)
+            return torch.autograd.grad(miss, weights["x"], create_graph=True)[0].sum()
+
+        return train(loss, weights, 1)
+
+    assert not [one for one in watched(job)["findings"] if one["check"] == "operator"]
+
+
 def test_a_second_derivative_that_nothing_takes_is_no_fault():
     assert_all_judged(watched(lambda: penalized(WRONG["intermediate"], weight=0)), 3)
 

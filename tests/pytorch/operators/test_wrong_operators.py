@@ -290,6 +290,10 @@ FITTED = {
     "softmax": lambda scores, labels: (
         scores.softmax(1) * (labels[:, None] + 1).sin() * F.one_hot(labels)
     ).sum(),
+    "binary": lambda scores, labels: F.binary_cross_entropy_with_logits(
+        scores - scores.detach().max() / 2, F.one_hot(labels).float()
+    ),
+    "dead units": lambda scores, labels: F.gelu(scores - 1.5 * scores.detach().max()).sum(),
     "ctc": ctc,
     "distances": contrast,
 }
@@ -312,7 +316,7 @@ def fitted(name, lead):
 
 @pytest.mark.parametrize("name", FITTED)
 def test_a_job_that_has_fitted_its_data_is_not_accused(name):
-    for lead in (12.0, 15.0, 17.0, 19.0, 25.0):
+    for lead in (12.0, 15.0, 17.0, 19.0, 25.0, 38.0, 45.0, 70.0):
         assert watched(fitted, name, lead)["verdict"] == "pass"
 
 

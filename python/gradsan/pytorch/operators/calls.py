@@ -39,6 +39,7 @@ class KeptCall:
     is_right = False  # whether its real gradients have been found so
     # The places of inputs to which a kernel adds 1 before it rounds them to a pixel.
     coordinates: Sequence[int] = ()
+    given_tangents: Sequence[int] = ()  # their places among the inputs, if it is a backward
 
     def __init__(self) -> None:
         self.inputs: Kept = {}

@@ -1,5 +1,6 @@
 """One call of one of PyTorch's operators."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,7 +32,8 @@ _RESHAPES = {"view", "_unsafe_view", "_reshape_alias", "squeeze", "unsqueeze", "
 _PERMUTATIONS = {"t", "transpose", "permute"}
 # The gradients of these, and of views, do not depend on the inputs' values.
 _LINEAR = {"cat", "stack", "add", "sub", "add_", "sub_", "copy_", "sum", "mean", *_RESHAPES}
-_PRODUCTS = ("mm", "conv", "rnn", "linear")
+_PRODUCT = re.compile(r"mm(_|$)|conv|rnn|^(?!.*upsample).*linear")  # which may use TF32
+_TANGENTS = ("grad_output", "grad_out", "grad")  # as the schemas of backward operators name them
 _TF32_ROUNDING = 2.0**-11
 
 
@@ -53,6 +55,8 @@ class OperatorCall(KeptCall):
         self.has_slopes = formulas.has_slopes(self.kind, named)
         self.has_slopes &= not self.draws or self.kind in formulas.FORMULAS
         self.coordinates = [place_of(named["grid"])] if "grid_sampler" in self.kind else []
+        given = (named.get(name) for name in _TANGENTS)
+        self.given_tangents = [place_of(one) for one in given if isinstance(one, Tensor)]
         self.layouts = [_layout(one) for one in tensors]
         # Autograd takes a write to a view for one to its base, and as_strided reads from there.
         self._window: tuple[Any, ...] | None = None
@@ -63,7 +67,7 @@ class OperatorCall(KeptCall):
         self._sources = {k: (one.grad_fn, one.output_nr, one) for k, one in enumerate(tensors)}
         self.is_linear = op.is_view or self.kind in _LINEAR
         self.keep(tensors, with_values=not self.is_linear)
-        self._uses_tf32 = any(word in self.kind for word in _PRODUCTS) and uses_tf32(
+        self._uses_tf32 = bool(_PRODUCT.search(self.kind)) and uses_tf32(
             self.device, convolves="conv" in self.kind or "rnn" in self.kind
         )
         self._awaited: Tensor | None = named.get(formulas.KEPT_RESULTS.get(self.kind))  # type: ignore[arg-type]

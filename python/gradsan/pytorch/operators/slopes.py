@@ -102,14 +102,19 @@ class Slopes:
         return measured, claimed / (2 * size)
 
     def _doubt(self, steps: Tensors, size: float) -> float:
-        """What kinks, jumps and float64's own rounding may add to a slope."""
+        """What kinks, jumps and float64's own rounding may add to a slope.
+
+        A tiny output can be what is left of terms as large as the input, as when a saturated
+        softmax adds to 1. The terms of a backward are as large as its tangents.
+        """
         ahead, here, behind = (self._at(steps, one) for one in (size, 0.0, -size))
-        total = 0.0
+        sizes = (float(typical_size(self._point[k])) for k in self._call.given_tangents or steps)
+        total, terms = 0.0, max(sizes, default=0.0)
         for place, tangent in self._tangents.items():
             bend = (ahead[place] - here[place]) - (here[place] - behind[place])
             if (here[place].isfinite() & ~bend.isfinite() & (tangent != 0)).any():
                 return math.inf
-            rounding = torch.finfo(torch.float64).eps * _norm(tangent * here[place])
+            rounding = torch.finfo(torch.float64).eps * _norm(tangent * (here[place].abs() + terms))
             total += (_norm(tangent * bend) + rounding) / size
         return total
 

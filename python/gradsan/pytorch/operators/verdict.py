@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -153,13 +154,16 @@ class _Trial:
         return self._plain(point | moved, tangents)
 
     @functools.cached_property
+    def _largest_tangent(self) -> float:
+        tangents = self._pieces.piece(self._pieces.parts[0])[1].values()
+        return max(float(torch.linalg.vector_norm(one.to_dense())) for one in tangents)
+
+    @functools.cached_property
     def _residues(self) -> dict[int, float]:
         """The norm of each gradient that is only what rounding has left of terms that cancel. A
         kernel's own is as many times larger as its arithmetic is coarser."""
         sizes = {k: float(torch.linalg.vector_norm(self._exact[k])) for k in self._places}
-        tangents = self._pieces.piece(self._pieces.parts[0])[1].values()
-        largest = max(float(torch.linalg.vector_norm(one.to_dense())) for one in tangents)
-        del tangents
+        largest = self._largest_tangent
         changes = {k: 0.0 for k, size in sizes.items() if size <= _RESIDUE * largest}
         for seed in range(_MOVES) if changes else ():
             with unless_refused():
@@ -186,9 +190,12 @@ class _Trial:
         if outcome.wrong and dtype != torch.float64:
             self._floors.append(self._cancellation)
             outcome = self._outcome(self._real)
-        if outcome.wrong and self._residues:
-            growth = self._call.inner_rounding / torch.finfo(torch.float64).eps
-            sizes = (growth * self._residues.get(k, 0) for k in self._places)
+        if outcome.wrong:
+            # Nor can float64 tell what is less than its own rounding of a tangent.
+            eps = torch.finfo(torch.float64).eps
+            least = eps * self._largest_tangent if math.isfinite(self._largest_tangent) else 0.0
+            growth = self._call.inner_rounding / eps
+            sizes = (max(growth * self._residues.get(k, 0), least) for k in self._places)
             self._floors.append([Stats(1, distance=size) for size in sizes])
             outcome = self._outcome(self._real)
         if outcome.wrong and isinstance(self._call, OperatorCall) and not self._pieces.axes:
@@ -202,9 +209,10 @@ class _Trial:
         if isinstance(call, AttentionCall):
             return
         if numbers := call.rounded_numbers():
-            with unless_refused():
-                apply = functools.partial(call.apply, **numbers)
-                yield self._pieces.gradients(functools.partial(self._plain, apply=apply))
+            rounded = functools.partial(self._plain, apply=functools.partial(call.apply, **numbers))
+            for rounding in (None, call.precision):  # of what is compared with them, too
+                with unless_refused():
+                    yield self._pieces.gradients(functools.partial(rounded, rounding=rounding))
 
         def with_real_choices(tensors: list[Tensor]) -> list[Any]:
             outputs = call.apply(tensors)

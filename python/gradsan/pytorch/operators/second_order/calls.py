@@ -34,6 +34,7 @@ class Backward(KeptCall):
         self.take_over(forward)
         self._forward, self.elements = forward, _ELEMENTS * forward.elements
         self.tangent_places = {k: len(self.inputs) + n for n, k in enumerate(tangents)}
+        self.given_tangents = [*self.tangent_places.values()]
         self.wanted: list[int] = []  # the places of the inputs whose gradients it gives
         self.keep([*tangents.values()])
 

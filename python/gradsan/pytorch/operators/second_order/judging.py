@@ -191,7 +191,7 @@ class SecondOrder:
         comparison = carrier.conclude(self._name_of)
         if not comparison.judge().is_wrong:
             return None
-        tangents = backward.tangent_places.values()
+        tangents = backward.given_tangents
         names = ("grad_output" if k in tangents else call.input_name(k) for k in outcome.wrong)
         words = {"input": " and ".join(dict.fromkeys(names)), "call": call.describe()}
         if isinstance(call, TapedCall):
