@@ -32,7 +32,7 @@ def slope_of_swish(x, gate=None):
 
 
 def slope_in_numpy(x):
-    return slope_of_swish(torch.from_numpy(x.detach().numpy().copy()))
+    return slope_of_swish(torch.from_numpy(x.detach().cpu().numpy().copy()).to(x.device))
 
 
 def slope_by_autograd(x, *, attaches):
@@ -168,6 +168,17 @@ def test_a_right_second_derivative_passes(name, dtype):
 @pytest.mark.parametrize("name", ["input", "statistic", "nested", "surrogate"])
 def test_a_right_function_passes_where_kernels_are_run_again(name):
     assert_all_judged(watched(penalized, RIGHT[name], kernels=True), 3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", [*WRONG, *(f"right {one}" for one in RIGHT)])
+def test_on_the_thread_of_a_gpu(name):
+    activation = WRONG.get(name) or RIGHT[name.removeprefix("right ")]
+    report = watched(lambda: penalized(activation, device="cuda"), repeats=False)
+    if name in WRONG:
+        assert only_finding(report)["mechanism"] == "wrong-second-derivative"
+    else:
+        assert_all_judged(report, 3)
 
 
 @pytest.mark.parametrize("gap", [5, 20, 30, 40, 60, 200])
