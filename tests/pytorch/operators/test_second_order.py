@@ -1,5 +1,7 @@
 """A backward that is itself differentiated must have the derivative that its slope gives."""
 
+import itertools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -97,6 +99,55 @@ def sine_with_a_function_in_backward(ctx, x):
     return x.sin()
 
 
+def sine_plus_cosine(*, recomputes):
+    """Both of its outputs get the same tangent."""
+
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x.sin(), x.cos()
+
+    def backward(ctx, g, h):
+        x = ctx.saved_tensors[0] if recomputes else ctx.saved_tensors[0].detach()
+        return g * x.cos() - h * x.sin()
+
+    both = function(forward, backward)
+    return lambda x: torch.add(*both(x))
+
+
+def scaled_by_its_mean(*, recomputes):
+    def forward(ctx, x):
+        ctx.mean = x.mean().item()
+        ctx.save_for_backward(x)
+        return x * x.mean()
+
+    def backward(ctx, g):
+        (x,) = ctx.saved_tensors
+        return g * (x.mean() if recomputes else ctx.mean) + (g * x).mean()
+
+    return function(forward, backward)
+
+
+def offloaded(activation):
+    def apply(x):
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: t.detach().clone(), lambda t: t):
+            return activation(x)
+
+    return apply
+
+
+def swish_and_its_gate(*, uses_both):
+    def forward(ctx, x):
+        ctx.save_for_backward(x, gate := x.sigmoid())
+        return x * gate, gate
+
+    def backward(ctx, g, h):
+        x, gate = ctx.saved_tensors
+        return g * slope_of_swish(x, gate) + uses_both * h * gate * (1 - gate)
+
+    both = function(forward, backward)
+    return lambda x: both(x)[0]
+
+
 COSINE = function(cosine_as_a_function, lambda ctx, g: -g * ctx.saved_tensors[0].sin())
 WRONG = {
     "intermediate": swish_saving(lambda x, gate, y: [x, gate], slope_of_swish),
@@ -105,6 +156,9 @@ WRONG = {
     "no_grad": swish_saving(the_input, slope_of_swish, torch.no_grad()),
     "numpy": swish_saving(the_input, slope_in_numpy),
     "autograd": swish_saving(the_input, lambda x: slope_by_autograd(x, attaches=False)),
+    "two outputs": sine_plus_cosine(recomputes=False),
+    "item": scaled_by_its_mean(recomputes=False),
+    "offloaded": offloaded(swish_saving(lambda x, gate, y: [x, gate], slope_of_swish)),
     "view": function(
         saving_a_view, lambda ctx, g: g * slope_of_swish(ctx.saved_tensors[0].view(g.shape))
     ),
@@ -120,6 +174,12 @@ RIGHT = {
         sine_with_a_function_in_backward, lambda ctx, g: g * COSINE(ctx.saved_tensors[0])
     ),
     "surrogate": function(spiking, lambda ctx, g: g * ctx.saved_tensors[0]),
+    "two outputs": sine_plus_cosine(recomputes=True),
+    "item": scaled_by_its_mean(recomputes=True),
+    "offloaded": offloaded(swish_saving(the_input, slope_of_swish)),
+    "offloaded output": offloaded(swish_and_its_gate(uses_both=True)),
+    "gate": swish_and_its_gate(uses_both=True),
+    "silu_": nn.SiLU(inplace=True),
     "layer_norm": lambda x: F.layer_norm(x, x.shape[-1:]),
     "batch_norm": lambda x: F.batch_norm(x, None, None, training=True),
     "group_norm": lambda x: F.group_norm(x, 2),
@@ -129,8 +189,11 @@ RIGHT = {
 }
 
 
-def penalized(activation, *, rows=16, others=0, weight=1.0, device="cpu", dtype=torch.float32):
+def penalized(
+    activation, *, rows=16, others=0, weight=1.0, every=1, device="cpu", dtype=torch.float32
+):
     """A critic with a gradient penalty, after some `others` of its calls."""
+    steps = itertools.count()
     first, last = nn.Linear(3, 8), nn.Linear(8, 1, bias=False)
     layers = nn.ModuleDict({"first": first, "last": last}).to(device)
 
@@ -141,13 +204,15 @@ def penalized(activation, *, rows=16, others=0, weight=1.0, device="cpu", dtype=
     def loss():
         points = torch.randn(others + 1, rows, 3).to(device)
         scores = sum(critic(one).mean() for one in points[1:])
+        if next(steps) % every:
+            return scores
         mixed = points[0].clone().requires_grad_()
         score = critic(mixed).sum()
         (slope,) = torch.autograd.grad(score, mixed, create_graph=True, allow_unused=True)
         penalty = (slope.norm(dim=1) - 1).square().mean()
-        return scores + score / rows + (weight * penalty if weight else penalty.detach())
+        return scores + score / rows + (penalty.detach() if weight is None else weight * penalty)
 
-    return train(loss, layers, steps=3)
+    return train(loss, layers, steps=2 * every + 1)
 
 
 @pytest.mark.parametrize("kernels", [False, True])
@@ -201,8 +266,32 @@ def test_half_precision_may_round_a_difference_onto_a_threshold():
     assert not [one for one in watched(job)["findings"] if one["check"] == "operator"]
 
 
-def test_a_second_derivative_that_nothing_takes_is_no_fault():
-    assert_all_judged(watched(lambda: penalized(WRONG["intermediate"], weight=0)), 3)
+@pytest.mark.parametrize("weight", [None, 0.0])
+def test_a_second_derivative_that_nothing_takes_is_no_fault(weight):
+    assert_all_judged(watched(lambda: penalized(WRONG["intermediate"], weight=weight)), 3)
+
+
+def test_an_output_whose_gradient_is_ignored_and_which_only_backward_uses():
+    report = watched(penalized, swish_and_its_gate(uses_both=False))
+    assert only_finding(report)["mechanism"] == "wrong-derivative"
+
+
+def test_a_gradient_that_has_wrongly_become_a_constant():
+    def forward(ctx, x):
+        ctx.save_for_backward(miss := x - 1)
+        return miss.square().sum()
+
+    def job():
+        weights = nn.ParameterDict({"w": torch.randn(8)})
+        task = function(forward, lambda ctx, g: 2 * g * ctx.saved_tensors[0])
+
+        def loss():
+            (step,) = torch.autograd.grad(task(weights["w"]), weights["w"], create_graph=True)
+            return task(weights["w"] - 0.3 * step)
+
+        return train(loss, weights)
+
+    assert only_finding(watched(job))["mechanism"] == "wrong-second-derivative"
 
 
 def test_an_error_that_reaches_only_the_input_is_no_fault():
@@ -223,10 +312,45 @@ def test_an_error_that_reaches_only_the_input_is_no_fault():
     assert only_finding(watched(job, True))["mechanism"] == "wrong-second-derivative"
 
 
-@pytest.mark.parametrize("rows", [16, 4096])
-def test_the_penalty_is_the_last_of_several_calls_that_are_alike(rows):
-    report = watched(lambda: penalized(WRONG["intermediate"], rows=rows, others=4))
-    assert only_finding(report)["mechanism"] == "wrong-second-derivative"
+@pytest.mark.parametrize("kernels", [False, True])
+@pytest.mark.parametrize(("rows", "every"), [(16, 1), (4096, 1), (4096, 5), (4096, 50)])
+def test_the_penalty_is_the_last_of_several_calls_that_are_alike(rows, every, kernels):
+    def job():
+        return penalized(WRONG["intermediate"], rows=rows, others=4, every=every)
+
+    assert only_finding(watched(job, kernels=kernels))["mechanism"] == "wrong-second-derivative"
+
+
+@pytest.mark.parametrize("before", ["a generator", "a plain pass"])
+def test_what_comes_before_the_penalty_does_not_hide_it(before):
+    def job():
+        layers, activation = nn.ModuleList(nn.Linear(8, 8) for _ in "GD"), WRONG["intermediate"]
+
+        def loss():
+            points = torch.randn(4096, 8, requires_grad=True)
+            points = activation(layers[0](points)) if before == "a generator" else points
+            score = activation(layers[1](points)).mean()
+            score.backward(retain_graph=True) if before == "a plain pass" else None
+            return torch.autograd.grad(score, points, create_graph=True)[0].norm()
+
+        return train(loss, layers, 3)
+
+    assert only_finding(watched(job))["mechanism"] == "wrong-second-derivative"
+
+
+def test_a_huge_tangent_excuses_no_wrong_gradient():
+    """The logarithm of a density gives one."""
+
+    def forward(ctx, x):
+        ctx.save_for_backward(y := x.exp())
+        return y
+
+    def job():
+        weights = nn.ParameterDict({"mean": torch.randn(32)})
+        exp = function(forward, lambda ctx, g: 2 * g * ctx.saved_tensors[0])
+        return train(lambda: -exp(-50 - weights["mean"].square()).log().mean(), weights)
+
+    assert only_finding(watched(job))["mechanism"] == "wrong-derivative"
 
 
 @pytest.mark.parametrize(("kinds", "verdict"), [(RIGHT, "pass"), (WRONG, "fault")])

@@ -37,6 +37,7 @@ from gradsan.pytorch.operators.libraries.call import LibraryCall
 from gradsan.pytorch.operators.libraries.sites import LibraryCalls
 from gradsan.pytorch.operators.links import Case, Links, has_a_parameter
 from gradsan.pytorch.operators.schedule import Schedule
+from gradsan.pytorch.operators.second_order.awaiting import Awaiting
 from gradsan.pytorch.operators.second_order.findings import Waiting
 from gradsan.pytorch.operators.second_order.judging import SecondOrder
 from gradsan.pytorch.tensors.modes import is_capturing, unnoticed
@@ -65,8 +66,9 @@ class OperatorCheck(EventCheck):
         super().__init__(name, dispatcher)
         self._names = dispatcher.names
         self._rounds = Rounds(self.pace, Expense.OPERATORS, place_in_group)
-        self._hearing = Hearing(self._attempt, self._rounds)
-        self._libraries, self._schedule = LibraryCalls(), Schedule(dispatcher, self._rounds)
+        self._libraries, self._awaiting = LibraryCalls(), Awaiting()
+        self._hearing = Hearing(self._attempt, self._rounds, self._awaiting.wants)
+        self._schedule = Schedule(dispatcher, self._rounds, self._awaiting)
         self._hooks = HookWatch(lambda place: self.enter([Hooked(place)]))
         self._passes: list[_Pass] = []  # that are followed now, each from a thread of its own
         self._seconds = 0.0  # of work, since the last pass
@@ -202,6 +204,8 @@ class OperatorCheck(EventCheck):
             self._schedule.unfollowed_passes += not is_elsewhere
             self._schedule.has_other_passes |= is_elsewhere
             operators.stop()
+            if started.creates_graph and not is_elsewhere:
+                self._schedule.on_second_order(is_judged=False)
             return None if is_elsewhere else functools.partial(self._after_unfollowed_pass, started)
         own = self._new_pass(started)
         start = time.perf_counter()
@@ -224,7 +228,7 @@ class OperatorCheck(EventCheck):
             second_order = SecondOrder(
                 started, self._attempt, self._waiting, name_of, self._weight_test(), step
             )
-        judging = Judging(self._attempt, self._enter_as, name_of, step)
+        judging = Judging(self._attempt, self._enter_as, name_of, step, started.creates_graph)
         return _Pass(Links(), judging, second_order)
 
     def _enter_second_derivatives(self, started: training.Pass) -> None:
@@ -246,10 +250,13 @@ class OperatorCheck(EventCheck):
             if function and is_compiled(function):
                 hear = functools.partial(self._on_library_call, own.judging)
                 stack.callback(self._libraries.follow(node, hear))
+            is_twice = second_order is not None and second_order.needs(node)
             node, heard = self._hearing.heard_of(node, kernel)
-            calls.extend([heard] if heard and second_order else ())
+            if heard and is_twice:
+                calls.append(heard)
+                self._awaiting.reopen(heard)
             if heard and heard.case.is_kernel and self.dispatcher.reruns and not second_order:
-                heard.call, heard.case.is_settled = None, True
+                heard.case.is_settled = True
             if heard and heard.call and not heard.case.is_settled:
                 stack.callback(own.judging.follow(heard, node, has_all=not started.inputs))
                 if second_order:
@@ -263,8 +270,7 @@ class OperatorCheck(EventCheck):
                 stack.callback(self._hooks.during_pass(own.links.leaves.values()))
             if second_order:
                 stack.callback(second_order.listen())
-                if self._hearing.differentiate_twice(calls):
-                    self._schedule.look()
+                self._schedule.on_second_order(is_judged=self._awaiting.on_calls(calls))
             undo = stack.pop_all()
         return lambda results: undo.close()
 

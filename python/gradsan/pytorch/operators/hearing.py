@@ -6,7 +6,7 @@ import functools
 import re
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -54,6 +54,7 @@ class Heard:
     call: KeptCall | None = None
     line: Line | None = None
     is_spare: bool = False  # It is judged only if no other call has settled its case.
+    is_wanted: bool = False  # by a pass that will differentiate it twice, perhaps after another
     listener: Listener | None = None  # of a Function, in a distributed job
     spot: Any = None  # its place, and how many calls the step had made there before
 
@@ -82,7 +83,7 @@ def _is_passed_over(file: str) -> bool:
     return is_library_file(file) or bool(re.search(r"[/\\]gradsan[/\\](pytorch|base)[/\\]", file))
 
 
-def _calling_place() -> Any:
+def calling_place() -> Any:
     """The innermost line outside PyTorch."""
     frame: Any = sys._getframe(1)
     while frame is not None and _is_passed_over(frame.f_code.co_filename):
@@ -91,8 +92,10 @@ def _calling_place() -> Any:
 
 
 class Hearing:
-    def __init__(self, attempt: Attempt, rounds: Rounds) -> None:
-        self._attempt, self._rounds = attempt, rounds
+    """`wants` says whether a call is to be kept in any case."""
+
+    def __init__(self, attempt: Attempt, rounds: Rounds, wants: Callable[[Heard], bool]) -> None:
+        self._attempt, self._rounds, self._wants = attempt, rounds, wants
         self._cases: dict[Any, dict[Any, Case]] = {}  # by operator and line, then by likeness
         self._count = self._step = 0
         # The cases at each line, in the order of their first calls: in this step, and in the last.
@@ -100,7 +103,6 @@ class Hearing:
         self._last_met: dict[Any, list[Case]] = {}
         self._called: list[Case] = []  # since the last pass
         self._counts = collections.Counter[Any]()  # of this step's calls, by place
-        self._set_apart: dict[Any, set[int]] = {}  # of those
         self._functions = weakref.WeakKeyDictionary[Any, Heard]()
         self._wrappers: dict[int, Any] = {}  # a Function's node, weakly, by its wrapper's number
         self._unheard: dict[str, Case] = {}
@@ -140,24 +142,7 @@ class Hearing:
     def _hear(self, name: str, place: Any, kind: Any, *, is_kernel: bool = False) -> Heard:
         count = self._counts[place]
         self._counts[place] += 1
-        is_apart = count in self._set_apart.get(place, ())
-        case = self._case_of(name, (place, is_apart), kind, is_kernel=is_kernel)
-        return Heard(case, spot=(place, count))
-
-    def differentiate_twice(self, calls: Iterable[Heard]) -> bool:
-        """The calls of a pass with `create_graph=True`. Returns whether some are newly set apart.
-
-        A gradient penalty is one call of a critic among several that are alike, of which the first
-        is kept. So from the next step on, later calls of such a pass have cases of their own.
-        """
-        counts = collections.defaultdict[Any, set[int]](set)
-        for place, count in (one.spot for one in calls if one.spot):
-            counts[place].add(count)
-        later = {place: each for place, each in counts.items() if 0 not in each}
-        is_new = not later.keys() <= self._set_apart.keys()
-        for place, each in later.items():
-            self._set_apart.setdefault(place, set()).update(each)
-        return is_new
+        return Heard(self._case_of(name, place, kind, is_kernel=is_kernel), spot=(place, count))
 
     def _take_turn(self, case: Case) -> None:
         case.step, case.waits = self._step, not self._rounds.admits(case.turn)
@@ -167,23 +152,24 @@ class Hearing:
             case.turn.seconds = 0
 
     def _keeps(self, heard: Heard, args: Sequence[Any]) -> bool:
-        case = heard.case
+        case, heard.is_wanted = heard.case, self._wants(heard)
         if not case.is_open:
-            return False
+            heard.is_spare = True
+            return heard.is_wanted
         self._called += [case] * (not case.calls)
         case.calls += 1
         if case.calls - 1 == case.chosen and len(case.kept) < _SPARES:
             return True
         heard.is_spare = True
         elements = sum(one.numel() for one in listed(list(args)) if isinstance(one, Tensor))
-        return elements <= _SMALL_ELEMENTS and len(case.kept) < _SPARES - 1
+        return heard.is_wanted or (elements <= _SMALL_ELEMENTS and len(case.kept) < _SPARES - 1)
 
     def operating(
         self, op: Any, args: Any, kwargs: Any, *, is_trusted: bool
     ) -> Callable[[Any], None]:
         telling = [args[k] for k in _telling_places(op) if k < len(args)]
         kind = likeness(telling), likeness([*kwargs.values()])
-        heard = self._hear(op.name().partition(".")[0], (op, _calling_place()), kind)
+        heard = self._hear(op.name().partition(".")[0], (op, calling_place()), kind)
         case = heard.case
         if is_trusted:
             case.obstacle = "it is trusted"

@@ -101,7 +101,9 @@ class Judging:
         enter: Callable[..., None],
         name_of: Callable[[Tensor], str],
         step: int,
+        creates_graph: bool,
     ) -> None:
+        self._creates_graph = creates_graph
         self._attempt, self._enter, self._name_of, self._step = attempt, enter, name_of, step
         self._parked: list[_Trial] = []
         self._carriers: list[tuple[Case, Carrier, Entry, str, WrongCall | None]] = []
@@ -165,12 +167,16 @@ class Judging:
         gradients = _real_gradients(call, given, has_all=has_all)
         tangents = {k: fetch(one, None).to_dense() for k, one in trial.tangents.items()}
         wide = (one.float() if one.itemsize == 1 else one for one in tangents.values())
-        largest = max((float(largest_magnitudes([one])) for one in wide if one.numel()), default=0)
+        sizes = [float(largest_magnitudes([one])) for one in wide if one.numel()]
+        largest = max(sizes, default=0)
         is_finite = largest < float("inf") and not _overflows(gradients, largest)
         self.has_met_zeros |= largest == 0
         self.has_met_overflow |= not is_finite
         varied = [place for place in call.varied if call.shapes[place][0].numel()]
         trial.tells = largest > 0 and is_finite and len(gradients) == len(varied)
+        if self._creates_graph and isinstance(call, TapedCall):
+            # The next pass may come back through an output that its backward has used.
+            trial.tells &= sum(map(bool, sizes)) == len(call.slots)
         trial.gradients = dict(gradients)
         is_undone = isinstance(call, OperatorCall) and call.is_undone_by_itself(tangents, gradients)
         if is_undone or not gradients:
@@ -196,7 +202,8 @@ class Judging:
         if case.has_failed:
             case.has_failed = False
             self._enter("operator", [Finished(case.name, str(id(case)))])
-        trial.heard.call = None if trial.tells else trial.heard.call
+        if trial.tells and (self._creates_graph or not trial.heard.is_wanted):
+            trial.heard.call = None
 
     def _judge(self, trial: _Trial, *, is_in_the_pass: bool) -> None:
         def work(room: Room) -> None:

@@ -12,6 +12,8 @@ from gradsan.core.operators import Round, Rounds
 from gradsan.pytorch.checks.events import EventDispatcher
 from gradsan.pytorch.internals.hooks.groups import is_distributed
 from gradsan.pytorch.internals.hooks.optimizers import parameters_of
+from gradsan.pytorch.operators.hearing import calling_place
+from gradsan.pytorch.operators.second_order.awaiting import Awaiting, Time
 from gradsan.pytorch.program.names import parameters_in
 from gradsan.pytorch.tensors.modes import is_capturing, unnoticed
 
@@ -30,9 +32,9 @@ class _Group:
 
 
 class Schedule:
-    def __init__(self, dispatcher: EventDispatcher, rounds: Rounds) -> None:
+    def __init__(self, dispatcher: EventDispatcher, rounds: Rounds, awaiting: Awaiting) -> None:
         self._counter, self._rounds = dispatcher.counter, rounds
-        self._names = dispatcher.names
+        self._names, self._awaiting = dispatcher.names, awaiting
         self.follows = True  # the next pass
         self.unfollowed_passes = 0
         self.has_other_passes = False  # which are another check's, or a CUDA graph's
@@ -58,6 +60,11 @@ class Schedule:
     def look(self) -> None:
         """At something new."""
         self.follows, self._until = True, self._step + _STEPS_FOR_A_LOOK
+
+    def on_second_order(self, *, is_judged: bool) -> None:
+        """As a pass with `create_graph=True` begins, followed or not."""
+        now = Time(self._counter.steps, self._counter.all_passes - 1)
+        self._awaiting.on_pass(calling_place(), now, is_judged=is_judged)
 
     def on_pass(self, gradients: Iterable[str], judged: Iterable[str], *, has_zeros: bool) -> None:
         self._counted.update(gradients := set(gradients))
@@ -125,6 +132,7 @@ class Schedule:
         self.follows = (
             self._rounds.kind != Round.NONE
             or (is_wanted and self._rounds.can_afford())
+            or self._awaiting.expects(Time(self._counter.steps, self._counter.all_passes))
             or step < max([self._until, *self._owed.values()])
         )
         return step != last

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -34,6 +33,9 @@ _SAME_CHOICE = 1e-9
 # when the inputs move by the third.
 _RESIDUE, _UNSTABLE, _MOVE = 1e-6, 0.25, 2.0**-40
 _MOVES = 3
+# Float64 cannot vouch for less than its rounding of a tangent. But one above this norm may have
+# come from the logarithm of a tiny output, and so make up for it.
+_USUAL_TANGENT = 1e4
 _INSIDE_A_KERNEL = torch.finfo(torch.float32).eps  # what one of its steps may lose
 _CANCELLED = 0.01  # of a gradient, if such losses move it so far
 
@@ -189,13 +191,12 @@ class _Trial:
         outcome = self._outcome(self._real)
         if outcome.wrong and dtype != torch.float64:
             self._floors.append(self._cancellation)
+            least = torch.finfo(torch.float64).eps * min(_USUAL_TANGENT, self._largest_tangent)
+            self._floors.append([Stats(1, distance=least) for _ in self._places])
             outcome = self._outcome(self._real)
-        if outcome.wrong:
-            # Nor can float64 tell what is less than its own rounding of a tangent.
-            eps = torch.finfo(torch.float64).eps
-            least = eps * self._largest_tangent if math.isfinite(self._largest_tangent) else 0.0
-            growth = self._call.inner_rounding / eps
-            sizes = (max(growth * self._residues.get(k, 0), least) for k in self._places)
+        if outcome.wrong and self._residues:
+            growth = self._call.inner_rounding / torch.finfo(torch.float64).eps
+            sizes = (growth * self._residues.get(k, 0) for k in self._places)
             self._floors.append([Stats(1, distance=size) for size in sizes])
             outcome = self._outcome(self._real)
         if outcome.wrong and isinstance(self._call, OperatorCall) and not self._pieces.axes:

@@ -29,9 +29,10 @@ Start = Callable[[Sequence[Any]], Done]
 
 _METHODS = [name for name in ("apply", "apply_boxed") if hasattr(BackwardCFunction, name)]
 _OF_AN_OPERATOR = re.compile(r"\w+Backward\d*|torch::autograd::CopyBackwards")
-# Autograd makes these by itself: for an alias, a view whose base has changed, or a collective.
+# Autograd makes these by itself: for an alias, a view whose base has changed, the copy of what an
+# operator overwrites, or a collective.
 _SERVING = re.compile(
-    r"(Alias|AsStrided)Backward0|torch::autograd::(Error|CppNode<(torch|c10d)::.*)"
+    r"(Alias|AsStrided|Clone)Backward0|torch::autograd::(Error|CppNode<(torch|c10d)::.*)"
 )
 _IN_CPP = re.compile(r"torch::autograd::CppNode<(.*::)?(.*)>")
 # PyTorch's own Functions that run the user's code, out of sight.

@@ -66,7 +66,7 @@ class TapedCall(KeptCall):
         self._numbers: dict[Any, int] = {}
         self._results = 0
         self._arguments: dict[int, int] = {}  # for each input, its place among the arguments
-        self._outputs: dict[int, int] = {}
+        self.output_numbers: dict[int, int] = {}
         self._sketches: Tensors = {}
         self.has_stairs = self._has_products = self.may_miss_a_term = False
         self.narrows = False  # to 8 bits of floating point, which the calls in float64 do not
@@ -151,7 +151,7 @@ class TapedCall(KeptCall):
             raise ObstacleError(NOT_ASKED)
 
     def _as_output(self, place: int, number: int, tensor: Tensor) -> None:
-        self._outputs[place], self._sketches[place] = number, sketch(as_real(tensor.detach()))
+        self.output_numbers[place], self._sketches[place] = number, sketch(as_real(tensor.detach()))
         self.ends.add(key_of(tensor))
 
     @property
@@ -170,7 +170,8 @@ class TapedCall(KeptCall):
                 tick()
                 results = _replay(entry.op, with_tensors(entry.named, values, torch.float64))
                 values |= {k: one for k, one in zip(entry.results, results, strict=False) if k}
-        outputs = [values.get(self._outputs.get(k)) for k in range(max(self._outputs) + 1)]  # type: ignore[arg-type]
+        numbers = self.output_numbers
+        outputs = [values[numbers[k]] if k in numbers else None for k in range(max(numbers) + 1)]
         if all(one.shape == self.shapes[k][0] for k, one in enumerate(tensors)):
             self._require_real_outputs(outputs)
         return outputs

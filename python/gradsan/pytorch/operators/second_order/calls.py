@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
 
 from gradsan.base.errors import ObstacleError
 from gradsan.pytorch.internals.tensors import base_of
@@ -33,10 +34,12 @@ class Backward(KeptCall):
         super().__init__()
         self.take_over(forward)
         self._forward, self.elements = forward, _ELEMENTS * forward.elements
-        self.tangent_places = {k: len(self.inputs) + n for n, k in enumerate(tangents)}
-        self.given_tangents = [*self.tangent_places.values()]
+        distinct = {id(one): one for one in tangents.values()}
+        places = {key: len(self.inputs) + n for n, key in enumerate(distinct)}
+        self.tangent_places = {k: places[id(one)] for k, one in tangents.items()}
+        self.given_tangents = [*places.values()]
         self.wanted: list[int] = []  # the places of the inputs whose gradients it gives
-        self.keep([*tangents.values()])
+        self.keep([*distinct.values()])
 
     def end(self, gradients: Sequence[tuple[int, Tensor]]) -> None:
         """With the real ones, each beside the place of its input."""
@@ -70,13 +73,18 @@ class _Tape(TapedCall):
     what a tensor is attached to."""
 
     def __init__(
-        self, forward: TapedCall, backward: Backward, tangents: Mapping[int, Tensor]
+        self,
+        forward: TapedCall,
+        backward: Backward,
+        tangents: Mapping[int, Tensor],
+        origins: Mapping[Any, int],
     ) -> None:
+        self._origins = origins
         super().__init__(forward.kernel, ())
         self.take_over(backward)
         self._go_on_from(forward)
         keys = {key_of(one): backward.tangent_places[k] for k, one in tangents.items()}
-        if len(keys) < len(tangents) or not self._numbers.keys().isdisjoint(keys):
+        if len(keys) < len(backward.given_tangents) or not self._numbers.keys().isdisjoint(keys):
             raise ObstacleError("a tangent is also another of its tensors")
         self._numbers |= keys
         # Autograd may know where these come from. Of forward, it has seen only the ends.
@@ -84,6 +92,13 @@ class _Tape(TapedCall):
         self.records = True  # whether grad mode is on, for the call that is being heard
 
     def _number_of(self, tensor: Tensor) -> int:
+        if is_attached(tensor) and (key := key_of(tensor)) not in self._numbers:
+            # A hook on saved tensors gives back a copy, which autograd attaches as the original.
+            with torch.enable_grad():
+                origin = self._origins.get(get_gradient_edge(tensor)[:2])
+            if origin is not None:
+                self._numbers[key] = origin
+                self._attached.add(key)
         number = super()._number_of(tensor)
         if self.records and is_attached(tensor):
             if key_of(tensor) not in self._attached:
@@ -111,9 +126,12 @@ class _Tape(TapedCall):
 class TapedBackward(Backward):
     """A Function's own backward. Make it before that, whose calls `tape` must then hear."""
 
-    def __init__(self, forward: TapedCall, tangents: Mapping[int, Tensor]) -> None:
+    def __init__(
+        self, forward: TapedCall, tangents: Mapping[int, Tensor], origins: Mapping[Any, int]
+    ) -> None:
         super().__init__(forward, tangents)
-        self.tape, self._is_whole = _Tape(forward, self, tangents), not forward.may_miss_a_term
+        self.tape = _Tape(forward, self, tangents, origins)
+        self.tape.may_miss_a_term |= forward.may_miss_a_term
         self._places: list[int] = []  # of the inputs, for each output of the tape
 
     def end(self, gradients: Sequence[tuple[int, Tensor]]) -> None:
@@ -130,9 +148,9 @@ class TapedBackward(Backward):
         ]
 
     def outputs(self, point: Tensors, wanted: Sequence[int]) -> Tensors:
-        """What NumPy or a kernel has computed for backward is a constant on its tape. The slope is
-        then that of forward's derivative, which backward has been found to give."""
-        if not (self.tape.may_miss_a_term and self._is_whole):
+        """What `item`, NumPy or a kernel has computed for backward is a constant on its tape. The
+        slope is then that of forward's derivative, which backward has been found to give."""
+        if not self.tape.may_miss_a_term:
             return super().outputs(point, wanted)
         outputs = super().apply(self.given(point))
         return {place: as_real(outputs[place]) for place in wanted}

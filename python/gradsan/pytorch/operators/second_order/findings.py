@@ -10,6 +10,8 @@ from torch import Tensor
 
 from gradsan.pytorch.checks.facts import Judged
 from gradsan.pytorch.internals.hooks.frames import unseen
+from gradsan.pytorch.internals.tensors import is_batched
+from gradsan.pytorch.tensors.modes import is_capturing, unnoticed
 
 
 @dataclasses.dataclass(eq=False)
@@ -31,20 +33,29 @@ class Finding:
 class Waiting:
     def __init__(self) -> None:
         self._met: list[Finding] = []  # since the last pass
+        self._constant: list[Finding] = []
 
     def add(self, finding: Finding, gradients: Iterable[Tensor | None]) -> None:
-        """It lives as long as their nodes do."""
-        for node in {one.grad_fn for one in gradients if one is not None} - {None}:
-            node.register_prehook(functools.partial(self._on_node, finding))  # type: ignore[union-attr]
+        """It lives as long as their nodes do. A gradient that has wrongly become a constant has
+        none, and nothing shows its use."""
+        for node in {one.grad_fn for one in gradients if one is not None}:
+            if node is None:
+                self._constant.append(finding)
+            else:
+                node.register_prehook(functools.partial(self._on_node, finding))
 
     @unseen
     def _on_node(self, finding: Finding, tangents: Sequence[Any]) -> None:
-        if any(one is not None for one in tangents):
-            self._met.append(finding)
+        given = [one for one in tangents if one is not None and not finding.is_entered]
+        with unnoticed():
+            # A penalty may have a weight of 0.
+            if any(is_batched(one) or is_capturing() or one.any() for one in given):
+                self._met.append(finding)
 
     def due(self, asked: Sequence[Any]) -> list[Finding]:
         """After a pass that was asked for these gradients. Each finding comes once."""
-        met, self._met = dict.fromkeys(self._met), []
+        met, self._met = dict.fromkeys(self._met + self._constant), []
+        self._constant = []
         due = [one for one in met if not one.is_entered and one.harms(asked)]
         for one in due:
             one.is_entered = True

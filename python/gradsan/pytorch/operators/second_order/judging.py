@@ -51,16 +51,20 @@ class _Trial:
     def begin(self, tangents: dict[int, Tensor]) -> Backward:
         call = self.forward
         backward = (
-            TapedBackward(call, tangents)
+            TapedBackward(call, tangents, self._origins(call))
             if isinstance(call, TapedCall)
             else Backward(call, tangents)
         )
-        for output, tangent in tangents.items():
+        for place, tangent in {backward.tangent_places[k]: v for k, v in tangents.items()}.items():
             if is_attached(tangent):
                 slot = len(self.edges)
-                backward.edges[slot] = backward.tangent_places[output]
-                self.edges[slot] = get_gradient_edge(tangent)[:2]
+                backward.edges[slot], self.edges[slot] = place, get_gradient_edge(tangent)[:2]
         return backward
+
+    def _origins(self, call: TapedCall) -> dict[Any, int]:
+        """The numbers of its arguments and its outputs, by their edges."""
+        outputs = {(running_node(), place): one for place, one in call.output_numbers.items()}
+        return outputs | {self.edges[slot]: place for slot, place in call.edges.items()}
 
 
 def _needs_judging(call: OperatorCall) -> bool:
@@ -152,6 +156,9 @@ class SecondOrder:
             needed |= further
             nodes += further
         return needed
+
+    def needs(self, node: Any) -> bool:
+        return node in self._needed
 
     def _end(self, trial: _Trial, given: Sequence[Any]) -> None:
         call, backward = trial.forward, trial.backward
