@@ -271,6 +271,16 @@ def test_a_second_derivative_that_nothing_takes_is_no_fault(weight):
     assert_all_judged(watched(lambda: penalized(WRONG["intermediate"], weight=weight)), 3)
 
 
+@pytest.mark.parametrize("how", ["hvp", "vhp"])
+@pytest.mark.parametrize(("kinds", "verdict"), [(RIGHT, "pass"), (WRONG, "fault")])
+def test_a_product_with_the_hessian(kinds, verdict, how):
+    def job():
+        product = getattr(torch.autograd.functional, how)
+        return product(lambda x: kinds["statistic"](x).sin().sum(), *torch.randn(2, 16, 8))
+
+    assert watched(job)["verdict"] == verdict
+
+
 def test_an_output_whose_gradient_is_ignored_and_which_only_backward_uses():
     report = watched(penalized, swish_and_its_gate(uses_both=False))
     assert only_finding(report)["mechanism"] == "wrong-derivative"

@@ -30,6 +30,11 @@ class Finding:
         return self.reaches_a_weight and not asked
 
 
+def _may_count(tangent: Tensor) -> bool:
+    """A penalty may have a weight of 0. But `hvp` gives zeros, and differentiates for them."""
+    return tangent.requires_grad or is_batched(tangent) or is_capturing() or bool(tangent.any())
+
+
 class Waiting:
     def __init__(self) -> None:
         self._met: list[Finding] = []  # since the last pass
@@ -48,8 +53,7 @@ class Waiting:
     def _on_node(self, finding: Finding, tangents: Sequence[Any]) -> None:
         given = [one for one in tangents if one is not None and not finding.is_entered]
         with unnoticed():
-            # A penalty may have a weight of 0.
-            if any(is_batched(one) or is_capturing() or one.any() for one in given):
+            if any(map(_may_count, given)):
                 self._met.append(finding)
 
     def due(self, asked: Sequence[Any]) -> list[Finding]:
