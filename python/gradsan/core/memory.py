@@ -1,5 +1,6 @@
-"""The binding to src/memory/room.h, host.h and store.h, which describe each call."""
+"""The binding to src/memory/room.h, host.h, holes.h and store.h, which describe each call."""
 
+import contextlib
 import ctypes
 import enum
 import functools
@@ -55,6 +56,9 @@ _place_trace = function(
     POINTER(c_int64),
 )
 host_available = function("gs_host_available", c_int64)
+_fill_holes = function("gs_holes_fill", c_void_p)
+_release_holes = function("gs_holes_release", None, c_void_p)
+_held_holes: list[int | None] = []
 
 _new_store = function("gs_store_new", c_void_p)
 _take = function("gs_store_take", c_void_p, c_void_p, c_int64, ctypes.c_int, c_int64, ERROR)
@@ -89,6 +93,17 @@ def place_trace(size: GraphSize, *, here: int, parking: int, beside: int) -> tup
     """Where the `trace` check runs, and the bytes that it needs."""
     needed = c_int64()
     return TracePlace(_place_trace(size, here, parking, beside, needed)), needed.value
+
+
+def release_holes() -> None:
+    with contextlib.suppress(IndexError):
+        while True:
+            _release_holes(_held_holes.pop())
+
+
+def fill_holes() -> None:
+    release_holes()
+    _held_holes.append(_fill_holes())
 
 
 def take_block(size: int, device: int) -> Any:

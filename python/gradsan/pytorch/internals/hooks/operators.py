@@ -21,6 +21,7 @@ import torch
 from torch import Tensor
 from torch.utils import _python_dispatch
 
+from gradsan.core.memory import fill_holes, release_holes
 from gradsan.pytorch.internals.hooks import compiles
 from gradsan.pytorch.internals.hooks.frames import (
     Undo,
@@ -226,6 +227,7 @@ def _telling_of_hook(original: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _register() -> None:
     if _state.library is None:
         start = time.perf_counter()
+        release_holes()
         kernels, _state.library = _kernels(), _C._dispatch_library("IMPL", "aten", "")
         for kernel in kernels:
             _state.library.impl(kernel.name, _KEY, kernel, True)
@@ -281,6 +283,7 @@ def stop() -> None:
         if _is_alone():
             _state.is_on = False
             _unregister()
+            fill_holes()
 
 
 def hears_this_thread() -> bool:
