@@ -41,6 +41,28 @@ def test_a_healthy_job_passes_and_a_wrong_call_is_written_out(cli, tmp_path):
     )
 
 
+PENALTY = """
+import torch
+class Sine(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x.cos())
+        return x.sin()
+    @staticmethod
+    def backward(ctx, g):
+        return g * ctx.saved_tensors[0]
+w = torch.nn.Parameter(torch.randn(8))
+torch.autograd.grad(Sine.apply(w).square().sum(), w, create_graph=True)[0].norm().backward()
+"""
+
+
+def test_a_wrong_second_derivative_leads_to_no_reproducer(cli, tmp_path):
+    (tmp_path / "train.py").write_text(PENALTY)
+    found = cli("run", "train.py", cwd=tmp_path)
+    assert found.report["findings"][0]["mechanism"] == "wrong-second-derivative"
+    assert found.status == 1 and "gradsan repro" not in found.stdout + found.stderr
+
+
 @pytest.mark.launchers
 def test_ddp_and_fsdp2_on_two_ranks(tmp_path):
     script = ROOT / "tests/scripts/eager_on_ranks.py"
