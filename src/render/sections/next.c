@@ -173,22 +173,13 @@ static void after_case(advice *next, const char *path) {
     }
 }
 
-/* No reproducer is written for those. */
-static size_t count_second_derivatives(const gs_json *findings) {
-    size_t count = 0;
-    for (size_t i = 0; i < gs_json_count(findings); i++) {
-        count += gs_is(gs_json_at(findings, i), "mechanism", "wrong-second-derivative");
-    }
-    return count;
-}
-
 /* No compiler is to blame, so there is little to run. */
 static void after_own_fault(advice *next, const char *subject) {
     const gs_json *findings = gs_list(next->report, "findings");
     bool has_subject =
         next->script || (is_python_file(subject) && !gs_is(next->report, "command", "run"));
-    if (has_subject &&
-        gs_count_in_scope(findings, GS_SCOPE_KERNEL) > count_second_derivatives(findings)) {
+    size_t without_repro = gs_count_equal(findings, "mechanism", "wrong-second-derivative");
+    if (has_subject && gs_count_in_scope(findings, GS_SCOPE_KERNEL) > without_repro) {
         suggest_on_case(next, "repro", subject, "-o repro", "show it with the kernel alone");
     }
 }

@@ -38,14 +38,13 @@ def _may_count(tangent: Tensor) -> bool:
 class Waiting:
     def __init__(self) -> None:
         self._met: list[Finding] = []  # since the last pass
-        self._constant: list[Finding] = []
 
     def add(self, finding: Finding, gradients: Iterable[Tensor | None]) -> None:
         """It lives as long as their nodes do. A gradient that has wrongly become a constant has
         none, and nothing shows its use."""
         for node in {one.grad_fn for one in gradients if one is not None}:
             if node is None:
-                self._constant.append(finding)
+                self._met.append(finding)
             else:
                 node.register_prehook(functools.partial(self._on_node, finding))
 
@@ -58,8 +57,7 @@ class Waiting:
 
     def due(self, asked: Sequence[Any]) -> list[Finding]:
         """After a pass that was asked for these gradients. Each finding comes once."""
-        met, self._met = dict.fromkeys(self._met + self._constant), []
-        self._constant = []
+        met, self._met = dict.fromkeys(self._met), []
         due = [one for one in met if not one.is_entered and one.harms(asked)]
         for one in due:
             one.is_entered = True
