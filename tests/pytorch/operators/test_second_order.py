@@ -5,7 +5,7 @@ import itertools
 import pytest
 import torch
 import torch.nn.functional as F
-from eager import assert_all_judged, only_finding, train, watched
+from eager import assert_all_judged, only_finding, spoiled, train, watched
 from torch import nn
 
 from gradsan.core.memory import Room
@@ -279,6 +279,25 @@ def test_a_product_with_the_hessian(kinds, verdict, how):
         return product(lambda x: kinds["statistic"](x).sin().sum(), *torch.randn(2, 16, 8))
 
     assert watched(job)["verdict"] == verdict
+
+
+def test_a_tangent_that_cannot_be_read_raises_nothing_in_the_job():
+    def job():
+        weight = nn.Parameter(torch.randn(4, 8))
+        score = WRONG["intermediate"](weight).square().sum()
+        (slope,) = torch.autograd.grad(score, weight, create_graph=True)
+        tangent = torch.eye(4, 8)
+
+        def refuse(result, given):
+            if given.data_ptr() == tangent.data_ptr():
+                raise NotImplementedError
+            return result
+
+        with spoiled("any", refuse):
+            slope.backward(tangent)
+        return weight.grad
+
+    assert "wrong-second-derivative" in [one["mechanism"] for one in watched(job)["findings"]]
 
 
 def test_an_output_whose_gradient_is_ignored_and_which_only_backward_uses():

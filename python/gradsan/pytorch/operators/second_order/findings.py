@@ -8,9 +8,10 @@ from typing import Any
 
 from torch import Tensor
 
+from gradsan.base.shield import contained
 from gradsan.pytorch.checks.facts import Judged
 from gradsan.pytorch.internals.hooks.frames import unseen
-from gradsan.pytorch.internals.tensors import is_batched
+from gradsan.pytorch.internals.tensors import has_handler, is_batched
 from gradsan.pytorch.tensors.modes import is_capturing, unnoticed
 
 
@@ -31,8 +32,12 @@ class Finding:
 
 
 def _may_count(tangent: Tensor) -> bool:
-    """A penalty may have a weight of 0. But `hvp` gives zeros, and differentiates for them."""
-    return tangent.requires_grad or is_batched(tangent) or is_capturing() or bool(tangent.any())
+    """A penalty may have a weight of 0. But `hvp` gives zeros, and differentiates for them.
+    Reading a subclass would run its code, which may reach other ranks."""
+    if tangent.requires_grad or has_handler(tangent) or is_batched(tangent) or is_capturing():
+        return True
+    with unnoticed():
+        return bool(tangent.any())
 
 
 class Waiting:
@@ -51,9 +56,9 @@ class Waiting:
     @unseen
     def _on_node(self, finding: Finding, tangents: Sequence[Any]) -> None:
         given = [one for one in tangents if one is not None and not finding.is_entered]
-        with unnoticed():
-            if any(map(_may_count, given)):
-                self._met.append(finding)
+        # A tangent that cannot be read counts.
+        if contained(lambda: any(map(_may_count, given)), lambda _: None) is not False:
+            self._met.append(finding)
 
     def due(self, asked: Sequence[Any]) -> list[Finding]:
         """After a pass that was asked for these gradients. Each finding comes once."""
