@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "stats/cuda/device.h"
 
@@ -20,11 +21,16 @@
 #define MOST_IN_MEMORY 2
 #define MOST_IDLE 4
 
+/* How long an idle chunk is kept. To pin it again takes less than a hundredth of that. */
+#define IDLE_SECONDS 60.0
+#define IDLE_SECONDS_A_BYTE 2e-8
+
 /* A chunk is filled from its start, and starts again when its last block is given back. */
 typedef struct chunk {
     struct chunk *next;
     char *memory;
     int64_t size, filled, blocks;
+    double idle_since;
     int device; /* that it is pinned for, or -1 */
     bool in_file;
 } chunk;
@@ -185,6 +191,7 @@ void gs_store_give(gs_store *store, void *block) {
     }
     if (*link && --(*link)->blocks == 0) {
         (*link)->filled = 0;
+        (*link)->idle_since = gs_monotonic_seconds();
         if ((*link)->device < 0) {
             unmap(link);
         }
@@ -192,8 +199,20 @@ void gs_store_give(gs_store *store, void *block) {
     pthread_mutex_unlock(&store->lock);
 }
 
-void gs_store_trim(gs_store *store, int64_t available) {
+static bool is_stale(const chunk *one, double now) {
+    return !one->blocks &&
+           now - one->idle_since > IDLE_SECONDS + IDLE_SECONDS_A_BYTE * (double)one->size;
+}
+
+void gs_store_trim(gs_store *store, int64_t available, double now) {
     if (enter(store)) {
+        for (chunk **link = &store->chunks; *link;) {
+            if (is_stale(*link, now)) {
+                unmap(link);
+            } else {
+                link = &(*link)->next;
+            }
+        }
         gs_store_sizes sizes = sizes_of(store);
         keep_idle(store, available ? (available + sizes.mapped - sizes.in_files) / MOST_IDLE : 0);
         pthread_mutex_unlock(&store->lock);

@@ -30,8 +30,10 @@ void *gs_store_take(gs_store *store, int64_t size, int device, int64_t available
 /* No transfer to or from the block may be under way at the next take or trim. */
 void gs_store_give(gs_store *store, void *block);
 
-/* Unmaps idle chunks, until those that are left are a quarter of what is `available`; all, if 0. */
-void gs_store_trim(gs_store *store, int64_t available);
+/* Unmaps the chunks that have been idle for a minute or more by `now`, on the monotonic clock. Then
+ * it unmaps others, until the idle ones that are left are a quarter of what is `available`; all, if
+ * 0. */
+void gs_store_trim(gs_store *store, int64_t available, double now);
 
 void gs_store_measure(gs_store *store, gs_store_sizes *sizes);
 

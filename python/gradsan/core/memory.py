@@ -5,6 +5,7 @@ import ctypes
 import enum
 import functools
 import os
+import time
 from ctypes import POINTER, c_int64, c_void_p
 from typing import Any
 
@@ -63,7 +64,7 @@ _held_holes: list[int | None] = []
 _new_store = function("gs_store_new", c_void_p)
 _take = function("gs_store_take", c_void_p, c_void_p, c_int64, ctypes.c_int, c_int64, ERROR)
 _give = function("gs_store_give", None, c_void_p, c_void_p)
-_trim = function("gs_store_trim", None, c_void_p, c_int64)
+_trim = function("gs_store_trim", None, c_void_p, c_int64, ctypes.c_double)
 _measure = function("gs_store_measure", None, c_void_p, POINTER(StoreSizes))
 
 # The process has one store, since a snapshot can outlive any check. Its memory is not inherited.
@@ -121,7 +122,7 @@ def take_block(size: int, device: int) -> Any:
 
 def trim_store(*, wholly: bool = False) -> None:
     if store_sizes().mapped:
-        _trim(_store(os.getpid()), 0 if wholly else host_available())
+        _trim(_store(os.getpid()), 0 if wholly else host_available(), time.monotonic())
 
 
 def store_sizes() -> StoreSizes:

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "../check.h"
+#include "base/clock.h"
 #include "memory/store.h"
 
 #define MIB ((int64_t)1 << 20)
@@ -23,7 +24,7 @@ static void test_pinned_memory_is_reused_and_given_back(gs_store *store) {
     gs_store_give(store, first);
     CHECK(sizes_of(store).in_use > 0);
     gs_store_give(store, small);
-    gs_store_trim(store, PLENTY);
+    gs_store_trim(store, PLENTY, gs_monotonic_seconds());
     CHECK(sizes_of(store).in_use == 0 && gs_store_take(store, 39 * MIB, 0, PLENTY, NULL) == first);
     gs_store_give(store, first);
 
@@ -32,8 +33,19 @@ static void test_pinned_memory_is_reused_and_given_back(gs_store *store) {
         gs_store_give(store, gs_store_take(store, size, 0, PLENTY, NULL));
     }
     CHECK(sizes_of(store).mapped < 130 * MIB);
-    gs_store_trim(store, 100 * MIB);
+    gs_store_trim(store, 100 * MIB, gs_monotonic_seconds());
     CHECK(sizes_of(store).mapped == 0);
+}
+
+static void test_memory_that_is_long_idle_goes_back(gs_store *store) {
+    char *used = gs_store_take(store, 20 * MIB, 0, PLENTY, NULL);
+    gs_store_give(store, gs_store_take(store, 20 * MIB, 0, PLENTY, NULL));
+    gs_store_trim(store, PLENTY, gs_monotonic_seconds() + 10);
+    CHECK(sizes_of(store).mapped == 2 * sizes_of(store).in_use);
+    gs_store_trim(store, PLENTY, gs_monotonic_seconds() + 600);
+    CHECK(sizes_of(store).in_use > 0 && sizes_of(store).mapped == sizes_of(store).in_use);
+    gs_store_give(store, used);
+    gs_store_trim(store, 0, 0);
 }
 
 static void test_other_memory_goes_back_at_once(gs_store *store) {
@@ -68,6 +80,7 @@ int main(int count, char **arguments) {
         static gs_store *volatile store; /* so that it does not count as a leak */
         store = gs_store_new();
         test_pinned_memory_is_reused_and_given_back(store);
+        test_memory_that_is_long_idle_goes_back(store);
         test_other_memory_goes_back_at_once(store);
         test_what_the_host_cannot_spare_goes_to_a_file(store);
     }
