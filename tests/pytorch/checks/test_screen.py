@@ -18,6 +18,7 @@ import gradsan
 from gradsan.base.errors import OutOfTimeError
 from gradsan.core.memory import Room
 from gradsan.pytorch.checks import backward, screen
+from gradsan.pytorch.replay import replay
 from gradsan.pytorch.session import listener
 from gradsan.pytorch.tensors.projections import Basis, Projections
 from gradsan.pytorch.tensors.stats import stats_of
@@ -261,6 +262,21 @@ def test_pieces_and_terms_give_the_same_projections(large, factor, verdict):
     assert meter.actions["YIELD_PIECE"]
 
 
+def test_a_room_that_has_proved_too_large_is_not_tried_again(large):
+    def run_within_a_cap(self, *args, **kwargs):
+        budgets.append(self._room.budget)
+        if self._room.budget > 8_000_000:
+            raise torch.OutOfMemoryError("none is left")
+        return run(self, *args, **kwargs)
+
+    run, budgets = replay.Replay.run, []
+    capped = mock.patch.object(replay.Replay, "run", run_within_a_cap)
+    with cramped(10_000_000), capped, gradsan.watch() as watch:
+        train(17, lambda step, _: step == 4 and budgets.clear())
+    assert (watch.report.verdict, large["copied"]) == ("pass", 0)
+    assert len(budgets) >= 2 and max(budgets) < 8_000_000
+
+
 def test_split_rounding_that_begins_late_is_found_with_its_cause():
     def loss(x, weight, bias, offset):
         with torch.autocast("cpu", torch.bfloat16):
@@ -329,7 +345,7 @@ def test_a_pass_is_copied_where_a_screen_has_no_room(large, error, verdict):
         found[BODY].mul_(1 + error)
 
     tiny = Room(20_000, 20_000)
-    within = mock.Mock(side_effect=lambda _, work: work(tiny))
+    within = mock.Mock(side_effect=lambda _, work, failures: work(tiny))
     with mock.patch.multiple(screen, within_room=within, room_on=lambda _: tiny):
         report = watched(2, spoil)
     assert (report.verdict, large["copied"], within.call_count) == (verdict, 2, 1)

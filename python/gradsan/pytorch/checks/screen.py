@@ -116,7 +116,7 @@ def foresee(
     def project(rounded: set[int], observation: Observation | None = None) -> Projections:
         or_copy = copied * (1 if observation else _RARER)
         work = functools.partial(_project, received, Track(rounded), basis, observation, or_copy)
-        return within_room(call.device, work)
+        return within_room(call.device, work, screening.failures[observation is None])
 
     try:
         own = screening.forward_rounded

@@ -102,16 +102,22 @@ def room_on(device: torch.device) -> Room:
     return memory.room_of(usage)
 
 
-def within_room(device: torch.device, work: Callable[[Room], Result]) -> Result:
-    """Does the work with the room that there is, and again with less if that proves too much."""
-    room = first = room_on(device)
-    for share in _SHARES:
+def within_room(
+    device: torch.device, work: Callable[[Room], Result], failures: dict[int, int] | None = None
+) -> Result:
+    """Does the work with the room that there is, and again with less if that proves too much.
+
+    For work that recurs, `failures` remembers how many tries were in vain with each budget.
+    """
+    first, failures = room_on(device), {} if failures is None else failures
+    less = [Room(int(one * first.budget), int(min(2 * one, 0.8) * first.budget)) for one in _SHARES]
+    for room in [first, *less[:-1]][failures.get(first.budget, 0) :]:
         try:
             return work(room)
         except torch.OutOfMemoryError:
-            room = Room(int(share * first.budget), int(min(2 * share, 0.8) * first.budget))
+            failures[first.budget] = failures.get(first.budget, 0) + 1
         collect_garbage()
-    return work(room)
+    return work(less[-1])
 
 
 @contextlib.contextmanager
