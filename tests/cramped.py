@@ -25,6 +25,7 @@ class Meter(TorchDispatchMode):
         super().__init__()
         self.live = self.peak = 0
         self.actions = collections.Counter()
+        self.cut = set()  # operators
         self.on_host = False
 
     def _freed(self, size):
@@ -61,6 +62,9 @@ def cramped(budget, limit=2**40):
     def counted_steps(*args):
         steps = steps_of(*args)
         meter.actions.update(action.name for action, _, _ in steps)
+        meter.cut.update(
+            node.op for _, node, cut in steps if cut and cut.box[:1] and cut.box[0].start
+        )
         for step in steps:
             meter.on_host = step[0].name == "RUN_ON_HOST"
             yield step

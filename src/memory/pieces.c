@@ -1,4 +1,4 @@
-/* Cutting one value into pieces, each of which is made from scratch by the planner's recipe. */
+/* Cutting values into pieces, each of which is made from scratch by the planner's recipe. */
 #include <math.h>
 
 #include "memory/planner.h"
@@ -17,9 +17,14 @@ typedef struct cost {
     double peak, work;
 } cost;
 
-static bool is_computed(const gs_planner *planner, int32_t place) {
-    return place == planner->recipe_count - 1 ||
-           planner->slots[planner->recipe[place].node].streamed;
+/* A box of each of the first `count` targets. */
+typedef struct piece {
+    gs_box boxes[GS_MOST_TARGETS];
+    int32_t count, halvings;
+} piece;
+
+static bool is_computed(const gs_planner *planner, const gs_ingredient *own) {
+    return own->needed && (own->target != GS_NONE || planner->slots[own->node].streamed);
 }
 
 static gs_ingredient *input_of(gs_planner *planner, const gs_node *node, int32_t k) {
@@ -34,15 +39,18 @@ static gs_box box_read(gs_planner *planner, gs_ingredient *user, int32_t k) {
 }
 
 /* Gives each ingredient the box that its users need of it. */
-static void find_boxes(gs_planner *planner, const gs_box *box) {
+static void find_boxes(gs_planner *planner, const piece *wanted) {
     for (int32_t place = 0; place < planner->recipe_count; place++) {
-        planner->recipe[place].needed = false;
+        gs_ingredient *own = &planner->recipe[place];
+        own->needed = own->target != GS_NONE && own->target < wanted->count;
+        if (own->needed) {
+            own->box = wanted->boxes[own->target];
+        }
     }
-    planner->recipe[planner->recipe_count - 1].box = *box;
     for (int32_t place = planner->recipe_count - 1; place >= 0; place--) {
         gs_ingredient *user = &planner->recipe[place];
         const gs_node *node = &planner->graph->nodes[user->node];
-        for (int32_t k = 0; k < node->input_count && is_computed(planner, place); k++) {
+        for (int32_t k = 0; k < node->input_count && is_computed(planner, user); k++) {
             gs_ingredient *input = input_of(planner, node, k);
             gs_box read = box_read(planner, user, k);
             gs_box_join(&planner->demand->values[input->node], &input->box, !input->needed, &read);
@@ -106,18 +114,53 @@ static void compute(gs_planner *planner, int32_t place, bool emit, double *live,
     }
 }
 
-static cost make_piece(gs_planner *planner, const gs_cutting *cutting, const gs_box *box,
+static bool is_part_of_a_sum(const gs_value *value, const gs_box *box) {
+    for (int32_t axis = value->rank; axis < value->axes; axis++) {
+        if (box->stop[axis] - box->start[axis] < value->shape[axis]) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Counts the cost of what is done with a target's piece. */
+static void deliver(gs_planner *planner, const gs_ingredient *made, gs_action finish,
+                    const gs_box *box, cost *total) {
+    const gs_value *value = &planner->demand->values[made->node];
+    if (finish == GS_DO_WRITE_TO_HOST) {
+        total->work += transfer_cost(value, box, made->bytes);
+    } else if (finish == GS_DO_WRITE && is_part_of_a_sum(value, box)) {
+        total->work += GS_LAUNCH_BYTES + made->bytes +
+                       2 * gs_widened_bytes(planner, made->node) * gs_box_share(value, box);
+    }
+}
+
+/* A sum is put together in wide floats, which may be more than has been reserved for it. */
+static double bytes_for_sums(const gs_planner *planner, const gs_cutting *cutting,
+                             const piece *wanted) {
+    double bytes = 0;
+    for (int32_t k = 0; k < wanted->count; k++) {
+        int32_t node = cutting->targets[k].node;
+        if (cutting->targets[k].finish == GS_DO_WRITE &&
+            is_part_of_a_sum(&planner->demand->values[node], &wanted->boxes[k])) {
+            bytes += gs_widened_bytes(planner, node) - gs_copy_bytes(planner, node);
+        }
+    }
+    return bytes;
+}
+
+static cost make_piece(gs_planner *planner, const gs_cutting *cutting, const piece *wanted,
                        bool emit) {
-    find_boxes(planner, box);
+    find_boxes(planner, wanted);
     cost total = {0};
-    double live = 0;
+    double live = bytes_for_sums(planner, cutting, wanted);
     for (int32_t place = 0; place < planner->recipe_count; place++) {
         gs_ingredient *own = &planner->recipe[place];
         const gs_value *value = &planner->demand->values[own->node];
         own->bytes = 0;
-        if (is_computed(planner, place)) {
+        if (is_computed(planner, own)) {
             compute(planner, place, emit, &live, &total);
-        } else if (!planner->slots[own->node].on_device) {
+        } else if (own->needed && !planner->slots[own->node].on_device) {
             own->bytes = gs_held_bytes(planner, own->node) * gs_box_share(value, &own->box);
             live += own->bytes;
             total.peak = fmax(total.peak, live);
@@ -127,15 +170,17 @@ static cost make_piece(gs_planner *planner, const gs_cutting *cutting, const gs_
                 gs_emit_box(planner, &own->box);
             }
         }
-    }
-    const gs_ingredient *made = &planner->recipe[planner->recipe_count - 1];
-    if (cutting->finish == GS_DO_WRITE_TO_HOST) {
-        total.work += transfer_cost(&planner->demand->values[made->node], box, made->bytes);
-    }
-    if (emit) {
-        gs_emit(planner, cutting->finish, made->node);
-        gs_emit_box(planner, box); /* The piece of a reshape may be larger. */
-        gs_emit(planner, GS_DO_DROP, made->node);
+        if (own->needed && own->target != GS_NONE) {
+            gs_action finish = cutting->targets[own->target].finish;
+            const gs_box *box = &wanted->boxes[own->target]; /* A reshape's piece may be larger. */
+            deliver(planner, own, finish, box, &total);
+            live -= own->bytes;
+            if (emit) {
+                gs_emit(planner, finish, own->node);
+                gs_emit_box(planner, box);
+                gs_emit(planner, GS_DO_DROP, own->node);
+            }
+        }
     }
     return total;
 }
@@ -159,32 +204,61 @@ static int64_t row_length(const gs_planner *planner, int64_t extent, int64_t len
     return longest;
 }
 
-static void halve(const gs_planner *planner, const gs_value *value, const gs_box *box, int32_t axis,
-                  gs_box halves[2]) {
+/* Halves the box of one more target in both halves. False if it cannot be cut along that axis. */
+static bool halve(const gs_planner *planner, const gs_cutting *cutting, const piece *whole,
+                  int32_t axis, piece halves[2]) {
+    int32_t target = halves[0].count;
+    const gs_value *value = &planner->demand->values[cutting->targets[target].node];
+    const gs_box *box = &whole->boxes[target];
     int64_t length = box->stop[axis] - box->start[axis];
+    /* A part of a sum cannot be judged. */
+    int32_t axes = cutting->targets[target].finish == GS_DO_YIELD_PIECE ? value->rank : value->axes;
+    if (axis >= axes || value->uncut >> axis & 1 || length < 2) {
+        return false;
+    }
     int64_t row = row_length(planner, value->shape[axis], length);
     int64_t middle = (box->start[axis] + length / 2 + row / 2) / row * row;
     if (middle <= box->start[axis] || middle >= box->stop[axis]) {
         middle = box->start[axis] + length / 2;
     }
-    halves[0] = halves[1] = *box;
-    halves[0].stop[axis] = halves[1].start[axis] = middle;
+    halves[0].boxes[target] = halves[1].boxes[target] = *box;
+    halves[0].boxes[target].stop[axis] = halves[1].boxes[target].start[axis] = middle;
+    halves[0].count = halves[1].count = target + 1;
+    return true;
+}
+
+/* Halves the next target so that it needs least beyond what the others do. */
+static bool halve_alike(gs_planner *planner, const gs_cutting *cutting, const piece *whole,
+                        piece halves[2]) {
+    const piece before[2] = {halves[0], halves[1]};
+    double least = INFINITY;
+    for (int32_t axis = 0; axis < GS_BOX_RANK; axis++) {
+        piece tried[2] = {before[0], before[1]};
+        double work = halve(planner, cutting, whole, axis, tried)
+                          ? make_piece(planner, cutting, &tried[0], false).work
+                          : INFINITY;
+        if (work < least) {
+            least = work;
+            halves[0] = tried[0];
+            halves[1] = tried[1];
+        }
+    }
+    return least < INFINITY;
 }
 
 /* The cheapest good cut, or else the one that leaves least. False if none gains anything. */
-static bool choose_cut(gs_planner *planner, const gs_cutting *cutting, const gs_box *box,
-                       double peak, gs_box chosen[2]) {
-    const gs_value *value =
-        &planner->demand->values[planner->recipe[planner->recipe_count - 1].node];
+static bool choose_cut(gs_planner *planner, const gs_cutting *cutting, const piece *whole,
+                       double peak, piece chosen[2]) {
     cost best = {ANY_CUT * peak, INFINITY};
-    /* A part of a sum cannot be judged. */
-    int32_t axes = cutting->finish == GS_DO_YIELD_PIECE ? value->rank : value->axes;
-    for (int32_t axis = 0; axis < axes; axis++) {
-        if (value->uncut >> axis & 1 || box->stop[axis] - box->start[axis] < 2) {
+    for (int32_t axis = 0; axis < GS_BOX_RANK; axis++) {
+        piece halves[2] = {{.halvings = whole->halvings + 1}, {.halvings = whole->halvings + 1}};
+        bool is_cut = halve(planner, cutting, whole, axis, halves);
+        while (is_cut && halves[0].count < whole->count) {
+            is_cut = halve_alike(planner, cutting, whole, halves);
+        }
+        if (!is_cut) {
             continue;
         }
-        gs_box halves[2];
-        halve(planner, value, box, axis, halves);
         cost first = make_piece(planner, cutting, &halves[0], false);
         cost second = make_piece(planner, cutting, &halves[1], false);
         cost both = {fmax(first.peak, second.peak), first.work + second.work};
@@ -199,30 +273,23 @@ static bool choose_cut(gs_planner *planner, const gs_cutting *cutting, const gs_
 }
 
 void gs_cut_into_pieces(gs_planner *planner, gs_cutting *cutting) {
-    struct {
-        gs_box box;
-        int halvings;
-    } stack[MOST_HALVINGS + 1];
-    int32_t node = planner->recipe[planner->recipe_count - 1].node;
-    stack[0].box = gs_whole_box(&planner->demand->values[node]);
-    stack[0].halvings = 0;
+    piece stack[MOST_HALVINGS + 1] = {{.count = cutting->count}};
+    for (int32_t k = 0; k < cutting->count; k++) {
+        stack[0].boxes[k] = gs_whole_box(&planner->demand->values[cutting->targets[k].node]);
+    }
     cutting->peak = cutting->work = 0;
     for (int depth = 1; depth > 0 && planner->plan.work + cutting->work <= planner->most_work;) {
-        gs_box box = stack[--depth].box;
-        int halvings = stack[depth].halvings;
-        cost whole = make_piece(planner, cutting, &box, false);
-        gs_box halves[2];
-        if (whole.peak > cutting->budget && halvings < MOST_HALVINGS &&
-            choose_cut(planner, cutting, &box, whole.peak, halves)) {
+        piece next = stack[--depth], halves[2];
+        cost whole = make_piece(planner, cutting, &next, false);
+        if (whole.peak > cutting->budget && next.halvings < MOST_HALVINGS &&
+            choose_cut(planner, cutting, &next, whole.peak, halves)) {
             /* The first half is made first, so a sum starts with the part that starts at 0. */
-            for (int half = 1; half >= 0; half--) {
-                stack[depth].box = halves[half];
-                stack[depth++].halvings = halvings + 1;
-            }
+            stack[depth++] = halves[1];
+            stack[depth++] = halves[0];
             continue;
         }
         if (cutting->emit) {
-            make_piece(planner, cutting, &box, true);
+            make_piece(planner, cutting, &next, true);
         }
         cutting->peak = fmax(cutting->peak, whole.peak);
         cutting->work += whole.work;

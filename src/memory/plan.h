@@ -2,9 +2,9 @@
  *
  * A plan is a list of steps that the caller carries out in order. If all fits, each node is run
  * whole and freed as it dies. Otherwise large values are never held: they are computed again, a
- * piece at a time, for each value that needs them. What still does not fit waits on the host, and
- * an operator that cannot be cut and does not fit runs there. The Python package mirrors all types
- * of this header. */
+ * piece at a time, for the values that need them. Of those, as many as can be are made together,
+ * from the same pieces. What still does not fit waits on the host, and an operator that cannot be
+ * cut and does not fit runs there. The Python package mirrors all types of this header. */
 #ifndef GS_MEMORY_PLAN_H
 #define GS_MEMORY_PLAN_H
 

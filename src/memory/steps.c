@@ -1,4 +1,4 @@
-/* The list of a plan's steps, and the sizes of values. */
+/* The list of a plan's steps, and the traits and sizes of values. */
 #include "base/array.h"
 #include "memory/planner.h"
 #include "tensor/dtype.h"
@@ -26,6 +26,18 @@ void gs_emit_box(gs_planner *planner, const gs_box *box) {
     }
 }
 
+bool gs_is_given(const gs_planner *planner, int32_t node) {
+    return planner->demand->values[node].flags & (GS_VALUE_ON_DEVICE | GS_VALUE_ON_HOST);
+}
+
+bool gs_is_computed(const gs_planner *planner, int32_t node) {
+    return !gs_is_given(planner, node) || (planner->demand->values[node].flags & GS_VALUE_JUDGED);
+}
+
+bool gs_is_cuttable(const gs_planner *planner, int32_t node) {
+    return planner->demand->readings && (planner->demand->values[node].flags & GS_VALUE_CUTTABLE);
+}
+
 bool gs_is_alias(const gs_node *node) {
     bool views = node->kind == GS_KIND_RESHAPE || node->kind == GS_KIND_ITEM ||
                  (node->kind == GS_KIND_VIEW && (node->flags & GS_TAG_VIEW));
@@ -37,7 +49,7 @@ static double own_bytes(const gs_planner *planner, int32_t node) {
     return (double)planner->demand->values[node].elements * (dtype ? (double)dtype->size : 1);
 }
 
-static double widened_bytes(const gs_planner *planner, int32_t node) {
+double gs_widened_bytes(const gs_planner *planner, int32_t node) {
     const gs_node *own = &planner->graph->nodes[node];
     if (!gs_node_is_floating(own)) {
         return own_bytes(planner, node);
@@ -51,7 +63,7 @@ static bool is_native(const gs_planner *planner, int32_t node) {
 }
 
 double gs_copy_bytes(const gs_planner *planner, int32_t node) {
-    return is_native(planner, node) ? own_bytes(planner, node) : widened_bytes(planner, node);
+    return is_native(planner, node) ? own_bytes(planner, node) : gs_widened_bytes(planner, node);
 }
 
 double gs_held_bytes(const gs_planner *planner, int32_t node) {
@@ -63,7 +75,7 @@ double gs_held_bytes(const gs_planner *planner, int32_t node) {
 }
 
 double gs_converted_bytes(const gs_planner *planner, int32_t reader, int32_t node) {
-    double wide = widened_bytes(planner, node);
+    double wide = gs_widened_bytes(planner, node);
     return wide == own_bytes(planner, node) || is_native(planner, reader) ? 0 : wide;
 }
 

@@ -172,7 +172,7 @@ static void test_a_plan_is_refused_if_copies_cost_less(uint64_t seed) {
     demand.budget = demand.limit;
     gs_plan *roomy = gs_plan_replay(posed.graph, &demand, NULL);
     CHECK(!cramped->refused && !cheaper->refused && cheaper->work == cramped->work);
-    CHECK(!roomy->refused && roomy->plain && (dearer->refused || dearer->work < cramped->work));
+    CHECK(!roomy->refused && roomy->plain && (dearer->refused || dearer->work <= cramped->work));
     gs_plan_free(cramped);
     gs_plan_free(cheaper);
     gs_plan_free(dearer);
@@ -213,6 +213,36 @@ static void test_a_reshape_is_cut_between_its_rows(void) {
     gs_graph_free(graph);
 }
 
+/* The gradient of the logits has two readers: a sum over its rows, and one over its columns. */
+static void test_readers_of_one_large_value_share_its_pieces(void) {
+    enum { TOKENS = 4096, WORDS = 50000 };
+    int64_t elements = (int64_t)TOKENS * WORDS;
+    gs_graph *graph = gs_graph_new();
+    int32_t large = NODE(graph, "aten.exp", F32, elements, FORWARD, INPUT(graph, F32, FORWARD));
+    int32_t by_word = NODE(graph, "aten.sum", F32, WORDS, FORWARD, large);
+    int32_t between = NODE(graph, "aten.neg", F32, WORDS, FORWARD, by_word);
+    int32_t roots[] = {between, NODE(graph, "aten.sum", F32, TOKENS, FORWARD, large)};
+    gs_value values[] = {{elements, {TOKENS, WORDS}, 2, 2, .flags = GS_VALUE_ON_DEVICE},
+                         {elements, {TOKENS, WORDS}, 2, 2, .flags = GS_VALUE_CUTTABLE},
+                         {WORDS, {WORDS, TOKENS}, 1, 2, .flags = GS_VALUE_CUTTABLE},
+                         {WORDS, {WORDS}, 1, 1, .flags = GS_VALUE_CUTTABLE},
+                         {TOKENS, {TOKENS, WORDS}, 1, 2, .flags = GS_VALUE_CUTTABLE}};
+    gs_reading readings[] = {{.axis = {0, 1}}, {.axis = {1, 0}}, {.axis = {0}}, {.axis = {0, 1}}};
+    gs_demand demand = {values, readings, roots, 2, 1, WIDE_SIZE, 100 << 20, 100 << 20, 0};
+    gs_plan *plan = gs_plan_replay(graph, &demand, NULL);
+    int64_t made[GS_COUNT(values)] = {0};
+    for (const gs_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+        if (step->action == GS_DO_PIECE) {
+            const gs_box *box = &plan->boxes[step->first_box];
+            made[step->node] += (box->stop[0] - box->start[0]) * (box->stop[1] - box->start[1]);
+        }
+    }
+    CHECK(made[large] == elements && made[by_word] == elements && made[roots[1]] == elements);
+    CHECK(plan->peak <= demand.budget);
+    gs_plan_free(plan);
+    gs_graph_free(graph);
+}
+
 int main(void) {
     static const int64_t BUDGETS[] = {1 << 20, 8000, 4000, 2000, 600};
     for (uint64_t seed = 1; seed <= 60; seed++) {
@@ -220,5 +250,6 @@ int main(void) {
         test_a_plan_is_refused_if_copies_cost_less(seed);
     }
     test_a_reshape_is_cut_between_its_rows();
+    test_readers_of_one_large_value_share_its_pieces();
     return check_result();
 }

@@ -9,6 +9,7 @@ from conftest import ROOT
 from cramped import cramped
 from planting import scaled, spoiling
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import gradsan
 from gradsan.core.judge import Ledger
@@ -69,6 +70,7 @@ PIECEWISE = {
     "embedded": lambda x: F.embedding(x.argmax(2), x.flatten(0, 1).sin()).exp(),
     "stretched": lambda x: F.interpolate(x[:, None].sin(), (13, 31), mode="bilinear").tanh(),
     "picked": lambda x: x.sin()[:, :, torch.tensor([3, -1, 3, 0, 7])].exp(),
+    "shared": lambda x: F.gelu(F.linear(x, x[:4].flatten(0, 1), x[4, :5, :8].flatten())).sin(),
     "convolved": lambda x: F.max_pool2d(
         F.conv2d(x.view(6, 2, 10, 12).sin(), x[:3, :2, :9].view(3, 2, 3, 3), x[0, 0, :3]), 2
     ),
@@ -90,6 +92,33 @@ def test_pieces_make_the_same_values(name):
         assert figures(report, "error") == pytest.approx(
             figures(ample, "error"), rel=1e-3, abs=1e-12
         )
+
+
+@pytest.mark.parametrize(
+    ("device", "kernel", "has_bias"),
+    [
+        ("cpu", "FLASH", False),
+        ("cpu", "FLASH", True),
+        pytest.param("cuda", "FLASH", False, marks=pytest.mark.gpu),
+        pytest.param("cuda", "CUDNN", False, marks=pytest.mark.gpu),
+        pytest.param("cuda", "EFFICIENT", False, marks=pytest.mark.gpu),
+        pytest.param("cuda", "EFFICIENT", True, marks=pytest.mark.gpu),
+    ],
+)
+def test_attention_is_differentiated_a_few_samples_at_a_time(device, kernel, has_bias):
+    def attend(x, bias):
+        query, key, value = x.bfloat16().view(8, 48, 3, 2, 64).permute(2, 0, 3, 1, 4)
+        return F.scaled_dot_product_attention(query, key, value, bias, is_causal=not has_bias)
+
+    torch.manual_seed(0)
+    x = torch.randn(8, 48, 384, device=device, requires_grad=True)
+    bias = torch.randn(8, 1, 48, 48, device=device, dtype=torch.bfloat16) if has_bias else None
+    program = Program(attend, (x, bias), compile_keywords={"backend": "aot_eager"})
+    with sdpa_kernel(getattr(SDPBackend, f"{kernel}_ATTENTION")):
+        (ample, _), (report, meter) = reports(program, lambda peak: [(peak // 4,)])
+    assert [one for one in meter.cut if "attention" in one]
+    assert report["verdict"] == "pass"
+    assert figures(report, "error") == pytest.approx(figures(ample, "error"), abs=1e-3)
 
 
 class LanguageModel(nn.Module):

@@ -315,10 +315,25 @@ def _convolution_backward(call: _ShapedNode) -> Axes:
     return Axes(call.inputs[0][:1], 1, {0: first, 1: first}, results=[first, [], []])
 
 
+@_rule(
+    "_scaled_dot_product_cudnn_attention_backward _scaled_dot_product_flash_attention_backward "
+    "_scaled_dot_product_efficient_attention_backward "
+    "_scaled_dot_product_flash_attention_for_cpu_backward"
+)
+def _attention_backward(call: _ShapedNode) -> Axes:
+    """By sample. A mask of dropout depends on the sample's place, and a bias may be shared."""
+    batched = {slot: shape for slot, shape in call.inputs.items() if len(shape) > 2}
+    if call.get("dropout_p") or any(shape[0] != call.shape[0] for shape in batched.values()):
+        raise LookupError("the samples are not independent")
+    reads = {slot: [0, *[None] * (len(shape) - 1)] for slot, shape in batched.items()}
+    results = [[0]] * len(call.node.dtypes)
+    return call.plain(reads=dict(reads), uncut=range(1, len(call.shape)), results=results)
+
+
 def axes_of(node: Node, shape: Shape, inputs: dict[int, Shape]) -> Axes | None:
     """None if the node cannot be cut. `inputs` has the shape of each that is a tensor, by slot."""
     rule = _RULES.get(node.op, _pointwise if node.flags & Flag.POINTWISE else None)
-    plain = node.kind < Kind.ATTENTION or node.kind == Kind.MUTATION
+    plain = node.kind <= Kind.ATTENTION or node.kind == Kind.MUTATION
     shapes = (shape, *inputs.values())
     if rule is None or not plain or any(0 in one or len(one) > BOX_RANK for one in shapes):
         return None

@@ -1,6 +1,7 @@
 """Carries out a plan: computes nodes of one call of a graph from given values, within the room."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -34,6 +35,15 @@ class Piece(NamedTuple):
     values: list[Any]
     box: Box | None = None
     heard: Heard | None = None
+
+
+@dataclasses.dataclass
+class _Whole:
+    """A value that pieces are going into."""
+
+    values: list[Any]
+    on_host: bool
+    is_sum: bool = False
 
 
 def _each(values: list[Any], convert: Callable[[Any], Any]) -> list[Any]:
@@ -77,8 +87,7 @@ class Replay:
         self._values: dict[int, list[Any]] = {}
         self._stored: dict[int, list[Any]] = {}
         self._pieces: dict[int, list[Any]] = {}
-        self._written: list[Any] = []  # the whole value that pieces are going into
-        self._is_sum = self._to_host = False
+        self._wholes: dict[int, _Whole] = {}
 
     def run(
         self,
@@ -180,65 +189,71 @@ class Replay:
     def _drop(self, node: Node, _: None) -> None:
         del self._pieces[node.index]
 
-    def _write_to_host(self, node: Node, cut: Cut) -> None:
-        self._to_host = True
-        self._write(node, cut)
-
-    def _write(self, node: Node, cut: Cut) -> None:
+    def _write(self, node: Node, cut: Cut, *, to_host: bool = False) -> None:
         assert cut.axes is not None
         pieces = _within(self._pieces[node.index], cut.within)
-        if not self._to_host and tuple(extents(cut.box)) == cut.axes.shape:
-            self._written = pieces
+        whole = self._wholes.setdefault(node.index, _Whole([None] * len(pieces), to_host))
+        if not to_host and tuple(extents(cut.box)) == cut.axes.shape:
+            whole.values = pieces
             return
-        self._written = self._written or [None] * len(pieces)
+        put = functools.partial(self._put, whole, cut)
         for place, piece in enumerate(pieces):
             if piece is UNKNOWN:
-                self._written[place] = UNKNOWN
+                whole.values[place] = UNKNOWN
             elif cut.axes.results:
-                wholes = self._written[place] or [None] * len(piece)
-                parts = zip(wholes, piece, cut.axes.results, strict=True)
-                self._written[place] = [self._put(*part, cut) for part in parts]
+                tensors = whole.values[place] or [None] * len(piece)
+                parts = zip(tensors, piece, cut.axes.results, strict=True)
+                whole.values[place] = [put(*part) for part in parts]
             else:
-                following = range(cut.axes.rank)
-                self._written[place] = self._put(self._written[place], piece, following, cut)
+                whole.values[place] = put(whole.values[place], piece, range(cut.axes.rank))
 
     def _put(
-        self, whole: Tensor | None, piece: Tensor | None, following: Sequence[Any], cut: Cut
+        self,
+        whole: _Whole,
+        cut: Cut,
+        tensor: Tensor | None,
+        piece: Tensor | None,
+        following: Sequence[Any],
     ) -> Tensor | None:
         """`following` has, for the leading axes of the result, the axis of the cut or None."""
-        axes = cut.axes
+        axes, lengths = cut.axes, extents(cut.box)
         if piece is None or axes is None:
             return None
-        summed = [axis for axis in range(len(axes.shape)) if axis not in following]
-        if any(extents(cut.box)[axis] < axes.shape[axis] for axis in summed):
-            self._is_sum, piece = True, widened(piece, self._rounding.wide)
+        summed = [
+            k for k, size in enumerate(axes.shape) if k not in following and lengths[k] < size
+        ]
+        dtype = widened(piece.dtype, self._rounding.wide) if summed else piece.dtype
+        whole.is_sum |= bool(summed)
         if axes.combine == "mean":
-            piece = piece * math.prod(extents(cut.box)[k] / axes.shape[k] for k in summed)
-        if whole is None:
+            piece = piece.to(dtype) * math.prod(lengths[k] / axes.shape[k] for k in summed)
+        if tensor is None:
             shape = list(piece.shape)
             for place, axis in enumerate(following):
                 shape[place] = shape[place] if axis is None else axes.shape[axis]
-            whole = self._new_whole(shape, piece)
-        target = whole[tuple(slice(None) if k is None else cut.box[k] for k in following)]
+            tensor = _new_tensor(shape, dtype, piece.device, on_host=whole.on_host)
+        target = tensor[tuple([slice(None) if k is None else cut.box[k] for k in following])]
         if not any(cut.box[axis].start for axis in summed):
             target.copy_(piece)
         else:
             _JOIN.get(axes.combine, torch.add)(target, piece.to(target.device), out=target)
-        return whole
-
-    def _new_whole(self, shape: list[int], piece: Tensor) -> Tensor:
-        if not self._to_host:
-            return piece.new_empty(shape)
-        strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-        return host_tensors([(shape, strides, piece.dtype)], piece.device)[0]
+        return tensor
 
     def _close(self, node: Node, _: None) -> None:
-        values = self._rounding.finished(node, self._written) if self._is_sum else self._written
-        if self._to_host:
+        whole = self._wholes.pop(node.index)
+        values = self._rounding.finished(node, whole.values) if whole.is_sum else whole.values
+        if whole.on_host:
             self._stored[node.index] = [_kept(value, node.device or _HOST) for value in values]
         else:
             self._values[node.index] = values
-        self._written, self._is_sum, self._to_host = [], False, False
+
+
+def _new_tensor(
+    shape: list[int], dtype: torch.dtype, device: torch.device, *, on_host: bool
+) -> Tensor:
+    if not on_host:
+        return torch.empty(shape, dtype=dtype, device=device)
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return host_tensors([(shape, strides, dtype)], device)[0]
 
 
 def _kept(value: Any, device: torch.device) -> Any:
@@ -252,6 +267,6 @@ _ACTIONS: dict[Action, Callable[[Replay, Node, Any], None]] = {
     Action.PIECE: Replay._piece,
     Action.DROP: Replay._drop,
     Action.WRITE: Replay._write,
-    Action.WRITE_TO_HOST: Replay._write_to_host,
+    Action.WRITE_TO_HOST: functools.partial(Replay._write, to_host=True),
     Action.CLOSE: Replay._close,
 }

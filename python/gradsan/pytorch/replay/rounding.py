@@ -89,7 +89,7 @@ class Rounding:
             if node.kind in _VIEWS:
                 is_native = rounds = reads_nominal
             elif rounds or node.kind in _ALWAYS_NATIVE:
-                is_native, rounds = reads_nominal or node.kind == Kind.CAST, True
+                is_native, rounds = reads_nominal or node.kind in (Kind.CAST, Kind.ATTENTION), True
             else:
                 sources = [nodes[index].dtype for index in node.inputs]
                 widens = [one for one in sources if one != self.wide and is_inexact(one)]
