@@ -73,7 +73,9 @@ def cramped(budget, limit=2**40):
     with (
         mock.patch.object(room, "room_on", lambda device: Room(budget, limit)),
         mock.patch.object(snapshots, "_LEAST_MAPPED", 1),
-        mock.patch.object(snapshots.Snapshot, "_uploaded", lambda self, host: host.clone()),
+        mock.patch.object(
+            snapshots.Snapshot, "_uploaded", lambda self, host: host.to(self.device, copy=True)
+        ),
         mock.patch.object(evidence.ReplayComparison, "_hear", hear_metered),
         mock.patch.object(replay, "steps_of", counted_steps),
     ):

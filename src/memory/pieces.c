@@ -5,10 +5,16 @@
 
 #define MOST_HALVINGS 14
 
+/* Products are several times slower on rows that are not a multiple of a few elements long. */
+#define ALIGNMENT INT64_C(16)
+
 /* A cut is worth its cost if it leaves this share of the memory, and worth anything at the other.
  */
 #define GOOD_CUT 0.8
 #define ANY_CUT 0.99
+
+/* Pieces are not all alike, since they end where rows do. */
+#define SPARE_PIECES 1.05
 
 /* The host gathers a piece that is not consecutive rows, which is slower. */
 #define GATHER_COST 25.0
@@ -21,6 +27,7 @@ typedef struct cost {
 typedef struct piece {
     gs_box boxes[GS_MOST_TARGETS];
     int32_t count, halvings;
+    double share; /* of a half: what it has of the whole */
 } piece;
 
 static bool is_computed(const gs_planner *planner, const gs_ingredient *own) {
@@ -72,6 +79,15 @@ static double transfer_cost(const gs_value *value, const gs_box *box, double byt
     return bytes * GS_HOST_COST;
 }
 
+/* Returns the bytes that are freed. */
+static double drop(gs_planner *planner, const gs_ingredient *own, bool emit) {
+    gs_ingredient *holder = &planner->recipe[own->holder];
+    if (emit) {
+        gs_emit(planner, GS_DO_DROP, own->node);
+    }
+    return --holder->sharers ? 0 : holder->bytes;
+}
+
 /* Counts the cost of one operator. `live` is the bytes of the pieces that are held. */
 static void compute(gs_planner *planner, int32_t place, bool emit, double *live, cost *total) {
     gs_ingredient *own = &planner->recipe[place];
@@ -95,7 +111,8 @@ static void compute(gs_planner *planner, int32_t place, bool emit, double *live,
         }
     }
     if (gs_is_alias(node)) {
-        own->bytes = input_of(planner, node, 0)->bytes; /* which it keeps alive */
+        own->holder = input_of(planner, node, 0)->holder;
+        planner->recipe[own->holder].sharers++;
     } else {
         own->bytes = copy * planner->demand->tracks;
         total->work += own->bytes;
@@ -106,10 +123,7 @@ static void compute(gs_planner *planner, int32_t place, bool emit, double *live,
         gs_ingredient *input = input_of(planner, node, k);
         if (input->last == place && !planner->slots[input->node].on_device) {
             input->last = GS_NONE;
-            *live -= input->bytes;
-            if (emit) {
-                gs_emit(planner, GS_DO_DROP, input->node);
-            }
+            *live -= drop(planner, input, emit);
         }
     }
 }
@@ -127,11 +141,14 @@ static bool is_part_of_a_sum(const gs_value *value, const gs_box *box) {
 static void deliver(gs_planner *planner, const gs_ingredient *made, gs_action finish,
                     const gs_box *box, cost *total) {
     const gs_value *value = &planner->demand->values[made->node];
+    double bytes = planner->recipe[made->holder].bytes;
     if (finish == GS_DO_WRITE_TO_HOST) {
-        total->work += transfer_cost(value, box, made->bytes);
+        total->work += transfer_cost(value, box, bytes);
     } else if (finish == GS_DO_WRITE && is_part_of_a_sum(value, box)) {
-        total->work += GS_LAUNCH_BYTES + made->bytes +
+        total->work += GS_LAUNCH_BYTES + bytes +
                        2 * gs_widened_bytes(planner, made->node) * gs_box_share(value, box);
+    } else if (finish == GS_DO_WRITE && gs_box_share(value, box) < 1) {
+        total->work += GS_LAUNCH_BYTES + 2 * bytes;
     }
 }
 
@@ -153,11 +170,13 @@ static cost make_piece(gs_planner *planner, const gs_cutting *cutting, const pie
                        bool emit) {
     find_boxes(planner, wanted);
     cost total = {0};
-    double live = bytes_for_sums(planner, cutting, wanted);
+    double live = 0;
     for (int32_t place = 0; place < planner->recipe_count; place++) {
         gs_ingredient *own = &planner->recipe[place];
         const gs_value *value = &planner->demand->values[own->node];
         own->bytes = 0;
+        own->holder = place;
+        own->sharers = 1;
         if (is_computed(planner, own)) {
             compute(planner, place, emit, &live, &total);
         } else if (own->needed && !planner->slots[own->node].on_device) {
@@ -174,12 +193,11 @@ static cost make_piece(gs_planner *planner, const gs_cutting *cutting, const pie
             gs_action finish = cutting->targets[own->target].finish;
             const gs_box *box = &wanted->boxes[own->target]; /* A reshape's piece may be larger. */
             deliver(planner, own, finish, box, &total);
-            live -= own->bytes;
             if (emit) {
                 gs_emit(planner, finish, own->node);
                 gs_emit_box(planner, box);
-                gs_emit(planner, GS_DO_DROP, own->node);
             }
+            live -= drop(planner, own, emit);
         }
     }
     return total;
@@ -217,7 +235,9 @@ static bool halve(const gs_planner *planner, const gs_cutting *cutting, const pi
         return false;
     }
     int64_t row = row_length(planner, value->shape[axis], length);
-    int64_t middle = (box->start[axis] + length / 2 + row / 2) / row * row;
+    row = row == 1 && length >= 8 * ALIGNMENT ? ALIGNMENT : row;
+    int64_t first = (int64_t)(halves[0].share * (double)length);
+    int64_t middle = (box->start[axis] + first + row / 2) / row * row;
     if (middle <= box->start[axis] || middle >= box->stop[axis]) {
         middle = box->start[axis] + length / 2;
     }
@@ -248,10 +268,11 @@ static bool halve_alike(gs_planner *planner, const gs_cutting *cutting, const pi
 
 /* The cheapest good cut, or else the one that leaves least. False if none gains anything. */
 static bool choose_cut(gs_planner *planner, const gs_cutting *cutting, const piece *whole,
-                       double peak, piece chosen[2]) {
+                       double peak, double share, piece chosen[2]) {
     cost best = {ANY_CUT * peak, INFINITY};
     for (int32_t axis = 0; axis < GS_BOX_RANK; axis++) {
-        piece halves[2] = {{.halvings = whole->halvings + 1}, {.halvings = whole->halvings + 1}};
+        piece halves[2] = {{.halvings = whole->halvings + 1, .share = share},
+                           {.halvings = whole->halvings + 1}};
         bool is_cut = halve(planner, cutting, whole, axis, halves);
         while (is_cut && halves[0].count < whole->count) {
             is_cut = halve_alike(planner, cutting, whole, halves);
@@ -272,6 +293,21 @@ static bool choose_cut(gs_planner *planner, const gs_cutting *cutting, const pie
     return best.work < INFINITY;
 }
 
+/* Halves it, unless an odd number of pieces would do. */
+static bool cut_in_two(gs_planner *planner, const gs_cutting *cutting, const piece *whole,
+                       double peak, piece halves[2]) {
+    if (!choose_cut(planner, cutting, whole, peak, 0.5, halves)) {
+        return false;
+    }
+    double divisible = 2 * (peak - make_piece(planner, cutting, &halves[1], false).peak);
+    double fixed = peak - divisible + bytes_for_sums(planner, cutting, &halves[1]);
+    double pieces = ceil(SPARE_PIECES * divisible / (cutting->budget - fixed));
+    if (pieces > 2 && fmod(pieces, 2) == 1) {
+        choose_cut(planner, cutting, whole, peak, (pieces - 1) / 2 / pieces, halves);
+    }
+    return true;
+}
+
 void gs_cut_into_pieces(gs_planner *planner, gs_cutting *cutting) {
     piece stack[MOST_HALVINGS + 1] = {{.count = cutting->count}};
     for (int32_t k = 0; k < cutting->count; k++) {
@@ -281,8 +317,9 @@ void gs_cut_into_pieces(gs_planner *planner, gs_cutting *cutting) {
     for (int depth = 1; depth > 0 && planner->plan.work + cutting->work <= planner->most_work;) {
         piece next = stack[--depth], halves[2];
         cost whole = make_piece(planner, cutting, &next, false);
-        if (whole.peak > cutting->budget && next.halvings < MOST_HALVINGS &&
-            choose_cut(planner, cutting, &next, whole.peak, halves)) {
+        double sums = bytes_for_sums(planner, cutting, &next);
+        if (whole.peak + sums > cutting->budget && next.halvings < MOST_HALVINGS &&
+            cut_in_two(planner, cutting, &next, whole.peak, halves)) {
             /* The first half is made first, so a sum starts with the part that starts at 0. */
             stack[depth++] = halves[1];
             stack[depth++] = halves[0];
@@ -291,7 +328,7 @@ void gs_cut_into_pieces(gs_planner *planner, gs_cutting *cutting) {
         if (cutting->emit) {
             make_piece(planner, cutting, &next, true);
         }
-        cutting->peak = fmax(cutting->peak, whole.peak);
+        cutting->peak = fmax(cutting->peak, whole.peak + sums);
         cutting->work += whole.work;
     }
 }

@@ -41,6 +41,7 @@ typedef struct gs_ingredient {
     bool needed;
     gs_box box;
     double bytes;
+    int32_t holder, sharers; /* the place whose memory it views, and how many view its own */
 } gs_ingredient;
 
 typedef struct gs_planner {

@@ -19,7 +19,7 @@ from gradsan.base.errors import OutOfTimeError
 from gradsan.core.memory import Room
 from gradsan.pytorch.checks import backward, screen
 from gradsan.pytorch.replay import replay
-from gradsan.pytorch.session import listener
+from gradsan.pytorch.session import listener, watcher
 from gradsan.pytorch.tensors.projections import Basis, Projections
 from gradsan.pytorch.tensors.stats import stats_of
 
@@ -32,7 +32,8 @@ TABLE, BODY = (600, 32), (96, 32)
 
 @pytest.fixture
 def screened_later(monkeypatch):
-    """No graph is so small that its periodic checks are exact."""
+    """No graph is so small that its periodic checks are exact, and no slow step pays for one."""
+    monkeypatch.setattr(watcher, "time", mock.Mock(perf_counter=lambda: 0.0))
     monkeypatch.setattr(screen, "_TINY_BYTES", 0)
 
 

@@ -21,7 +21,7 @@ from gradsan.pytorch.replay.tape import Heard
 from gradsan.pytorch.tensors.snapshots import Snapshot, contents, host_tensors, snapshot_all
 
 _HOST = torch.device("cpu")
-_RUN, _FREE, _LOAD = Action.RUN, Action.FREE, Action.LOAD
+_RUN, _FREE, _LOAD, _PIECE, _DROP = Action.RUN, Action.FREE, Action.LOAD, Action.PIECE, Action.DROP
 _JOIN = {"amax": torch.maximum, "amin": torch.minimum}
 
 
@@ -111,7 +111,11 @@ class Replay:
         for index in judged:
             traits[index] |= Trait.JUDGED
         for action, node, cut in steps_of(rounding, traits, roots, self._room, or_copy):
-            if action is _FREE:
+            if action is _DROP:
+                del self._pieces[node.index]
+            elif action is _PIECE:
+                self._piece(node, cut)
+            elif action is _FREE:
                 values.pop(node.index, None)
                 self._stored.pop(node.index, None)
             elif action is _RUN:
@@ -183,11 +187,9 @@ class Replay:
             _within((self._pieces if read.of_piece else self._values)[read.node], read.within)
             for read in cut.reads
         ]
-        inputs = self._as_read(node, inputs, [read.box for read in cut.reads])
+        if self._disturbed:
+            inputs = self._as_read(node, inputs, [read.box for read in cut.reads])
         self._pieces[node.index] = self._rounding.values(node, inputs, part=cut.is_part_of_a_sum)
-
-    def _drop(self, node: Node, _: None) -> None:
-        del self._pieces[node.index]
 
     def _write(self, node: Node, cut: Cut, *, to_host: bool = False) -> None:
         assert cut.axes is not None
@@ -264,8 +266,6 @@ _ACTIONS: dict[Action, Callable[[Replay, Node, Any], None]] = {
     Action.STORE: Replay._store,
     Action.RUN_ON_HOST: Replay._run_on_host,
     Action.FETCH: Replay._fetch,
-    Action.PIECE: Replay._piece,
-    Action.DROP: Replay._drop,
     Action.WRITE: Replay._write,
     Action.WRITE_TO_HOST: functools.partial(Replay._write, to_host=True),
     Action.CLOSE: Replay._close,
