@@ -190,7 +190,15 @@ RIGHT = {
 
 
 def penalized(
-    activation, *, rows=16, others=0, weight=1.0, every=1, device="cpu", dtype=torch.float32
+    activation,
+    *,
+    rows=16,
+    others=0,
+    weight=1.0,
+    every=1,
+    times=3,
+    device="cpu",
+    dtype=torch.float32,
 ):
     """A critic with a gradient penalty, after some `others` of its calls."""
     steps = itertools.count()
@@ -212,7 +220,7 @@ def penalized(
         penalty = (slope.norm(dim=1) - 1).square().mean()
         return scores + score / rows + (penalty.detach() if weight is None else weight * penalty)
 
-    return train(loss, layers, steps=2 * every + 1)
+    return train(loss, layers, steps=(times - 1) * every + 1)
 
 
 @pytest.mark.parametrize("kernels", [False, True])
@@ -348,6 +356,13 @@ def test_the_penalty_is_the_last_of_several_calls_that_are_alike(rows, every, ke
         return penalized(WRONG["intermediate"], rows=rows, others=4, every=every)
 
     assert only_finding(watched(job, kernels=kernels))["mechanism"] == "wrong-second-derivative"
+
+
+@pytest.mark.parametrize(("times", "verdict"), [(1, "inconclusive"), (2, "pass")])
+def test_a_penalty_that_has_not_been_judged_rules_out_a_pass(times, verdict):
+    report = watched(lambda: penalized(torch.tanh, rows=4096, others=2, times=times))
+    assert report["verdict"] == verdict
+    assert verdict == "pass" or f"create_graph=True at {__file__}:" in report["reason"]
 
 
 @pytest.mark.parametrize("before", ["a generator", "a plain pass"])

@@ -18,7 +18,14 @@ from gradsan.core.judge import CoverageStatus
 from gradsan.core.operators import Rounds
 from gradsan.core.pace import Expense
 from gradsan.pytorch.checks.events import EventCheck, EventDispatcher
-from gradsan.pytorch.checks.facts import Behind, Fact, Hooked, KernelNotJudged, NotJudged
+from gradsan.pytorch.checks.facts import (
+    Behind,
+    Fact,
+    Hooked,
+    KernelNotJudged,
+    NotJudged,
+    Unfinished,
+)
 from gradsan.pytorch.checks.failures import does_not_apply, status_after, unfinished
 from gradsan.pytorch.internals.autograd import is_recomputing, running_node
 from gradsan.pytorch.internals.dispatch import without_function_modes
@@ -30,7 +37,7 @@ from gradsan.pytorch.internals.hooks.origins import may_be_a_kernel
 from gradsan.pytorch.internals.tensors import is_fake
 from gradsan.pytorch.kernels.kernel import Kernel, kernel_of, status_of_obstacle
 from gradsan.pytorch.operators.coverage import PassCoverage, Splits, labels_of
-from gradsan.pytorch.operators.hearing import Heard, Hearing
+from gradsan.pytorch.operators.hearing import Heard, Hearing, calling_place
 from gradsan.pytorch.operators.hooks import HookWatch
 from gradsan.pytorch.operators.judging import Judging
 from gradsan.pytorch.operators.libraries.call import LibraryCall
@@ -270,7 +277,8 @@ class OperatorCheck(EventCheck):
                 stack.callback(self._hooks.during_pass(own.links.leaves.values()))
             if second_order:
                 stack.callback(second_order.listen())
-                self._schedule.on_second_order(is_judged=self._awaiting.on_calls(calls))
+                is_judged = self._awaiting.on_calls(calling_place(), calls)
+                self._schedule.on_second_order(is_judged=is_judged)
             undo = stack.pop_all()
         return lambda results: undo.close()
 
@@ -345,3 +353,7 @@ class OperatorCheck(EventCheck):
         operators.stop()
         if labels := labels_of(self._schedule.missed()):
             self.enter([NotJudged(labels, CoverageStatus.UNCHECKED)])
+        for place in self._awaiting.unjudged():
+            line = " at {}:{}".format(*place) if place else ""
+            reason = f"the pass with create_graph=True{line} must come again to be judged"
+            self.enter([Unfinished(CoverageStatus.UNCHECKED, reason, part=str(place))])

@@ -26,6 +26,7 @@ class Awaiting:
         self._spots: dict[Any, bool] = {}  # of calls, and whether each is still waited for
         self._times: dict[Any, list[Time] | None] = {}  # of a line's passes, until it is judged
         self._expected: set[Time] = set()
+        self._is_judged: dict[Any, bool] = {}  # for each line of which a pass has been heard
 
     def wants(self, heard: Heard) -> bool:
         """To be kept, beside the first call of its case."""
@@ -37,7 +38,7 @@ class Awaiting:
         if heard.call and self._spots.get(heard.spot):
             heard.case.is_settled = False
 
-    def on_calls(self, calls: Iterable[Heard]) -> bool:
+    def on_calls(self, place: Any, calls: Iterable[Heard]) -> bool:
         """Those of one pass. Returns whether none is left to wait for."""
         alike = collections.defaultdict[Case, list[Heard]](list)
         for one in calls:
@@ -49,7 +50,14 @@ class Awaiting:
             elif each:
                 self._spots.setdefault(each[0].spot, True)
             firsts += each[:1]
-        return bool(firsts) and not any(self._spots[one.spot] for one in firsts)
+        is_judged = bool(firsts) and not any(self._spots[one.spot] for one in firsts)
+        if firsts:
+            self._is_judged[place] = is_judged or self._is_judged.get(place, False)
+        return is_judged
+
+    def unjudged(self) -> list[Any]:
+        """The lines whose passes have been heard, but never with all their calls kept."""
+        return [place for place, is_judged in self._is_judged.items() if not is_judged]
 
     def on_pass(self, place: Any, now: Time, *, is_judged: bool) -> None:
         """`place` is the line that has started it."""
