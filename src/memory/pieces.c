@@ -222,7 +222,8 @@ static int64_t row_length(const gs_planner *planner, int64_t extent, int64_t len
     return longest;
 }
 
-/* Halves the box of one more target in both halves. False if it cannot be cut along that axis. */
+/* Cuts the box of one more target, and gives each half a part. False if it cannot be cut along that
+ * axis. */
 static bool halve(const gs_planner *planner, const gs_cutting *cutting, const piece *whole,
                   int32_t axis, piece halves[2]) {
     int32_t target = halves[0].count;
@@ -247,7 +248,7 @@ static bool halve(const gs_planner *planner, const gs_cutting *cutting, const pi
     return true;
 }
 
-/* Halves the next target so that it needs least beyond what the others do. */
+/* Cuts the next target so that it needs least beyond what the others do. */
 static bool halve_alike(gs_planner *planner, const gs_cutting *cutting, const piece *whole,
                         piece halves[2]) {
     const piece before[2] = {halves[0], halves[1]};
@@ -293,6 +294,11 @@ static bool choose_cut(gs_planner *planner, const gs_cutting *cutting, const pie
     return best.work < INFINITY;
 }
 
+/* No cut makes the sums smaller, so pieces get a part of the budget in any case. */
+static double left_beside(const gs_cutting *cutting, double sums) {
+    return fmax(cutting->budget - sums, cutting->budget / 2);
+}
+
 /* Halves it, unless an odd number of pieces would do. */
 static bool cut_in_two(gs_planner *planner, const gs_cutting *cutting, const piece *whole,
                        double peak, piece halves[2]) {
@@ -300,8 +306,8 @@ static bool cut_in_two(gs_planner *planner, const gs_cutting *cutting, const pie
         return false;
     }
     double divisible = 2 * (peak - make_piece(planner, cutting, &halves[1], false).peak);
-    double fixed = peak - divisible + bytes_for_sums(planner, cutting, &halves[1]);
-    double pieces = ceil(SPARE_PIECES * divisible / (cutting->budget - fixed));
+    double left = left_beside(cutting, bytes_for_sums(planner, cutting, &halves[1]));
+    double pieces = ceil(SPARE_PIECES * divisible / (left - (peak - divisible)));
     if (pieces > 2 && fmod(pieces, 2) == 1) {
         choose_cut(planner, cutting, whole, peak, (pieces - 1) / 2 / pieces, halves);
     }
@@ -318,7 +324,7 @@ void gs_cut_into_pieces(gs_planner *planner, gs_cutting *cutting) {
         piece next = stack[--depth], halves[2];
         cost whole = make_piece(planner, cutting, &next, false);
         double sums = bytes_for_sums(planner, cutting, &next);
-        if (whole.peak + sums > cutting->budget && next.halvings < MOST_HALVINGS &&
+        if (whole.peak > left_beside(cutting, sums) && next.halvings < MOST_HALVINGS &&
             cut_in_two(planner, cutting, &next, whole.peak, halves)) {
             /* The first half is made first, so a sum starts with the part that starts at 0. */
             stack[depth++] = halves[1];
@@ -330,5 +336,8 @@ void gs_cut_into_pieces(gs_planner *planner, gs_cutting *cutting) {
         }
         cutting->peak = fmax(cutting->peak, whole.peak + sums);
         cutting->work += whole.work;
+        if (cutting->count > 1 && cutting->peak > cutting->budget) {
+            return;
+        }
     }
 }

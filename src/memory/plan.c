@@ -8,14 +8,18 @@
 #define EXCESS_POWER 6
 
 /* In the order in which they are tried. */
-static const gs_strategy STRATEGIES[] = {{INFINITY, GS_DEEPEST_RECIPE},
-                                         {1.0 / 4, GS_DEEPEST_RECIPE},
-                                         {1.0 / 4, 8},
-                                         {1.0 / 8, GS_DEEPEST_RECIPE},
-                                         {1.0 / 8, 8},
-                                         {1.0 / 16, GS_DEEPEST_RECIPE},
-                                         {1.0 / 16, 8},
-                                         {1.0 / 64, GS_DEEPEST_RECIPE}};
+static const gs_strategy STRATEGIES[] = {{INFINITY, GS_DEEPEST_RECIPE, false},
+                                         {1.0 / 4, GS_DEEPEST_RECIPE, true},
+                                         {1.0 / 4, 8, true},
+                                         {1.0 / 8, GS_DEEPEST_RECIPE, true},
+                                         {1.0 / 8, 8, true},
+                                         {1.0 / 16, GS_DEEPEST_RECIPE, true},
+                                         {1.0 / 16, 8, true},
+                                         {1.0 / 64, GS_DEEPEST_RECIPE, true},
+                                         {1.0 / 4, 8, false},
+                                         {1.0 / 8, GS_DEEPEST_RECIPE, false},
+                                         {1.0 / 16, 8, false},
+                                         {1.0 / 64, GS_DEEPEST_RECIPE, false}};
 
 /* To pass the budget is bad, but not worth any amount of work as long as the memory exists. */
 static double badness(const gs_plan *plan, const gs_demand *demand) {

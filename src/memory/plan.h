@@ -25,7 +25,7 @@ enum {
     GS_VALUE_CUTTABLE = 1 << 4,  /* its operator can make a piece, as its readings say */
     GS_VALUE_RESHAPES = 1 << 5,  /* it has its first input's elements, in row-major order */
     GS_VALUE_SEVERAL = 1 << 6,   /* its operator has several results */
-    GS_VALUE_WHOLE = 1 << 7,     /* a root that must be yielded in one piece */
+    GS_VALUE_WHOLE = 1 << 7,     /* it is made once, and a root is yielded in one piece */
     /* It is held in its own dtype. If it is computed, that takes no wide copy of anything. */
     GS_VALUE_NATIVE = 1 << 8,
 };

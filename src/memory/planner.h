@@ -10,7 +10,7 @@
 #define GS_HOST_COST 60.0
 #define GS_LAUNCH_BYTES 4e7
 
-/* The share of the budget that values may take which could do without being whole at once. */
+/* The share of the budget that values may take, and still be put together on the device. */
 #define GS_KEPT_WHOLE 0.5
 
 /* A value that takes more operators than the first from held ones is held itself. No more values
@@ -62,13 +62,14 @@ typedef struct gs_planner {
 typedef struct gs_strategy {
     double large;       /* the share of the budget above which a value counts as large */
     int32_t held_depth; /* one with several readers is held if it takes so many operators */
+    bool shares;        /* whether siblings are sought */
 } gs_strategy;
 
 /* Says which values are streamed, and how long the others live. Siblings, which read one streamed
  * value and not each other, come to follow each other in the order. */
 void gs_choose_streams(gs_planner *planner, const gs_strategy *how, double budget);
 
-/* Whether it is a root that may be yielded in pieces, and never held. */
+/* Whether it is a root that may be yielded in pieces, and need not be held. */
 bool gs_is_only_judged(const gs_planner *planner, int32_t node);
 
 /* ---- walk.c ---- */
@@ -92,7 +93,8 @@ typedef struct gs_cutting {
     double peak, work;
 } gs_cutting;
 
-/* Halves the recipe's targets until each piece fits the budget, or no cut makes it smaller. */
+/* Cuts the recipe's targets in two, again and again, until each piece fits the budget or no cut
+ * makes it smaller. Several targets are given up at the first piece that does not fit. */
 void gs_cut_into_pieces(gs_planner *planner, gs_cutting *cutting);
 
 /* ---- steps.c ---- */

@@ -191,7 +191,7 @@ static void find_last_uses(const gs_planner *planner) {
 void gs_choose_streams(gs_planner *planner, const gs_strategy *how, double budget) {
     choose_streamed(planner, how, budget);
     for (int32_t i = 0; i < planner->length; i++) {
-        if (can_be_a_sibling(planner, i)) {
+        if (how->shares && can_be_a_sibling(planner, i)) {
             i = gather_siblings(planner, i);
         }
     }

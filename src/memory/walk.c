@@ -89,7 +89,7 @@ static bool can_be_read_whole(const walk *at, int32_t node) {
            gs_held_bytes(&at->planner, node) <= READ_WHOLE * at->budget;
 }
 
-/* ---- Making one value ---- */
+/* ---- Making values ---- */
 
 static int by_node(const void *first, const void *second) {
     return ((const gs_ingredient *)first)->node - ((const gs_ingredient *)second)->node;
@@ -202,7 +202,7 @@ static double try_cutting(walk *at, gs_cutting *cutting) {
 }
 
 static gs_action way_to_write(const walk *at, int32_t node) {
-    bool fits = whole_bytes(at, node) <= (1 - FOR_PIECES) * at->budget;
+    bool fits = whole_bytes(at, node) <= GS_KEPT_WHOLE * at->budget;
     return fits ? GS_DO_WRITE : GS_DO_WRITE_TO_HOST;
 }
 
@@ -235,18 +235,30 @@ static void run_in_pieces(walk *at, gs_cutting *cutting) {
     at->peak = fmax(at->peak, at->resident + cutting->peak);
 }
 
+/* As try_cutting. The whole goes to the host after all if it leaves too little for the pieces. */
+static double try_writing(walk *at, gs_cutting *cutting) {
+    double bytes = try_cutting(at, cutting);
+    if (cutting->targets[0].finish != GS_DO_WRITE || at->resident + bytes <= at->budget) {
+        return bytes;
+    }
+    gs_cutting away = {.targets = {{cutting->targets[0].node, GS_DO_WRITE_TO_HOST}}, .count = 1};
+    double less = try_cutting(at, &away);
+    bool fits = at->resident + bytes <= (double)at->planner.demand->limit;
+    if (less >= bytes || (fits && cutting->work <= away.work)) {
+        return bytes;
+    }
+    *cutting = away;
+    return less;
+}
+
 static void run_alone_in_pieces(walk *at, int32_t index) {
     load_ingredients(at);
     gs_cutting judged = {.targets = {{index, GS_DO_YIELD_PIECE}}, .count = 1};
     gs_cutting written = {.targets = {{index, way_to_write(at, index)}}, .count = 1};
     bool only_judged = gs_is_only_judged(&at->planner, index);
     clear(at, FOR_PIECES * at->budget + (only_judged ? 0 : reserved_by(at, &written)));
-    double least = at->resident + reserved_by(at, &written) + LEAST_FOR_PIECES * at->budget;
-    if (least > (double)at->planner.demand->limit) {
-        written.targets[0].finish = GS_DO_WRITE_TO_HOST;
-    }
     double bytes = only_judged ? try_cutting(at, &judged) : INFINITY;
-    bool writes = bytes > judged.budget && try_cutting(at, &written) < bytes;
+    bool writes = bytes > judged.budget && try_writing(at, &written) < bytes;
     run_in_pieces(at, writes ? &written : &judged);
 }
 
@@ -275,11 +287,10 @@ static bool run_together(walk *at, int32_t first, int32_t count) {
 /* An operator with several results gains only its scratch from a cut, and pays with a copy. */
 static bool is_better_whole(const walk *at, int32_t index) {
     const gs_planner *planner = &at->planner;
-    double bytes = whole_bytes(at, index) + scratch_bytes(planner, index) + read_bytes(planner);
-    for (int32_t place = 0; place < planner->recipe_count; place++) {
-        bytes = planner->slots[planner->recipe[place].node].streamed ? INFINITY : bytes;
-    }
-    return (planner->demand->values[index].flags & GS_VALUE_SEVERAL) && bytes <= at->budget;
+    return (planner->demand->values[index].flags & GS_VALUE_SEVERAL) &&
+           planner->slots[index].depth == 1 &&
+           whole_bytes(at, index) + scratch_bytes(planner, index) + read_bytes(planner) <=
+               at->budget;
 }
 
 static void run_alone(walk *at, int32_t index, bool is_large) {

@@ -243,6 +243,25 @@ static void test_readers_of_one_large_value_share_its_pieces(void) {
     gs_graph_free(graph);
 }
 
+/* A product in bfloat16 is summed in float32, which takes most of the budget however it is cut. */
+static void test_a_sum_that_hardly_fits_is_not_cut_without_end(int64_t budget) {
+    enum { TOKENS = 16384, WORDS = 50000, WIDTH = 768 };
+    int64_t logits = (int64_t)TOKENS * WORDS, table = (int64_t)WORDS * WIDTH;
+    gs_graph *graph = gs_graph_new();
+    int32_t large = NODE(graph, "aten._softmax", F32, logits, FORWARD, INPUT(graph, F32, FORWARD));
+    int32_t root = NODE(graph, "aten.mm", BF16, table, FORWARD, large);
+    gs_value values[] = {
+        {logits, {TOKENS, WORDS}, 2, 2, .flags = GS_VALUE_ON_DEVICE},
+        {logits, {TOKENS, WORDS}, 2, 2, .uncut = 2, .flags = GS_VALUE_CUTTABLE},
+        {table, {WORDS, WIDTH, TOKENS}, 2, 3, .flags = GS_VALUE_CUTTABLE | GS_VALUE_NATIVE}};
+    gs_reading readings[] = {{.axis = {0, GS_NONE}}, {.axis = {2, 0}}};
+    gs_demand demand = {values, readings, &root, 1, 1, WIDE_SIZE, budget, budget, 0};
+    gs_plan *plan = gs_plan_replay(graph, &demand, NULL);
+    CHECK(plan->peak <= budget && plan->step_count < 10000);
+    gs_plan_free(plan);
+    gs_graph_free(graph);
+}
+
 int main(void) {
     static const int64_t BUDGETS[] = {1 << 20, 8000, 4000, 2000, 600};
     for (uint64_t seed = 1; seed <= 60; seed++) {
@@ -251,5 +270,8 @@ int main(void) {
     }
     test_a_reshape_is_cut_between_its_rows();
     test_readers_of_one_large_value_share_its_pieces();
+    for (int64_t budget = 128; budget <= 320; budget += 32) {
+        test_a_sum_that_hardly_fits_is_not_cut_without_end(budget << 20);
+    }
     return check_result();
 }

@@ -1,5 +1,6 @@
 """A check gives the same result in any room, and stays within it."""
 
+import math
 from unittest import mock
 
 import pytest
@@ -10,16 +11,20 @@ from cramped import cramped
 from planting import scaled, spoiling
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.checkpoint import checkpoint
 
 import gradsan
 from gradsan.core.judge import Ledger
 from gradsan.core.memory import Room, TracePlace
+from gradsan.core.plan import Action
 from gradsan.pytorch.program.case import load_case
 from gradsan.pytorch.program.program import Program
 from gradsan.pytorch.replay import replay
+from gradsan.pytorch.replay.axes import extents
 from gradsan.pytorch.session.host import listening
 from gradsan.pytorch.session.policy import Policy
 from gradsan.pytorch.session.session import Session
+from gradsan.pytorch.tensors.room import within_room
 from gradsan.pytorch.tracing import check as trace
 
 CATALOGUE = ROOT / "python/gradsan/catalogue"
@@ -119,6 +124,36 @@ def test_attention_is_differentiated_a_few_samples_at_a_time(device, kernel, has
     assert [one for one in meter.cut if "attention" in one]
     assert report["verdict"] == "pass"
     assert figures(report, "error") == pytest.approx(figures(ample, "error"), abs=1e-3)
+
+
+def test_a_value_that_is_compared_with_its_maximum_is_made_once():
+    def steps_of(*args):
+        steps = plan(*args)
+        made = (cut.box for action, node, cut in steps if (action, node.op) == product)
+        counts.append(sum(math.prod(extents(box)) for box in made))
+        return steps
+
+    def pooled(x, weight):
+        return checkpoint(lambda: (x @ weight).tanh().amax(0), use_reentrant=False)
+
+    plan, product, counts = replay.steps_of, (Action.PIECE, "aten.tanh"), []
+    program = Program(pooled, (leaf(200, 8), leaf(8, 100)), compile_keywords=DECOMPOSED)
+    with mock.patch.object(replay, "steps_of", steps_of):
+        _, (report, _) = reports(program, lambda peak: [(peak // 9,)])
+    assert (report["verdict"], max(counts)) == ("pass", 200 * 100)
+
+
+def test_a_room_that_was_too_large_once_is_tried_again():
+    def work(room):
+        budgets.append(room.budget)
+        if len(budgets) == 1:
+            raise torch.OutOfMemoryError("none is left")
+
+    budgets, failures = [], {}
+    with cramped(1000):
+        for _ in range(10):
+            within_room(torch.device("cpu"), work, failures)
+    assert budgets == [1000, *[700] * 8, 1000, 1000]
 
 
 class LanguageModel(nn.Module):

@@ -325,6 +325,8 @@ def _attention_backward(call: _ShapedNode) -> Axes:
     batched = {slot: shape for slot, shape in call.inputs.items() if len(shape) > 2}
     if call.get("dropout_p") or any(shape[0] != call.shape[0] for shape in batched.values()):
         raise LookupError("the samples are not independent")
+    if call.shape[0] == 1:
+        raise LookupError("there is only one sample")
     reads = {slot: [0, *[None] * (len(shape) - 1)] for slot, shape in batched.items()}
     results = [[0]] * len(call.node.dtypes)
     return call.plain(reads=dict(reads), uncut=range(1, len(call.shape)), results=results)

@@ -105,7 +105,7 @@ class Screening:
     is_possible: bool = True
     least_budget: float = 0  # A replay has failed to fit into somewhat less.
     # For `within_room`: of the replay that each look has, and of the others.
-    failures: tuple[dict[int, int], ...] = field(default_factory=lambda: ({}, {}))
+    failures: tuple[dict[int, float], ...] = field(default_factory=lambda: ({}, {}))
     since: tuple[int, int] = (0, 0)  # the step and the optimizer's, at which it began to wait
     forward_rounded: set[int] = field(default_factory=set)  # as the compiled code seems to
     sound: list[int] = field(default_factory=list)  # the gradients that have a narrow floor

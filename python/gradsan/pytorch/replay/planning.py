@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gradsan.core.graph import NONE, Kind
+from gradsan.core.graph import NONE, Kind, Role
 from gradsan.core.memory import Room
 from gradsan.core.plan import BOX_RANK, Action, Box, Plan, Reading, Trait, Value, plan_replay
 from gradsan.pytorch.graph.joint import Joint
@@ -58,6 +58,18 @@ def _sums_in_parts(box: Box, axes: Axes) -> bool:
     return tuple(extents(box))[axes.rank :] != axes.shape[axes.rank :]
 
 
+def _compared_for_ties(joint: Joint) -> set[int]:
+    """A value must equal its own maximum somewhere, but pieces that are cut differently may round
+    differently. So it is made only once."""
+    compared = set()
+    for mask in joint.analysis.having(Role.TIE_MASK):
+        for node in map(joint.nodes.__getitem__, joint.nodes[mask].inputs):
+            while node.kind in (Kind.RESHAPE, Kind.VIEW, Kind.CAST) and len(node.inputs) == 1:
+                node = joint.nodes[node.inputs[0]]
+            compared.add(node.index)
+    return compared
+
+
 class _Planning:
     def __init__(
         self, joint: Joint, symbols: Symbols, traits: Mapping[int, int], natives: Collection[int]
@@ -66,6 +78,7 @@ class _Planning:
         self.values = (Value * len(joint.nodes))()
         self._shapes: dict[int, Shape] = {}  # of the tensors, and of the first of several
         self._axes: dict[int, Axes] = {}
+        compared = _compared_for_ties(joint)
         for node, value in zip(joint.nodes, self.values, strict=True):
             shapes = _shapes_in(node, symbols) if node.dtype is not None else None
             portable = node.kind not in _BOUND_TO_DEVICE or (
@@ -75,6 +88,7 @@ class _Planning:
             value.flags = (
                 traits.get(node.index, 0)
                 | Trait.PORTABLE * bool(portable)
+                | Trait.WHOLE * (node.index in compared)
                 | Trait.NATIVE * (node.index in natives)
                 | Trait.SEVERAL * isinstance(node.dtypes, list)
             )

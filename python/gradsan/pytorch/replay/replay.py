@@ -144,7 +144,7 @@ class Replay:
     def _as_read(
         self, node: Node, inputs: list[list[Any]], boxes: Sequence[Box] | None = None
     ) -> list[list[Any]]:
-        for slot, index in enumerate(node.inputs) if self._disturbed else ():
+        for slot, index in enumerate(node.inputs):
             if index in self._disturbed:
                 box, given = boxes and boxes[slot], index in self._given
                 inputs[slot] = self._rounding.as_read(index, inputs[slot], box or None, given)

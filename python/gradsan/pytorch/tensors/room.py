@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ Result = TypeVar("Result")
 
 # The shares of the first try's memory that the further ones have.
 _SHARES = (0.7, 0.3, 0.1, 0.03, 0.01)
+_REMEMBERED = 8  # times, after which a try that was in vain is made again
 
 # For each GPU: the allocator's peak after the latest check, or None during one; and the job's own.
 _raised_peaks: dict[int, tuple[int | None, int]] = {}
@@ -103,19 +105,21 @@ def room_on(device: torch.device) -> Room:
 
 
 def within_room(
-    device: torch.device, work: Callable[[Room], Result], failures: dict[int, int] | None = None
+    device: torch.device, work: Callable[[Room], Result], failures: dict[int, float] | None = None
 ) -> Result:
     """Does the work with the room that there is, and again with less if that proves too much.
 
-    For work that recurs, `failures` remembers how many tries were in vain with each budget.
+    For work that recurs, `failures` remembers for a while how many tries were in vain with
+    each budget.
     """
     first, failures = room_on(device), {} if failures is None else failures
     less = [Room(int(one * first.budget), int(min(2 * one, 0.8) * first.budget)) for one in _SHARES]
-    for room in [first, *less[:-1]][failures.get(first.budget, 0) :]:
+    vain = failures[first.budget] = max(failures.get(first.budget, 0) - 1 / _REMEMBERED, 0)
+    for tried, room in [*enumerate([first, *less[:-1]], 1)][math.ceil(vain) :]:
         try:
             return work(room)
         except torch.OutOfMemoryError:
-            failures[first.budget] = failures.get(first.budget, 0) + 1
+            failures[first.budget] = tried
         collect_garbage()
     return work(less[-1])
 
