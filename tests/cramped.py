@@ -49,6 +49,11 @@ def snapshots_can_hold(item):
     return isinstance(item, torch.Tensor) and item.layout == torch.strided
 
 
+def upload(snapshot, host):
+    room.wait_for(snapshot.device)
+    return host.to(snapshot.device, copy=True)
+
+
 @contextlib.contextmanager
 def cramped(budget, limit=2**40):
     """Yields a Meter. As on a GPU, what comes from the host is copied, and counts."""
@@ -73,9 +78,7 @@ def cramped(budget, limit=2**40):
     with (
         mock.patch.object(room, "room_on", lambda device: Room(budget, limit)),
         mock.patch.object(snapshots, "_LEAST_MAPPED", 1),
-        mock.patch.object(
-            snapshots.Snapshot, "_uploaded", lambda self, host: host.to(self.device, copy=True)
-        ),
+        mock.patch.object(snapshots.Snapshot, "_uploaded", upload),
         mock.patch.object(evidence.ReplayComparison, "_hear", hear_metered),
         mock.patch.object(replay, "steps_of", counted_steps),
     ):

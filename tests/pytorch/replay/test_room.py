@@ -120,10 +120,11 @@ def test_attention_is_differentiated_a_few_samples_at_a_time(device, kernel, has
     bias = torch.randn(8, 1, 48, 48, device=device, dtype=torch.bfloat16) if has_bias else None
     program = Program(attend, (x, bias), compile_keywords={"backend": "aot_eager"})
     with sdpa_kernel(getattr(SDPBackend, f"{kernel}_ATTENTION")):
-        (ample, _), (report, meter) = reports(program, lambda peak: [(peak // 4,)])
-    assert [one for one in meter.cut if "attention" in one]
-    assert report["verdict"] == "pass"
-    assert figures(report, "error") == pytest.approx(figures(ample, "error"), abs=1e-3)
+        (ample, _), *others = reports(program, lambda peak: [(peak // 3,), (peak // 8,)])
+    assert [one for _, meter in others for one in meter.cut if "attention" in one]
+    for report, _ in others:
+        assert report["verdict"] == "pass"
+        assert figures(report, "error") == pytest.approx(figures(ample, "error"), abs=1e-3)
 
 
 def test_a_value_that_is_compared_with_its_maximum_is_made_once():
