@@ -20,7 +20,8 @@ enum {
 /* What lies between the first two shares is a reserve for graphs in a hurry. */
 #define USUAL_SHARE 0.01
 #define HURRIED_SHARE 0.019
-#define LONGEST_GAP_SHARE 0.025
+#define LONGEST_GAP_SHARE 0.035
+#define LEAST_SHARE 0.005
 #define FORWARD_SHARE 0.001 /* of the checks after a longest gap */
 #define HURRIED_SECONDS 1.0
 #define DOUBLING_SECONDS 10.0
@@ -161,6 +162,13 @@ static bool can_keep_up(const gs_pace *pace) {
     return cost_of_gaps(pace, GS_WORK_BACKWARD) <= LONGEST_GAP_SHARE * training_seconds(pace);
 }
 
+/* Whatever is owed for earlier checks. A closer look can cost as much as dozens of them. */
+static bool is_overdue(const gs_pace *pace, const paced_graph *graph, int64_t step) {
+    double gaps = (double)(step - graph->last_step) / GS_LONGEST_GAP;
+    return gaps > 1 && pace->ranks * cost_of_gaps(pace, GS_WORK_BACKWARD) <=
+                           gaps * LEAST_SHARE * training_seconds(pace);
+}
+
 /* The period is a power of two, so that a cost which wavers does not make it miss every turn. */
 static bool has_forward_after(const gs_pace *pace, int64_t gaps) {
     int64_t longest_period = gaps & -gaps;
@@ -196,7 +204,8 @@ static gs_due periodic_due(gs_pace *pace, paced_graph *graph, int64_t step, acco
         *charged = DOUBLINGS;
         return GS_DUE_BACKWARD;
     }
-    return is_hurried(pace, graph, step) ? GS_DUE_BACKWARD : GS_DUE_NOTHING;
+    bool is_due = is_hurried(pace, graph, step) || is_overdue(pace, graph, step);
+    return is_due ? GS_DUE_BACKWARD : GS_DUE_NOTHING;
 }
 
 static bool takes_a_spare(paced_graph *graph, int64_t step) {

@@ -5,12 +5,13 @@
  *
  * After them, with a fixed period, each step that is a multiple of it is. Otherwise checks come
  * - whenever the step has doubled, and then at every GS_LONGEST_GAP steps, on all ranks at once, if
- *   one check of each graph costs at most about ten steps. Dearer ones get ten seconds of
+ *   one check of each graph costs at most about 13 steps. Dearer ones get ten seconds of
  *   doublings;
  * - whenever 1% of the run's time has paid for those, and for one more check of each graph in use;
+ * - whenever 0.5% of the time since a graph's last check would pay for one more of each;
  * - for a graph in a hurry, whenever the step has grown by a quarter, within 1.9% of the time.
  *
- * So in a long run, checks of five steps take 1.3% of the time, and no checks more than 2.5%, as
+ * So in a long run, checks of five steps take 1.3% of the time, and no checks more than 3.5%, as
  * long as each costs what the last ones did. Forward passes may add 0.1%, and the work that follows
  * eager code 0.5%, its kernels aside. Times are seconds on any one clock. A pace is not
  * thread-safe. */

@@ -53,7 +53,7 @@ static run simulate(run plan) {
         }
         now += step == 0 ? 600 : 0; /* compiling */
         double doublings = fmax(10, 70 * plan.step_seconds);
-        CHECK(plan.every || plan.spent <= doublings + 1 + 0.025 * (double)step * plan.step_seconds);
+        CHECK(plan.every || plan.spent <= doublings + 1 + 0.035 * (double)step * plan.step_seconds);
     }
     plan.overhead = gs_pace_overhead(pace);
     gs_pace_free(pace);
@@ -149,6 +149,38 @@ static void test_closer_looks_are_bounded_and_one_dear_check_delays_no_other(voi
     }
     CHECK(spares == 16 && periodic == 4 && gs_pace_overhead(pace) > 0.3);
     gs_pace_free(pace);
+}
+
+/* The closer look follows the first check after step 1,000, and costs as much as 25 checks. */
+static int64_t longest_gap_around_a_closer_look(double check_steps) {
+    gs_pace *pace = gs_pace_new(0, 0, 1, 0);
+    int32_t graph = gs_pace_add(pace, -1);
+    int64_t last = 0, longest = 0;
+    bool has_looked = false;
+    double now = 0;
+    for (int64_t step = 0; step < 200000; step++, now++) {
+        if (last > 1000 && !has_looked) {
+            gs_pace_want(pace, graph, GS_WANT_CLOSER_LOOK, 0);
+            has_looked = true;
+        }
+        gs_due due = gs_pace_due(pace, graph, true, step, now);
+        if (due != GS_DUE_NOTHING) {
+            double seconds = check_steps * (due == GS_DUE_SPARE ? 25 : 1);
+            gs_pace_spend(pace, graph, GS_WORK_BACKWARD, seconds);
+            now += seconds;
+            longest = step - last > longest ? step - last : longest;
+            last = step;
+        }
+    }
+    CHECK(gs_pace_overhead(pace) < (longest <= GS_LONGEST_GAP ? 0.035 : 0.015));
+    gs_pace_free(pace);
+    return longest;
+}
+
+static void test_a_closer_look_leaves_no_graph_unchecked_for_long(void) {
+    CHECK(longest_gap_around_a_closer_look(12.5) == GS_LONGEST_GAP);
+    CHECK(longest_gap_around_a_closer_look(20) <= 4100);
+    CHECK(longest_gap_around_a_closer_look(80) <= 16400);
 }
 
 static void test_a_fixed_period_ignores_the_cost(void) {
@@ -261,6 +293,7 @@ int main(void) {
     test_checks_of_a_few_steps_leave_no_long_gap();
     test_closer_looks_are_bounded_and_one_dear_check_delays_no_other();
     test_all_work_together_stays_under_two_percent();
+    test_a_closer_look_leaves_no_graph_unchecked_for_long();
     test_a_fixed_period_ignores_the_cost();
     test_ranks_take_turns();
     test_first_checks();

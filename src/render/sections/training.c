@@ -90,7 +90,7 @@ void gs_tell_training(gs_page *page, const gs_json *report) {
     const char *overhead =
         gs_framed(page, "periodic checks took ", gs_percent(page, gs_figure(training, "overhead")),
                   gs_figure(training, "overhead") > 0.02
-                      ? " of the time (without --every, that falls to about 1 % as a run goes on)"
+                      ? " of the time (without --every, that falls below 4 % as a run goes on)"
                       : " of the time");
     gs_page_prose(page, GS_PLAIN, gs_framed(page, "", gs_pair(page, work, "; ", overhead), "."));
     if (gs_figure(training, "failed") > 0) {
