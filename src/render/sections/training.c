@@ -89,7 +89,7 @@ void gs_tell_training(gs_page *page, const gs_json *report) {
                 gs_counted(page, gs_figure(training, "calls"), "compiled call"));
     const char *overhead =
         gs_framed(page, "periodic checks took ", gs_percent(page, gs_figure(training, "overhead")),
-                  gs_figure(training, "overhead") > 0.02
+                  gs_figure(training, "overhead") > 0.04
                       ? " of the time (without --every, that falls below 4 % as a run goes on)"
                       : " of the time");
     gs_page_prose(page, GS_PLAIN, gs_framed(page, "", gs_pair(page, work, "; ", overhead), "."));

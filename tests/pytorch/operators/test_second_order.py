@@ -365,6 +365,36 @@ def test_a_penalty_that_has_not_been_judged_rules_out_a_pass(times, verdict):
     assert verdict == "pass" or f"create_graph=True at {__file__}:" in report["reason"]
 
 
+@pytest.mark.parametrize(
+    ("steps", "use", "verdict"),
+    [
+        ({50}, "penalty", "inconclusive"),
+        ({50, 57, 70, 73, 79, 90}, "penalty", "fault"),
+        ({0, 50}, "nothing", "pass"),
+        ({0, 50}, "hessian", "pass"),
+    ],
+)
+def test_a_second_derivative_that_comes_at_odd_steps(steps, use, verdict):
+    def job():
+        layer, count = nn.Linear(8, 8), itertools.count()
+
+        def score(points):
+            return WRONG["intermediate"](layer(points)).mean()
+
+        def loss():
+            points = torch.randn(4096, 8, requires_grad=True)
+            total = score(points)
+            if next(count) in steps:
+                (slope,) = torch.autograd.grad(score(points), points, create_graph=True)
+                total = total + slope.norm() if use == "penalty" else total
+                torch.autograd.grad(slope.norm(), points) if use == "hessian" else None
+            return total
+
+        return train(loss, layer, 100)
+
+    assert watched(job)["verdict"] == verdict
+
+
 @pytest.mark.parametrize("before", ["a generator", "a plain pass"])
 def test_what_comes_before_the_penalty_does_not_hide_it(before):
     def job():

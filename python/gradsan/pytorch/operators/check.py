@@ -238,12 +238,15 @@ class OperatorCheck(EventCheck):
         judging = Judging(self._attempt, self._enter_as, name_of, step, started.creates_graph)
         return _Pass(Links(), judging, second_order)
 
-    def _enter_second_derivatives(self, started: training.Pass) -> None:
+    def _enter_second_derivatives(self, started: training.Pass, results: Any) -> None:
+        self._awaiting.after_pass(accumulates=started.accumulates)
+        if started.creates_graph and results:
+            self._awaiting.on_gradients(calling_place(), results)
         for finding in self._waiting.due(started.inputs):
             self.dispatcher.enter(finding.check, [finding.fact])
 
     def _after_unfollowed_pass(self, started: training.Pass, results: Any) -> None:
-        self._enter_second_derivatives(started)
+        self._enter_second_derivatives(started, results)
         self._schedule.after_unfollowed_pass()
         self._plan()
 
@@ -298,7 +301,7 @@ class OperatorCheck(EventCheck):
         operators.mute()
         try:
             own.judging.finish(has_ended=results is not None)
-            self._enter_second_derivatives(started)
+            self._enter_second_derivatives(started, results)
             if results is not None:
                 if own.second_order:
                     own.second_order.finish(results)
@@ -355,5 +358,5 @@ class OperatorCheck(EventCheck):
             self.enter([NotJudged(labels, CoverageStatus.UNCHECKED)])
         for place in self._awaiting.unjudged():
             line = " at {}:{}".format(*place) if place else ""
-            reason = f"the pass with create_graph=True{line} must come again to be judged"
+            reason = f"the pass with create_graph=True{line} came too seldom to be judged"
             self.enter([Unfinished(CoverageStatus.UNCHECKED, reason, part=str(place))])

@@ -128,9 +128,7 @@ class Schedule:
         """Between two passes. Returns whether a new step begins."""
         step, last = self._step, self._rounds.step
         self._rounds.begin(step)
-        is_wanted = (
-            bool(self._awaited or self._awaiting.unjudged()) or step < self._until_if_affordable
-        )
+        is_wanted = bool(self._awaited) or step < self._until_if_affordable
         self.follows = (
             self._rounds.kind != Round.NONE
             or (is_wanted and self._rounds.can_afford())

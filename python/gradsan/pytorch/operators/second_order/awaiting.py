@@ -1,17 +1,23 @@
 """Sees to it that a pass with `create_graph=True` finds its calls kept, the next time it comes.
 
 A gradient penalty is one call of a critic among several that are alike, of which only the first is
-kept. And it may come only every so many steps, of which few are listened to.
+kept. And it may come only every so many steps, of which few are listened to. One that has trained
+the weights and was never judged rules out a pass.
 """
 
 import collections
+import functools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from torch import Tensor
+
+from gradsan.pytorch.internals.hooks.frames import unseen
 from gradsan.pytorch.operators.hearing import Heard
 from gradsan.pytorch.operators.links import Case
 
 _MOST_TIMES = 6  # that the pass of one line is waited for
+_VIGIL = 16  # steps that are listened to after each of those times, if it has no period
 
 
 class Time(NamedTuple):
@@ -26,7 +32,14 @@ class Awaiting:
         self._spots: dict[Any, bool] = {}  # of calls, and whether each is still waited for
         self._times: dict[Any, list[Time] | None] = {}  # of a line's passes, until it is judged
         self._expected: set[Time] = set()
-        self._is_judged: dict[Any, bool] = {}  # for each line of which a pass has been heard
+        self._until = Time(0, 0)
+        # Operators at their lines, and Functions: those that a line's passes have been heard to
+        # differentiate, and those that have been judged.
+        self._needed: dict[Any, set[Any]] = {}
+        self._judged: set[Any] = set()
+        # Lines whose gradients are differentiated: by the pass under way, and into a `.grad`.
+        self._met: set[Any] = set()
+        self._trained: set[Any] = set()
 
     def wants(self, heard: Heard) -> bool:
         """To be kept, beside the first call of its case."""
@@ -47,27 +60,48 @@ class Awaiting:
         for case, each in alike.items():
             if kept := [one for one in each if one.call and not case.is_settled]:
                 self._spots |= {one.spot: False for one in (each[0], *kept)}
+                self._judged.add(each[0].spot[0])
             elif each:
                 self._spots.setdefault(each[0].spot, True)
             firsts += each[:1]
-        is_judged = bool(firsts) and not any(self._spots[one.spot] for one in firsts)
-        if firsts:
-            self._is_judged[place] = is_judged or self._is_judged.get(place, False)
-        return is_judged
+        self._needed.setdefault(place, set()).update(one.spot[0] for one in firsts)
+        return bool(firsts) and not any(self._spots[one.spot] for one in firsts)
+
+    def _is_judged(self, place: Any) -> bool:
+        return place in self._needed and self._needed[place] <= self._judged
+
+    def on_gradients(self, place: Any, gradients: Iterable[Any]) -> None:
+        """Those that the pass of this line has given."""
+        if not self._is_judged(place):
+            for node in filter(None, {one.grad_fn for one in gradients if isinstance(one, Tensor)}):
+                node.register_prehook(functools.partial(self._on_node, place))
+
+    @unseen
+    def _on_node(self, place: Any, _: Any) -> None:
+        self._met.add(place)
+
+    def after_pass(self, *, accumulates: bool) -> None:
+        met, self._met = self._met, set()
+        self._trained.update(met if accumulates else ())
 
     def unjudged(self) -> list[Any]:
-        """The lines whose passes have been heard, but never with all their calls kept."""
-        return [place for place, is_judged in self._is_judged.items() if not is_judged]
+        """The lines whose second derivatives have trained the weights, and were never judged."""
+        return [place for place in list(self._trained) if not self._is_judged(place)]
 
     def on_pass(self, place: Any, now: Time, *, is_judged: bool) -> None:
         """`place` is the line that has started it."""
         times = self._times.setdefault(place, [])
         if times is None or is_judged or len(times) == _MOST_TIMES:
             self._times[place] = None
+            self._until = Time(0, 0) if is_judged and not self.unjudged() else self._until
         elif not (times and 0 < now.step == times[-1].step):
             last = times[-1] if times else Time(now.step - 1, now.passes - 1)
             self._expected.add(Time(2 * now.step - last.step, 2 * now.passes - last.passes))
             times.append(now)
+            if len(times) > 2 and place in self._trained:
+                self._until = Time(now.step + _VIGIL, now.passes + _VIGIL)
 
     def expects(self, now: Time) -> bool:
+        if now.step < self._until.step if now.step else now.passes < self._until.passes:
+            return True
         return any(one.step == now.step if now.step else one == now for one in self._expected)
