@@ -84,14 +84,19 @@ static void choose_streamed(gs_planner *planner, const gs_strategy *how, double 
     }
 }
 
+static bool reads_streamed(const gs_planner *planner, int32_t position) {
+    for (int32_t k = 0; k < inputs_at(planner, position); k++) {
+        if (input_at(planner, position, k)->streamed) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* Whether it is made at its own position, in pieces that nothing else is made from. */
 static bool can_be_a_sibling(const gs_planner *planner, int32_t position) {
     const gs_slot *slot = slot_at(planner, position);
-    bool reads_streamed = false;
-    for (int32_t k = 0; k < inputs_at(planner, position); k++) {
-        reads_streamed |= input_at(planner, position, k)->streamed;
-    }
-    return reads_streamed && !gs_is_given(planner, planner->order[position]) &&
+    return reads_streamed(planner, position) && !gs_is_given(planner, planner->order[position]) &&
            !(slot->streamed && slot->readers);
 }
 
@@ -119,13 +124,11 @@ static int32_t mark_siblings(const gs_planner *planner, int32_t first) {
     int32_t count = 1, last = first;
     for (int32_t i = first + 1; i < planner->length && i <= first + REACH; i++) {
         gs_slot *slot = slot_at(planner, i);
-        bool reads_streamed = false;
         for (int32_t k = 0; k < inputs_at(planner, i); k++) {
             slot->kinship |= input_at(planner, i, k)->kinship & (SHARED | LATER);
-            reads_streamed |= input_at(planner, i, k)->streamed;
         }
-        bool is_cheap = !reads_streamed && (!slot->large || !inputs_at(planner, i) ||
-                                            gs_is_alias(node_at(planner, i)));
+        bool is_cheap = !reads_streamed(planner, i) && (!slot->large || !inputs_at(planner, i) ||
+                                                        gs_is_alias(node_at(planner, i)));
         if (slot->kinship == SHARED && can_be_a_sibling(planner, i) && count < GS_MOST_TARGETS) {
             slot->kinship = SIBLING | LATER;
             last = i;

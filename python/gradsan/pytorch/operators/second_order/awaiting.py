@@ -17,7 +17,7 @@ from gradsan.pytorch.operators.hearing import Heard
 from gradsan.pytorch.operators.links import Case
 
 _MOST_TIMES = 6  # that the pass of one line is waited for
-_VIGIL = 16  # steps that are listened to after each of those times, if it has no period
+_STEPS_AFTER = 16  # each of those times that are listened to, if it has no period
 
 
 class Time(NamedTuple):
@@ -93,15 +93,18 @@ class Awaiting:
         times = self._times.setdefault(place, [])
         if times is None or is_judged or len(times) == _MOST_TIMES:
             self._times[place] = None
-            self._until = Time(0, 0) if is_judged and not self.unjudged() else self._until
+            if is_judged and not self.unjudged():
+                self._until = Time(0, 0)
         elif not (times and 0 < now.step == times[-1].step):
             last = times[-1] if times else Time(now.step - 1, now.passes - 1)
             self._expected.add(Time(2 * now.step - last.step, 2 * now.passes - last.passes))
             times.append(now)
             if len(times) > 2 and place in self._trained:
-                self._until = Time(now.step + _VIGIL, now.passes + _VIGIL)
+                self._until = Time(now.step + _STEPS_AFTER, now.passes + _STEPS_AFTER)
 
     def expects(self, now: Time) -> bool:
-        if now.step < self._until.step if now.step else now.passes < self._until.passes:
-            return True
-        return any(one.step == now.step if now.step else one == now for one in self._expected)
+        if now.step:
+            return now.step < self._until.step or any(
+                one.step == now.step for one in self._expected
+            )
+        return now.passes < self._until.passes or now in self._expected
