@@ -395,6 +395,65 @@ def test_a_second_derivative_that_comes_at_odd_steps(steps, use, verdict):
     assert watched(job)["verdict"] == verdict
 
 
+class Doubled(torch.autograd.Function):
+    forward = backward = staticmethod(lambda ctx, x: 2 * x)
+
+
+def slope_from_grad(hidden, points):
+    hidden.sum().backward(create_graph=True, inputs=[points])
+    return points.grad
+
+
+def slope_through_a_new_function(hidden, points):
+    """Its first call makes gradsan listen, but only from there on."""
+    return torch.autograd.grad(Doubled.apply(hidden).sum(), points, create_graph=True)[0]
+
+
+@pytest.mark.filterwarnings("ignore:Using backward")
+@pytest.mark.parametrize("slope", [slope_from_grad, slope_through_a_new_function])
+@pytest.mark.parametrize(("last", "verdict"), [(50, "inconclusive"), (55, "fault")])
+def test_a_late_penalty_is_no_pass_however_its_slope_is_taken(slope, last, verdict):
+    def job():
+        layer, count = nn.Linear(8, 8), itertools.count()
+
+        def loss():
+            points = torch.randn(64, 8, requires_grad=True)
+            hidden = WRONG["intermediate"](layer(points))
+            return slope(hidden, points).norm() if 50 <= next(count) <= last else hidden.mean()
+
+        return train(loss, layer, 60)
+
+    assert watched(job)["verdict"] == verdict
+
+
+@pytest.mark.filterwarnings("ignore:Using backward")
+def test_a_subclass_does_not_see_a_late_penalty_being_noted():
+    class Telling(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            seen.append(func)
+            return super().__torch_function__(func, types, args, kwargs)
+
+    def job():
+        layer, count = nn.Linear(8, 8), itertools.count()
+
+        def loss():
+            if next(count) < 50:
+                return layer(torch.randn(4, 8)).tanh().sum()
+            points = torch.randn(4, 8).as_subclass(Telling).requires_grad_()
+            layer(points).as_subclass(torch.Tensor).tanh().sum().backward(create_graph=True)
+            return points.grad.norm()
+
+        seen.clear()
+        weights = train(loss, layer, 52)
+        runs.append(list(seen))
+        return weights
+
+    seen, runs = [], []
+    watched(job)
+    assert len(runs) == 2 and runs[0] == runs[1] != []
+
+
 @pytest.mark.parametrize("before", ["a generator", "a plain pass"])
 def test_what_comes_before_the_penalty_does_not_hide_it(before):
     def job():

@@ -240,8 +240,8 @@ class OperatorCheck(EventCheck):
 
     def _enter_second_derivatives(self, started: training.Pass, results: Any) -> None:
         self._awaiting.after_pass(accumulates=started.accumulates)
-        if started.creates_graph and results:
-            self._awaiting.on_gradients(calling_place(), results)
+        if started.creates_graph and results is not None:
+            self._awaiting.on_gradients(calling_place(), started, results)
         for finding in self._waiting.due(started.inputs):
             self.dispatcher.enter(finding.check, [finding.fact])
 

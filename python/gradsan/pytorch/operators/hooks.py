@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gradsan.base.shield import contained
 from gradsan.pytorch.graph.sites import is_library_file
+from gradsan.pytorch.internals.dispatch import without_function_modes
 from gradsan.pytorch.internals.hooks.frames import Undo, passed_over, unseen
 from gradsan.pytorch.internals.tensors import hooks_on, version_of
 from gradsan.pytorch.kernels.kernel import code_of
@@ -25,6 +26,7 @@ class HookWatch:
         self._found = found
         self._tables = weakref.WeakValueDictionary[int, Hooks]()
 
+    @without_function_modes
     def add(self, tensor: Tensor) -> None:
         """Its node keeps its hooks, also once it has died."""
         if isinstance(tensor, Tensor) and (table := hooks_on(tensor)) is not None:

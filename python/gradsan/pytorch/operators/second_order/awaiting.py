@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from gradsan.pytorch.internals.dispatch import without_function_modes
+from gradsan.pytorch.internals.hooks import training
 from gradsan.pytorch.internals.hooks.frames import unseen
 from gradsan.pytorch.operators.hearing import Heard
 from gradsan.pytorch.operators.links import Case
@@ -64,15 +66,22 @@ class Awaiting:
             elif each:
                 self._spots.setdefault(each[0].spot, True)
             firsts += each[:1]
+        # Listening may have begun in the middle of the forward pass.
+        if any(case.step < 0 and not case.obstacle for case in alike):
+            return False
         self._needed.setdefault(place, set()).update(one.spot[0] for one in firsts)
         return bool(firsts) and not any(self._spots[one.spot] for one in firsts)
 
     def _is_judged(self, place: Any) -> bool:
         return place in self._needed and self._needed[place] <= self._judged
 
-    def on_gradients(self, place: Any, gradients: Iterable[Any]) -> None:
-        """Those that the pass of this line has given."""
+    @without_function_modes
+    def on_gradients(self, place: Any, started: training.Pass, gradients: Iterable[Any]) -> None:
+        """Those that the pass of this line has returned, or else has put into a `.grad`."""
         if not self._is_judged(place):
+            if started.accumulates:
+                ends = started.inputs or training.leaves_among(started.nodes)
+                gradients = [one.grad for one in ends if isinstance(one, Tensor)]
             for node in filter(None, {one.grad_fn for one in gradients if isinstance(one, Tensor)}):
                 node.register_prehook(functools.partial(self._on_node, place))
 
