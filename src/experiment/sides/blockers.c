@@ -59,6 +59,17 @@ const char *gs_incomparable(gs_json_doc *doc, const gs_comparison_story *story) 
     return NULL;
 }
 
+const char *gs_clipped_apart(gs_json_doc *doc, const gs_comparison_story *story) {
+    int side = story->judged->cells[GS_GRADIENT] ? gs_clips_inside(doc, story->judged) : -1;
+    return side < 0 ? NULL
+                    : gs_json_format(doc,
+                                     "%s's optimizer clips the gradients inside its step, and %s's "
+                                     "does not. gradsan cannot tell whether %s clips them alike "
+                                     "before its step. Turn clipping off in both, or clip in the "
+                                     "same place.",
+                                     SIDES[side], SIDES[!side], SIDES[!side]);
+}
+
 static const char *in_float32(gs_json_doc *doc, const gs_comparison_story *story) {
     if (story->float32_obstacle) {
         return gs_json_format(doc, " Float32 would tell, but %s. Make both sides train in it.",

@@ -355,6 +355,47 @@ static gs_pattern of_updates(const scene *at) {
                                          "make different updates."};
 }
 
+/* ---- The whole ---- */
+
+/* The side whose optimizer alone clips that match at each step, with the same settings; or -1. */
+static int clipping_side(const scene *at, size_t match) {
+    bool clips[GS_SIDES] = {true, true};
+    for (int64_t step = 0; step < at->sides->steps; step++) {
+        const gs_piece_step *const *steps =
+            gs_judged_at(at->sides, GS_UPDATE, step, match)->measured.steps;
+        if (!steps[0] != !steps[1] ||
+            (steps[0] && tell_settings(at->doc, steps[0]->settings, steps[1]->settings))) {
+            return -1;
+        }
+        for (int side = 0; steps[0] && side < GS_SIDES; side++) {
+            clips[side] &= gs_json_get_bool(steps[side]->call, "clips", false);
+        }
+    }
+    return clips[0] == clips[1] ? -1 : clips[1];
+}
+
+/* Whether that side's gradient is merely larger than the other's, from the same loss. */
+static bool is_unclipped(const scene *at, size_t match, int side) {
+    double scale = scale_of(cell_of(at, match));
+    return is_scaled(at, match) && scale > 0 && (scale > 1) == side &&
+           gs_losses_agree(run_of(at, 0), run_of(at, 1), at->step);
+}
+
+int gs_clips_inside(gs_json_doc *doc, const gs_judged_sides *sides) {
+    int side = -1;
+    for (size_t i = 0; i < GS_KINDS * sides->matching.count; i++) {
+        size_t match = i / GS_KINDS;
+        for (scene at = {doc, sides, i % GS_KINDS, 0, 0}; at.step < sides->steps; at.step++) {
+            if (gs_is_wrong(cell_of(&at, match)) &&
+                ((side = clipping_side(&at, match)) < 0 ||
+                 (at.kind == GS_GRADIENT && !is_unclipped(&at, match, side)))) {
+                return -1;
+            }
+        }
+    }
+    return side;
+}
+
 gs_pattern gs_pattern_of(gs_json_doc *doc, const gs_judged_sides *sides, gs_quantity_kind kind) {
     scene at = {doc, sides, kind, gs_first_wrong_step(sides, kind), 0};
     while (!gs_is_wrong(cell_of(&at, at.first))) {

@@ -29,6 +29,26 @@ class KeepsMasters(torch.optim.Optimizer):
             one.copy_(master.sub_(one.grad.float(), alpha=self.param_groups[0]["lr"]))
 
 
+class ClipsInPlace(torch.optim.SGD):
+    def step(self):
+        torch.nn.utils.clip_grad_norm_(self.param_groups[0]["params"], 0.1)
+        super().step()
+
+
+class ClipsOnTheFly(torch.optim.Optimizer):
+    """Like a fused optimizer, it leaves the gradients as they are."""
+
+    def __init__(self, parameters, lr, limit):
+        super().__init__(parameters, {"lr": lr, "max_grad_norm": limit})
+
+    @torch.no_grad()
+    def step(self):
+        (group,) = self.param_groups
+        norm = torch.nn.utils.get_total_norm([one.grad for one in group["params"]])
+        for one in group["params"]:
+            one -= group["lr"] * min(1, group["max_grad_norm"] / norm) * one.grad
+
+
 def to_masters(pairs):
     for weight, master in pairs:
         master.grad, weight.grad = weight.grad.float().clone(), None
@@ -78,6 +98,10 @@ def optimizer_for(way, model):
     rate, weights = way.get("lr", 3e-3), [one for one in model.parameters() if one.requires_grad]
 
     def make(parameters):
+        if "clips-in-place" in way:
+            return ClipsInPlace(parameters, way.get("lr", 0.1))
+        if "clips-on-the-fly" in way:
+            return ClipsOnTheFly(parameters, 0.1, way["clips-on-the-fly"])
         if "sgd" in way:
             return torch.optim.SGD(parameters, 0.1)
         if "lbfgs" in way:

@@ -91,6 +91,8 @@ INCOMPARABLE = [
     ("stop=1", "stop=1 loss-times=2", "by 100% in the gradient of"),
     ("numpy-noise", "numpy-noise accumulate=2", "draw different random numbers"),
     ("", "stop=3", "B ends before step 3"),
+    ("sgd clip=0.1", "clips-in-place", "B's optimizer clips the gradients inside its step"),
+    ("clips-on-the-fly=0.1", "sgd clip=0.1 accumulate=2", "A's optimizer clips the gradients"),
     ("", "by-hand", "In B, no optimizer took a step"),
 ]
 

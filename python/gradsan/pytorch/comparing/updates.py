@@ -16,6 +16,7 @@ from torch.optim import Optimizer
 
 from gradsan.core.native import Entry, encode_json
 from gradsan.pytorch.comparing import masters, rewrites
+from gradsan.pytorch.comparing.clipping import Clipping
 from gradsan.pytorch.comparing.others import Others
 from gradsan.pytorch.comparing.passes import Passes
 from gradsan.pytorch.comparing.weights import (
@@ -49,6 +50,7 @@ class _Call:
     rows: list[bytes]
     passes: int | None = None  # until the gradients were taken
     lent: list[Tensor] = dataclasses.field(default_factory=list)  # that had no gradient
+    clipping: Clipping | None = None
 
 
 def _settings(group: dict[str, Any]) -> Entry:
@@ -156,12 +158,14 @@ class Updates:
                         is_sparse = owner.grad.is_sparse
                     assert item.values is not None
                     give_gradient(owner, item.values, is_sparse=is_sparse)
+            call.clipping = Clipping(every_owner)
 
     def done(self, optimizer: Optimizer) -> None:
         call, self._call = self._call, None
         if call is None:
             return
         with unnoticed():
+            call.entry["clips"] = call.clipping is not None and call.clipping.happened(optimizer)
             found = masters.optimizers_own(optimizer, [one.parameter for one in call.new])
             for one, master in zip(call.new, found, strict=True):
                 one.master = master
