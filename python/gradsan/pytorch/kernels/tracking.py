@@ -19,6 +19,7 @@ from gradsan.pytorch.checks.events import EventCheck, EventDispatcher
 from gradsan.pytorch.checks.facts import Fact, Finished, KernelNotJudged
 from gradsan.pytorch.checks.failures import does_not_apply, unfinished
 from gradsan.pytorch.internals.autograd import is_recomputing, sequence_number_of
+from gradsan.pytorch.internals.dispatch import without_function_modes
 from gradsan.pytorch.internals.hooks import training
 from gradsan.pytorch.internals.hooks.collectives import COMMUNICATES, Listener
 from gradsan.pytorch.internals.hooks.frames import Undo, unseen
@@ -147,7 +148,8 @@ class KernelTracker(EventCheck):
         kernel = kernel_of(class_of(node))
         if kernel is None or not self.wants(kernel, compiler) or is_recomputing() or is_capturing():
             return None
-        return functools.partial(self._before_forward, kernel, weakref.ref(node), compiler)
+        before = functools.partial(self._before_forward, kernel, weakref.ref(node), compiler)
+        return without_function_modes(before)
 
     def _before_forward(
         self, kernel: Kernel, node: Any, compiler: Any, args: Sequence[Any], keywords: Any

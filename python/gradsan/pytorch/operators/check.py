@@ -37,16 +37,17 @@ from gradsan.pytorch.internals.hooks.origins import may_be_a_kernel
 from gradsan.pytorch.internals.tensors import is_fake
 from gradsan.pytorch.kernels.kernel import Kernel, kernel_of, status_of_obstacle
 from gradsan.pytorch.operators.coverage import PassCoverage, Splits, labels_of
-from gradsan.pytorch.operators.hearing import Heard, Hearing, calling_place
+from gradsan.pytorch.operators.hearing import Heard, Hearing
 from gradsan.pytorch.operators.hooks import HookWatch
 from gradsan.pytorch.operators.judging import Judging
 from gradsan.pytorch.operators.libraries.call import LibraryCall
 from gradsan.pytorch.operators.libraries.sites import LibraryCalls
 from gradsan.pytorch.operators.links import Case, Links, has_a_parameter
 from gradsan.pytorch.operators.schedule import Schedule
-from gradsan.pytorch.operators.second_order.awaiting import Awaiting
+from gradsan.pytorch.operators.second_order.awaiting import Awaiting, Occurrence
 from gradsan.pytorch.operators.second_order.findings import Waiting
 from gradsan.pytorch.operators.second_order.judging import SecondOrder
+from gradsan.pytorch.operators.second_order.periods import Time
 from gradsan.pytorch.tensors.modes import is_capturing, unnoticed
 
 _MOST_FAILURES = 2  # of one case in one turn
@@ -66,6 +67,7 @@ class _Pass(NamedTuple):
     links: Links
     judging: Judging
     second_order: SecondOrder | None  # if it creates a graph
+    occurrence: Occurrence | None  # likewise
 
 
 class OperatorCheck(EventCheck):
@@ -211,9 +213,9 @@ class OperatorCheck(EventCheck):
             self._schedule.unfollowed_passes += not is_elsewhere
             self._schedule.has_other_passes |= is_elsewhere
             operators.stop()
-            if started.creates_graph and not is_elsewhere:
-                self._schedule.on_second_order(is_judged=False)
-            return None if is_elsewhere else functools.partial(self._after_unfollowed_pass, started)
+            if is_elsewhere:
+                return None
+            return functools.partial(self._after_unfollowed_pass, started, self._occur(started))
         own = self._new_pass(started)
         start = time.perf_counter()
         after = self._follow(own, started, None)
@@ -236,17 +238,27 @@ class OperatorCheck(EventCheck):
                 started, self._attempt, self._waiting, name_of, self._weight_test(), step
             )
         judging = Judging(self._attempt, self._enter_as, name_of, step, started.creates_graph)
-        return _Pass(Links(), judging, second_order)
+        return _Pass(Links(), judging, second_order, self._occur(started))
 
-    def _enter_second_derivatives(self, started: training.Pass, results: Any) -> None:
-        self._awaiting.after_pass(accumulates=started.accumulates)
-        if started.creates_graph and results is not None:
-            self._awaiting.on_gradients(calling_place(), started, results)
+    def _occur(self, started: training.Pass) -> Occurrence | None:
+        if not started.creates_graph:
+            return None
+        now = Time(self.dispatcher.counter.steps, self.dispatcher.counter.all_passes - 1)
+        return self._awaiting.begin(started, now, self._schedule.follows)
+
+    def _enter_second_derivatives(self, started: training.Pass) -> None:
+        if started.accumulates and not started.creates_graph:
+            self._hearing.count_anew()
+        self._awaiting.after_pass(started, self._weight_test)
         for finding in self._waiting.due(started.inputs):
             self.dispatcher.enter(finding.check, [finding.fact])
 
-    def _after_unfollowed_pass(self, started: training.Pass, results: Any) -> None:
-        self._enter_second_derivatives(started, results)
+    def _after_unfollowed_pass(
+        self, started: training.Pass, occurrence: Occurrence | None, results: Any
+    ) -> None:
+        self._enter_second_derivatives(started)
+        if occurrence:
+            self._awaiting.end(occurrence, results, (), ())
         self._schedule.after_unfollowed_pass()
         self._plan()
 
@@ -278,10 +290,9 @@ class OperatorCheck(EventCheck):
             stack.callback(own.links.close)
             if within is None:
                 stack.callback(self._hooks.during_pass(own.links.leaves.values()))
-            if second_order:
+            if second_order and own.occurrence:
                 stack.callback(second_order.listen())
-                is_judged = self._awaiting.on_calls(calling_place(), calls)
-                self._schedule.on_second_order(is_judged=is_judged)
+                self._awaiting.on_calls(own.occurrence, calls)
             undo = stack.pop_all()
         return lambda results: undo.close()
 
@@ -301,10 +312,11 @@ class OperatorCheck(EventCheck):
         operators.mute()
         try:
             own.judging.finish(has_ended=results is not None)
-            self._enter_second_derivatives(started, results)
+            self._enter_second_derivatives(started)
+            if (twice := own.second_order) and own.occurrence:
+                twice.finish(results)
+                self._awaiting.end(own.occurrence, results, twice.blanks, twice.suspects)
             if results is not None:
-                if own.second_order:
-                    own.second_order.finish(results)
                 self._seconds = 0
                 self.enter(self._attempt(Case(""), lambda: self._account(own)) or [])
         finally:
@@ -345,6 +357,7 @@ class OperatorCheck(EventCheck):
 
     def given(self, optimizer: Optimizer) -> None:
         self._schedule.on_step(optimizer)
+        self._awaiting.on_step()
 
     def done(self, optimizer: Optimizer) -> None:
         if not training.compiles_passes():
@@ -356,6 +369,8 @@ class OperatorCheck(EventCheck):
         operators.stop()
         if labels := labels_of(self._schedule.missed()):
             self.enter([NotJudged(labels, CoverageStatus.UNCHECKED)])
+        if not self.dispatcher.counter.has_optimizer:
+            self._awaiting.on_step()
         for place in self._awaiting.unjudged():
             line = " at {}:{}".format(*place) if place else ""
             reason = f"the pass with create_graph=True{line} came too seldom to be judged"

@@ -56,7 +56,7 @@ class Heard:
     is_spare: bool = False  # It is judged only if no other call has settled its case.
     is_wanted: bool = False  # by a pass that will differentiate it twice, perhaps after another
     listener: Listener | None = None  # of a Function, in a distributed job
-    spot: Any = None  # its place, and how many calls the step had made there before
+    spot: Any = None  # its place, and how many calls were made there before, since counting began
 
 
 def likeness(item: Any) -> Any:
@@ -102,7 +102,7 @@ class Hearing:
         self._met: dict[Any, list[Case]] = {}
         self._last_met: dict[Any, list[Case]] = {}
         self._called: list[Case] = []  # since the last pass
-        self._counts = collections.Counter[Any]()  # of this step's calls, by place
+        self._counts = collections.Counter[Any]()  # of calls, by place
         self._functions = weakref.WeakKeyDictionary[Any, Heard]()
         self._wrappers: dict[int, Any] = {}  # a Function's node, weakly, by its wrapper's number
         self._unheard: dict[str, Case] = {}
@@ -111,9 +111,13 @@ class Hearing:
     def new_step(self) -> None:
         if self._met:
             self._step, self._last_met, self._met = self._step + 1, self._met, {}
-            self._counts.clear()
+            self.count_anew()
             if self._count > _MOST_CASES:
                 self._cases, self._count = {}, 0
+
+    def count_anew(self) -> None:
+        """Once a loss is done with, since one step may have many that are alike."""
+        self._counts.clear()
 
     def after_pass(self) -> None:
         called, self._called = self._called, []

@@ -47,6 +47,11 @@ class Case:
     def is_open(self) -> bool:
         return not (self.is_settled or self.waits or self.obstacle)
 
+    @property
+    def is_unheard(self) -> bool:
+        """Its calls were made before listening began."""
+        return self.step < 0 and not self.obstacle
+
     def link(self) -> Link:
         has_own_entry = self.is_kernel or self.obstacle
         return Link(CoverageStatus.JUDGED if has_own_entry else self.status, self.error, self.floor)

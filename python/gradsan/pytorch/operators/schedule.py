@@ -12,8 +12,8 @@ from gradsan.core.operators import Round, Rounds
 from gradsan.pytorch.checks.events import EventDispatcher
 from gradsan.pytorch.internals.hooks.groups import is_distributed
 from gradsan.pytorch.internals.hooks.optimizers import parameters_of
-from gradsan.pytorch.operators.hearing import calling_place
-from gradsan.pytorch.operators.second_order.awaiting import Awaiting, Time
+from gradsan.pytorch.operators.second_order.awaiting import Awaiting
+from gradsan.pytorch.operators.second_order.periods import Time
 from gradsan.pytorch.program.names import parameters_in
 from gradsan.pytorch.tensors.modes import is_capturing, unnoticed
 
@@ -60,11 +60,6 @@ class Schedule:
     def look(self) -> None:
         """At something new."""
         self.follows, self._until = True, self._step + _STEPS_FOR_A_LOOK
-
-    def on_second_order(self, *, is_judged: bool) -> None:
-        """As a pass with `create_graph=True` begins, followed or not."""
-        now = Time(self._counter.steps, self._counter.all_passes - 1)
-        self._awaiting.on_pass(calling_place(), now, is_judged=is_judged)
 
     def on_pass(self, gradients: Iterable[str], judged: Iterable[str], *, has_zeros: bool) -> None:
         self._counted.update(gradients := set(gradients))

@@ -2,17 +2,13 @@
 gradients that lead to it."""
 
 import dataclasses
-import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 
-from gradsan.base.shield import contained
 from gradsan.pytorch.checks.facts import Judged
-from gradsan.pytorch.internals.hooks.frames import unseen
-from gradsan.pytorch.internals.tensors import has_handler, is_batched
-from gradsan.pytorch.tensors.modes import is_capturing, unnoticed
+from gradsan.pytorch.operators.second_order.uses import Uses
 
 
 @dataclasses.dataclass(eq=False)
@@ -31,39 +27,20 @@ class Finding:
         return self.reaches_a_weight and not asked
 
 
-def _may_count(tangent: Tensor) -> bool:
-    """A penalty may have a weight of 0. But `hvp` gives zeros, and differentiates for them.
-    Reading a subclass would run its code, which may reach other ranks."""
-    if tangent.requires_grad or has_handler(tangent) or is_batched(tangent) or is_capturing():
-        return True
-    with unnoticed():
-        return bool(tangent.any())
-
-
 class Waiting:
     def __init__(self) -> None:
-        self._met: list[Finding] = []  # since the last pass
+        self._uses = Uses[Finding]()
 
-    def add(self, finding: Finding, gradients: Iterable[Tensor | None]) -> None:
-        """It lives as long as their nodes do. A gradient that has wrongly become a constant has
-        none, and nothing shows its use."""
-        for node in {one.grad_fn for one in gradients if one is not None}:
-            if node is None:
-                self._met.append(finding)
-            else:
-                node.register_prehook(functools.partial(self._on_node, finding))
-
-    @unseen
-    def _on_node(self, finding: Finding, tangents: Sequence[Any]) -> None:
-        given = [one for one in tangents if one is not None and not finding.is_entered]
-        # A tangent that cannot be read counts.
-        if contained(lambda: any(map(_may_count, given)), lambda _: None) is not False:
-            self._met.append(finding)
+    def add(self, finding: Finding, nodes: set[Any]) -> None:
+        """Those of the gradients. One that has wrongly become a constant has None, and nothing
+        shows its use."""
+        self._uses.watch(finding, nodes)
+        if None in nodes:
+            self._uses.meet(finding)
 
     def due(self, asked: Sequence[Any]) -> list[Finding]:
         """After a pass that was asked for these gradients. Each finding comes once."""
-        met, self._met = dict.fromkeys(self._met), []
-        due = [one for one in met if not one.is_entered and one.harms(asked)]
+        due = [one for one in self._uses.take() if not one.is_entered and one.harms(asked)]
         for one in due:
             one.is_entered = True
         return due

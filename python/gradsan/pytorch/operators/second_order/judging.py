@@ -18,6 +18,7 @@ from gradsan.core.operators import operator_cause
 from gradsan.pytorch.checks.facts import Judged
 from gradsan.pytorch.graph.sites import site_of_line
 from gradsan.pytorch.internals.autograd import running_node
+from gradsan.pytorch.internals.dispatch import without_function_modes
 from gradsan.pytorch.internals.hooks import operators, training
 from gradsan.pytorch.internals.hooks.frames import Undo
 from gradsan.pytorch.internals.hooks.nodes import on_gradients
@@ -30,6 +31,7 @@ from gradsan.pytorch.operators.links import Case, has_a_parameter
 from gradsan.pytorch.operators.operator_call import OperatorCall
 from gradsan.pytorch.operators.second_order.calls import Backward, TapedBackward, is_attached
 from gradsan.pytorch.operators.second_order.findings import Finding, Waiting
+from gradsan.pytorch.operators.second_order.uses import nodes_of
 from gradsan.pytorch.operators.second_order.verdict import judge
 from gradsan.pytorch.operators.verdict import Outcome
 from gradsan.pytorch.tensors.room import within_room
@@ -47,6 +49,7 @@ class _Trial:
     case: Case  # apart from forward's, whose verdict an obstacle here must leave alone
     backward: Backward | None = None
     slots: list[int] = dataclasses.field(default_factory=list)  # whose gradients the pass needs
+    nodes: set[Any] = dataclasses.field(default_factory=set)  # of those gradients
 
     def begin(self, tangents: dict[int, Tensor]) -> Backward:
         call = self.forward
@@ -71,10 +74,6 @@ def _needs_judging(call: OperatorCall) -> bool:
     return call.has_slopes and not call.is_linear and call.kind not in _PRODUCTS
 
 
-def _node_of(asked: Any) -> Any:
-    return (get_gradient_edge(asked) if isinstance(asked, Tensor) else asked).node
-
-
 class SecondOrder:
     """`attempt` runs a piece of work. `is_weight` says whether a leaf is trained."""
 
@@ -91,6 +90,8 @@ class SecondOrder:
         self._name_of, self._is_weight, self._step = name_of, is_weight, step
         self._taping: dict[Any, _Trial] = {}  # by node
         self._trials: list[_Trial] = []
+        self.blanks: list[Heard] = []  # the calls that were given only zeros
+        self.suspects: list[Heard] = []  # and those that have a finding
 
     def follow(self, heard: Heard, node: Any) -> Undo:
         call = heard.call
@@ -143,13 +144,26 @@ class SecondOrder:
             self._trials.append(trial)
 
     @functools.cached_property
+    def _accumulators(self) -> dict[int, Any]:
+        return {
+            id(one.variable): one for one in filter(training.is_accumulator, self._started.nodes)
+        }
+
+    @without_function_modes
+    def _node_of(self, asked: Any) -> Any:
+        """`get_gradient_edge` would make a view of a leaf, which the job's modes see."""
+        if not isinstance(asked, Tensor):
+            return asked.node
+        return asked.grad_fn or self._accumulators.get(id(asked))
+
+    @functools.cached_property
     def _needed(self) -> set[Any]:
         """The nodes on the way to what the pass is asked for. A Function is not told of those."""
         users = collections.defaultdict(list)
         for node in self._started.nodes:
             for target, _ in node.next_functions:
                 users[target].append(node)
-        nodes = [*map(_node_of, self._started.inputs)] or [*self._started.nodes]
+        nodes = [*map(self._node_of, self._started.inputs)] or [*self._started.nodes]
         needed = set(nodes)
         for node in nodes:
             further = set(users[node]) - needed
@@ -165,13 +179,15 @@ class SecondOrder:
         assert backward is not None
         slots = (slot for slot in call.edges if isinstance(given[slot], Tensor))
         trial.slots = [slot for slot in slots if trial.edges[slot][0] in self._needed]
+        trial.nodes = nodes_of([given[slot] for slot in trial.slots]) - {None}
         backward.end([(call.edges[slot], given[slot]) for slot in trial.slots])
 
-    def finish(self, results: Sequence[Any]) -> None:
-        """Once the pass has ended, and its first derivatives are judged."""
+    def finish(self, results: Sequence[Any] | None) -> None:
+        """Once the first derivatives are judged. A pass that has raised has no results."""
         trials, self._trials = self._trials, []
         for trial in trials:
-            if trial.forward.is_right:
+            self.blanks += [trial.heard] * trial.forward.is_blank
+            if trial.forward.is_right and results is not None:
                 self._attempt(trial.case, functools.partial(self._judge, trial, results))
 
     def _judge(self, trial: _Trial, results: Sequence[Any]) -> None:
@@ -180,7 +196,10 @@ class SecondOrder:
         with working_on(backward):
             outcome = within_room(backward.device, functools.partial(judge, backward))
         if outcome and (finding := self._finding(trial, outcome)):
-            self._waiting.add(finding, self._gradients_beyond(trial, results))
+            self.suspects.append(trial.heard)
+            self._waiting.add(
+                finding, trial.nodes | nodes_of(self._gradients_beyond(trial, results))
+            )
 
     def _gradients_beyond(self, trial: _Trial, results: Sequence[Any]) -> list[Tensor | None]:
         """Those that the pass has given by way of this call."""
@@ -188,8 +207,12 @@ class SecondOrder:
         asked = self._started.inputs
         if self._started.accumulates:
             ends = asked or training.leaves_among(beyond)
-            return [one.grad for one in ends if isinstance(one, Tensor) and _node_of(one) in beyond]
-        return [one for end, one in zip(asked, results, strict=True) if _node_of(end) in beyond]
+            return [
+                one.grad for one in ends if isinstance(one, Tensor) and self._node_of(one) in beyond
+            ]
+        return [
+            one for end, one in zip(asked, results, strict=True) if self._node_of(end) in beyond
+        ]
 
     def _finding(self, trial: _Trial, outcome: Outcome) -> Finding | None:
         call, backward = trial.forward, trial.backward
