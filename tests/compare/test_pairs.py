@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 # What `make test` tries, by side B. The second set also runs on the oldest PyTorch.
 USUAL = {"2: split", "fused transposed wrapped", "autocast", "2: bypass", "lr=0.0028", "seed=1"}
 USUAL |= {"accumulate=4 mean-of-means", "stop=3 && resume forgets-state", "frozen"}
-USUAL |= {"clips-in-place"}
+USUAL |= {"clips-in-place=0.1"}
 ON_EVERY_TORCH = {"2: tied fsdp fused", "encoder dropout=0.1 accumulate=2", "bf16 masters"}
 ON_EVERY_TORCH |= {"scaler=20 fused-step"}
 
@@ -88,9 +88,9 @@ def test_a_value_that_nearly_ties_is_no_fault(cli, a, b):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("b", ["lr=0.2", "accumulate=4 mean-of-means"])
+@pytest.mark.parametrize("b", ["lr=0.2", "accumulate=4 mean-of-means", "times=3"])
 def test_clipping_inside_an_optimizer_excuses_no_other_difference(compare, b):
-    assert compare("sgd clip=0.1", f"clips-in-place {b}").report["verdict"] == "fault"
+    assert compare("sgd clip=0.1", f"clips-in-place=0.1 {b}").report["verdict"] == "fault"
 
 
 def test_the_parameters_come_in_order_from_the_loss(compare):

@@ -1,5 +1,6 @@
 #include "experiment/sides/blockers.h"
 
+#include "experiment/sides/clipping.h"
 #include "experiment/sides/draws.h"
 #include "experiment/sides/patterns.h"
 #include "tensor/dtype.h"
@@ -57,17 +58,6 @@ const char *gs_incomparable(gs_json_doc *doc, const gs_comparison_story *story) 
                "both.";
     }
     return NULL;
-}
-
-const char *gs_clipped_apart(gs_json_doc *doc, const gs_comparison_story *story) {
-    int side = story->judged->cells[GS_GRADIENT] ? gs_clips_inside(doc, story->judged) : -1;
-    return side < 0 ? NULL
-                    : gs_json_format(doc,
-                                     "%s's optimizer clips the gradients inside its step, and %s's "
-                                     "does not. gradsan cannot tell whether %s clips them alike "
-                                     "before its step. Turn clipping off in both, or clip in the "
-                                     "same place.",
-                                     SIDES[side], SIDES[!side], SIDES[!side]);
 }
 
 static const char *in_float32(gs_json_doc *doc, const gs_comparison_story *story) {
@@ -175,8 +165,9 @@ const char *gs_comparison_blocker(gs_json_doc *doc, const gs_comparison_story *s
                 SIDES[side], waiting);
         }
     }
-    if (judged->gap) {
-        return of_gap(doc, story);
+    const char *clipped = gs_clipping_blocker(doc, judged);
+    if (clipped || judged->gap) {
+        return clipped ? clipped : of_gap(doc, story);
     }
     if (judged->unclear && judged->may_be_tie) {
         return gs_json_format(doc,

@@ -20,9 +20,6 @@ typedef struct gs_comparison_story {
 /* Why a difference of the gradients would mean nothing; or NULL. */
 const char *gs_incomparable(gs_json_doc *doc, const gs_comparison_story *story);
 
-/* Why neither a difference of the gradients nor one of the updates would; or NULL. */
-const char *gs_clipped_apart(gs_json_doc *doc, const gs_comparison_story *story);
-
 /* Why, if nothing is found, that is no pass; or NULL. */
 const char *gs_comparison_blocker(gs_json_doc *doc, const gs_comparison_story *story);
 

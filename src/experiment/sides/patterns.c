@@ -1,5 +1,6 @@
 #include "experiment/sides/patterns.h"
 
+#include "experiment/sides/clipping.h"
 #include "experiment/sides/draws.h"
 #include "report/query.h"
 #include "tensor/dtype.h"
@@ -139,9 +140,16 @@ static const char *tell_ranks(const scene *at, const char *noun) {
 static const char *tell_shares(const scene *at) {
     const gs_step_facts *a = &run_of(at, 0)->facts[at->step], *b = &run_of(at, 1)->facts[at->step];
     const gs_piece_step *const *steps = cell_of(at, at->first)->measured.steps;
+    int clips = gs_clipping_side(at->sides, at->first);
+    if (clips >= 0) {
+        return gs_json_format(
+            at->doc,
+            " Only %s's optimizer clips them inside its step, but that does not "
+            "explain all of the difference. Turn clipping off in both to see the rest.",
+            SIDES[clips]);
+    }
     if (steps[0] && steps[1] && !gs_agree(steps[0]->call, steps[1]->call, "optimizer")) {
-        return " The optimizers are of two classes, and one may clip or scale them inside its "
-               "step, which gradsan does not see.";
+        return " The optimizers are of two classes, and one may scale them inside its step.";
     }
     bool losses_agree = true;
     double apart = 0;
@@ -257,7 +265,7 @@ bool gs_looks_like_other_batches(const gs_judged_sides *sides) {
 
 /* ---- Updates ---- */
 
-static const char *tell_settings(gs_json_doc *doc, const gs_json *ours, const gs_json *theirs) {
+const char *gs_tell_settings(gs_json_doc *doc, const gs_json *ours, const gs_json *theirs) {
     const char *text = NULL;
     for (size_t i = 0; i < gs_json_count(ours); i++) {
         const char *key = gs_json_key_at(ours, i), *name = key;
@@ -321,7 +329,7 @@ static gs_pattern of_updates(const scene *at) {
                            "while %s's has. If it resumes, its state was not loaded.",
                            SIDES[is_fresh], SIDES[!is_fresh])};
     }
-    text = tell_settings(doc, steps[0]->settings, steps[1]->settings);
+    text = gs_tell_settings(doc, steps[0]->settings, steps[1]->settings);
     if (!is_same_class) {
         return (gs_pattern){"other-optimizer",
                             gs_json_format(doc, "A updates %s with %s, and B with %s%s%s.", first,
@@ -353,47 +361,6 @@ static gs_pattern of_updates(const scene *at) {
     }
     return (gs_pattern){"other-updates", "From the same gradients and settings, the two optimizers "
                                          "make different updates."};
-}
-
-/* ---- The whole ---- */
-
-/* The side whose optimizer alone clips that match at each step, with the same settings; or -1. */
-static int clipping_side(const scene *at, size_t match) {
-    bool clips[GS_SIDES] = {true, true};
-    for (int64_t step = 0; step < at->sides->steps; step++) {
-        const gs_piece_step *const *steps =
-            gs_judged_at(at->sides, GS_UPDATE, step, match)->measured.steps;
-        if (!steps[0] != !steps[1] ||
-            (steps[0] && tell_settings(at->doc, steps[0]->settings, steps[1]->settings))) {
-            return -1;
-        }
-        for (int side = 0; steps[0] && side < GS_SIDES; side++) {
-            clips[side] &= gs_json_get_bool(steps[side]->call, "clips", false);
-        }
-    }
-    return clips[0] == clips[1] ? -1 : clips[1];
-}
-
-/* Whether that side's gradient is merely larger than the other's, from the same loss. */
-static bool is_unclipped(const scene *at, size_t match, int side) {
-    double scale = scale_of(cell_of(at, match));
-    return is_scaled(at, match) && scale > 0 && (scale > 1) == side &&
-           gs_losses_agree(run_of(at, 0), run_of(at, 1), at->step);
-}
-
-int gs_clips_inside(gs_json_doc *doc, const gs_judged_sides *sides) {
-    int side = -1;
-    for (size_t i = 0; i < GS_KINDS * sides->matching.count; i++) {
-        size_t match = i / GS_KINDS;
-        for (scene at = {doc, sides, i % GS_KINDS, 0, 0}; at.step < sides->steps; at.step++) {
-            if (gs_is_wrong(cell_of(&at, match)) &&
-                ((side = clipping_side(&at, match)) < 0 ||
-                 (at.kind == GS_GRADIENT && !is_unclipped(&at, match, side)))) {
-                return -1;
-            }
-        }
-    }
-    return side;
 }
 
 gs_pattern gs_pattern_of(gs_json_doc *doc, const gs_judged_sides *sides, gs_quantity_kind kind) {

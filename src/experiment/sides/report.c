@@ -1,5 +1,6 @@
 #include "experiment/sides/report.h"
 
+#include "experiment/sides/clipping.h"
 #include "experiment/sides/patterns.h"
 #include "report/amend.h"
 #include "report/query.h"
@@ -249,12 +250,12 @@ gs_json *gs_comparison_report(gs_json_doc *doc, const gs_comparison_story *story
     const gs_judged_sides *judged = story->judged;
     gs_json *report = new_report(doc, "compare", story->sides, story->as_given, GS_SIDES);
     describe(doc, gs_json_get(report, "comparison"), story);
-    const char *clipped = gs_clipped_apart(doc, story);
-    const char *incomparable = clipped ? clipped : gs_incomparable(doc, story);
+    const char *incomparable = gs_incomparable(doc, story);
     bool ran = judged->cells[GS_GRADIENT] != NULL;
     if (ran) {
-        add_kind(doc, report, judged, GS_GRADIENT, incomparable != NULL);
-        add_kind(doc, report, judged, GS_UPDATE, clipped != NULL);
+        add_kind(doc, report, judged, GS_GRADIENT,
+                 incomparable || gs_clipping_explains(doc, judged, GS_GRADIENT));
+        add_kind(doc, report, judged, GS_UPDATE, gs_clipping_explains(doc, judged, GS_UPDATE));
         compare_rates(doc, report, judged);
     }
     gs_json *check = gs_json_push(doc, gs_list(report, "checks"), gs_json_object(doc));

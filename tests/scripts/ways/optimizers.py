@@ -30,8 +30,17 @@ class KeepsMasters(torch.optim.Optimizer):
 
 
 class ClipsInPlace(torch.optim.SGD):
+    def __init__(self, parameters, lr, limit, *, by_hand):
+        super().__init__(parameters, lr)
+        self.limit, self.by_hand = limit, by_hand
+
     def step(self):
-        torch.nn.utils.clip_grad_norm_(self.param_groups[0]["params"], 0.1)
+        weights = self.param_groups[0]["params"]
+        if self.by_hand:
+            norm = torch.nn.utils.get_total_norm(gradients := [one.grad for one in weights])
+            torch._foreach_mul_(gradients, min(1, self.limit / norm.item()))
+        else:
+            torch.nn.utils.clip_grad_norm_(weights, self.limit)
         super().step()
 
 
@@ -46,7 +55,7 @@ class ClipsOnTheFly(torch.optim.Optimizer):
         (group,) = self.param_groups
         norm = torch.nn.utils.get_total_norm([one.grad for one in group["params"]])
         for one in group["params"]:
-            one -= group["lr"] * min(1, group["max_grad_norm"] / norm) * one.grad
+            one -= group["lr"] * min(1, (group["max_grad_norm"] or norm) / norm) * one.grad
 
 
 def to_masters(pairs):
@@ -99,7 +108,8 @@ def optimizer_for(way, model):
 
     def make(parameters):
         if "clips-in-place" in way:
-            return ClipsInPlace(parameters, way.get("lr", 0.1))
+            limit, by_hand = way["clips-in-place"], "own-code" in way
+            return ClipsInPlace(parameters, way.get("lr", 0.1), limit, by_hand=by_hand)
         if "clips-on-the-fly" in way:
             return ClipsOnTheFly(parameters, 0.1, way["clips-on-the-fly"])
         if "sgd" in way:

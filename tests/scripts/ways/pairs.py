@@ -91,7 +91,11 @@ INCOMPARABLE = [
     ("stop=1", "stop=1 loss-times=2", "by 100% in the gradient of"),
     ("numpy-noise", "numpy-noise accumulate=2", "draw different random numbers"),
     ("", "stop=3", "B ends before step 3"),
-    ("sgd clip=0.1", "clips-in-place", "B's optimizer clips the gradients inside its step"),
+    ("sgd clip=0.1", "clips-in-place=0.1", "B's optimizer clips the gradients inside its step"),
+    ("sgd clip=0.1", "clips-in-place=0.1 own-code autocast", "B's optimizer clips"),
+    ("sgd loss-times=100", "clips-in-place=20 loss-times=100", "B's optimizer clips"),
+    ("clips-in-place=10", "clips-in-place=20", "to 10 inside its step, and B's to 20"),
+    ("clips-on-the-fly=0 clip=0.1", "clips-on-the-fly=0.1", "B's optimizer clips"),
     ("clips-on-the-fly=0.1", "sgd clip=0.1 accumulate=2", "A's optimizer clips the gradients"),
     ("", "by-hand", "In B, no optimizer took a step"),
 ]

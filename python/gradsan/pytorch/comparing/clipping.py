@@ -1,10 +1,11 @@
 """Whether an optimizer clips its gradients inside its step.
 
-It then also clips the seeded ones, which a script that clips before the step does not.
+It then clips the seeded ones in place of the real ones, unlike a script that clips before the step.
 """
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,9 +14,22 @@ from torch.optim import Optimizer
 from gradsan.pytorch.program.steps import dense
 from gradsan.pytorch.tensors.keyed import real
 
-# A fused optimizer leaves the gradients as they are, so only the name of a setting tells.
-_LIMIT = re.compile(r"max_(grad_)?norm|clip_?(grad_?)?norm|clip_grad|grad_clip(_norm)?")
+_NAME_OF_A_LIMIT = re.compile(
+    r"max_(grad_?)?norm|(grad_?)?clip(ping)?(_?grad)?(_?(norm|value|val))?|gradient_clip\w*"
+)
+_NO_LIMIT = 1e6  # or more, or 0, turns clipping off
+_UNKNOWN = -1.0
 _GRADIENTS, _ELEMENTS = 4, 64  # that are looked at
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def is_turned_off(name: Any, value: Any) -> bool:
+    """Whether this setting is a limit that does nothing."""
+    is_limit = _is_number(value) and _NAME_OF_A_LIMIT.fullmatch(str(name))
+    return bool(is_limit) and not 0 < value < _NO_LIMIT
 
 
 def _first_elements(parameter: Tensor) -> Tensor:
@@ -25,24 +39,33 @@ def _first_elements(parameter: Tensor) -> Tensor:
 
 
 class Clipping:
-    """Is made as a step begins, with the parameters that have its gradients."""
+    """Of one optimizer. A fused one leaves the gradients as they are, so only a setting tells."""
 
-    def __init__(self, parameters: Sequence[Tensor]) -> None:
+    def __init__(self) -> None:
+        self._limit: float | None = None
+        self._before: list[tuple[Tensor, Tensor]] = []
+        self._has_shrunk = self._has_turned = False
+
+    def hear(self, limit: float) -> None:
+        """Of one that it clips to."""
+        self._limit = float(limit) if 0 < limit < _NO_LIMIT else self._limit
+
+    def begin(self, parameters: Sequence[Tensor]) -> None:
+        """With those that have the step's gradients."""
         largest = sorted(parameters, key=lambda one: -dense(one).numel())[:_GRADIENTS]
         self._before = [(one, _first_elements(one)) for one in largest]
 
-    def happened(self, optimizer: Optimizer) -> bool:
-        """As the step ends."""
+    def end(self, optimizer: Optimizer) -> float | None:
+        """The `clip` of src/record/sketched.h."""
         for settings in (vars(optimizer), *optimizer.param_groups):
             for name, value in settings.items():
-                if _LIMIT.fullmatch(str(name)) and isinstance(value, int | float) and value > 0:
-                    return True
-        return any(_has_shrunk(before, _first_elements(one)) for one, before in self._before)
-
-
-def _has_shrunk(before: Tensor, after: Tensor) -> bool:
-    """By one factor, as far as bfloat16 can show it."""
-    if before.shape != after.shape:
-        return False
-    factor = after.norm() / before.norm()
-    return bool(0 < factor < 1) and torch.allclose(after, factor * before, rtol=0.02, atol=0)
+                if _is_number(value) and _NAME_OF_A_LIMIT.fullmatch(str(name)):
+                    self.hear(value)
+        for one, before in self._before:
+            if (after := _first_elements(one)).shape == before.shape and after.any():
+                factor = after.norm() / before.norm()
+                self._has_shrunk |= bool(factor < 1)
+                # Muon also writes to them, and at its first step that only scales them.
+                self._has_turned |= not torch.allclose(after, factor * before, rtol=0.02, atol=0)
+        self._before = []
+        return self._limit or (_UNKNOWN if self._has_shrunk and not self._has_turned else None)

@@ -5,6 +5,7 @@ sketched, and the weights are put back. So gradients are always taken at the sam
 updates from the same gradients. src/record/sketched.h describes what is written.
 """
 
+import collections
 import dataclasses
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -16,7 +17,7 @@ from torch.optim import Optimizer
 
 from gradsan.core.native import Entry, encode_json
 from gradsan.pytorch.comparing import masters, rewrites
-from gradsan.pytorch.comparing.clipping import Clipping
+from gradsan.pytorch.comparing.clipping import Clipping, is_turned_off
 from gradsan.pytorch.comparing.others import Others
 from gradsan.pytorch.comparing.passes import Passes
 from gradsan.pytorch.comparing.weights import (
@@ -30,7 +31,7 @@ from gradsan.pytorch.comparing.weights import (
 )
 from gradsan.pytorch.internals.hooks.optimizers import has_gradients, parameters_of
 from gradsan.pytorch.internals.hooks.replicas import compresses_gradients
-from gradsan.pytorch.internals.hooks.scaling import take_scale
+from gradsan.pytorch.internals.hooks.scaling import Clip, on_clipping, take_scale
 from gradsan.pytorch.program.names import Names
 from gradsan.pytorch.program.steps import dense
 from gradsan.pytorch.tensors.keyed import sketches
@@ -48,15 +49,17 @@ class _Call:
     new: list[HeldWeight]
     entry: Entry
     rows: list[bytes]
+    clipping: Clipping
     passes: int | None = None  # until the gradients were taken
     lent: list[Tensor] = dataclasses.field(default_factory=list)  # that had no gradient
-    clipping: Clipping | None = None
 
 
 def _settings(group: dict[str, Any]) -> Entry:
     """Its numbers and switches."""
     settings: Entry = {}
     for name, value in group.items():
+        if is_turned_off(name, value):
+            continue
         has_parts = isinstance(value, tuple | list) and len(value) <= _MOST_PARTS
         parts = value if has_parts and name != "params" else [value]
         for place, part in enumerate(parts):
@@ -84,7 +87,15 @@ class Updates:
         self._indices: dict[int, int] = {}
         self._others = Others(self._names, optimizers)
         self._fetching: set[int] = set()  # optimizers that get the model's gradients by themselves
+        self._clippings = collections.defaultdict[int, Clipping](
+            Clipping
+        )  # by the first weight's id
         self._call: _Call | None = None
+        on_clipping(self._on_clip)
+
+    def _on_clip(self, clip: Clip) -> None:
+        if self._call and self._call.passes is not None:
+            self._call.clipping.hear(clip.limit)
 
     def _hold(self, optimizer: Optimizer) -> list[HeldWeight]:
         """Returns the weights that are new."""
@@ -124,7 +135,8 @@ class Updates:
                 "groups": [group_of[id(one.parameter)] for one in weights],
             }
             keep_all(weights, is_first=bool(new))
-            self._call = _Call(weights, new, entry, [starting_sketches(new)])
+            clipping = self._clippings[next(iter(group_of), 0)]
+            self._call = _Call(weights, new, entry, [starting_sketches(new)], clipping)
         has_copies = any(one.copy is not None for one in new)
         if has_copies and not (has_closure or has_gradients(optimizer)):
             self._fetching.add(id(optimizer))
@@ -158,14 +170,14 @@ class Updates:
                         is_sparse = owner.grad.is_sparse
                     assert item.values is not None
                     give_gradient(owner, item.values, is_sparse=is_sparse)
-            call.clipping = Clipping(every_owner)
+            call.clipping.begin(every_owner if seeds else [])
 
     def done(self, optimizer: Optimizer) -> None:
         call, self._call = self._call, None
         if call is None:
             return
         with unnoticed():
-            call.entry["clips"] = call.clipping is not None and call.clipping.happened(optimizer)
+            call.entry["clip"] = call.clipping.end(optimizer)
             found = masters.optimizers_own(optimizer, [one.parameter for one in call.new])
             for one, master in zip(call.new, found, strict=True):
                 one.master = master
