@@ -2,9 +2,11 @@
 
 import inspect
 import itertools
+import random
 
 import pytest
 import torch
+import torch.nn.functional as F
 from eager import only_finding, train, watched
 from penalties import RIGHT, WRONG, penalized
 from torch import nn
@@ -311,3 +313,102 @@ def test_a_mode_sees_the_same_calls(kind):
     runs = []
     watched(job)
     assert runs[0] == runs[1] != []
+
+
+def test_a_compiled_pass_finds_no_hook_of_ours():
+    def job():
+        torch._dynamo.reset()
+        critic, graphs = Critic(F.silu), []
+        optimizer = torch.optim.SGD(critic.parameters(), 0.01)
+
+        def backend(graph, inputs):
+            graphs.append(len(graph.graph.nodes))
+            return graph.forward
+
+        compiler = torch.compile(backend=backend, fullgraph=True)
+        for step in range(12):
+            loss = critic.score() + (critic.penalty() if step == 10 else 0)
+            with torch._dynamo.compiled_autograd._enable(compiler):
+                loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        return torch.tensor(graphs)
+
+    assert watched(job)["findings"] == []
+
+
+@EITHER
+def test_a_network_that_lies_behind_an_earlier_penalty_is_not_judged_by_it(activation, verdict):
+    def job():
+        networks, steps = nn.ModuleList([Critic(activation, 8), Critic(F.silu)]), itertools.count()
+
+        def loss():
+            fakes = networks[0](noise := networks[0].points())
+            total = penalty_on(networks[1](fakes), fakes)
+            return total + (penalty_on(fakes, noise) if next(steps) % 10 == 9 else 0)
+
+        return train(loss, networks, 50)
+
+    assert watched(job)["verdict"] == verdict
+
+
+@pytest.mark.parametrize(("steps", "verdict"), [({0}, "pass"), ({0, 21}, "inconclusive")])
+def test_zeros_vouch_for_their_own_step_alone(steps, verdict):
+    def job():
+        critic, count = Critic(WRONG["intermediate"]), itertools.count()
+        nn.init.zeros_(critic.last.weight)
+
+        def loss():
+            score = critic(critic.points()).mean()
+            return score + (critic.penalty() if next(count) in steps else 0)
+
+        return train(loss, critic, 30)
+
+    assert watched(job)["verdict"] == verdict
+
+
+def test_one_late_slope_that_has_wrongly_become_a_constant():
+    def job():
+        critic, count = Critic(torch.tanh), itertools.count()
+
+        def loss():
+            scores = critic(WRONG["no_grad"](points := critic.points()))
+            return scores.mean() + (penalty_on(scores, points) if next(count) == 50 else 0)
+
+        return train(loss, critic, 60)
+
+    assert watched(job)["verdict"] == "inconclusive"
+
+
+def test_a_penalty_through_random_augmentations_passes():
+    changes = [torch.sin, torch.tanh, torch.relu, F.silu, torch.abs, torch.fliplr, torch.flipud]
+
+    def job():
+        critic, choices = Critic(F.silu), random.Random(0)
+
+        def loss():
+            changed = points = critic.points()
+            for change in changes:
+                changed = change(changed) if choices.random() < 0.3 else changed
+            return penalty_on(critic(changed), points)
+
+        return train(loss, critic, 200)
+
+    assert watched(job)["verdict"] == "pass"
+
+
+@EITHER
+def test_a_penalty_after_a_varying_number_of_large_calls(activation, verdict):
+    def job():
+        critic, count = Critic(activation), itertools.count()
+
+        def loss():
+            step = next(count)
+            points = [torch.randn(4096, 8, requires_grad=True) for _ in range(3 + step // 10)]
+            scores = [critic(one) for one in points]
+            total = sum(one.mean() for one in scores)
+            return total + (penalty_on(scores[-1], points[-1]) if step % 10 == 9 else 0)
+
+        return train(loss, critic, 70)
+
+    assert watched(job)["verdict"] == verdict

@@ -37,7 +37,6 @@ class KeptCall:
     has_slopes = False  # whether its gradient is meant to be the slope of its outputs
     draws = False
     is_right = False  # whether its real gradients have been found so
-    is_blank = False  # whether its tangents were all 0, or have overflowed
     # The places of inputs to which a kernel adds 1 before it rounds them to a pixel.
     coordinates: Sequence[int] = ()
     given_tangents: Sequence[int] = ()  # their places among the inputs, if it is a backward

@@ -48,6 +48,7 @@ from gradsan.pytorch.operators.second_order.awaiting import Awaiting, Occurrence
 from gradsan.pytorch.operators.second_order.findings import Waiting
 from gradsan.pytorch.operators.second_order.judging import SecondOrder
 from gradsan.pytorch.operators.second_order.periods import Time
+from gradsan.pytorch.operators.second_order.wanted import Wanted
 from gradsan.pytorch.tensors.modes import is_capturing, unnoticed
 
 _MOST_FAILURES = 2  # of one case in one turn
@@ -75,8 +76,9 @@ class OperatorCheck(EventCheck):
         super().__init__(name, dispatcher)
         self._names = dispatcher.names
         self._rounds = Rounds(self.pace, Expense.OPERATORS, place_in_group)
-        self._libraries, self._awaiting = LibraryCalls(), Awaiting()
-        self._hearing = Hearing(self._attempt, self._rounds, self._awaiting.wants)
+        self._libraries, self._wanted = LibraryCalls(), Wanted()
+        self._awaiting = Awaiting(self._wanted)
+        self._hearing = Hearing(self._attempt, self._rounds, self._wanted.wants)
         self._schedule = Schedule(dispatcher, self._rounds, self._awaiting)
         self._hooks = HookWatch(lambda place: self.enter([Hooked(place)]))
         self._passes: list[_Pass] = []  # that are followed now, each from a thread of its own
@@ -213,6 +215,10 @@ class OperatorCheck(EventCheck):
             self._schedule.unfollowed_passes += not is_elsewhere
             self._schedule.has_other_passes |= is_elsewhere
             operators.stop()
+            if training.compiles_passes():
+                self._awaiting.uses.unhook(started)
+                self._waiting.uses.unhook(started)
+                return lambda results: self._enter_second_derivatives(started)
             if is_elsewhere:
                 return None
             return functools.partial(self._after_unfollowed_pass, started, self._occur(started))
@@ -258,7 +264,7 @@ class OperatorCheck(EventCheck):
     ) -> None:
         self._enter_second_derivatives(started)
         if occurrence:
-            self._awaiting.end(occurrence, results, (), ())
+            self._awaiting.end(occurrence, results, ())
         self._schedule.after_unfollowed_pass()
         self._plan()
 
@@ -272,11 +278,11 @@ class OperatorCheck(EventCheck):
             if function and is_compiled(function):
                 hear = functools.partial(self._on_library_call, own.judging)
                 stack.callback(self._libraries.follow(node, hear))
-            is_twice = second_order is not None and second_order.needs(node)
+            is_twice = second_order is not None and node in started.needed
             node, heard = self._hearing.heard_of(node, kernel)
             if heard and is_twice:
                 calls.append(heard)
-                self._awaiting.reopen(heard)
+                self._wanted.reopen(heard)
             if heard and heard.case.is_kernel and self.dispatcher.reruns and not second_order:
                 heard.case.is_settled = True
             if heard and heard.call and not heard.case.is_settled:
@@ -315,7 +321,7 @@ class OperatorCheck(EventCheck):
             self._enter_second_derivatives(started)
             if (twice := own.second_order) and own.occurrence:
                 twice.finish(results)
-                self._awaiting.end(own.occurrence, results, twice.blanks, twice.suspects)
+                self._awaiting.end(own.occurrence, results, twice.suspects)
             if results is not None:
                 self._seconds = 0
                 self.enter(self._attempt(Case(""), lambda: self._account(own)) or [])

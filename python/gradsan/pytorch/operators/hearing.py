@@ -55,6 +55,7 @@ class Heard:
     line: Line | None = None
     is_spare: bool = False  # It is judged only if no other call has settled its case.
     is_wanted: bool = False  # by a pass that will differentiate it twice, perhaps after another
+    is_blank: bool = False  # In its latest pass, its tangents were all 0 or have overflowed.
     listener: Listener | None = None  # of a Function, in a distributed job
     spot: Any = None  # its place, and how many calls were made there before, since counting began
 

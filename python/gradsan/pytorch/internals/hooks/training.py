@@ -1,5 +1,6 @@
 """Hears of a program's backward passes."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 
 from gradsan.base.shield import contained
+from gradsan.pytorch.internals.dispatch import without_function_modes
 from gradsan.pytorch.internals.hooks.frames import Undo, passed_over, replace, unseen
 from gradsan.pytorch.internals.tensors import is_fake
 
@@ -33,6 +35,32 @@ class Pass:
     @functools.cached_property
     def nodes(self) -> list[Any]:
         return nodes_under(self.roots)
+
+    @functools.cached_property
+    def _accumulators(self) -> dict[int, Any]:
+        return {id(one.variable): one for one in filter(is_accumulator, self.nodes)}
+
+    def node_of(self, asked: Any) -> Any:
+        """`get_gradient_edge` would make a view of a leaf, which the job's modes see."""
+        if not isinstance(asked, Tensor):
+            return asked.node
+        return asked.grad_fn or self._accumulators.get(id(asked))
+
+    @functools.cached_property
+    @without_function_modes
+    def needed(self) -> set[Any]:
+        """The nodes on the way to what it is asked for. A Function is not told of those."""
+        users = collections.defaultdict(list)
+        for node in self.nodes:
+            for target, _ in node.next_functions:
+                users[target].append(node)
+        nodes = [*filter(None, map(self.node_of, self.inputs))] if self.inputs else [*self.nodes]
+        needed = set(nodes)
+        for node in nodes:
+            further = set(users[node]) - needed
+            needed |= further
+            nodes += further
+        return needed
 
 
 class _Thread(threading.local):

@@ -1,12 +1,12 @@
-"""Sees to it that a pass with `create_graph=True` finds its calls kept, the next time it comes.
+"""Waits for each pass with `create_graph=True` until it has been judged.
 
-A gradient penalty is one call of a critic among several that are alike, of which only the first is
-kept. And it may come only every so many steps, of which few are listened to. One that has trained
-the weights and was never judged rules out a pass.
+It may come only every so many steps, of which few are listened to. One that has trained the weights
+and was never judged rules out a pass.
 """
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,29 +16,34 @@ from gradsan.pytorch.internals.dispatch import without_function_modes
 from gradsan.pytorch.internals.hooks import training
 from gradsan.pytorch.internals.hooks.frames import unseen
 from gradsan.pytorch.operators.hearing import Heard, calling_place
-from gradsan.pytorch.operators.links import Case
 from gradsan.pytorch.operators.second_order.periods import Period, Time
 from gradsan.pytorch.operators.second_order.uses import Uses, nodes_of
+from gradsan.pytorch.operators.second_order.wanted import Wanted
+
+_MOST_BLANKS = 3  # passes in which a site is given only zeros, before that is taken to last
 
 
 @dataclasses.dataclass(eq=False)
-class _Slope:
-    """The passes of one line through the same kinds of nodes. One line may serve many networks."""
+class _Line:
+    """That starts such passes. It may serve several networks, which have other kinds of nodes."""
 
-    place: Any
-    # The operators at their lines, and the Functions, that it differentiates, once that is known.
-    needed: set[Any] | None = None
-    spots: Sequence[Any] = ()  # of its first call of each case
-    has_trained: bool = False
-    period: Period = dataclasses.field(default_factory=Period)
+    # For each kind, the sites of a pass that had it and was heard in full.
+    sites: dict[str, frozenset[Any]] = dataclasses.field(default_factory=dict)
+    spots: Sequence[Any] = ()  # of the first call of each case, in the latest such pass
+    # The kinds in the passes that were not judged, and in those of them that have trained.
+    owed: set[str] = dataclasses.field(default_factory=set)
+    trained: set[str] = dataclasses.field(default_factory=set)
 
 
 @dataclasses.dataclass
 class Occurrence:
     """A pass that is under way."""
 
-    slope: _Slope
+    line: _Line
+    kinds: frozenset[str]
     time: Time
+    is_partial: bool = False  # Listening began in the middle of its forward pass.
+    kept: Sequence[Heard] = ()
     nodes: set[Any] = dataclasses.field(default_factory=set)  # of its gradients
     hooks: list[Any] = dataclasses.field(default_factory=list)
 
@@ -48,8 +53,21 @@ class Occurrence:
 
 
 class _Use(NamedTuple):
-    slope: _Slope
-    suspects: tuple[Any, ...]  # the spots of the calls whose findings wait for it
+    line: _Line
+    kinds: frozenset[str]
+    suspects: frozenset[Any]  # the spots of the calls whose findings wait for it
+
+
+@functools.lru_cache(maxsize=1024)
+def _may_save_values(kind: type) -> bool:
+    """A backward that saves none cannot take one for a constant."""
+    is_opaque = kind.__name__ in ("CppFunction", "CopySlices")
+    return is_opaque or any("_raw_saved_" in name for name in dir(kind))
+
+
+def _kinds_of(nodes: Iterable[Any]) -> frozenset[str]:
+    kinds: set[Any] = {type(one) for one in nodes}
+    return frozenset([one.__name__ for one in kinds if _may_save_values(one)])
 
 
 def _is_leaf(asked: Any) -> bool:
@@ -57,91 +75,85 @@ def _is_leaf(asked: Any) -> bool:
 
 
 class Awaiting:
-    def __init__(self) -> None:
-        self._spots: dict[Any, bool] = {}  # of calls, and whether each is still waited for
-        self._judged: set[Any] = set()  # among what is needed
-        self._confirmed: set[Any] = set()  # suspects whose gradients have been differentiated
-        self._slopes = collections.defaultdict[Any, dict[frozenset[str], _Slope]](dict)  # by line
-        self._awaited: dict[_Slope, None] = {}
-        self._uses = Uses[_Use]()
-        # Since the last step: the slopes that are part of what `autograd.grad` has given for a
-        # weight, and whether a `.grad` has had any other source.
-        self._returned: dict[_Slope, None] = {}
+    def __init__(self, wanted: Wanted) -> None:
+        self._wanted = wanted
+        self._judged: set[Any] = set()  # sites
+        self._blanks = collections.Counter[Any]()  # by site
+        self._lines = collections.defaultdict[Any, _Line](_Line)  # by their places
+        self._awaited: dict[_Line, Period] = {}
+        self.uses = Uses[_Use]()
+        # Since the last step: those that are part of what `autograd.grad` has given for a weight,
+        # and whether a `.grad` has had any other source.
+        self._returned: set[_Use] = set()
         self._has_accumulated = False
 
-    # ---- Calls ----
-
-    def wants(self, heard: Heard) -> bool:
-        """To be kept, beside the first call of its case."""
-        is_awaited = self._spots.get(heard.spot)
-        return is_awaited is not None and (is_awaited or heard.case.is_open)
-
-    def reopen(self, heard: Heard) -> None:
-        """As its pass begins."""
-        if heard.call and self._spots.get(heard.spot):
-            heard.case.is_settled = False
-
-    def on_calls(self, occurrence: Occurrence, calls: Iterable[Heard]) -> None:
-        slope, alike = occurrence.slope, collections.defaultdict[Case, list[Heard]](list)
-        for one in calls:
-            alike[one.case] += [one] if one.spot and not one.case.obstacle else []
-        for case, each in alike.items():
-            if kept := [one for one in each if one.call and not case.is_settled]:
-                self._spots |= {one.spot: False for one in (each[0], *kept)}
-                self._judged.add(each[0].spot[0])
-            elif each:
-                self._spots.setdefault(each[0].spot, True)
-        if any(case.is_unheard for case in alike):
-            slope.period.lead += 1
-        else:
-            slope.spots = [each[0].spot for each in alike.values() if each]
-            slope.needed = {*(slope.needed or ()), *(spot[0] for spot in slope.spots)}
+    def _is_judged(self, line: _Line, kinds: Iterable[str]) -> bool:
+        return False not in [one in line.sites and line.sites[one] <= self._judged for one in kinds]
 
     # ---- Passes with `create_graph=True` ----
 
-    def _is_judged(self, slope: _Slope) -> bool:
-        return slope.needed is not None and slope.needed <= self._judged
-
-    def _slope_of(self, started: training.Pass) -> _Slope:
-        place, kinds = calling_place(), frozenset([type(one).__name__ for one in started.nodes])
-        if kinds not in (known := self._slopes[place]):
-            judged = [each for each, slope in known.items() if self._is_judged(slope)]
-            known[kinds] = _Slope(place, set() if kinds <= set().union(*judged) else None)
-        return known[kinds]
-
     @without_function_modes
     def begin(self, started: training.Pass, now: Time, is_followed: bool) -> Occurrence:
-        own = Occurrence(self._slope_of(started), now)
-        if started.accumulates and (is_followed or not self._is_judged(own.slope)):
+        line, kinds = self._lines[calling_place()], _kinds_of(started.nodes)
+        if not (is_judged := self._is_judged(line, kinds)):
+            is_judged = self._is_judged(line, kinds := _kinds_of(started.needed))
+        own = Occurrence(line, kinds, now)
+        if started.accumulates and (is_followed or not is_judged):
             # Any tensor on the way may retain its gradient.
             own.hooks = [one.register_prehook(own.on_gradients) for one in started.nodes]
         return own
 
-    def end(
-        self, own: Occurrence, results: Any, blanks: Sequence[Heard], suspects: Sequence[Heard]
-    ) -> None:
-        """The `blanks` were given only zeros, and so have shown little. The `suspects` are wrong,
-        but their findings are lost unless these very gradients are differentiated."""
+    def on_calls(self, own: Occurrence, calls: Sequence[Heard]) -> None:
+        """Of a pass that is followed."""
+        firsts, own.kept = self._wanted.sort(calls)
+        own.is_partial = any(one.case.is_unheard for one in calls)
+        if not own.is_partial:
+            line = own.line
+            line.spots = [one.spot for one in firsts]
+            new = [kind for kind in own.kinds if not self._is_judged(line, [kind])]
+            line.sites |= dict.fromkeys(new, frozenset(site for site, _ in line.spots))
+
+    def end(self, own: Occurrence, results: Any, suspects: Sequence[Heard]) -> None:
+        """The `suspects` are wrong, but their findings are lost unless these very gradients are
+        differentiated."""
         for hook in own.hooks:
             hook.remove()
-        slope, suspects = own.slope, [one for one in suspects if one.spot[0] not in self._confirmed]
-        self._spots |= {one.spot: True for one in (*blanks, *suspects)}
-        self._judged -= {one.spot[0] for one in suspects}
-        if not self._is_judged(slope):
-            use = _Use(slope, tuple(one.spot for one in suspects))
-            self._uses.watch(use, own.nodes | nodes_of(results or ()))
-        self._review(slope)
-        if slope in self._awaited:
-            slope.period.note(own.time)
+        line, doubted = own.line, {one.spot for one in suspects if one.spot[0] not in self._judged}
+        self._wanted.awaited |= doubted
+        shown = {one.spot[0] for one in own.kept} - {site for site, _ in doubted} - self._judged
+        self._judged |= shown
+        is_judged = self._is_judged(line, own.kinds)
+        self._judged -= self._still_blank(own, shown)
+        if not self._is_judged(line, own.kinds):
+            line.owed |= own.kinds
+        self._review(line)
+        is_the_one = not self._is_judged(line, own.kinds) or self._is_judged(line, line.owed)
+        if is_the_one and (period := self._awaited.get(line)):
+            period.note(own.time, is_partial=own.is_partial)
+        if not is_judged:
+            use, returned = _Use(line, own.kinds, frozenset(doubted)), nodes_of(results or ())
+            self.uses.watch(use, own.nodes | returned)
+            # Nothing shows the use of a gradient that has wrongly become a constant.
+            if None in returned:
+                self._confirm(use)
+                self._trains([use])
 
-    def _review(self, slope: _Slope) -> None:
-        if self._is_judged(slope) and True not in map(self._spots.get, slope.spots):
-            self._awaited.pop(slope, None)
-        else:
-            self._awaited[slope] = None
+    def _still_blank(self, own: Occurrence, sites: set[Any]) -> set[Any]:
+        """Zeros leave a pass right, and show nothing of the next."""
+        sites = sites - {one.spot[0] for one in own.kept if not one.is_blank}
+        self._blanks.update(sites)
+        sites = {one for one in sites if self._blanks[one] < _MOST_BLANKS}
+        self._wanted.awaited.update(one.spot for one in own.kept if one.spot[0] in sites)
+        return sites
+
+    def _review(self, line: _Line) -> None:
+        if self._is_judged(line, line.owed) and self._wanted.awaited.isdisjoint(line.spots):
+            self._awaited.pop(line, None)
+        elif line not in self._awaited:
+            self._awaited[line] = Period()
 
     def expects(self, now: Time) -> bool:
-        return True in [slope.period.expects(now) for slope in list(self._awaited)]
+        return True in [period.expects(now) for period in list(self._awaited.values())]
 
     # ---- What is done with their gradients ----
 
@@ -150,31 +162,34 @@ class Awaiting:
         self, started: training.Pass, weight_test: Callable[[], Callable[[Tensor], bool]]
     ) -> None:
         self._has_accumulated |= started.accumulates
-        uses, asked = self._uses.take(), started.inputs
+        uses, asked = self.uses.take(), started.inputs
         if uses and asked and all(map(_is_leaf, asked)) and not any(map(weight_test(), asked)):
             return
-        for slope, suspects in uses:
-            self._spots |= dict.fromkeys(suspects, False)
-            self._confirmed.update(spot[0] for spot in suspects)
-            self._judged.update(spot[0] for spot in suspects)
-            self._review(slope)
-            if started.accumulates:
-                self._trains([slope])
-            else:
-                self._returned[slope] = None
+        for use in uses:
+            self._confirm(use)
+        if started.accumulates:
+            self._trains(uses)
+        else:
+            self._returned.update(uses)
 
     def on_step(self) -> None:
         """Or at the end of a job that has no optimizer. A Hessian product beside an ordinary
         backward pass is no part of the update."""
         self._trains([] if self._has_accumulated else self._returned)
-        self._returned, self._has_accumulated = {}, False
+        self._returned, self._has_accumulated = set(), False
 
-    def _trains(self, slopes: Iterable[_Slope]) -> None:
-        for slope in slopes:
-            slope.has_trained = True
-            slope.period.urge()
+    def _confirm(self, use: _Use) -> None:
+        self._wanted.awaited -= use.suspects
+        self._judged.update(site for site, _ in use.suspects)
+        self._review(use.line)
+
+    def _trains(self, uses: Iterable[_Use]) -> None:
+        for line, kinds, _ in uses:
+            line.trained |= kinds
+            if period := self._awaited.get(line):
+                period.urge()
 
     def unjudged(self) -> list[Any]:
         """The lines whose second derivatives have trained the weights, and were never judged."""
-        slopes = [one for one in list(self._awaited) if one.has_trained]
-        return [*dict.fromkeys(one.place for one in slopes if not self._is_judged(one))]
+        lines = list(self._lines.items())
+        return [place for place, line in lines if not self._is_judged(line, line.trained)]

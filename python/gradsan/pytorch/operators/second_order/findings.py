@@ -29,18 +29,18 @@ class Finding:
 
 class Waiting:
     def __init__(self) -> None:
-        self._uses = Uses[Finding]()
+        self.uses = Uses[Finding]()
 
     def add(self, finding: Finding, nodes: set[Any]) -> None:
         """Those of the gradients. One that has wrongly become a constant has None, and nothing
         shows its use."""
-        self._uses.watch(finding, nodes)
+        self.uses.watch(finding, nodes)
         if None in nodes:
-            self._uses.meet(finding)
+            self.uses.meet(finding)
 
     def due(self, asked: Sequence[Any]) -> list[Finding]:
         """After a pass that was asked for these gradients. Each finding comes once."""
-        due = [one for one in self._uses.take() if not one.is_entered and one.harms(asked)]
+        due = [one for one in self.uses.take() if not one.is_entered and one.harms(asked)]
         for one in due:
             one.is_entered = True
         return due

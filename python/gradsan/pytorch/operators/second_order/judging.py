@@ -4,7 +4,6 @@ The calls that such a pass makes are judged one by one in the next. That cannot 
 which backward takes for a constant, although it depends on the inputs.
 """
 
-import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -90,8 +89,7 @@ class SecondOrder:
         self._name_of, self._is_weight, self._step = name_of, is_weight, step
         self._taping: dict[Any, _Trial] = {}  # by node
         self._trials: list[_Trial] = []
-        self.blanks: list[Heard] = []  # the calls that were given only zeros
-        self.suspects: list[Heard] = []  # and those that have a finding
+        self.suspects: list[Heard] = []  # the calls that have a finding
 
     def follow(self, heard: Heard, node: Any) -> Undo:
         call = heard.call
@@ -143,42 +141,11 @@ class SecondOrder:
         if given is not None and self._work(trial, self._end, trial, given) and trial.slots:
             self._trials.append(trial)
 
-    @functools.cached_property
-    def _accumulators(self) -> dict[int, Any]:
-        return {
-            id(one.variable): one for one in filter(training.is_accumulator, self._started.nodes)
-        }
-
-    @without_function_modes
-    def _node_of(self, asked: Any) -> Any:
-        """`get_gradient_edge` would make a view of a leaf, which the job's modes see."""
-        if not isinstance(asked, Tensor):
-            return asked.node
-        return asked.grad_fn or self._accumulators.get(id(asked))
-
-    @functools.cached_property
-    def _needed(self) -> set[Any]:
-        """The nodes on the way to what the pass is asked for. A Function is not told of those."""
-        users = collections.defaultdict(list)
-        for node in self._started.nodes:
-            for target, _ in node.next_functions:
-                users[target].append(node)
-        nodes = [*map(self._node_of, self._started.inputs)] or [*self._started.nodes]
-        needed = set(nodes)
-        for node in nodes:
-            further = set(users[node]) - needed
-            needed |= further
-            nodes += further
-        return needed
-
-    def needs(self, node: Any) -> bool:
-        return node in self._needed
-
     def _end(self, trial: _Trial, given: Sequence[Any]) -> None:
         call, backward = trial.forward, trial.backward
         assert backward is not None
         slots = (slot for slot in call.edges if isinstance(given[slot], Tensor))
-        trial.slots = [slot for slot in slots if trial.edges[slot][0] in self._needed]
+        trial.slots = [slot for slot in slots if trial.edges[slot][0] in self._started.needed]
         trial.nodes = nodes_of([given[slot] for slot in trial.slots]) - {None}
         backward.end([(call.edges[slot], given[slot]) for slot in trial.slots])
 
@@ -186,7 +153,6 @@ class SecondOrder:
         """Once the first derivatives are judged. A pass that has raised has no results."""
         trials, self._trials = self._trials, []
         for trial in trials:
-            self.blanks += [trial.heard] * trial.forward.is_blank
             if trial.forward.is_right and results is not None:
                 self._attempt(trial.case, functools.partial(self._judge, trial, results))
 
@@ -201,6 +167,7 @@ class SecondOrder:
                 finding, trial.nodes | nodes_of(self._gradients_beyond(trial, results))
             )
 
+    @without_function_modes
     def _gradients_beyond(self, trial: _Trial, results: Sequence[Any]) -> list[Tensor | None]:
         """Those that the pass has given by way of this call."""
         beyond = training.nodes_from([trial.edges[slot][0] for slot in trial.slots])
@@ -208,10 +175,14 @@ class SecondOrder:
         if self._started.accumulates:
             ends = asked or training.leaves_among(beyond)
             return [
-                one.grad for one in ends if isinstance(one, Tensor) and self._node_of(one) in beyond
+                one.grad
+                for one in ends
+                if isinstance(one, Tensor) and self._started.node_of(one) in beyond
             ]
         return [
-            one for end, one in zip(asked, results, strict=True) if self._node_of(end) in beyond
+            one
+            for end, one in zip(asked, results, strict=True)
+            if self._started.node_of(end) in beyond
         ]
 
     def _finding(self, trial: _Trial, outcome: Outcome) -> Finding | None:

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 _MOST_TIMES = 6  # that it is waited for
-_STEPS_AFTER = 16  # each of those times that are listened to, if it has no period
+# If it has no period, twice its last gap is listened to after each of those times, within these.
+_LEAST_AFTER, _MOST_AFTER = 16, 64
 
 
 class Time(NamedTuple):
@@ -24,7 +25,7 @@ class _Clock:
             self.left -= 1
             self._expected.append(2 * now - last)
             if len(self._expected) > 2 and is_urgent:
-                self._until = now + _STEPS_AFTER
+                self._until = now + min(max(2 * (now - last), _LEAST_AFTER), _MOST_AFTER)
 
     def expects(self, now: int, lead: int) -> bool:
         return now < self._until or True in [0 <= one - now <= lead for one in self._expected]
@@ -32,13 +33,14 @@ class _Clock:
 
 class Period:
     def __init__(self) -> None:
-        self.lead = 0  # how much sooner its forward pass may begin
+        self._lead = 0  # how much sooner its forward pass may begin
         self._steps, self._passes = _Clock(), _Clock()
         self._last: Time | None = None
         self._is_urgent = False
 
-    def note(self, now: Time) -> None:
-        """It has come."""
+    def note(self, now: Time, *, is_partial: bool) -> None:
+        """It has come, and perhaps listening began too late for it."""
+        self._lead += is_partial
         last, self._last = self._last or Time(now.step - 1, now.passes - 1), now
         if last.step != now.step:
             self._steps.note(now.step, last.step, is_urgent=self._is_urgent)
@@ -51,5 +53,5 @@ class Period:
             self._is_urgent, self._steps.left, self._passes.left = True, _MOST_TIMES, _MOST_TIMES
 
     def expects(self, now: Time) -> bool:
-        by_steps = now.step > 0 and self._steps.expects(now.step, self.lead)
-        return by_steps or self._passes.expects(now.passes, self.lead)
+        by_steps = now.step > 0 and self._steps.expects(now.step, self._lead)
+        return by_steps or self._passes.expects(now.passes, self._lead)

@@ -1,6 +1,7 @@
 """Hears when a later pass differentiates the gradients of one with `create_graph=True`."""
 
 import functools
+import weakref
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from gradsan.base.shield import contained
 from gradsan.pytorch.internals.dispatch import without_function_modes
+from gradsan.pytorch.internals.hooks import training
 from gradsan.pytorch.internals.hooks.frames import unseen
 from gradsan.pytorch.internals.tensors import has_handler, is_batched
 from gradsan.pytorch.tensors.modes import is_capturing, unnoticed
@@ -34,11 +36,22 @@ def _may_count(tangent: Tensor) -> bool:
 class Uses(Generic[Item]):
     def __init__(self) -> None:
         self._met: dict[Item, None] = {}  # since the last pass
+        self._key = f"gradsan {id(self)}"  # in a node's metadata, for its items and their hooks
+        self._hooks = weakref.WeakSet[Any]()
 
     def watch(self, item: Item, nodes: Iterable[Any]) -> None:
         """It lives as long as they do."""
         for node in filter(None, nodes):
-            node.register_prehook(functools.partial(self._on_node, item))
+            self._hooks.add(hook := functools.partial(self._on_node, item))
+            node.metadata.setdefault(self._key, []).append((item, node.register_prehook(hook)))
+
+    @without_function_modes
+    def unhook(self, started: training.Pass) -> None:
+        """Before a pass that is compiled, which would take the hooks into its graph."""
+        for node in started.nodes if self._hooks else ():
+            for item, handle in node.metadata.pop(self._key, ()):
+                handle.remove()
+                self.meet(item)
 
     def meet(self, item: Item) -> None:
         self._met[item] = None
