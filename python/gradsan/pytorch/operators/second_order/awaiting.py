@@ -6,7 +6,6 @@ and was never judged rules out a pass.
 
 import collections
 import dataclasses
-import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +20,8 @@ from gradsan.pytorch.operators.second_order.uses import Uses, nodes_of
 from gradsan.pytorch.operators.second_order.wanted import Wanted
 
 _MOST_BLANKS = 3  # passes in which a site is given only zeros, before that is taken to last
+# By name, since a Function's class may keep tensors alive. These two do not show what they save.
+_saves_values = {"CppFunction": True, "CopySlices": True}
 
 
 @dataclasses.dataclass(eq=False)
@@ -58,16 +59,13 @@ class _Use(NamedTuple):
     suspects: frozenset[Any]  # the spots of the calls whose findings wait for it
 
 
-@functools.lru_cache(maxsize=1024)
-def _may_save_values(kind: type) -> bool:
-    """A backward that saves none cannot take one for a constant."""
-    is_opaque = kind.__name__ in ("CppFunction", "CopySlices")
-    return is_opaque or any("_raw_saved_" in name for name in dir(kind))
-
-
 def _kinds_of(nodes: Iterable[Any]) -> frozenset[str]:
-    kinds: set[Any] = {type(one) for one in nodes}
-    return frozenset([one.__name__ for one in kinds if _may_save_values(one)])
+    """A backward that saves no value cannot take one for a constant, and is left out."""
+    kinds = {type(one) for one in nodes}
+    for kind in kinds:
+        if kind.__name__ not in _saves_values:
+            _saves_values[kind.__name__] = any("_raw_saved_" in name for name in dir(kind))
+    return frozenset([one.__name__ for one in kinds if _saves_values[one.__name__]])
 
 
 def _is_leaf(asked: Any) -> bool:
