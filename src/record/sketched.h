@@ -15,7 +15,7 @@
  *     optimizer     its class. It `is_fresh` if it has no state yet, and `is_seeded` if its update
  *                   is of seeded gradients
  *     clip          the limit to which it has clipped inside its step so far; -1 if that is not
- *                   known, and null if it has not
+ *                   known, and null if it has not. `clip_by` is "norm" or "value", if that is known
  *     scale         what the gradients must be divided by. It `is_scaled` if a scaler is at work
  *     passes        the backward passes since the last call, with the sum of their `loss`es
  *     draws         since then, a word for each state that the global generators were seen in

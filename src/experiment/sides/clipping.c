@@ -10,16 +10,21 @@
 
 static const char *const SIDES[] = {"A", "B"};
 
-/* As of its last step, by which most is known. NaN if it does not clip. */
-static double limit_of(const gs_judged_sides *sides, size_t match, int side) {
+/* By then most is known. It may be NULL. */
+static const gs_json *last_call(const gs_judged_sides *sides, size_t match, int side) {
     for (int64_t step = sides->steps - 1; step >= 0; step--) {
         const gs_piece_step *own =
             gs_judged_at(sides, GS_UPDATE, step, match)->measured.steps[side];
         if (own) {
-            return gs_figure(own->call, "clip");
+            return own->call;
         }
     }
-    return NAN;
+    return NULL;
+}
+
+/* NaN if it does not clip. */
+static double limit_of(const gs_judged_sides *sides, size_t match, int side) {
+    return gs_figure(last_call(sides, match, side), "clip");
 }
 
 int gs_clipping_side(const gs_judged_sides *sides, size_t match) {
@@ -88,20 +93,28 @@ bool gs_clipping_explains(gs_json_doc *doc, const gs_judged_sides *sides, gs_qua
 const char *gs_clipping_blocker(gs_json_doc *doc, const gs_judged_sides *sides) {
     for (size_t i = 0; i < sides->matching.count; i++) {
         int side = gs_clipping_side(sides, i);
-        double a = limit_of(sides, i, 0), b = limit_of(sides, i, 1);
         if (side >= 0) {
             return gs_json_format(
                 doc,
-                "%s's optimizer clips the gradients inside its step, and %s's "
-                "does not. gradsan cannot tell whether %s clips them alike before "
-                "its step. Turn clipping off in both, or clip in the same place.",
-                SIDES[side], SIDES[!side], SIDES[!side]);
+                "%s's optimizer clips the gradients inside its step, or has a limit for that among "
+                "its settings, and %s's does not. gradsan cannot tell whether the two train alike. "
+                "Turn clipping off in both, or clip in the same place.",
+                SIDES[side], SIDES[!side]);
         }
+        double a = limit_of(sides, i, 0), b = limit_of(sides, i, 1);
         if (a > 0 && b > 0 && fabs(a - b) > 1e-6 * a) {
             return gs_json_format(doc,
                                   "A's optimizer clips the gradients to %.4g inside its step, and "
                                   "B's to %.4g. Give both the same limit.",
                                   a, b);
+        }
+        const char *ours = gs_json_get_string(last_call(sides, i, 0), "clip_by", NULL);
+        const char *theirs = gs_json_get_string(last_call(sides, i, 1), "clip_by", NULL);
+        if (ours && theirs && strcmp(ours, theirs) != 0) {
+            return gs_json_format(doc,
+                                  "A's optimizer clips the gradients by %s inside its step, and "
+                                  "B's by %s. Clip both in the same way.",
+                                  ours, theirs);
         }
     }
     return NULL;

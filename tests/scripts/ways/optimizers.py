@@ -30,15 +30,17 @@ class KeepsMasters(torch.optim.Optimizer):
 
 
 class ClipsInPlace(torch.optim.SGD):
-    def __init__(self, parameters, lr, limit, *, by_hand):
+    def __init__(self, parameters, lr, limit, way):
         super().__init__(parameters, lr)
-        self.limit, self.by_hand = limit, by_hand
+        self.limit, self.way = limit, way
 
     def step(self):
         weights = self.param_groups[0]["params"]
-        if self.by_hand:
+        if "own-code" in self.way:
             norm = torch.nn.utils.get_total_norm(gradients := [one.grad for one in weights])
             torch._foreach_mul_(gradients, min(1, self.limit / norm.item()))
+        elif "by-value" in self.way:
+            torch.nn.utils.clip_grad_value_(weights, self.limit)
         else:
             torch.nn.utils.clip_grad_norm_(weights, self.limit)
         super().step()
@@ -108,8 +110,7 @@ def optimizer_for(way, model):
 
     def make(parameters):
         if "clips-in-place" in way:
-            limit, by_hand = way["clips-in-place"], "own-code" in way
-            return ClipsInPlace(parameters, way.get("lr", 0.1), limit, by_hand=by_hand)
+            return ClipsInPlace(parameters, way.get("lr", 0.1), way["clips-in-place"], way)
         if "clips-on-the-fly" in way:
             return ClipsOnTheFly(parameters, 0.1, way["clips-on-the-fly"])
         if "sgd" in way:

@@ -95,6 +95,11 @@ INCOMPARABLE = [
     ("sgd clip=0.1", "clips-in-place=0.1 own-code autocast", "B's optimizer clips"),
     ("sgd loss-times=100", "clips-in-place=20 loss-times=100", "B's optimizer clips"),
     ("clips-in-place=10", "clips-in-place=20", "to 10 inside its step, and B's to 20"),
+    (
+        "clips-in-place=10",
+        "clips-in-place=10 by-value",
+        "by norm inside its step, and B's by value",
+    ),
     ("clips-on-the-fly=0 clip=0.1", "clips-on-the-fly=0.1", "B's optimizer clips"),
     ("clips-on-the-fly=0.1", "sgd clip=0.1 accumulate=2", "A's optimizer clips the gradients"),
     ("", "by-hand", "In B, no optimizer took a step"),

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from gradsan.core.native import Entry
 from gradsan.pytorch.program.steps import dense
 from gradsan.pytorch.tensors.keyed import real
 
@@ -43,20 +44,22 @@ class Clipping:
 
     def __init__(self) -> None:
         self._limit: float | None = None
+        self._by: str | None = None
         self._before: list[tuple[Tensor, Tensor]] = []
         self._has_shrunk = self._has_turned = False
 
-    def hear(self, limit: float) -> None:
-        """Of one that it clips to."""
-        self._limit = float(limit) if 0 < limit < _NO_LIMIT else self._limit
+    def hear(self, limit: float, by: str | None = None) -> None:
+        """Of one that it clips to, by "norm" or by "value"."""
+        if 0 < limit < _NO_LIMIT:
+            self._limit, self._by = float(limit), by or self._by
 
     def begin(self, parameters: Sequence[Tensor]) -> None:
         """With those that have the step's gradients."""
         largest = sorted(parameters, key=lambda one: -dense(one).numel())[:_GRADIENTS]
         self._before = [(one, _first_elements(one)) for one in largest]
 
-    def end(self, optimizer: Optimizer) -> float | None:
-        """The `clip` of src/record/sketched.h."""
+    def end(self, optimizer: Optimizer) -> Entry:
+        """The `clip` and `clip_by` of src/record/sketched.h."""
         for settings in (vars(optimizer), *optimizer.param_groups):
             for name, value in settings.items():
                 if _is_number(value) and _NAME_OF_A_LIMIT.fullmatch(str(name)):
@@ -68,4 +71,5 @@ class Clipping:
                 # Muon also writes to them, and at its first step that only scales them.
                 self._has_turned |= not torch.allclose(after, factor * before, rtol=0.02, atol=0)
         self._before = []
-        return self._limit or (_UNKNOWN if self._has_shrunk and not self._has_turned else None)
+        unknown = _UNKNOWN if self._has_shrunk and not self._has_turned else None
+        return {"clip": self._limit or unknown, "clip_by": self._by}

@@ -95,7 +95,7 @@ class Updates:
 
     def _on_clip(self, clip: Clip) -> None:
         if self._call and self._call.passes is not None:
-            self._call.clipping.hear(clip.limit)
+            self._call.clipping.hear(clip.limit, "value" if clip.norm is None else "norm")
 
     def _hold(self, optimizer: Optimizer) -> list[HeldWeight]:
         """Returns the weights that are new."""
@@ -177,7 +177,7 @@ class Updates:
         if call is None:
             return
         with unnoticed():
-            call.entry["clip"] = call.clipping.end(optimizer)
+            call.entry |= call.clipping.end(optimizer)
             found = masters.optimizers_own(optimizer, [one.parameter for one in call.new])
             for one, master in zip(call.new, found, strict=True):
                 one.master = master
