@@ -1,5 +1,6 @@
 """A second derivative that trains is judged, however seldom it comes, or there is no pass."""
 
+import contextlib
 import inspect
 import itertools
 import random
@@ -10,6 +11,7 @@ import torch.nn.functional as F
 from eager import only_finding, train, watched
 from penalties import RIGHT, WRONG, penalized
 from torch import nn
+from torch.autograd.functional import jacobian, jvp
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -412,3 +414,81 @@ def test_a_penalty_after_a_varying_number_of_large_calls(activation, verdict):
         return train(loss, critic, 70)
 
     assert watched(job)["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("activation", "verdict", "every"),
+    [
+        *((WRONG[name], "fault", 1) for name in ("intermediate", "no_grad", "numpy", "offloaded")),
+        *((RIGHT[name], "pass", 1) for name in ("input", "surrogate", "item")),
+        (WRONG["intermediate"], "fault", 10),
+        (RIGHT["input"], "pass", 10),
+    ],
+)
+def test_a_penalty_that_jvp_takes(activation, verdict, every):
+    def job():
+        critic, count = Critic(activation), itertools.count(1)
+
+        def loss():
+            if next(count) % every:
+                return critic.score()
+            points = critic.points()
+            score, slope = jvp(critic, points, torch.ones_like(points), create_graph=True)
+            return (score + slope).square().mean()
+
+        return train(loss, critic, 4 * every)
+
+    assert watched(job)["verdict"] == verdict
+
+
+def test_a_jvp_that_is_not_differentiated_is_right():
+    def job():
+        critic = Critic(WRONG["intermediate"])
+        points = critic.points()
+        return train(lambda: critic.score() * jvp(critic, points, points)[1].norm(), critic)
+
+    assert watched(job)["verdict"] == "pass"
+
+
+def test_a_vectorized_penalty_is_no_pass():
+    def job():
+        critic, count = Critic(WRONG["intermediate"]), itertools.count(1)
+
+        def loss():
+            if next(count) % 10:
+                return critic.score()
+            return jacobian(critic, critic.points(), create_graph=True, vectorize=True).norm()
+
+        return train(loss, critic, 60)
+
+    assert watched(job)["verdict"] == "inconclusive"
+
+
+def test_a_penalty_whose_first_pass_raises():
+    def job():
+        critic, count = Critic(WRONG["intermediate"]), itertools.count()
+
+        def loss():
+            step, points = next(count), critic.points()
+            if step == 0:
+                points.register_hook(lambda _: 1 / 0)
+            with contextlib.suppress(ZeroDivisionError):
+                if step % 10 == 0:
+                    return penalty_on(critic(points), points)
+            return critic.score()
+
+        return train(loss, critic, 31)
+
+    assert watched(job)["verdict"] == "fault"
+
+
+def test_a_late_product_with_the_hessian_may_have_a_constant_gradient():
+    def job():
+        critic = nn.Sequential(nn.Linear(8, 8), nn.SiLU(), nn.Linear(8, 1))
+        trained = train(lambda: critic(torch.randn(4, 8)).square().mean(), critic, 50)
+        score, weights = critic(torch.randn(4, 8)).mean(), [*critic.parameters()]
+        slopes = torch.autograd.grad(score, weights, create_graph=True)
+        torch.autograd.grad(sum(one.sum() for one in slopes), weights, allow_unused=True)
+        return trained
+
+    assert watched(job)["verdict"] == "pass"

@@ -218,7 +218,7 @@ class OperatorCheck(EventCheck):
             if training.compiles_passes():
                 self._awaiting.uses.unhook(started)
                 self._waiting.uses.unhook(started)
-                return lambda results: self._enter_second_derivatives(started)
+                return functools.partial(self._enter_second_derivatives, started)
             if is_elsewhere:
                 return None
             return functools.partial(self._after_unfollowed_pass, started, self._occur(started))
@@ -252,19 +252,19 @@ class OperatorCheck(EventCheck):
         now = Time(self.dispatcher.counter.steps, self.dispatcher.counter.all_passes - 1)
         return self._awaiting.begin(started, now, self._schedule.follows)
 
-    def _enter_second_derivatives(self, started: training.Pass) -> None:
+    def _enter_second_derivatives(self, started: training.Pass, results: Any) -> None:
         if started.accumulates and not started.creates_graph:
             self._hearing.count_anew()
         self._awaiting.after_pass(started, self._weight_test)
-        for finding in self._waiting.due(started.inputs):
+        for finding in self._waiting.due(started, results):
             self.dispatcher.enter(finding.check, [finding.fact])
 
     def _after_unfollowed_pass(
         self, started: training.Pass, occurrence: Occurrence | None, results: Any
     ) -> None:
-        self._enter_second_derivatives(started)
+        self._enter_second_derivatives(started, results)
         if occurrence:
-            self._awaiting.end(occurrence, results, ())
+            self._awaiting.end(occurrence, results, (), ())
         self._schedule.after_unfollowed_pass()
         self._plan()
 
@@ -318,10 +318,11 @@ class OperatorCheck(EventCheck):
         operators.mute()
         try:
             own.judging.finish(has_ended=results is not None)
-            self._enter_second_derivatives(started)
+            self._enter_second_derivatives(started, results)
             if (twice := own.second_order) and own.occurrence:
-                twice.finish(results)
-                self._awaiting.end(own.occurrence, results, twice.suspects)
+                if results is not None:
+                    twice.finish(results)
+                self._awaiting.end(own.occurrence, results, twice.suspects, twice.skipped)
             if results is not None:
                 self._seconds = 0
                 self.enter(self._attempt(Case(""), lambda: self._account(own)) or [])

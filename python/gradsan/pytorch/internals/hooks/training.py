@@ -19,7 +19,7 @@ from gradsan.pytorch.internals.tensors import is_fake
 
 # Gets what `torch.autograd.grad` returns, nothing after `backward`, or None if the pass raised.
 After = Callable[[Sequence[Tensor | None] | None], None]
-_CREATES_GRAPH, _INPUTS = 2, 3  # among the engine's arguments after the roots
+_TANGENTS, _CREATES_GRAPH, _INPUTS = 0, 2, 3  # among the engine's arguments after the roots
 
 
 @dataclasses.dataclass
@@ -31,6 +31,7 @@ class Pass:
     is_inner: bool  # a node of another pass has started it
     creates_graph: bool = False
     inputs: Sequence[Any] = ()  # if it is asked for only their gradients
+    tangents: Sequence[Any] = ()  # of the roots
 
     @functools.cached_property
     def nodes(self) -> list[Any]:
@@ -118,7 +119,7 @@ def on_backward(
             own = [one for one in leaves if not isinstance(one, torch.nn.Parameter)]
             own = [one for one in own if one.grad is None]
             args[_INPUTS] = (*own, torch.empty(0, requires_grad=True))
-        asked = args[_CREATES_GRAPH], tuple(args[_INPUTS] or ())
+        asked = args[_CREATES_GRAPH], tuple(args[_INPUTS] or ()), args[_TANGENTS]
         return before(Pass(roots, accumulates, is_in_a_pass(), *asked))
 
     @unseen

@@ -111,14 +111,17 @@ class Awaiting:
             new = [kind for kind in own.kinds if not self._is_judged(line, [kind])]
             line.sites |= dict.fromkeys(new, frozenset(site for site, _ in line.spots))
 
-    def end(self, own: Occurrence, results: Any, suspects: Sequence[Heard]) -> None:
+    def end(
+        self, own: Occurrence, results: Any, suspects: Sequence[Heard], skipped: Sequence[Heard]
+    ) -> None:
         """The `suspects` are wrong, but their findings are lost unless these very gradients are
-        differentiated."""
+        differentiated. A pass that has raised has no `results`, and has skipped all its calls."""
         for hook in own.hooks:
             hook.remove()
         line, doubted = own.line, {one.spot for one in suspects if one.spot[0] not in self._judged}
-        self._wanted.awaited |= doubted
-        shown = {one.spot[0] for one in own.kept} - {site for site, _ in doubted} - self._judged
+        unshown = doubted | {one.spot for one in (own.kept if results is None else skipped)}
+        self._wanted.awaited |= unshown
+        shown = {one.spot[0] for one in own.kept} - {site for site, _ in unshown} - self._judged
         self._judged |= shown
         is_judged = self._is_judged(line, own.kinds)
         self._judged -= self._still_blank(own, shown)
@@ -131,8 +134,8 @@ class Awaiting:
         if not is_judged:
             use, returned = _Use(line, own.kinds, frozenset(doubted)), nodes_of(results or ())
             self.uses.watch(use, own.nodes | returned)
-            # Nothing shows the use of a gradient that has wrongly become a constant.
-            if None in returned:
+            # Nothing shows the use of gradients that have all wrongly become constants.
+            if returned == {None}:
                 self._confirm(use)
                 self._trains([use])
 

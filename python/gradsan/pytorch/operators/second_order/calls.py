@@ -20,6 +20,7 @@ from gradsan.pytorch.tensors.copies import is_inexact
 
 # For each element that forward computes: itself, its gradient, and the gradients of those.
 _ELEMENTS = 4
+_SURROGATE = 0.05  # A backward that is further from forward's derivative may be meant to be.
 
 
 def is_attached(tensor: Tensor) -> bool:
@@ -39,6 +40,7 @@ class Backward(KeptCall):
         self.tangent_places = {k: places[id(one)] for k, one in tangents.items()}
         self.given_tangents = [*places.values()]
         self.wanted: list[int] = []  # the places of the inputs whose gradients it gives
+        self.has_stand_ins = False  # whether the tangents are zeros that stand for any
         self.keep([*distinct.values()])
 
     def end(self, gradients: Sequence[tuple[int, Tensor]]) -> None:
@@ -66,6 +68,13 @@ class Backward(KeptCall):
                 materialize_grads=True,
             )
         return [one.to_dense() for one in found]
+
+    def is_the_derivative(self, point: Tensors) -> bool:
+        """Of forward, roughly."""
+        pairs = zip(
+            self.apply(self.given(point)), Backward.apply(self, self.given(point)), strict=True
+        )
+        return all((own - exact).norm() <= _SURROGATE * exact.norm() for own, exact in pairs)
 
 
 class _Tape(TapedCall):

@@ -8,7 +8,8 @@ from typing import Any
 from torch import Tensor
 
 from gradsan.pytorch.checks.facts import Judged
-from gradsan.pytorch.operators.second_order.uses import Uses
+from gradsan.pytorch.internals.hooks import training
+from gradsan.pytorch.operators.second_order.uses import Uses, nodes_of
 
 
 @dataclasses.dataclass(eq=False)
@@ -38,9 +39,12 @@ class Waiting:
         if None in nodes:
             self.uses.meet(finding)
 
-    def due(self, asked: Sequence[Any]) -> list[Finding]:
-        """After a pass that was asked for these gradients. Each finding comes once."""
-        due = [one for one in self.uses.take() if not one.is_entered and one.harms(asked)]
-        for one in due:
-            one.is_entered = True
-        return due
+    def due(self, started: training.Pass, results: Sequence[Any] | None) -> list[Finding]:
+        """After that pass. Each finding comes once."""
+        met = [one for one in self.uses.take() if not one.is_entered]
+        for one in met:
+            one.is_entered = one.harms(started.inputs)
+            if started.creates_graph and not one.is_entered:
+                # Its results are right, but have the same constants in them.
+                self.uses.watch(one, nodes_of(results or ()))
+        return [one for one in met if one.is_entered]

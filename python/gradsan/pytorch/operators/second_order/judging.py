@@ -90,6 +90,7 @@ class SecondOrder:
         self._taping: dict[Any, _Trial] = {}  # by node
         self._trials: list[_Trial] = []
         self.suspects: list[Heard] = []  # the calls that have a finding
+        self.skipped: list[Heard] = []  # and those whose tangents could not be read
 
     def follow(self, heard: Heard, node: Any) -> Undo:
         call = heard.call
@@ -123,7 +124,9 @@ class SecondOrder:
         call = trial.forward
         given = {k: tangents[slot] for slot, k in call.slots.items() if tangents[slot] is not None}
         is_needless = trial.heard.is_spare and trial.heard.case.is_settled and not call.is_right
-        if given and not is_needless and not any(map(is_batched, tangents)):
+        if any(map(is_batched, tangents)):
+            self.skipped.append(trial.heard)
+        elif given and not is_needless:
             trial.backward = self._attempt(trial.case, functools.partial(trial.begin, given))
         if isinstance(trial.backward, TapedBackward):
             self._taping[running_node()] = trial
@@ -149,11 +152,20 @@ class SecondOrder:
         trial.nodes = nodes_of([given[slot] for slot in trial.slots]) - {None}
         backward.end([(call.edges[slot], given[slot]) for slot in trial.slots])
 
-    def finish(self, results: Sequence[Any] | None) -> None:
-        """Once the first derivatives are judged. A pass that has raised has no results."""
+    @without_function_modes
+    def _has_stand_ins(self) -> bool:
+        """`jvp` gives zeros as tangents, and then differentiates for them."""
+        tangents = [one for one in self._started.tangents if isinstance(one, Tensor)]
+        return True in [one.is_leaf and one.requires_grad for one in tangents]
+
+    def finish(self, results: Sequence[Any]) -> None:
+        """Once the pass has ended, and its first derivatives are judged."""
         trials, self._trials = self._trials, []
         for trial in trials:
-            if trial.forward.is_right and results is not None:
+            assert trial.backward is not None
+            if trial.heard.is_blank and self._has_stand_ins():
+                trial.backward.has_stand_ins, trial.heard.is_blank = True, False
+            if trial.forward.is_right or trial.backward.has_stand_ins:
                 self._attempt(trial.case, functools.partial(self._judge, trial, results))
 
     def _judge(self, trial: _Trial, results: Sequence[Any]) -> None:
@@ -163,9 +175,10 @@ class SecondOrder:
             outcome = within_room(backward.device, functools.partial(judge, backward))
         if outcome and (finding := self._finding(trial, outcome)):
             self.suspects.append(trial.heard)
-            self._waiting.add(
-                finding, trial.nodes | nodes_of(self._gradients_beyond(trial, results))
-            )
+            nodes = trial.nodes | nodes_of(self._gradients_beyond(trial, results))
+            if backward.has_stand_ins and set(outcome.wrong) & set(backward.given_tangents):
+                nodes.add(None)  # The pass for the stand-ins may find no way to them.
+            self._waiting.add(finding, nodes)
 
     @without_function_modes
     def _gradients_beyond(self, trial: _Trial, results: Sequence[Any]) -> list[Tensor | None]:
