@@ -1,6 +1,6 @@
 #include "experiment/sides/clipping.h"
 
-#include "experiment/sides/patterns.h"
+#include "experiment/sides/settings.h"
 #include "report/query.h"
 #include "tensor/dtype.h"
 

@@ -2,6 +2,7 @@
 
 #include "experiment/sides/clipping.h"
 #include "experiment/sides/draws.h"
+#include "experiment/sides/settings.h"
 #include "report/query.h"
 #include "tensor/dtype.h"
 
@@ -11,13 +12,6 @@
 #define MANY_ELEMENTS 32
 
 static const char *const SIDES[] = {"A", "B"};
-/* These choose how an update is computed, and not what it is. */
-static const char *const SWITCHES[] = {"foreach", "fused", "capturable", "differentiable",
-                                       "initial_lr"};
-static const char *const SETTINGS[][2] = {{"lr", "the learning rate"},
-                                          {"weight_decay", "the weight decay"},
-                                          {"betas[0]", "beta1"},
-                                          {"betas[1]", "beta2"}};
 
 /* The first step at which something of one kind is wrong. */
 typedef struct scene {
@@ -264,26 +258,6 @@ bool gs_looks_like_other_batches(const gs_judged_sides *sides) {
 }
 
 /* ---- Updates ---- */
-
-const char *gs_tell_settings(gs_json_doc *doc, const gs_json *ours, const gs_json *theirs) {
-    const char *text = NULL;
-    for (size_t i = 0; i < gs_json_count(ours); i++) {
-        const char *key = gs_json_key_at(ours, i), *name = key;
-        double a = gs_figure_at(ours, i), b = gs_figure(theirs, key ? key : "");
-        bool differs = key && fabs(a - b) > 1e-6 * fmax(fabs(a), fabs(b));
-        for (size_t j = 0; differs && j < GS_COUNT(SWITCHES); j++) {
-            differs = strcmp(key, SWITCHES[j]) != 0;
-        }
-        for (size_t j = 0; differs && j < GS_COUNT(SETTINGS); j++) {
-            name = strcmp(key, SETTINGS[j][0]) == 0 ? SETTINGS[j][1] : name;
-        }
-        if (differs) {
-            text = gs_json_format(doc, "%s%s%s is %.4g in A against %.4g in B", text ? text : "",
-                                  text ? ", and " : "", name, a, b);
-        }
-    }
-    return text;
-}
 
 static bool is_cut_otherwise(const scene *at, size_t match) {
     return gs_is_cut_otherwise(at->sides->matching.matches[match]);

@@ -17,7 +17,4 @@ bool gs_are_only_scaled(const gs_judged_sides *sides);
 /* Whether, from the first step on, the gradients are as far apart as those of two batches. */
 bool gs_looks_like_other_batches(const gs_judged_sides *sides);
 
-/* The settings of two groups that differ, in words; or NULL. */
-const char *gs_tell_settings(gs_json_doc *doc, const gs_json *ours, const gs_json *theirs);
-
 #endif
