@@ -492,3 +492,21 @@ def test_a_late_product_with_the_hessian_may_have_a_constant_gradient():
         return trained
 
     assert watched(job)["verdict"] == "pass"
+
+
+def test_a_penalty_that_overflows_at_first_is_awaited_until_it_does_not():
+    def job():
+        critic = Critic(WRONG["intermediate"])
+        optimizer = torch.optim.SGD(critic.parameters(), 0.01)
+        for step in range(60):
+            loss = critic.score()
+            if step % 10 == 0:
+                scores, scale = critic(points := critic.points()), torch.inf if step < 40 else 1
+                penalty = penalty_on(scale * scores, points)
+                loss = loss + penalty if step >= 40 else loss
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        return [*critic.parameters()]
+
+    assert watched(job)["verdict"] == "fault"

@@ -55,7 +55,8 @@ class Heard:
     line: Line | None = None
     is_spare: bool = False  # It is judged only if no other call has settled its case.
     is_wanted: bool = False  # by a pass that will differentiate it twice, perhaps after another
-    is_blank: bool = False  # In its latest pass, its tangents were all 0 or have overflowed.
+    is_blank: bool = False  # In its latest pass, its tangents were all 0.
+    has_overflowed: bool = False  # in that pass
     listener: Listener | None = None  # of a Function, in a distributed job
     spot: Any = None  # its place, and how many calls were made there before, since counting began
 

@@ -173,8 +173,8 @@ class Judging:
         self.has_met_zeros |= largest == 0
         self.has_met_overflow |= not is_finite
         varied = [place for place in call.varied if call.shapes[place][0].numel()]
-        trial.heard.is_blank = not (largest > 0 and is_finite)
-        trial.tells = not trial.heard.is_blank and len(gradients) == len(varied)
+        trial.heard.is_blank, trial.heard.has_overflowed = largest == 0, not is_finite
+        trial.tells = largest > 0 and is_finite and len(gradients) == len(varied)
         if self._creates_graph and isinstance(call, TapedCall):
             # The next pass may come back through an output that its backward has used.
             trial.tells &= sum(map(bool, sizes)) == len(call.slots)
@@ -184,7 +184,7 @@ class Judging:
             self._settle(trial, 0.0, 0.0)
         elif largest < float("inf") and not is_finite:
             case.status = case.status if case.error >= 0 else CoverageStatus.OVERFLOW
-        elif case.error >= 0 and trial.heard.is_blank:
+        elif case.error >= 0 and not (largest > 0 and is_finite):
             return
         elif trial.can_carry and (
             call.device.type == "cpu" or need_of(call) <= room_on(call.device).budget

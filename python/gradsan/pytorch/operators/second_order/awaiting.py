@@ -6,6 +6,8 @@ and was never judged rules out a pass.
 
 import collections
 import dataclasses
+import functools
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -48,9 +50,12 @@ class Occurrence:
     nodes: set[Any] = dataclasses.field(default_factory=set)  # of its gradients
     hooks: list[Any] = dataclasses.field(default_factory=list)
 
-    @unseen
-    def on_gradients(self, gradients: Sequence[Any]) -> None:
-        self.nodes |= nodes_of(gradients)
+
+@unseen
+def _on_gradients(reference: "weakref.ref[Occurrence]", gradients: Sequence[Any]) -> None:
+    """If a failure leaves this hook in place, it must not keep the job's graph alive."""
+    if own := reference():
+        own.nodes |= nodes_of(gradients)
 
 
 class _Use(NamedTuple):
@@ -98,7 +103,8 @@ class Awaiting:
         own = Occurrence(line, kinds, now)
         if started.accumulates and (is_followed or not is_judged):
             # Any tensor on the way may retain its gradient.
-            own.hooks = [one.register_prehook(own.on_gradients) for one in started.nodes]
+            hook = functools.partial(_on_gradients, weakref.ref(own))
+            own.hooks = [one.register_prehook(hook) for one in started.nodes]
         return own
 
     def on_calls(self, own: Occurrence, calls: Sequence[Heard]) -> None:

@@ -90,7 +90,9 @@ class SecondOrder:
         self._taping: dict[Any, _Trial] = {}  # by node
         self._trials: list[_Trial] = []
         self.suspects: list[Heard] = []  # the calls that have a finding
-        self.skipped: list[Heard] = []  # and those whose tangents could not be read
+        self.skipped: list[
+            Heard
+        ] = []  # and those whose tangents could not be read, or have overflowed
 
     def follow(self, heard: Heard, node: Any) -> Undo:
         call = heard.call
@@ -163,7 +165,9 @@ class SecondOrder:
         trials, self._trials = self._trials, []
         for trial in trials:
             assert trial.backward is not None
-            if trial.heard.is_blank and self._has_stand_ins():
+            if trial.heard.has_overflowed:
+                self.skipped.append(trial.heard)
+            elif trial.heard.is_blank and self._has_stand_ins():
                 trial.backward.has_stand_ins, trial.heard.is_blank = True, False
             if trial.forward.is_right or trial.backward.has_stand_ins:
                 self._attempt(trial.case, functools.partial(self._judge, trial, results))
