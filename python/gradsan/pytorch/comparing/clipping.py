@@ -23,14 +23,14 @@ _UNKNOWN = -1.0
 _GRADIENTS, _ELEMENTS = 4, 64  # that are looked at
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
+def _is_a_limit(name: Any, value: Any) -> bool:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    return is_number and bool(_NAME_OF_A_LIMIT.fullmatch(str(name)))
 
 
 def is_turned_off(name: Any, value: Any) -> bool:
     """Whether this setting is a limit that does nothing."""
-    is_limit = _is_number(value) and _NAME_OF_A_LIMIT.fullmatch(str(name))
-    return bool(is_limit) and not 0 < value < _NO_LIMIT
+    return _is_a_limit(name, value) and not 0 < value < _NO_LIMIT
 
 
 def _first_elements(parameter: Tensor) -> Tensor:
@@ -62,7 +62,7 @@ class Clipping:
         """The `clip` and `clip_by` of src/record/sketched.h."""
         for settings in (vars(optimizer), *optimizer.param_groups):
             for name, value in settings.items():
-                if _is_number(value) and _NAME_OF_A_LIMIT.fullmatch(str(name)):
+                if _is_a_limit(name, value):
                     self.hear(value)
         for one, before in self._before:
             if (after := _first_elements(one)).shape == before.shape and after.any():

@@ -87,9 +87,8 @@ class Updates:
         self._indices: dict[int, int] = {}
         self._others = Others(self._names, optimizers)
         self._fetching: set[int] = set()  # optimizers that get the model's gradients by themselves
-        self._clippings = collections.defaultdict[int, Clipping](
-            Clipping
-        )  # by the first weight's id
+        # By the id of an optimizer's first weight.
+        self._clippings = collections.defaultdict[int, Clipping](Clipping)
         self._call: _Call | None = None
         on_clipping(self._on_clip)
 

@@ -210,12 +210,13 @@ class OperatorCheck(EventCheck):
             outer = [one for one in list(self._passes) if one.links.has(within)]
             return self._follow(outer[0], started, within) if outer else None
         # A graph of compiled autograd's has all of eager code's backward too.
-        is_elsewhere = training.compiles_passes() or is_capturing()
+        is_compiled_whole = training.compiles_passes()
+        is_elsewhere = is_compiled_whole or is_capturing()
         if is_elsewhere or not self._schedule.follows:
             self._schedule.unfollowed_passes += not is_elsewhere
             self._schedule.has_other_passes |= is_elsewhere
             operators.stop()
-            if training.compiles_passes():
+            if is_compiled_whole:
                 self._awaiting.uses.unhook(started)
                 self._waiting.uses.unhook(started)
                 return functools.partial(self._enter_second_derivatives, started)

@@ -131,11 +131,11 @@ class Awaiting:
         self._judged |= shown
         is_judged = self._is_judged(line, own.kinds)
         self._judged -= self._still_blank(own, shown)
-        if not self._is_judged(line, own.kinds):
+        if is_owed := not self._is_judged(line, own.kinds):
             line.owed |= own.kinds
         self._review(line)
-        is_the_one = not self._is_judged(line, own.kinds) or self._is_judged(line, line.owed)
-        if is_the_one and (period := self._awaited.get(line)):
+        # While some of a line's passes are owed, its others would spoil their period.
+        if (is_owed or self._is_judged(line, line.owed)) and (period := self._awaited.get(line)):
             period.note(own.time, is_partial=own.is_partial)
         if not is_judged:
             use, returned = _Use(line, own.kinds, frozenset(doubted)), nodes_of(results or ())
